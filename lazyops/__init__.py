@@ -1,0 +1,1 @@
+"""Lazy Array API arrays."""

@@ -1,0 +1,94 @@
+"""What the planner and the tasks need of any place that holds an array."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.program import Block, DType
+
+
+class Reader(ABC):
+    """An array that can be read region by region, from many threads. Making one reads metadata at most."""
+
+    shape: Extents
+    dtype: DType
+    """In native byte order, whatever is stored."""
+    label: str
+    """Names the array in plans and errors."""
+    chunks: Extents | None = None
+    """The storage's own chunks, with which automatic chunks align."""
+    grain: Extents | None = None
+    """Reading any element costs as much as reading the cell of these extents around it. None if there is no such cell."""
+    decodes: bool = True
+    """Whether a read costs more than touching bytes, so that reading twice is worth avoiding."""
+    portable: bool = True
+    """Whether a pickled copy reads the same data in another process without carrying the data itself."""
+
+    @abstractmethod
+    def read(self, region: Region) -> Block:
+        """Return a non-empty region as an aligned NumPy array. It may be a read-only view with any strides."""
+
+    @abstractmethod
+    def footprint(self, extents: Extents) -> int:
+        """Return the most resident bytes that one read of these extents adds, its result and mapped pages included."""
+
+    def paths(self) -> tuple[str, ...]:
+        """Return the local files or folders that another process must see in order to read."""
+        return ()
+
+    def fingerprint(self) -> str | None:
+        """Return text that differs if the stored data may have changed, or None if nothing cheap tells."""
+        return None
+
+
+class Writer(ABC):
+    """A target that is filled region by region, from many threads. Making one checks it, and changes nothing.
+
+    The client calls `begin`, then tasks call `write`, then the client calls `commit`, or `abort` after an error.
+    """
+
+    shape: Extents
+    dtype: DType
+    label: str
+    grain: tuple[tuple[int, int], ...] | None = None
+    """Per axis, the (step, offset) of cells that one write must cover whole. None if any region may be written."""
+    portable: bool = True
+    """Whether a pickled copy, taken after `begin`, can write from another process."""
+
+    def begin(self) -> None:  # noqa: B027
+        """Prepare for writes."""
+
+    @abstractmethod
+    def write(self, region: Region, data: Block) -> None:
+        """Store a non-empty region of step one. Writing it again is harmless. `data` has any strides."""
+
+    @abstractmethod
+    def footprint(self, extents: Extents) -> int:
+        """Return the most resident bytes that one write of these extents adds, beyond the data handed to it."""
+
+    def view(self, region: Region) -> Block | None:
+        """Return memory that a kernel may fill instead of calling `write`, if the target has any."""
+        return None
+
+    def finished(self, region: Region) -> bool:
+        """Return whether an interrupted write that this one resumes has already stored the region."""
+        return False
+
+    def commit(self) -> None:  # noqa: B027
+        """Publish the result, which is now whole."""
+
+    def abort(self) -> None:  # noqa: B027
+        """Clean up after a failed run, leaving what was there before."""
+
+    def paths(self) -> tuple[str, ...]:
+        """Return the local files or folders that another process must see in order to write, after `begin`."""
+        return ()
+
+    def disturbs(self, reader: Reader) -> bool:
+        """Return whether writes may change what the reader reads before `commit`."""
+        return False
+
+    def mirrors(self, reader: Reader) -> bool:
+        """Return whether the reader reads this very target, element for element."""
+        return False

@@ -1,0 +1,1 @@
+"""The graph: immutable nodes, the facts that they carry, and the checked functions that build them."""

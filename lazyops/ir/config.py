@@ -1,0 +1,37 @@
+"""The `lazyops.*` keys of `dask.config`."""
+
+from typing import Any
+
+import dask.config
+from dask.utils import parse_bytes
+
+DEFAULTS = {
+    "scheduler": None,
+    "num-workers": None,
+    "memory": None,
+    "progress": None,
+    "spill-directory": None,
+    "implicit-compute": True,
+    "chunk-size": "16MiB",
+    "block-size": "16MiB",
+    "kernel": "auto",
+}
+
+dask.config.update_defaults({"lazyops": DEFAULTS})
+
+
+def setting(name: str) -> Any:
+    """Return the current value of `lazyops.<name>`."""
+    return dask.config.get(f"lazyops.{name}", DEFAULTS[name])
+
+
+def byte_count(what: str, size: Any) -> int:
+    """Return a positive size, given as a number or as text such as "2GB", in bytes."""
+    try:
+        unreadable = isinstance(size, bool) or (isinstance(size, str) and not any(map(str.isdigit, size)))
+        count = 0 if unreadable else parse_bytes(size.strip()) if isinstance(size, str) else int(size)
+    except (TypeError, ValueError, OverflowError):
+        count = 0
+    if count <= 0:
+        raise ValueError(f"{what} must be a positive number of bytes or a size such as '2GB', not {size!r}.")
+    return count

@@ -1,0 +1,99 @@
+"""Primitives that say something about an array without changing it. None of them reaches the planner."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lazyops.ir import chunks, dims
+from lazyops.ir.dims import Dim, Shape
+from lazyops.ir.errors import LazyopsError
+from lazyops.ir.node import AxisMap, Facts, Node, Opaque, atoms_in
+from lazyops_scheduler.program import DType
+
+
+class Mark(Node):
+    """A node whose value is that of its first input."""
+
+    __slots__ = ()
+
+    def infer(self) -> Facts:
+        operand = self.inputs[0]
+        return Facts(operand.shape, operand.dtype, operand.grid, operand.device)
+
+    def axis_map(self, position: int) -> AxisMap:
+        return super().axis_map(position) if position else tuple(range(self.ndim))
+
+
+class RechunkParams(NamedTuple):
+    request: chunks.Request
+
+
+class Rechunk(Mark):
+    """The chunks that the user asked for. They bind at outputs and where a function sees chunks."""
+
+    __slots__ = ()
+    params: RechunkParams
+
+    def infer(self) -> Facts:
+        facts = super().infer()
+        return facts._replace(grid=chunks.resolve(self.params.request, facts.shape, facts.dtype.itemsize, facts.grid))
+
+
+class TagParams(NamedTuple):
+    label: Opaque
+
+
+class Tag(Mark):
+    """A note for differentiation: a unique argument, or a value whose gradient is given in terms of further inputs."""
+
+    __slots__ = ()
+    params: TagParams
+
+
+class RequireParams(NamedTuple):
+    zero: Dim
+    error: type[LazyopsError]
+    message: str
+    shown: tuple[Any, ...]
+    """Fills the message's braces, once the dimensions in it are known."""
+
+
+class Require(Mark):
+    """A dimension that must be zero. It raises as soon as that is provably false, and vanishes once it is true."""
+
+    __slots__ = ()
+    params: RequireParams
+    holds_dims = True
+    fallible = True
+
+    @classmethod
+    def make(cls, inputs: tuple[Node, ...], params: Any) -> Node:
+        low, high = dims.bounds(params.zero)
+        if low > 0 or high < 0:
+            raise params.error(params.message.format(*params.shown))
+        return inputs[0] if low == high else cls.intern(inputs, params)
+
+
+class DeferredParams(NamedTuple):
+    compose: Opaque
+    """Takes the inputs and then the arguments, and returns a node."""
+    arguments: tuple[Any, ...]
+    shape: Shape
+    dtype: DType
+
+
+class Deferred(Node):
+    """A composition that needs known shapes. It is replaced by what it composes once they are known."""
+
+    __slots__ = ()
+    params: DeferredParams
+    holds_dims = True
+
+    @classmethod
+    def make(cls, inputs: tuple[Node, ...], params: Any) -> Node:
+        if all(dims.is_static(operand.shape) for operand in inputs) and not any(atoms_in(params.arguments)):
+            return params.compose.value(*inputs, *params.arguments)  # type: ignore[no-any-return]
+        return cls.intern(inputs, params)
+
+    def infer(self) -> Facts:
+        return Facts(self.params.shape, self.params.dtype, (None,) * len(self.params.shape), self.inputs[0].device)

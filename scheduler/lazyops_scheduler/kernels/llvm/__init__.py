@@ -1,0 +1,1 @@
+"""The compiler: a segment of a program becomes one vectorised loop nest, through LLVM."""

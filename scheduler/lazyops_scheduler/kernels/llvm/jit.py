@@ -1,0 +1,70 @@
+"""Turning LLVM IR into machine code for this CPU. LLVM itself is loaded on first use."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+ENTRY = "kernel"
+# CFUNCTYPE releases the GIL for the length of the call.
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p)
+_compilations = 0
+
+
+class Host(NamedTuple):
+    """The CPU that this process runs on."""
+
+    cpu: str
+    features: str
+    vector_bits: int
+
+
+class MachineCode:
+    """A compiled module, which is freed with this object. Callers must not compile two at once."""
+
+    def __init__(self, source: str, symbols: Mapping[str, int]) -> None:
+        global _compilations
+        llvm = _llvm()
+        for name, address in symbols.items():
+            llvm.add_symbol(name, address)
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        machine = target.create_target_machine(cpu=host().cpu, features=host().features, opt=2, jit=True)
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # The IR is already vectorised and hoisted, so all that it needs is to have its variables put in registers.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+        self.run = _SIGNATURE(self._engine.get_function_address(ENTRY))
+        _compilations += 1
+
+
+def compilations() -> int:
+    """Return how many times this process has compiled machine code."""
+    return _compilations
+
+
+@functools.cache
+def host() -> Host:
+    llvm = _llvm()
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot list them on every system
+        return Host("", "", 128)
+    # AVX-512 machines use 256 bits too, so that they call the same transcendentals as their neighbours in a cluster.
+    return Host(llvm.get_host_cpu_name(), features.flatten(), 256 if features.get("avx2") else 128)
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm

@@ -1,0 +1,153 @@
+"""The states of reductions: what they hold, how two merge, and how one becomes a result.
+
+| kind                      | state                                                             |
+|---------------------------|-------------------------------------------------------------------|
+| sum of doubles            | (total, rounding error)                                           |
+| argmin, argmax            | (value, int64 index)                                              |
+| deviations, nandeviations | (count, mean, sum of squared deviations), all float64             |
+| the others                | (value,), in double precision for a sum of floats of lower precision |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lazyops_scheduler.program import Block, DType, State
+
+INDEXED = frozenset({"argmin", "argmax"})
+DEVIATIONS = frozenset({"deviations", "nandeviations"})
+PLAIN_ADDITIONS = 16
+"""How many roundings in a row a sum of doubles may take uncompensated. NumPy's pairwise sum takes as many."""
+
+_FOLDS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "nanmin": np.fmin,
+    "nanmax": np.fmax,
+    "any": np.logical_or,
+    "all": np.logical_and,
+}
+# fmin and fmax do not skip a NaN that is held as an object.
+_OBJECT_FOLDS: dict[str, np.ufunc] = {
+    "nanmin": np.frompyfunc(lambda x, y: y if x != x or y < x else x, 2, 1),
+    "nanmax": np.frompyfunc(lambda x, y: y if x != x or y > x else x, 2, 1),
+}
+_ZERO = bytes(16)
+
+
+class _ShortSum(tuple[Block, ...]):
+    """The state of a sum that has been through so few merges that its error is not tracked yet.
+
+    Tracking costs eight operations a merge instead of one. A copy that loses this type just starts tracking early.
+    """
+
+    merges = 0
+
+
+def fold(kind: str, dtype: DType) -> np.ufunc:
+    """Return the binary function of a reduction whose state is one value."""
+    return _OBJECT_FOLDS.get(kind, _FOLDS[kind]) if dtype.kind == "O" else _FOLDS[kind]
+
+
+def is_compensated(kind: str, dtype: DType) -> bool:
+    """Say whether a reduction of values of this dtype tracks its rounding error."""
+    return kind == "sum" and dtype in (np.float64, np.complex128)
+
+
+def part_dtypes(kind: str, dtype: DType) -> tuple[DType, ...]:
+    """Return the dtypes of the arrays that a kernel fills for a reduction of values of this dtype."""
+    if kind in INDEXED:
+        return dtype, np.dtype(np.int64)
+    if kind in DEVIATIONS:
+        return (np.dtype(np.float64),) * 3
+    if kind not in _FOLDS:
+        raise NotImplementedError(f"{kind}: the kernels have no such reduction")
+    if kind in ("any", "all"):
+        return (np.dtype(np.bool_),)
+    return (np.promote_types(dtype, np.float64) if kind == "sum" and dtype.kind in "fc" else dtype,)
+
+
+def from_parts(kind: str, dtype: DType, parts: Sequence[Block]) -> State:
+    """Make a state of the arrays that a kernel filled."""
+    return _short_sum(parts[0], merges=0) if is_compensated(kind, dtype) else tuple(parts)
+
+
+def to_parts(kind: str, state: State) -> State:
+    """Undo `from_parts`, adding a sum's error to its total."""
+    if kind != "sum" or len(state) == 1:
+        return state
+    total, error = state
+    if isinstance(state, _ShortSum):
+        return (total,)
+    # The error is NaN once the total has been infinite.
+    return (total + np.nan_to_num(error, nan=0, posinf=0, neginf=0),)
+
+
+def state_itemsize(kind: str, value_dtype: DTypeLike) -> int:
+    """Return the bytes that a state holds for each element of the result."""
+    dtype = np.dtype(value_dtype)
+    return sum(part.itemsize for part in part_dtypes(kind, dtype)) * (2 if is_compensated(kind, dtype) else 1)
+
+
+@np.errstate(all="ignore")
+def merge(kind: str, earlier: State, later: State) -> State:
+    """Return the state of two parts of the data taken together. Neither argument is changed."""
+    if not earlier[0].ndim:  # NumPy would return scalars
+        merged = merge(kind, *(tuple(part[np.newaxis] for part in state) for state in (earlier, later)))
+        return tuple(part.reshape(()) for part in merged)
+    if kind in INDEXED:
+        return _merge_indexed(kind, earlier, later)
+    if kind in DEVIATIONS:
+        return _merge_deviations(earlier, later)
+    if len(earlier) == 2:
+        return _merge_sums(earlier, later)
+    return (fold(kind, earlier[0].dtype)(earlier[0], later[0]),)
+
+
+@np.errstate(all="ignore")
+def finish(kind: str, state: State, dtype: DTypeLike) -> Block:
+    """Return the result of a reduction, with length one on the reduced axes. It may share the state's memory."""
+    return np.asarray(to_parts(kind, state)[-1], dtype)
+
+
+def _short_sum(total: Block, merges: int) -> State:
+    state = _ShortSum((total, np.ndarray(total.shape, total.dtype, _ZERO, strides=(0,) * total.ndim)))
+    state.merges = merges
+    return state
+
+
+def _merge_sums(earlier: State, later: State) -> State:
+    total = earlier[0] + later[0]
+    if isinstance(earlier, _ShortSum) and isinstance(later, _ShortSum):
+        merges = max(earlier.merges, later.merges) + 1
+        if merges <= PLAIN_ADDITIONS:
+            return _short_sum(total, merges)
+    # Knuth's two-sum: the exact rounding error of the addition above.
+    added = total - earlier[0]
+    error = earlier[0] - (total - added)
+    error += later[0] - added
+    error += earlier[1]
+    error += later[1]
+    return total, error
+
+
+def _merge_indexed(kind: str, earlier: State, later: State) -> State:
+    (value, index), (rival, rival_index) = earlier, later
+    is_nan, rival_is_nan = value != value, rival != rival
+    better = (rival < value if kind == "argmin" else rival > value) | (rival_is_nan & ~is_nan)
+    tied = (rival == value) | (rival_is_nan & is_nan)
+    wins = better | (tied & (rival_index < index))
+    return np.where(wins, rival, value), np.where(wins, rival_index, index)
+
+
+def _merge_deviations(earlier: State, later: State) -> State:
+    """Chan's update, ordered so that a part with no values contributes exactly nothing."""
+    count = earlier[0] + later[0]
+    gap = later[1] - earlier[1]
+    shift = gap * (later[0] / np.maximum(count, 1))
+    return count, earlier[1] + shift, earlier[2] + later[2] + gap * (shift * earlier[0])

@@ -1,1 +1,20 @@
-"""."""
+"""Reading and writing chunks. Importing this imports no storage library."""
+
+from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.dispatch import reader_for, writer_for
+from lazyops_scheduler.storage.hdf5 import open_hdf5
+from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
+from lazyops_scheduler.storage.npy import open_npy
+from lazyops_scheduler.storage.zarr_arrays import open_zarr
+
+__all__ = [
+    "MemoryReader",
+    "MemoryWriter",
+    "Reader",
+    "Writer",
+    "open_hdf5",
+    "open_npy",
+    "open_zarr",
+    "reader_for",
+    "writer_for",
+]

@@ -24,6 +24,8 @@ class Reader(ABC):
     """Whether a read costs more than touching bytes, so that reading twice is worth avoiding."""
     portable: bool = True
     """Whether a pickled copy reads the same data in another process without carrying the data itself."""
+    opaque: bool = False
+    """Whether it is unknown where the data is kept, so that any write in place may change it."""
 
     @abstractmethod
     def read(self, region: Region) -> Block:

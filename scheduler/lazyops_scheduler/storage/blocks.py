@@ -1,0 +1,62 @@
+"""Blocks as every reader must return them, and the errors of getting them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import EllipsisType
+
+import numpy as np
+
+from lazyops_scheduler.errors import LazyopsError, StorageError
+from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.program import Block, DType
+
+Index = tuple[slice | EllipsisType, ...]
+
+
+def native(dtype: DType) -> DType:
+    """Return the dtype in this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def size_of(extents: Extents, dtype: DType) -> int:
+    """Return the bytes of a dense block."""
+    return math.prod(extents) * dtype.itemsize
+
+
+def index_of(region: Region) -> Index:
+    """Return the index that selects a region as an array, even from a 0-d one."""
+    return tuple([slice(span.start, span.stop, span.step) for span in region]) or (...,)
+
+
+def conformed(block: Block, dtype: DType) -> Block:
+    """Return the block itself if it is aligned and has the dtype, or else a copy that is."""
+    return block if block.dtype == dtype and block.flags.aligned else block.astype(dtype)
+
+
+def batch_of(chunks: Extents, shape: Extents, count: int) -> Extents:
+    """Return the extents of a box of at most `count` chunks, grown from the last axis."""
+    batch = []
+    for step, length in zip(reversed(chunks), reversed(shape), strict=True):
+        factor = max(1, min(count, -(-length // step)))
+        batch.append(step * factor)
+        count //= factor
+    return tuple(reversed(batch))
+
+
+def describe(region: Region) -> str:
+    """Return a region as a user would index it."""
+    return "[" + ", ".join(f"{span.start}:{span.stop}" for span in region) + "]"
+
+
+@contextmanager
+def reporting(action: str) -> Iterator[None]:
+    """Turn whatever a file system, codec or storage library raises into a StorageError that says what failed."""
+    try:
+        yield
+    except (LazyopsError, MemoryError):
+        raise
+    except Exception as error:
+        raise StorageError(f"cannot {action}: {str(error) or type(error).__name__}") from error

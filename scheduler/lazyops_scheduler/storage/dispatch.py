@@ -1,0 +1,67 @@
+"""The reader or writer that suits an object."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from lazyops_scheduler.errors import DTypeError, StorageError
+from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.blocks import index_of, reporting
+from lazyops_scheduler.storage.hdf5 import HDF5Reader, HDF5Writer
+from lazyops_scheduler.storage.memmap import MemmapReader, MemmapWriter, memmap_under
+from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
+from lazyops_scheduler.storage.sliced import Lock, SlicedReader, SlicedWriter, window_of
+from lazyops_scheduler.storage.zarr_arrays import ZarrReader, ZarrWriter
+
+
+def _is(obj: object, module: str, name: str) -> bool:
+    """Test for a library's class without importing the library: if it is not loaded, nothing is an instance."""
+    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+
+
+def _open_dataset(dataset: Any) -> Any:
+    if not dataset:
+        raise StorageError("the HDF5 dataset's file is closed")
+    return dataset
+
+
+def reader_for(obj: Any, chunks: Extents | None = None, *, lock: Lock | None = None) -> Reader:
+    """Return a reader of an array-like object. `chunks` and `lock` govern only objects of unknown kinds."""
+    if type(obj) is np.ndarray and obj.base is None:
+        return MemoryReader(obj)
+    if _is(obj, "numpy.ma", "MaskedArray"):
+        raise DTypeError("lazyops arrays have no mask. Fill the masked array first, as with a.filled(numpy.nan).")
+    if isinstance(obj, np.ndarray | np.generic):
+        array = np.asarray(obj)
+        root = memmap_under(array)
+        return MemoryReader(array) if root is None else MemmapReader(array, root)
+    if _is(obj, "zarr", "Array"):
+        return ZarrReader(obj)
+    if _is(obj, "h5py", "Dataset"):
+        with reporting("open the HDF5 dataset"):
+            return HDF5Reader(_open_dataset(obj), keep_open=True)
+    return SlicedReader(obj, chunks, lock)
+
+
+def writer_for(target: Any, region: Any = None, *, lock: Lock | None = None) -> Writer:
+    """Return a writer into an existing array, or into the slices `region` of it.
+
+    `lock` guards only targets of unknown kinds: no two writes to the others can collide.
+    """
+    if _is(target, "numpy.ma", "MaskedArray"):
+        raise DTypeError("lazyops arrays have no mask, so a masked array cannot be a target. Pass its .data.")
+    if isinstance(target, np.ndarray):
+        array = np.asarray(target)
+        if region is not None:
+            array = array[index_of(window_of(array.shape, region))]
+        root = memmap_under(array)
+        return MemoryWriter(array) if root is None else MemmapWriter(array, root)
+    if _is(target, "zarr", "Array"):
+        return ZarrWriter(target, region)
+    if _is(target, "h5py", "Dataset"):
+        return HDF5Writer(_open_dataset(target), region)
+    return SlicedWriter(target, region, lock)

@@ -1,0 +1,87 @@
+"""NumPy arrays as sources and targets."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lazyops_scheduler.errors import StorageError
+from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.blocks import conformed, index_of, native, size_of
+
+_OVERLAP_EFFORT = 100_000
+
+
+class MemoryReader(Reader):
+    """A NumPy array, never copied or hashed."""
+
+    label = "array in memory"
+    decodes = False
+    portable = False
+
+    def __init__(self, array: Block) -> None:
+        self.array = array
+        self.shape = array.shape
+        self.dtype = native(array.dtype)
+
+    def read(self, region: Region) -> Block:
+        return conformed(self.array[index_of(region)], self.dtype)
+
+    def footprint(self, extents: Extents) -> int:
+        return 0 if self.array.dtype.isnative and self.array.flags.aligned else size_of(extents, self.dtype)
+
+
+class MemoryWriter(Writer):
+    """A NumPy array that is filled in place."""
+
+    label = "array in memory"
+    portable = False
+
+    def __init__(self, array: Block) -> None:
+        require_writable(array)
+        self.array = array
+        self.shape = array.shape
+        self.dtype = native(array.dtype)
+
+    def write(self, region: Region, data: Block) -> None:
+        self.array[index_of(region)] = data
+
+    def footprint(self, extents: Extents) -> int:
+        return 0
+
+    def view(self, region: Region) -> Block | None:
+        return self.array[index_of(region)] if self.array.dtype.isnative and self.array.flags.aligned else None
+
+    def disturbs(self, reader: Reader) -> bool:
+        return reader.opaque or (isinstance(reader, MemoryReader) and share_memory(self.array, reader.array))
+
+    def mirrors(self, reader: Reader) -> bool:
+        return isinstance(reader, MemoryReader) and same_elements(self.array, reader.array)
+
+
+def require_writable(array: Block) -> None:
+    """Raise unless each element of the array can be given a value of its own."""
+    if not array.flags.writeable:
+        raise StorageError(f"the target array of shape {array.shape} is read-only")
+    if (
+        0 in array.strides
+        and array.size
+        and any(n > 1 for n, s in zip(array.shape, array.strides, strict=True) if not s)
+    ):
+        raise StorageError(f"the target array of shape {array.shape} is a broadcast: its elements share memory")
+
+
+def share_memory(first: Block, second: Block) -> bool:
+    """Return whether two arrays have a byte in common, or strides too intricate to tell."""
+    try:
+        return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type,unused-ignore]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def same_elements(first: Block, second: Block) -> bool:
+    """Return whether two arrays are the same memory, element for element."""
+    if first.shape != second.shape or first.dtype != second.dtype or first.ctypes.data != second.ctypes.data:
+        return False
+    return all(n == 1 or a == b for n, a, b in zip(first.shape, first.strides, second.strides, strict=True))

@@ -1,0 +1,80 @@
+"""Reading .npy files, and any other uncompressed array in a file."""
+
+from __future__ import annotations
+
+import os
+from typing import BinaryIO
+
+import numpy as np
+
+from lazyops_scheduler.errors import StorageError
+from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage.base import Reader
+from lazyops_scheduler.storage.blocks import native, reporting
+from lazyops_scheduler.storage.places import NPY, PathLike, local_path, require_kind, stamp
+from lazyops_scheduler.storage.raw import RawArray, read_raw
+
+
+class RawReader(Reader):
+    """An uncompressed array in a local file, which is open only during a read."""
+
+    decodes = False
+
+    def __init__(self, path: str, layout: RawArray, header: bytes = b"") -> None:
+        self.path = self.label = path
+        self.layout = layout
+        self.shape = layout.shape
+        self.dtype = native(layout.dtype)
+        self.grain = layout.page()
+        self._header = header
+
+    def read(self, region: Region) -> Block:
+        with reporting(f"read {self.path}"), open(self.path, "rb", buffering=0) as file:
+            if file.read(len(self._header)) != self._header:
+                raise StorageError(f"{self.path} has changed its shape or dtype since it was opened. Open it again.")
+            _require_whole(file, self.path, self.layout)
+            return read_raw(file, self.layout.select(region))
+
+    def footprint(self, extents: Extents) -> int:
+        return self.layout.footprint(extents)
+
+    def paths(self) -> tuple[str, ...]:
+        return (self.path,)
+
+    def fingerprint(self) -> str:
+        with reporting(f"read {self.path}"):
+            return f"{os.path.realpath(self.path)}:{self.layout}:{stamp(self.path)}"
+
+
+def _require_whole(file: BinaryIO, path: str, layout: RawArray) -> None:
+    # Touching a mapped page beyond the end of the file would kill the process.
+    size, needed = os.fstat(file.fileno()).st_size, layout.start + layout.span
+    if size < needed:
+        raise StorageError(f"{path} is truncated: it has {size} bytes, and its array needs {needed}")
+
+
+def open_npy(path: PathLike) -> Reader:
+    """Return a reader of a .npy file in either order, having read only its header."""
+    path = local_path(path)
+    with reporting(f"open {path}"):
+        require_kind(path, NPY)
+        with open(path, "rb") as file:
+            layout = _read_header(file, path)
+            _require_whole(file, path, layout)
+            file.seek(0)
+            return RawReader(path, layout, file.read(layout.offset))
+
+
+def _read_header(file: BinaryIO, path: str) -> RawArray:
+    version = np.lib.format.read_magic(file)
+    if version not in ((1, 0), (2, 0), (3, 0)):
+        raise StorageError(f"{path} has .npy format {version[0]}.{version[1]}, which lazyops does not know")
+    # Version 3 differs from 2 only in how it encodes the field names of a structured dtype.
+    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran_order, dtype = read(file)
+    if dtype.hasobject:
+        raise StorageError(f"{path} holds pickled Python objects, and lazyops never unpickles a file")
+    if any(length < 0 for length in shape):
+        raise StorageError(f"{path} is corrupt: its header gives the shape {shape}")
+    return RawArray.dense(file.tell(), shape, dtype, range(len(shape))[::-1] if fortran_order else None)

@@ -1,0 +1,79 @@
+"""Memory mappings that end with the array that uses them."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+from typing import BinaryIO
+
+import numpy as np
+
+from lazyops_scheduler.program import Block
+
+PAGE = mmap.PAGESIZE
+WORTH_MAPPING = 2**17
+"""Below this many bytes, copying costs less than making and ending a mapping."""
+CAN_MAP = os.name == "posix" and ctypes.sizeof(ctypes.c_void_p) == 8
+
+
+@functools.cache
+def libc() -> ctypes.CDLL:
+    """Return the C library."""
+    library = ctypes.CDLL(None, use_errno=True)
+    address, size, flag = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    library.mmap.restype = ctypes.c_ssize_t
+    library.mmap.argtypes = (address, size, flag, flag, flag, ctypes.c_int64)
+    library.munmap.argtypes = (address, size)
+    library.madvise.argtypes = (address, size, flag)
+    return library
+
+
+class _Mapping:
+    """Mapped bytes of a file.
+
+    Before Python 3.13 each `mmap.mmap` holds a file descriptor, so a thousand live chunks would exhaust them.
+    """
+
+    def __init__(self, address: int, size: int, writable: bool) -> None:
+        self._unmap = functools.partial(libc().munmap, address, size)
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, not writable)}
+
+    def __del__(self) -> None:
+        self._unmap()
+
+
+def mapped(file: BinaryIO, start: int, size: int, *, populate: bool = False, writable: bool = False) -> Block | None:
+    """Return bytes of a file as a mapping, or None where it cannot be mapped. The file must be long enough."""
+    if not CAN_MAP:
+        return None
+    lead = start % PAGE
+    protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+    flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
+    address = libc().mmap(None, lead + size, protection, flags, file.fileno(), start - lead)
+    if address == -1:
+        return None
+    return np.asarray(_Mapping(address, lead + size, writable))[lead:]
+
+
+def load(file: BinaryIO, start: int, size: int, *, populate: bool = True) -> Block:
+    """Return bytes of a file, mapped if they are many. The file must be long enough."""
+    if size >= WORTH_MAPPING and (pages := mapped(file, start, size, populate=populate)) is not None:
+        return pages
+    data = np.empty(size, np.uint8)
+    file.seek(start)
+    done = 0
+    while done < size:
+        count = file.readinto(data[done:].data)  # type: ignore[attr-defined]
+        if not count:
+            raise EOFError(f"it is truncated: {size - done} bytes are missing")
+        done += count
+    return data
+
+
+def write_all(file: BinaryIO, data: bytes | Block) -> None:
+    """Write contiguous bytes to an unbuffered file, which may take them in parts."""
+    rest = memoryview(data)  # type: ignore[arg-type]
+    while rest:
+        rest = rest[file.write(rest) :]

@@ -1,0 +1,136 @@
+"""Sources and targets of which nothing is known but their shape, dtype and slicing."""
+
+from __future__ import annotations
+
+import operator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from lazyops_scheduler.errors import DTypeError, ShapeError, StorageError
+from lazyops_scheduler.grids import Extents, Region, extents, pieces, regular_grid, shifted, slices, whole
+from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.blocks import conformed, describe, index_of, native, size_of
+
+Lock = AbstractContextManager[Any]
+
+
+def facts_of(obj: Any) -> tuple[Extents, DType]:
+    """Return the shape and native dtype that an array-like object declares."""
+    name = type(obj).__name__
+    if not (hasattr(obj, "shape") and hasattr(obj, "dtype")):
+        raise DTypeError(f"{name} is not an array: it needs a shape, a dtype and slicing")
+    try:
+        shape = tuple(map(operator.index, obj.shape))
+    except TypeError:
+        raise ShapeError(f"the shape of this {name} is not known: {obj.shape}") from None
+    try:
+        return shape, native(np.dtype(obj.dtype))
+    except TypeError:
+        raise DTypeError(f"the dtype of this {name} is not one of NumPy's: {obj.dtype}") from None
+
+
+def window_of(shape: Extents, region: Any) -> Region:
+    """Return the part of a target that a user's slices select. Missing axes are whole."""
+    if region is None:
+        return whole(shape)
+    parts = tuple(region) if isinstance(region, tuple | list) else (region,)
+    if len(parts) > len(shape) or not all(isinstance(part, slice) and part.step in (None, 1) for part in parts):
+        raise ShapeError(f"region must be at most {len(shape)} slices of step one, not {region!r}")
+    window = [range(length)[part] for length, part in zip(shape, parts, strict=False)]
+    return (*window, *whole(shape[len(parts) :]))
+
+
+def within(window: Region, region: Region) -> Region:
+    """Return a region of a window as a region of the whole target."""
+    return tuple([shifted(span, outer.start) for span, outer in zip(region, window, strict=True)])
+
+
+def grain_within(window: Region, cell: Extents) -> tuple[tuple[int, int], ...]:
+    """Return the (step, offset) of the target's cells as seen from a window."""
+    return tuple((step, span.start % step) for step, span in zip(cell, window, strict=True))
+
+
+class SlicedReader(Reader):
+    """Anything with a shape, a dtype and slicing. It is only ever sliced, one cell at a time if it has cells."""
+
+    portable = False
+    opaque = True
+
+    def __init__(self, obj: Any, chunks: Extents | None = None, lock: Lock | None = None) -> None:
+        self.shape, self.dtype = facts_of(obj)
+        self.label = type(obj).__name__
+        if not hasattr(obj, "__getitem__"):
+            raise DTypeError(f"{self.label} is not an array: it cannot be sliced")
+        self.obj = obj
+        self.chunks = None if chunks is None else tuple(max(1, step) for step in chunks)
+        self._lock = lock or nullcontext()
+
+    def read(self, region: Region) -> Block:
+        if self.chunks is None:
+            return self._slice(region)
+        grid = regular_grid(self.shape, self.chunks)
+        if all(len(cuts.touched(span)) == 1 for cuts, span in zip(grid, region, strict=True)):
+            return self._slice(region)
+        result = np.empty(extents(region), self.dtype)
+        for _, _, place in pieces(grid, region):
+            part = tuple(span[at.start : at.stop] for span, at in zip(region, place, strict=True))
+            result[index_of(place)] = self._slice(part)
+        return result
+
+    def _slice(self, region: Region) -> Block:
+        index = tuple(slice(span.start, span[-1] + 1, span.step if span.step > 1 else None) for span in region)
+        with self._lock:
+            part = self.obj[index]
+            if isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part):
+                raise DTypeError(
+                    f"{self.label}{describe(region)} has masked elements, and lazyops arrays have no mask. "
+                    "Turn masking off, as with netCDF4's set_auto_mask(False), or fill them."
+                )
+            block = np.asarray(part)
+        if block.shape != extents(region):
+            raise ShapeError(f"{self.label}{describe(region)} has shape {block.shape} instead of {extents(region)}")
+        if not np.can_cast(block.dtype, self.dtype):
+            raise DTypeError(f"{self.label}{describe(region)} has dtype {block.dtype} instead of {self.dtype}")
+        return conformed(block, self.dtype)
+
+    def footprint(self, extents: Extents) -> int:
+        # What the object allocates cannot be known: allow for its answer and one working copy.
+        if self.chunks is None:
+            return 2 * size_of(extents, self.dtype)
+        return size_of(extents, self.dtype) + 2 * size_of(tuple(map(min, extents, self.chunks)), self.dtype)
+
+
+class SlicedWriter(Writer):
+    """Anything with a shape, a dtype and slice assignment."""
+
+    portable = False
+
+    def __init__(self, target: Any, region: Any = None, lock: Lock | None = None) -> None:
+        shape, self.dtype = facts_of(target)
+        self.label = type(target).__name__
+        if not hasattr(target, "__setitem__") or getattr(target, "read_only", False) is True:
+            raise StorageError(f"the target {self.label} is read-only")
+        self.target = target
+        self._window = window_of(shape, region)
+        self.shape = extents(self._window)
+        self._lock = lock or nullcontext()
+        cell = getattr(target, "shards", None) or getattr(target, "chunks", None)
+        if isinstance(cell, tuple) and len(cell) == len(shape) and all(isinstance(n, int) and n > 0 for n in cell):
+            self.grain = grain_within(self._window, cell)
+
+    def write(self, region: Region, data: Block) -> None:
+        with self._lock:
+            self.target[slices(within(self._window, region))] = data
+
+    def footprint(self, extents: Extents) -> int:
+        return 2 * size_of(extents, self.dtype)
+
+    def disturbs(self, reader: Reader) -> bool:
+        # The target may be a wrapper round any source at all.
+        return True
+
+    def mirrors(self, reader: Reader) -> bool:
+        return isinstance(reader, SlicedReader) and reader.obj is self.target and reader.shape == self.shape

@@ -1,0 +1,216 @@
+"""The array class."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+import numpy as np
+
+from lazyops import driver
+from lazyops.api import devices, implicit
+from lazyops.api.devices import Device
+from lazyops.api.operands import ArrayLike, as_operand, operand_of
+from lazyops.api.operators import Operators
+from lazyops.api.subscripts import assign, select
+from lazyops.ir import build, dims
+from lazyops.ir import chunks as chunking
+from lazyops.ir.chunks import Chunks
+from lazyops.ir.dims import Shape
+from lazyops.ir.errors import DeviceError, DTypeError, ShapeError
+from lazyops_scheduler.program import Block, DType
+
+if TYPE_CHECKING:
+    from lazyops.driver import RunOptions
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+class Array(Operators):
+    """A lazy array. Make one with `asarray`, `from_zarr` or another function of the namespace."""
+
+    __slots__ = ()
+
+    # NumPy then leaves `ndarray + x` to our reflected operators, and its ufuncs refuse x instead of loading it.
+    __array_ufunc__ = None
+
+    @property
+    def dtype(self) -> DType:
+        """The data type, which is one of NumPy's."""
+        return self._node.dtype
+
+    @property
+    def device(self) -> Device:
+        """The device on which the array is computed."""
+        return self._node.device
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._node.ndim
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The lengths of the axes. One that depends on data is counted now; an unbound symbol is None."""
+        if dims.is_static(self._node.shape):
+            return self._node.extents
+        if implicit.depends_on_data(self._node.shape) and implicit.allowed():
+            self._node = driver.counted(self._node)
+        return tuple(length if isinstance(length, int) else None for length in self._node.shape)
+
+    @property
+    def symbolic_shape(self) -> Shape:
+        """The lengths of the axes, with an expression for each that is not known. It computes nothing."""
+        return self._node.shape
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, or None if `shape` holds None."""
+        shape = self.shape
+        return None if None in shape else math.prod(self._node.extents)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the computed array in bytes."""
+        self._node = implicit.with_lengths("nbytes", self._node)
+        return math.prod(self._node.extents) * self.dtype.itemsize
+
+    @property
+    def chunks(self) -> tuple[tuple[int, ...], ...]:
+        """The sizes of the chunks along each axis."""
+        node = self._node = implicit.with_lengths("chunks", self._node)
+        return tuple(cuts.sizes() for cuts in chunking.complete(node.grid, node.extents, node.dtype.itemsize))
+
+    @property
+    def T(self) -> Array:
+        """The array with its axes reversed."""
+        return Array(build.permute(self._node, range(self.ndim)[::-1]))
+
+    @property
+    def mT(self) -> Array:
+        """The array with its last two axes swapped."""
+        if self.ndim < 2:
+            raise ShapeError(f"mT: an array of shape {self._node.shape} is not a matrix or a stack of them.")
+        return Array(build.move_axis(self._node, self.ndim - 1, self.ndim - 2))
+
+    def rechunk(self, chunks: Chunks = "auto") -> Array:
+        """Return the same array under other chunks."""
+        return Array(build.rechunk(self._node, chunks))
+
+    def to_device(self, device: Device, /, *, stream: Any = None) -> Array:
+        """Return the array on a device."""
+        if stream is not None:
+            raise DeviceError("to_device: a lazy array is moved when it is computed, so it takes no stream.")
+        return Array(devices.moved("to_device", self._node, device))
+
+    def compute(self, **run: Unpack[RunOptions]) -> Block:
+        """Run the expression and return a NumPy array."""
+        return driver.compute([self._node], **run)[0]
+
+    def persist(self, **run: Unpack[RunOptions]) -> Array:
+        """Run the expression and return an array backed by the computed chunks."""
+        return Array(driver.persist([self._node], **run)[0])
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}.")
+        return sys.modules["lazyops"]
+
+    def __getitem__(self, key: Any, /) -> Array:
+        return Array(select(self._node, key))
+
+    def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
+        self._node = assign(self._node, key, operand_of("assignment", value))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("an array with no axes has no length, and cannot be iterated over.")
+        self._node = implicit.with_lengths("len", self._node, slice(1))
+        return self._node.extents[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: ArrayLike) -> bool:
+        from lazyops.api.utility import any as any_true
+
+        return as_operand("in", value) is not None and bool(any_true(self == value))
+
+    def __matmul__(self, other: ArrayLike, /) -> Array:
+        from lazyops.api.linear_algebra import matmul
+
+        if as_operand("matmul", other) is None:
+            return NotImplemented
+        return matmul(self, other)  # type: ignore[arg-type]
+
+    def __rmatmul__(self, other: ArrayLike, /) -> Array:
+        from lazyops.api.linear_algebra import matmul
+
+        if as_operand("matmul", other) is None:
+            return NotImplemented
+        return matmul(other, self)  # type: ignore[arg-type]
+
+    def __imatmul__(self, other: ArrayLike, /) -> Self:
+        product, shape = (self @ other)._node, self._node.shape
+        message = "in-place matmul: the result has shape {}, and the array {}."
+        return self._rebind("matmul", build.conform(product, shape, message, product.shape, shape))
+
+    def _item(self, op: str, kinds: str) -> Any:
+        if self.ndim:
+            raise DTypeError(f"{op}: only an array with no axes is a scalar, not one of shape {self._node.shape}.")
+        if self.dtype.kind not in kinds:
+            raise DTypeError(f"{op} is not defined for {self.dtype}.")
+        return implicit.value(op, self._node).item()
+
+    def __bool__(self, /) -> bool:
+        message = "bool: the truth of an array of shape {} is ambiguous. Use any or all."
+        node = build.require(self._node, self._node.size - 1, message, self._node.shape)
+        return bool(implicit.value("bool", node))
+
+    def __index__(self, /) -> int:
+        return int(self._item("index", "iu"))
+
+    def __int__(self, /) -> int:
+        return int(self._item("int", "biufmMOSUT"))
+
+    def __float__(self, /) -> float:
+        return float(self._item("float", "biufmMOSUT"))
+
+    def __complex__(self, /) -> complex:
+        return complex(self._item("complex", "biufcOUT"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Block:
+        if copy is False:
+            raise ValueError("a lazy array has no memory to share, so converting it cannot honour copy=False.")
+        return np.asarray(implicit.value("converting to NumPy", self._node), dtype)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if self.dtype.kind not in "biufc":
+            raise BufferError(f"DLPack cannot carry {self.dtype}.")
+        result = implicit.value("exporting through DLPack", self._node)
+        return result.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        return devices.dlpack_code(self.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Array, (self._node,)
+
+    def __repr__(self) -> str:
+        node = self._node
+        facts = f"shape={node.shape}, dtype={node.dtype}"
+        if dims.is_static(node.shape):
+            grid = chunking.complete(node.grid, node.extents, node.dtype.itemsize)
+            facts += f", chunksize={tuple(cuts.widest for cuts in grid)}"
+        return f"lazyops.Array<{facts}, device={node.device}>"

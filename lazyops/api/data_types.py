@@ -1,0 +1,148 @@
+"""Data types, and the functions that ask about them and convert between them."""
+
+from __future__ import annotations
+
+import builtins
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lazyops.api import devices
+from lazyops.api.array import Array
+from lazyops.api.devices import Device
+from lazyops.api.operands import node_of
+from lazyops.ir import build
+from lazyops.ir.errors import DTypeError
+from lazyops.ops.promotion import SCALAR_TYPES, promote
+from lazyops_scheduler.program import DType
+
+bool = np.dtype(np.bool_)
+int8 = np.dtype(np.int8)
+int16 = np.dtype(np.int16)
+int32 = np.dtype(np.int32)
+int64 = np.dtype(np.int64)
+uint8 = np.dtype(np.uint8)
+uint16 = np.dtype(np.uint16)
+uint32 = np.dtype(np.uint32)
+uint64 = np.dtype(np.uint64)
+float16 = np.dtype(np.float16)
+float32 = np.dtype(np.float32)
+float64 = np.dtype(np.float64)
+complex64 = np.dtype(np.complex64)
+complex128 = np.dtype(np.complex128)
+
+STANDARD = (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64, complex64, complex128)
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    """The limits of a floating dtype."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    """The limits of an integer dtype."""
+
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def normalize_dtype(op: str, dtype: Any, default: DType | None = None) -> DType:
+    """Return a NumPy dtype in native byte order, from anything that names one."""
+    if dtype is None and default is not None:
+        return default
+    try:
+        result: DType | None = None if dtype is None or isinstance(dtype, Array) else np.dtype(dtype)
+    except (TypeError, ValueError):
+        result = None
+    if result is None:
+        raise DTypeError(f"{op}: {dtype!r} is not a dtype.")
+    return result if result.isnative else result.newbyteorder("=")
+
+
+def _dtype_of(op: str, value: Any) -> DType:
+    return normalize_dtype(op, value.dtype if isinstance(value, (Array, np.ndarray, np.generic)) else value)
+
+
+def cast_target(op: str, source: DType, dtype: Any) -> DType:
+    """Return the dtype that a cast gives, with a width or a unit filled in where `dtype` leaves it open."""
+    target = normalize_dtype(op, dtype)
+    if not np.can_cast(source, target, "unsafe"):
+        raise DTypeError(f"{op}: cannot convert {source} to {target}.")
+    if not target.itemsize or (target.kind in "mM" and np.datetime_data(target)[0] == "generic"):
+        if source.kind in "OT" or (target.kind in "mM" and source.kind in "SU"):
+            raise DTypeError(f"{op}: the width or unit of {target} would depend on the data. Give one.")
+        return np.empty(0, source).astype(target).dtype
+    return target
+
+
+def astype(x: Array, dtype: DTypeLike, /, *, copy: builtins.bool = True, device: Device | None = None) -> Array:
+    """Return x converted to a dtype. Floats beyond an integer dtype give its nearest bound, and NaN gives zero."""
+    node = node_of("astype", x)
+    result = devices.moved("astype", build.cast(node, cast_target("astype", node.dtype, dtype)), device)
+    return x if not copy and result is node and isinstance(x, Array) else Array(result)
+
+
+def can_cast(from_: DTypeLike | Array, to: DTypeLike, /) -> builtins.bool:
+    """Return whether promotion can take one dtype to another."""
+    return np.can_cast(_dtype_of("can_cast", from_), normalize_dtype("can_cast", to))
+
+
+def finfo(type: DTypeLike | Array, /) -> FloatInfo:
+    """Return the limits of a floating dtype, or of the parts of a complex one."""
+    dtype = _dtype_of("finfo", type)
+    if dtype.kind not in "fc":
+        raise DTypeError(f"finfo: {dtype} is not a floating dtype.")
+    info = np.finfo(dtype)
+    limits = float(info.eps), float(info.max), float(info.min), float(info.smallest_normal)
+    return FloatInfo(info.bits, *limits, info.dtype)
+
+
+def iinfo(type: DTypeLike | Array, /) -> IntegerInfo:
+    """Return the limits of an integer dtype."""
+    dtype = _dtype_of("iinfo", type)
+    if dtype.kind not in "iu":
+        raise DTypeError(f"iinfo: {dtype} is not an integer dtype.")
+    info = np.iinfo(dtype)
+    return IntegerInfo(info.bits, info.max, info.min, dtype)
+
+
+def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> builtins.bool:
+    """Return whether a dtype is of a kind such as "integral", or equals a dtype; or any of a tuple of those."""
+    given = normalize_dtype("isdtype", dtype)
+    if isinstance(kind, tuple):
+        return any(isdtype(given, entry) for entry in kind)
+    if not isinstance(kind, str):
+        return given == normalize_dtype("isdtype", kind)
+    if kind not in _KINDS:
+        raise ValueError(f"isdtype: {kind!r} is not a kind. The kinds are {', '.join(map(repr, _KINDS))}.")
+    return given.kind in _KINDS[kind]
+
+
+def result_type(*arrays_and_dtypes: Array | DTypeLike | complex) -> DType:
+    """Return the dtype to which arrays, dtypes and Python scalars promote."""
+    if not arrays_and_dtypes:
+        raise ValueError("result_type needs at least one array or dtype.")
+    kinds = [type(x) if type(x) in SCALAR_TYPES else _dtype_of("result_type", x) for x in arrays_and_dtypes]
+    return promote("result_type", kinds)

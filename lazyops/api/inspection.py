@@ -1,0 +1,46 @@
+"""What the namespace can do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lazyops.api import data_types, devices
+from lazyops.api.devices import Device
+from lazyops.ir.node import CPU, MAX_RANK
+from lazyops_scheduler.program import DType
+
+
+class Info:
+    """The capabilities, devices and dtypes of the namespace."""
+
+    def capabilities(self) -> dict[str, Any]:
+        """Return the optional features of the standard that are supported."""
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
+
+    def default_device(self) -> Device:
+        """Return the device of arrays for which none is named."""
+        return CPU
+
+    def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
+        """Return the dtypes of arrays for which none is named."""
+        devices.resolve("default_dtypes", device)
+        return {
+            "real floating": data_types.float64,
+            "complex floating": data_types.complex128,
+            "integral": data_types.int64,
+            "indexing": data_types.int64,
+        }
+
+    def dtypes(self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None) -> dict[str, DType]:
+        """Return the standard's dtypes by name, all of them or those of some kinds."""
+        devices.resolve("dtypes", device)
+        return {dtype.name: dtype for dtype in data_types.STANDARD if kind is None or data_types.isdtype(dtype, kind)}
+
+    def devices(self) -> tuple[Device, ...]:
+        """Return the devices on which arrays can be computed."""
+        return devices.available()
+
+
+def __array_namespace_info__() -> Info:
+    """Return an object that describes the namespace."""
+    return Info()

@@ -1,0 +1,184 @@
+"""The elementwise operators of an array."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+
+from lazyops.api.operands import ArrayLike, Handle, as_operand
+from lazyops.ir import build
+from lazyops.ir.errors import DTypeError
+from lazyops.ir.node import Node
+from lazyops.ops import OPS, apply
+
+
+class Operators(Handle):
+    """Operators build a new node. The in-place ones then point this handle at it, and change nothing else."""
+
+    __slots__ = ()
+
+    def _forward(self, op: str, other: ArrayLike) -> Self:
+        operand = as_operand(op, other)
+        if operand is None:
+            return NotImplemented  # type: ignore[no-any-return]
+        return type(self)(apply(OPS[op], self._node, operand))
+
+    def _reflected(self, op: str, other: ArrayLike) -> Self:
+        operand = as_operand(op, other)
+        if operand is None:
+            return NotImplemented  # type: ignore[no-any-return]
+        return type(self)(apply(OPS[op], operand, self._node))
+
+    def _in_place(self, op: str, other: ArrayLike) -> Self:
+        operand = as_operand(op, other)
+        if operand is None:
+            return NotImplemented  # type: ignore[no-any-return]
+        if isinstance(operand, Node) and operand.shape:
+            operand = build.broadcast_to(f"in-place {op}", operand, self._node.shape)
+        return self._rebind(op, apply(OPS[op], self._node, operand))
+
+    def _rebind(self, op: str, result: Node) -> Self:
+        dtype = self._node.dtype
+        if result.dtype != dtype and not np.can_cast(result.dtype, dtype, "same_kind"):
+            raise DTypeError(f"in-place {op}: the result is {result.dtype}, which an array of {dtype} cannot take.")
+        self._node = build.cast(result, dtype)
+        return self
+
+    def __abs__(self, /) -> Self:
+        return type(self)(apply(OPS["abs"], self._node))
+
+    def __neg__(self, /) -> Self:
+        return type(self)(apply(OPS["negative"], self._node))
+
+    def __pos__(self, /) -> Self:
+        return type(self)(apply(OPS["positive"], self._node))
+
+    def __invert__(self, /) -> Self:
+        return type(self)(apply(OPS["bitwise_invert"], self._node))
+
+    def __eq__(self, other: ArrayLike, /) -> Self:  # type: ignore[override]
+        return self._forward("equal", other)
+
+    def __ne__(self, other: ArrayLike, /) -> Self:  # type: ignore[override]
+        return self._forward("not_equal", other)
+
+    def __lt__(self, other: ArrayLike, /) -> Self:
+        return self._forward("less", other)
+
+    def __le__(self, other: ArrayLike, /) -> Self:
+        return self._forward("less_equal", other)
+
+    def __gt__(self, other: ArrayLike, /) -> Self:
+        return self._forward("greater", other)
+
+    def __ge__(self, other: ArrayLike, /) -> Self:
+        return self._forward("greater_equal", other)
+
+    def __add__(self, other: ArrayLike, /) -> Self:
+        return self._forward("add", other)
+
+    def __sub__(self, other: ArrayLike, /) -> Self:
+        return self._forward("subtract", other)
+
+    def __mul__(self, other: ArrayLike, /) -> Self:
+        return self._forward("multiply", other)
+
+    def __truediv__(self, other: ArrayLike, /) -> Self:
+        return self._forward("divide", other)
+
+    def __floordiv__(self, other: ArrayLike, /) -> Self:
+        return self._forward("floor_divide", other)
+
+    def __mod__(self, other: ArrayLike, /) -> Self:
+        return self._forward("remainder", other)
+
+    def __pow__(self, other: ArrayLike, /) -> Self:
+        return self._forward("pow", other)
+
+    def __and__(self, other: ArrayLike, /) -> Self:
+        return self._forward("bitwise_and", other)
+
+    def __or__(self, other: ArrayLike, /) -> Self:
+        return self._forward("bitwise_or", other)
+
+    def __xor__(self, other: ArrayLike, /) -> Self:
+        return self._forward("bitwise_xor", other)
+
+    def __lshift__(self, other: ArrayLike, /) -> Self:
+        return self._forward("bitwise_left_shift", other)
+
+    def __rshift__(self, other: ArrayLike, /) -> Self:
+        return self._forward("bitwise_right_shift", other)
+
+    def __radd__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("add", other)
+
+    def __rsub__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("subtract", other)
+
+    def __rmul__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("multiply", other)
+
+    def __rtruediv__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("divide", other)
+
+    def __rfloordiv__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("floor_divide", other)
+
+    def __rmod__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("remainder", other)
+
+    def __rpow__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("pow", other)
+
+    def __rand__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("bitwise_and", other)
+
+    def __ror__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("bitwise_or", other)
+
+    def __rxor__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("bitwise_xor", other)
+
+    def __rlshift__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("bitwise_left_shift", other)
+
+    def __rrshift__(self, other: ArrayLike, /) -> Self:
+        return self._reflected("bitwise_right_shift", other)
+
+    def __iadd__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("add", other)
+
+    def __isub__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("subtract", other)
+
+    def __imul__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("multiply", other)
+
+    def __itruediv__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("divide", other)
+
+    def __ifloordiv__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("floor_divide", other)
+
+    def __imod__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("remainder", other)
+
+    def __ipow__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("pow", other)
+
+    def __iand__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("bitwise_and", other)
+
+    def __ior__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("bitwise_or", other)
+
+    def __ixor__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("bitwise_xor", other)
+
+    def __ilshift__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("bitwise_left_shift", other)
+
+    def __irshift__(self, other: ArrayLike, /) -> Self:
+        return self._in_place("bitwise_right_shift", other)

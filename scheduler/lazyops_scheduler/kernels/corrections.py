@@ -108,13 +108,28 @@ def complex_tanh(z: Block) -> Block:
     return result
 
 
+def erf(x: Block) -> Block:
+    return _error_function("erf")(x.astype(np.promote_types(x.dtype, np.float64), copy=False))
+
+
+def erfc(x: Block) -> Block:
+    result = _error_function("erfc")(x.astype(np.promote_types(x.dtype, np.float64), copy=False))
+    if x.dtype == np.float64:  # SciPy's is hundreds of ULP out in the tail
+        tail = x > 0.5
+        result[tail] = _each(math.erfc, x[tail])
+    return result
+
+
 @functools.cache
-def error_function(name: str) -> Callable[[Block], Block]:
-    """Return `erf` or `erfc` in double precision: SciPy's if it is installed, else the standard library's."""
+def _error_function(name: str) -> Callable[[Block], Block]:
+    """Return SciPy's function of this name if SciPy is installed, else the standard library's."""
     try:
         import scipy.special
     except ImportError:
-        function = np.vectorize(getattr(math, name), otypes=[np.float64])
-    else:
-        function = getattr(scipy.special, name)
-    return lambda x: function(x.astype(np.promote_types(x.dtype, np.float64), copy=False))
+        return functools.partial(_each, getattr(math, name))
+    function: Callable[[Block], Block] = getattr(scipy.special, name)
+    return function
+
+
+def _each(function: Callable[[float], float], x: Block) -> Block:
+    return np.fromiter(map(function, x.flat), np.float64, x.size).reshape(x.shape)

@@ -49,8 +49,8 @@ _ANY_KIND: dict[str, _Function] = {
     "where": np.where,
     "real": np.real,
     "imag": np.imag,
-    "erf": lambda x: corrections.error_function("erf")(x),
-    "erfc": lambda x: corrections.error_function("erfc")(x),
+    "erf": corrections.erf,
+    "erfc": corrections.erfc,
 }
 _BY_KIND: dict[tuple[str, str], _Function] = {
     ("floor_divide", "f"): corrections.floor_divide,

@@ -1,22 +1,93 @@
-"""Choosing, making and caching the kernel of a program."""
+"""Making and caching the kernel of a program."""
 
 from __future__ import annotations
 
-import functools
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar, get_args
 
-from lazyops_scheduler.kernels.schedule import schedule
+from lazyops_scheduler.kernels.llvm.kernel import CompiledKernel
+from lazyops_scheduler.kernels.schedule import Schedule, schedule
+from lazyops_scheduler.kernels.steps import Call, SizedKernel
 from lazyops_scheduler.kernels.tiled import TiledKernel
-from lazyops_scheduler.program import Engine, Kernel, Program
+from lazyops_scheduler.program import Block, Engine, Kernel, Program, State
+
+_Made = TypeVar("_Made")
+_CACHED_INSTRUCTIONS = 250_000
+_ENTRY_WEIGHT = 500  # what any entry costs, counted in instructions
 
 
 def kernel_for(program: Program, engine: Engine) -> Kernel:
-    return _kernel(program, engine)
+    """Return a program's kernel. Machine code is made on the first call with each kind of layout."""
+    return _KERNELS[engine].get(program)
 
 
 def scratch_bytes(program: Program, engine: Engine) -> int:
-    return _kernel(program, engine).scratch_bytes
+    """Bound the memory that one call needs besides its inputs, outputs and returned states. This compiles nothing."""
+    return _KERNELS[engine].get(program).scratch_bytes
 
 
-@functools.lru_cache(maxsize=256)
-def _kernel(program: Program, engine: Engine) -> TiledKernel:
-    return TiledKernel(schedule(program, "interpreter", lambda segment: _kernel(segment, "interpreter")))
+class _Cache(Generic[_Made]):
+    """Keeps what was made for the most recent programs, up to a total length. Threads that race make it once."""
+
+    def __init__(self, make: Callable[[Program], _Made]) -> None:
+        self._make = make
+        self._entries: OrderedDict[Program, _Made] = OrderedDict()
+        self._weight = 0
+        self._lock = threading.Lock()
+
+    def get(self, program: Program) -> _Made:
+        with self._lock:
+            made = self._entries.pop(program, None)
+            if made is None:
+                made = self._make(program)
+                self._weight += len(program.instructions) + _ENTRY_WEIGHT
+            while self._weight > _CACHED_INSTRUCTIONS and self._entries:
+                evicted, _ = self._entries.popitem(last=False)
+                self._weight -= len(evicted.instructions) + _ENTRY_WEIGHT
+            self._entries[program] = made
+            return made
+
+
+class _WholeKernel:
+    """The kernel of a program that is one compiled segment. It has no temporaries, so it needs no tiles."""
+
+    def __init__(self, plan: Schedule, call: Call) -> None:
+        self._kernel = call.kernel
+        self._inputs = [plan.inputs[register] for register in call.operands]
+        self._scalars = call.scalar_slots
+        self._outputs = [plan.outputs.index(target.register) for target in call.targets]
+        self._states = [call.positions.index(position) for position in range(len(call.positions))]
+        self.scratch_bytes = call.kernel.scratch_bytes
+
+    def __call__(
+        self,
+        shape: tuple[int, ...],
+        inputs: Sequence[Block],
+        scalars: Sequence[Block],
+        outputs: Sequence[Block],
+        axes: tuple[int, ...] = (),
+    ) -> list[State]:
+        states = self._kernel(
+            shape,
+            [inputs[slot] for slot in self._inputs],
+            [scalars[slot] for slot in self._scalars],
+            [outputs[slot] for slot in self._outputs],
+            axes,
+        )
+        return [states[place] for place in self._states]
+
+
+def _cache_for(engine: Engine) -> _Cache[SizedKernel]:
+    def make(program: Program) -> SizedKernel:
+        plan = schedule(program, engine, _SEGMENTS.get)
+        if len(plan.steps) == 1 and isinstance(plan.steps[0], Call):
+            return _WholeKernel(plan, plan.steps[0])
+        return TiledKernel(plan)
+
+    return _Cache(make)
+
+
+_SEGMENTS = _Cache(CompiledKernel)
+_KERNELS = {engine: _cache_for(engine) for engine in get_args(Engine)}

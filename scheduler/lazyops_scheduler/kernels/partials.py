@@ -31,7 +31,8 @@ def _reduce_table(kind: str, table: Block, axis: int) -> State:
     if kind in reducers.DEVIATIONS:
         return _deviations(table.astype(np.float64), axis, skip_nan=kind == "nandeviations")
     (dtype,) = reducers.part_dtypes(kind, table.dtype)
-    return (reducers.fold(kind, dtype).reduce(table.astype(dtype, copy=False), axis),)
+    # Left to itself, NumPy would widen small integers.
+    return (reducers.fold(kind, dtype).reduce(table.astype(dtype, copy=False), axis, type(dtype)),)
 
 
 def _deviations(table: Block, axis: int, skip_nan: bool) -> State:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from lazyops_scheduler.kernels import segments
 from lazyops_scheduler.kernels.elementwise import implementation
 from lazyops_scheduler.kernels.segments import Work
-from lazyops_scheduler.kernels.steps import Apply, Call, Reduce, Step, Target
-from lazyops_scheduler.program import DType, Engine, Instruction, Kernel, Program, Reduction
+from lazyops_scheduler.kernels.steps import Apply, Call, Reduce, SizedKernel, Step, Target
+from lazyops_scheduler.program import DType, Engine, Instruction, Program, Reduction
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Schedule:
     widest: int  # the largest itemsize of any value
 
 
-def schedule(program: Program, engine: Engine, compiled: Callable[[Program], Kernel]) -> Schedule:
+def schedule(program: Program, engine: Engine, compiled: Callable[[Program], SizedKernel]) -> Schedule:
     """Schedule a program. `compiled` gives the kernel of a segment that is to be compiled."""
     return _Scheduler(segments.with_own_outputs(program), compiled).run(engine)
 
@@ -34,7 +34,7 @@ def schedule(program: Program, engine: Engine, compiled: Callable[[Program], Ker
 class _Scheduler:
     """Inputs, scalars and outputs keep their value's number as their register. Scratch registers are negative."""
 
-    def __init__(self, program: Program, compiled: Callable[[Program], Kernel]) -> None:
+    def __init__(self, program: Program, compiled: Callable[[Program], SizedKernel]) -> None:
         self.program = program
         self.compiled = compiled
         self.outputs = set(program.outputs)

@@ -61,6 +61,13 @@ class Frame:
         return buffer
 
 
+class SizedKernel(Kernel, Protocol):
+    """A kernel that can bound the temporary memory of a call."""
+
+    @property
+    def scratch_bytes(self) -> int: ...
+
+
 class Step(Protocol):
     def run(self, frame: Frame) -> None: ...
 
@@ -99,7 +106,7 @@ class Reduce(NamedTuple):
 class Call(NamedTuple):
     """A run of ops and reductions, by a kernel of its own."""
 
-    kernel: Kernel
+    kernel: SizedKernel
     operands: tuple[int, ...]
     scalar_slots: tuple[int, ...]
     targets: tuple[Target, ...]

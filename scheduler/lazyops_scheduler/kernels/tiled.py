@@ -10,7 +10,7 @@ import numpy as np
 
 from lazyops_scheduler.kernels import reducers
 from lazyops_scheduler.kernels.schedule import Schedule
-from lazyops_scheduler.kernels.steps import Apply, Frame
+from lazyops_scheduler.kernels.steps import Apply, Call, Frame
 from lazyops_scheduler.program import Block, State
 
 _REGISTER_BYTES = 2**18  # large enough to hide Python's cost per step, small enough for a few to stay in cache
@@ -43,10 +43,12 @@ class TiledKernel:
         schedule = self._schedule
         # Beside its buffer, a register may hold a value of a narrower shape, which is at most half as large.
         per_element = self._element_bytes + sum(dtype.itemsize for dtype in schedule.scratch) / 2
-        if not all(isinstance(step, Apply) and isinstance(step.function, np.ufunc) for step in schedule.steps):
+        calls = [step.kernel.scratch_bytes for step in schedule.steps if isinstance(step, Call)]
+        ufuncs = sum(isinstance(step, Apply) and isinstance(step.function, np.ufunc) for step in schedule.steps)
+        if len(calls) + ufuncs < len(schedule.steps):
             per_element += _TEMPORARIES * max(schedule.widest, 8)
         registers = len(schedule.scratch) + len(schedule.inputs) + len(schedule.scalars) + len(schedule.outputs)
-        return math.ceil(per_element * self._tile_size) + _UFUNC_BUFFER_BYTES + _VIEW_BYTES * registers
+        return math.ceil(per_element * self._tile_size) + max([_UFUNC_BUFFER_BYTES, *calls]) + _VIEW_BYTES * registers
 
     @np.errstate(all="ignore")
     def __call__(

@@ -1,0 +1,138 @@
+"""Planning the loops over a block: which axes merge, which one the vectors run along, and how the others nest.
+
+The machine code depends only on the `Variant`. Lengths and strides reach it in a table of 64-bit integers:
+
+    length of the vector axis, length of a strip, where the inner group starts,
+    each array's stride along the vector axis,
+    the outer group, the inner group
+
+A group is its count of rows, its count of axes less one, and then its axes from the innermost, each as its length and
+every array's stride. A row is one pass along the innermost axis.
+"""
+
+from __future__ import annotations
+
+import array
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+Access = Literal["unit", "broadcast", "strided"]
+LENGTH, STRIP, INNER_GROUP, STRIDES = range(4)
+GROUP_HEADER = 2
+
+_CACHE_LINE = 64
+_ROW_CYCLES = 20  # starting a pass along the vector axis, and finishing its tail
+_LANE_MERGE_CYCLES = 30
+_STRIDED_STRIP = 128
+
+
+class Stream(NamedTuple):
+    """An array that the loops read or write. Its stride is zero along an axis on which it broadcasts."""
+
+    strides: tuple[int, ...]
+    itemsize: int
+    role: Literal["input", "output", "state"]
+
+
+class Variant(NamedTuple):
+    """All that the machine code knows of a call."""
+
+    accesses: tuple[Access, ...]
+    reduces_lanes: bool  # whether the vector axis is a reduced one
+
+
+class _Axis(NamedTuple):
+    length: int
+    strides: tuple[int, ...]
+    reduced: bool
+
+
+def plan_loops(
+    shape: tuple[int, ...], axes: tuple[int, ...], streams: Sequence[Stream], ordered: bool, strip: int
+) -> tuple[Variant, bytes]:
+    """Return the variant and the table for a call.
+
+    If `ordered`, the reduced axes are visited in C order. `strip` is the most positions along a kept vector axis whose
+    states fit in scratch memory.
+    """
+    loops = _coalesce(_sorted_axes(shape, axes, streams, ordered))
+    if not loops:
+        loops = [_Axis(1, tuple(stream.itemsize for stream in streams), reduced=bool(axes))]
+    reduced = [axis for axis in loops if axis.reduced]
+    candidates = [axis for axis in loops if not (ordered and axis.reduced and axis is not reduced[-1])]
+    reduced_count = math.prod(axis.length for axis in reduced)
+    vector = min(reversed(candidates), key=lambda axis: _cycles(axis, streams, reduced_count))
+    others = [axis for axis in loops if axis is not vector]
+    accesses = tuple(_access(stride, stream) for stride, stream in zip(vector.strides, streams, strict=True))
+
+    if any(stream.role == "state" for stream in streams):
+        is_inner = [axis.reduced for axis in others]
+    else:
+        is_inner = [_shares_cache_lines(axis, vector, accesses) for axis in others]
+        strip = vector.length
+    outer = _group([axis for axis, inside in zip(others, is_inner, strict=True) if not inside], len(streams))
+    inner = [axis for axis, inside in zip(others, is_inner, strict=True) if inside]
+    if any(_shares_cache_lines(axis, vector, accesses) for axis in inner):
+        strip = min(strip, _STRIDED_STRIP)
+    header = [vector.length, strip, STRIDES + len(streams) + len(outer), *vector.strides]
+    return Variant(accesses, vector.reduced), array.array("q", header + outer + _group(inner, len(streams))).tobytes()
+
+
+def _sorted_axes(
+    shape: tuple[int, ...], axes: tuple[int, ...], streams: Sequence[Stream], ordered: bool
+) -> list[_Axis]:
+    """Return the kept axes and then the reduced ones, each from the longest strides to the shortest."""
+
+    def span(axis: _Axis) -> int:
+        return sum(abs(stride) for stride, stream in zip(axis.strides, streams, strict=True) if stream.role != "state")
+
+    every = [
+        _Axis(length, tuple(stream.strides[axis] for stream in streams), axis in axes)
+        for axis, length in enumerate(shape)
+        if length > 1
+    ]
+    return sorted(every, key=lambda axis: (axis.reduced, 0 if ordered and axis.reduced else -span(axis)))
+
+
+def _coalesce(loops: Sequence[_Axis]) -> list[_Axis]:
+    merged: list[_Axis] = []
+    for axis in loops:
+        whole = tuple(stride * axis.length for stride in axis.strides)
+        if merged and merged[-1].reduced == axis.reduced and merged[-1].strides == whole:
+            merged[-1] = axis._replace(length=merged[-1].length * axis.length)
+        else:
+            merged.append(axis)
+    return merged
+
+
+def _access(stride: int, stream: Stream) -> Access:
+    if stride == stream.itemsize:
+        return "unit"
+    return "broadcast" if stride == 0 and stream.role == "input" else "strided"
+
+
+def _cycles(axis: _Axis, streams: Sequence[Stream], reduced_count: int) -> float:
+    """Estimate the overhead for each element if the vectors run along an axis."""
+    cycles = (_ROW_CYCLES + 2 * len(streams)) / axis.length
+    for stride, stream in zip(axis.strides, streams, strict=True):
+        if stream.role == "state" and axis.reduced:
+            cycles += _LANE_MERGE_CYCLES / reduced_count
+        elif _access(stride, stream) == "strided":
+            weight = {"input": 1, "output": 1.5, "state": 1 / reduced_count}[stream.role]
+            cycles += weight * (1 + 4 * min(abs(stride), _CACHE_LINE) / _CACHE_LINE)
+    return cycles
+
+
+def _shares_cache_lines(axis: _Axis, vector: _Axis, accesses: Sequence[Access]) -> bool:
+    """Say whether the next step along an axis finds its data in the lines that a strided pass has just loaded."""
+    return any(
+        access == "strided" and 0 < abs(across) < min(abs(along), _CACHE_LINE)
+        for across, along, access in zip(axis.strides, vector.strides, accesses, strict=True)
+    )
+
+
+def _group(loops: Sequence[_Axis], streams: int) -> list[int]:
+    loops = loops or [_Axis(1, (0,) * streams, reduced=False)]
+    rows = math.prod(axis.length for axis in loops[:-1])
+    return [rows, len(loops) - 1, *(number for axis in reversed(loops) for number in (axis.length, *axis.strides))]

@@ -1,0 +1,218 @@
+"""The compiler's table of ops. Each matches the interpreter bit for bit, and none has undefined behaviour."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lazyops_scheduler.kernels.elementwise import INEXACT
+from lazyops_scheduler.kernels.llvm import transcendentals
+from lazyops_scheduler.kernels.llvm.builder import Builder, Value, constant, element_of, like
+from lazyops_scheduler.kernels.llvm.support import COMPARISONS
+from lazyops_scheduler.program import DType
+
+_Rule = Callable[..., Value]  # (builder, *operands) -> result
+
+_RELATIONS = {
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+}
+_CONNECTIVES = {"logical_and": "and", "logical_or": "or", "logical_xor": "xor"}
+
+
+def apply(ir: Builder, op: str, operands: Sequence[Value], dtypes: Sequence[DType], result: DType) -> Value:
+    """Emit one op on vectors of the given dtypes."""
+    if op == "astype":
+        return cast(ir, operands[0], dtypes[0], result)
+    if op == "where":
+        return ir.select(_truth(ir, operands[0], dtypes[0]), operands[1], operands[2])
+    if op == "logical_not":
+        return ir.binary("xor", _truth(ir, operands[0], dtypes[0]), True)
+    if op in _CONNECTIVES:
+        return ir.binary(_CONNECTIVES[op], _truth(ir, operands[0], dtypes[0]), _truth(ir, operands[1], dtypes[1]))
+    if op in COMPARISONS:
+        return compare(ir, _RELATIONS[op], operands, dtypes)
+    if op in INEXACT:
+        return transcendentals.apply(ir, op, operands, result)
+    return _RULES[dtypes[0].kind][op](ir, *operands)
+
+
+def compare(ir: Builder, relation: str, operands: Sequence[Value], dtypes: Sequence[DType]) -> Value:
+    """Emit a comparison, named as "eq", "lt" and so on."""
+    x, y = operands
+    kinds = dtypes[0].kind + dtypes[1].kind
+    if kinds == "ff":
+        return ir.compare("une" if relation == "ne" else f"o{relation}", x, y)
+    prefix = "" if relation in ("eq", "ne") else "s" if kinds == "ii" else "u"
+    result = ir.compare(prefix + relation, x, y)
+    if kinds == "iu":
+        return ir.select(ir.compare("slt", x, 0), relation in ("lt", "le", "ne"), result)
+    if kinds == "ui":
+        return ir.select(ir.compare("slt", y, 0), relation in ("gt", "ge", "ne"), result)
+    return result
+
+
+def cast(ir: Builder, x: Value, source: DType, target: DType) -> Value:
+    """Emit `astype`."""
+    element = element_of(target)
+    if target.kind == "b":
+        return _truth(ir, x, source)
+    widens = source.kind == "b" or target.itemsize > source.itemsize
+    if source.kind == "f":
+        return (
+            ir.convert("fpext" if widens else "fptrunc", x, element) if target.kind == "f" else _saturate(ir, x, target)
+        )
+    if target.kind == "f":
+        return ir.convert("sitofp" if source.kind == "i" else "uitofp", x, element)
+    return ir.convert("trunc" if not widens else "sext" if source.kind == "i" else "zext", x, element)
+
+
+def is_nan(ir: Builder, x: Value) -> Value:
+    return ir.compare("uno", x, x)
+
+
+def is_finite(ir: Builder, x: Value) -> Value:
+    return ir.compare("olt", ir.intrinsic("fabs", x), math.inf)
+
+
+def _truth(ir: Builder, x: Value, dtype: DType) -> Value:
+    return x if dtype.kind == "b" else ir.compare("une" if dtype.kind == "f" else "ne", x, 0)
+
+
+def _saturate(ir: Builder, x: Value, target: DType) -> Value:
+    # A lane that is out of range converts to poison, which is harmless as long as a select passes it over.
+    bounds = np.iinfo(target)
+    result = ir.convert("fptosi" if target.kind == "i" else "fptoui", x, element_of(target))
+    result = ir.select(ir.compare("olt", x, float(bounds.min)), bounds.min, result)
+    result = ir.select(ir.compare("oge", x, float(bounds.max + 1)), bounds.max, result)
+    return ir.select(is_nan(ir, x), 0, result)
+
+
+def _opcode(name: str) -> _Rule:
+    return lambda ir, x, y: ir.binary(name, x, y)
+
+
+def _intrinsic(name: str) -> _Rule:
+    return lambda ir, *operands: ir.intrinsic(name, *operands)
+
+
+def _always(truth: bool) -> _Rule:
+    return lambda ir, x: constant(truth, "i1", x.lanes)
+
+
+def _identity(ir: Builder, x: Value) -> Value:
+    return x
+
+
+def _width(x: Value) -> int:
+    return int(x.suffix.rpartition("f" if "f" in x.suffix else "i")[2])
+
+
+def _extremum(predicate: str) -> _Rule:
+    return lambda ir, x, y: ir.select(is_nan(ir, x), x, ir.select(ir.compare(predicate, x, y), x, y))
+
+
+def _float_sign(ir: Builder, x: Value) -> Value:
+    unit = ir.select(is_nan(ir, x), x, ir.intrinsic("copysign", like(x, 1), x))
+    return ir.select(ir.compare("oeq", x, 0), 0, unit)
+
+
+def _shift(opcode: str) -> _Rule:
+    return lambda ir, x, y: ir.select(ir.compare("uge", y, _width(x)), 0, ir.binary(opcode, x, y))
+
+
+def _unsigned_division(opcode: str) -> _Rule:
+    def divide(ir: Builder, x: Value, y: Value) -> Value:
+        return ir.select(ir.compare("eq", y, 0), 0, ir.binary(opcode, x, ir.intrinsic("umax", y, 1)))
+
+    return divide
+
+
+def _signed_divmod(ir: Builder, x: Value, y: Value) -> tuple[Value, Value]:
+    """Divide as Python does. Zero gives zeros, and -1, which can trap, gives the wrapped negative."""
+    by_zero, by_minus_one = ir.compare("eq", y, 0), ir.compare("eq", y, -1)
+    divisor = ir.select(ir.binary("or", by_zero, by_minus_one), 1, y)
+    quotient = ir.binary("sdiv", x, divisor)
+    remainder = ir.binary("sub", x, ir.binary("mul", quotient, divisor))
+    opposite = ir.compare("slt", ir.binary("xor", remainder, divisor), 0)
+    rounded_up = ir.binary("and", ir.compare("ne", remainder, 0), opposite)
+    quotient = ir.select(rounded_up, ir.binary("sub", quotient, 1), quotient)
+    quotient = ir.select(by_minus_one, ir.binary("sub", like(x, 0), x), quotient)
+    return ir.select(by_zero, 0, quotient), ir.select(rounded_up, ir.binary("add", remainder, divisor), remainder)
+
+
+_REAL: dict[str, _Rule] = {
+    **dict.fromkeys(("conj", "positive", "real"), _identity),
+    "imag": lambda ir, x: like(x, 0),
+}
+_FLOAT: dict[str, _Rule] = {
+    **_REAL,
+    **{name: _intrinsic(name) for name in ("ceil", "copysign", "floor", "sqrt", "trunc")},
+    "abs": _intrinsic("fabs"),
+    "add": _opcode("fadd"),
+    "divide": _opcode("fdiv"),
+    "isfinite": is_finite,
+    "isinf": lambda ir, x: ir.compare("oeq", ir.intrinsic("fabs", x), math.inf),
+    "isnan": is_nan,
+    "maximum": _extremum("ogt"),
+    "minimum": _extremum("olt"),
+    "multiply": _opcode("fmul"),
+    "negative": lambda ir, x: ir.emit(f"fneg {x}", x.element, x.lanes),
+    "reciprocal": lambda ir, x: ir.binary("fdiv", like(x, 1), x),
+    "round": _intrinsic("rint"),
+    "sign": _float_sign,
+    "signbit": lambda ir, x: ir.compare("slt", ir.convert("bitcast", x, f"i{_width(x)}"), 0),
+    "square": lambda ir, x: ir.binary("fmul", x, x),
+    "subtract": _opcode("fsub"),
+}
+_BITS: dict[str, _Rule] = {
+    **_REAL,
+    **dict.fromkeys(("abs", "ceil", "floor", "round", "trunc"), _identity),
+    "bitwise_and": _opcode("and"),
+    "bitwise_invert": lambda ir, x: ir.binary("xor", x, -1),
+    "bitwise_or": _opcode("or"),
+    "bitwise_xor": _opcode("xor"),
+    "isfinite": _always(True),
+    "isinf": _always(False),
+    "isnan": _always(False),
+}
+_BOOL: dict[str, _Rule] = {
+    **_BITS,
+    **dict.fromkeys(("add", "maximum"), _opcode("or")),
+    **dict.fromkeys(("multiply", "minimum"), _opcode("and")),
+}
+_INTEGER: dict[str, _Rule] = {
+    **_BITS,
+    "add": _opcode("add"),
+    "bitwise_left_shift": _shift("shl"),
+    "multiply": _opcode("mul"),
+    "negative": lambda ir, x: ir.binary("sub", like(x, 0), x),
+    "square": lambda ir, x: ir.binary("mul", x, x),
+    "subtract": _opcode("sub"),
+}
+_UNSIGNED: dict[str, _Rule] = {
+    **_INTEGER,
+    "bitwise_right_shift": _shift("lshr"),
+    "floor_divide": _unsigned_division("udiv"),
+    "maximum": _intrinsic("umax"),
+    "minimum": _intrinsic("umin"),
+    "remainder": _unsigned_division("urem"),
+    "sign": lambda ir, x: ir.intrinsic("umin", x, 1),
+}
+_SIGNED: dict[str, _Rule] = {
+    **_INTEGER,
+    "abs": lambda ir, x: ir.intrinsic("abs", x, constant(False, "i1")),
+    "bitwise_right_shift": lambda ir, x, y: ir.binary("ashr", x, ir.intrinsic("umin", y, _width(x) - 1)),
+    "floor_divide": lambda ir, x, y: _signed_divmod(ir, x, y)[0],
+    "maximum": _intrinsic("smax"),
+    "minimum": _intrinsic("smin"),
+    "remainder": lambda ir, x, y: _signed_divmod(ir, x, y)[1],
+    "sign": lambda ir, x: ir.intrinsic("smax", ir.intrinsic("smin", x, 1), -1),
+}
+_RULES = {"b": _BOOL, "i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT}

@@ -1,0 +1,64 @@
+"""Calls to libmvec. A dtype always gets the same routine, whatever the length of the vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from lazyops_scheduler.kernels.llvm import jit
+from lazyops_scheduler.kernels.llvm.builder import Builder, Value, like
+from lazyops_scheduler.kernels.llvm.support import vector_function
+from lazyops_scheduler.program import DType
+
+
+def apply(ir: Builder, op: str, operands: Sequence[Value], dtype: DType) -> Value:
+    """Emit one inexact op."""
+    return _pow(ir, operands[0], operands[1], dtype) if op == "pow" else _call(ir, op, operands, dtype)
+
+
+def _call(ir: Builder, op: str, operands: Sequence[Value], dtype: DType) -> Value:
+    bits = jit.host().vector_bits
+    routine = vector_function(op, dtype, bits)
+    if routine is None:
+        raise NotImplementedError(f"{op}: libmvec has no routine for {bits}-bit vectors of {dtype}")
+    name, ir.symbols[name] = routine
+    lanes, width = operands[0].lanes, bits // 8 // dtype.itemsize
+    pieces = []
+    for start in range(0, lanes, width):
+        arguments = [ir.shuffle(x, [(start + lane) % lanes for lane in range(width)]) for x in operands]
+        pieces.append(ir.call(name, arguments, operands[0].element, width))
+    while len(pieces) > 1:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [ir.shuffle(low, range(2 * low.lanes), high) for low, high in pairs]
+    return ir.shuffle(pieces[0], range(lanes))
+
+
+def _root(ir: Builder, x: Value) -> Value:
+    return ir.select(ir.compare("oeq", x, -math.inf), math.inf, ir.binary("fadd", ir.intrinsic("sqrt", x), 0.0))
+
+
+_EXACT_POWERS: dict[float, Callable[[Builder, Value], Value]] = {
+    2: lambda ir, x: ir.binary("fmul", x, x),
+    0.5: _root,
+    -1: lambda ir, x: ir.binary("fdiv", like(x, 1), x),
+    1: lambda ir, x: x,
+}
+
+
+def _pow(ir: Builder, x: Value, y: Value, dtype: DType) -> Value:
+    """Take the interpreter's exact shortcuts lane by lane, skipping whatever no lane needs."""
+    matches = {exponent: ir.compare("oeq", y, exponent) for exponent in _EXACT_POWERS}
+    general = ir.compare("oeq", like(y, 0), 0)
+    for match in matches.values():
+        general = ir.select(match, False, general)
+    result = ir.variable(x)
+    with ir.when(_any(ir, general)):
+        ir.store(result, _call(ir, "pow", (x, y), dtype))
+    for exponent, power in _EXACT_POWERS.items():
+        with ir.when(_any(ir, matches[exponent])):
+            ir.store(result, ir.select(ir.compare("oeq", y, exponent), power(ir, x), ir.load(result)))
+    return ir.load(result)
+
+
+def _any(ir: Builder, mask: Value) -> Value:
+    return ir.call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], "i1")

@@ -1,11 +1,6 @@
-"""What `x[key]` and `x[key] = value` build."""
+"""What `x[key]` and `x[key] = value` build, with NumPy's meaning wherever the standard is silent."""
 
-from lazyops.ir import build
+from lazyops.api.subscripts.assignment import assign
+from lazyops.api.subscripts.selection import select
 
-
-def select(node, key):
-    return build.index(node, key if isinstance(key, tuple) else (key,))
-
-
-def assign(node, key, value):
-    raise NotImplementedError
+__all__ = ["assign", "select"]

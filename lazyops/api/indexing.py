@@ -1,0 +1,50 @@
+"""Indexing functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lazyops.api.arranging import flatten, positions_along
+from lazyops.api.array import Array
+from lazyops.api.operands import ArrayLike, Handle, holds_lazy, in_memory, node_of
+from lazyops.api.subscripts import select
+from lazyops.ir import build
+from lazyops.ir.errors import AxisError, IndexingError, ShapeError
+from lazyops_scheduler.program import Block
+
+
+def _integers(op: str, indices: Any) -> Array | Block:
+    array: Array | Block
+    if isinstance(indices, Handle) or (isinstance(indices, (list, tuple)) and holds_lazy(indices)):
+        array = Array(node_of(op, indices))
+    else:
+        array = in_memory(op, indices)
+        if not array.size and not isinstance(indices, np.ndarray):
+            array = array.astype(np.int64)
+    if array.dtype.kind not in "iu":
+        raise IndexingError(f"{op}: indices must be integers, not {array.dtype}.")
+    return array
+
+
+def take(x: Array, indices: ArrayLike, /, *, axis: int | None = None) -> Array:
+    """Return the slices of x at some positions along an axis. Negative positions count from the end."""
+    node = node_of("take", x)
+    if axis is None:
+        if node.ndim > 1:
+            raise AxisError(f"take: an axis is required for shape {node.shape}.")
+        node, axis = flatten("take", node), 0
+    axis = build.normalize_axis("take", axis, node.shape)
+    return Array(select(node, (*[slice(None)] * axis, _integers("take", indices))))
+
+
+def take_along_axis(x: Array, indices: ArrayLike, /, *, axis: int = -1) -> Array:
+    """Return the elements at positions along an axis that differ from one line of x to the next."""
+    op = "take_along_axis"
+    node, chosen = node_of(op, x), _integers(op, indices)
+    axis = build.normalize_axis(op, axis, node.shape)
+    if chosen.ndim != node.ndim:
+        raise ShapeError(f"{op}: indices have {chosen.ndim} axes, and x has shape {node.shape}.")
+    key = [chosen if other == axis else Array(positions_along(node, other)) for other in range(node.ndim)]
+    return Array(select(node, tuple(key)))

@@ -1,0 +1,200 @@
+"""Manipulation functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyops.api import implicit
+from lazyops.api.arranging import dimension, flatten, repeat_each, span, with_length
+from lazyops.api.array import Array
+from lazyops.api.operands import ArrayLike, Handle, in_memory, node_of, wrap
+from lazyops.ir import build, dims
+from lazyops.ir.dims import Dim, Expr, Shape
+from lazyops.ir.errors import AxisError, DTypeError, ShapeError
+from lazyops.ir.leaves import INDEX
+from lazyops.ir.node import Node
+from lazyops.ops.promotion import promote
+
+
+def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+    """Return the arrays broadcast against each other."""
+    nodes = [node_of("broadcast_arrays", array) for array in arrays]
+    return tuple(map(Array, build.broadcast_all("broadcast_arrays", nodes)))
+
+
+def broadcast_shapes(*shapes: tuple[Dim | None, ...]) -> tuple[Dim | None, ...]:
+    """Return the shape to which these broadcast. An unknown length, None, stays unknown."""
+    op = "broadcast_shapes"
+    given = [shape if isinstance(shape, (tuple, list)) else (shape,) for shape in shapes]
+    known = [build.normalize_shape(op, [1 if length is None else length for length in shape]) for shape in given]
+    unknown = {axis for shape in given for axis in range(-len(shape), 0) if shape[axis] is None}
+    result = build.broadcast_shapes(op, *known)
+    return tuple(None if axis in unknown else result[axis] for axis in range(-len(result), 0))
+
+
+def broadcast_to(x: Array, /, shape: Shape) -> Array:
+    """Return x broadcast to a shape, which may be symbolic."""
+    op = "broadcast_to"
+    return Array(build.broadcast_to(op, node_of(op, x), build.normalize_shape(op, shape)))
+
+
+def _promoted(op: str, arrays: Iterable[Array]) -> list[Node]:
+    nodes = [node_of(op, array) for array in arrays]
+    if not nodes:
+        raise ShapeError(f"{op} needs at least one array.")
+    dtype = promote(op, [node.dtype for node in nodes])
+    return [build.cast(node, dtype) for node in nodes]
+
+
+def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
+    """Return the arrays laid end to end along an axis. With `axis=None` they are flattened first."""
+    nodes = _promoted("concat", arrays)
+    if axis is None:
+        nodes, axis = [flatten("concat", node) for node in nodes], 0
+    return Array(build.concat("concat", nodes, build.normalize_axis("concat", axis, nodes[0].shape)))
+
+
+def expand_dims(x: Array, /, axis: int | tuple[int, ...] = 0) -> Array:
+    """Return x with axes of length one at these places of the result."""
+    node = node_of("expand_dims", x)
+    axes = _listed(axis)
+    return Array(build.expand(node, build.normalize_axes("expand_dims", axes, node.shape, len(axes))))
+
+
+def flip(x: Array, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
+    """Return x reversed along some axes, by default all."""
+    node = node_of("flip", x)
+    return Array(build.flip(node, build.normalize_axes("flip", axis, node.shape)))
+
+
+def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Array:
+    """Return x with some axes at new places, and the others in their old order."""
+    node = node_of("moveaxis", x)
+    moved, places = (build.normalize_axes("moveaxis", _listed(axes), node.shape) for axes in (source, destination))
+    if len(moved) != len(places):
+        raise AxisError(f"moveaxis: {source} and {destination} must name equally many axes.")
+    order = [axis for axis in range(node.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return Array(build.permute(node, order))
+
+
+def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
+    """Return x with its axes in this order."""
+    node = node_of("permute_dims", x)
+    order = build.normalize_axes("permute_dims", _listed(axes), node.shape)
+    if len(order) != node.ndim:
+        raise AxisError(f"permute_dims: {axes} must name every axis of shape {node.shape}.")
+    return Array(build.permute(node, order))
+
+
+def repeat(x: Array, repeats: ArrayLike, /, *, axis: int | None = None) -> Array:
+    """Return each slice along an axis several times. Lazy counts make a length that depends on data."""
+    node = node_of("repeat", x)
+    if axis is None:
+        node, axis = flatten("repeat", node), 0
+    axis = build.normalize_axis("repeat", axis, node.shape)
+    if isinstance(repeats, Expr):
+        return Array(repeat_each("repeat", node, axis, repeats))
+    counts = repeats._node if isinstance(repeats, Handle) else in_memory("repeat", repeats)
+    if counts.dtype.kind not in "biu" and counts.size != 0:
+        raise DTypeError(f"repeat: counts must be integers, not {counts.dtype}.")
+    if isinstance(counts, Node):
+        return Array(_repeat_by(node, counts, axis))
+    if (counts < 0).any():
+        raise ShapeError(f"repeat: counts must not be negative, and one is {counts.min()}.")
+    if counts.size == 1 and counts.ndim <= 1:
+        return Array(repeat_each("repeat", node, axis, int(counts.item())))
+    result, total = _repeat_by(node, wrap(counts.copy()), axis), int(counts.sum())
+    message = "repeat: {} counts do not match axis {} of shape {}."
+    return Array(build.conform(result, with_length(node.shape, axis, total), message, counts.size, axis, node.shape))
+
+
+def _repeat_by(node: Node, counts: Node, axis: int) -> Node:
+    return build.repeat(
+        "repeat", node, build.broadcast_to("repeat", build.cast(counts, INDEX), (node.shape[axis],)), axis
+    )
+
+
+def reshape(x: Array, /, shape: Shape, *, copy: bool | None = None) -> Array:
+    """Return the same elements, in C order, under another shape. One length may be -1. `copy` makes no difference."""
+    wanted = build.normalize_shape("reshape", shape, allow_inferred=True)
+    return Array(build.reshape("reshape", node_of("reshape", x), wanted))
+
+
+def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ...] | None = None) -> Array:
+    """Return x shifted along some axes, wrapping round. With no axis, it is shifted in C order."""
+    node = node_of("roll", x)
+    shifts = [dimension("roll", "shift", entry) for entry in _listed(shift)]
+    if axis is None:
+        return Array(build.reshape("roll", _rolled(flatten("roll", node), dims.total(shifts), 0), node.shape))
+    axes = [build.normalize_axis("roll", entry, node.shape) for entry in _listed(axis)]
+    if len(shifts) == 1:
+        shifts *= len(axes)
+    elif len(axes) == 1:
+        axes *= len(shifts)
+    if len(shifts) != len(axes):
+        raise ShapeError(f"roll: there are {len(shifts)} shifts for {len(axes)} axes.")
+    for places, along in zip(shifts, axes, strict=True):
+        node = _rolled(node, places, along)
+    return Array(node)
+
+
+def _rolled(node: Node, shift: Dim, axis: int) -> Node:
+    length = node.shape[axis]
+    wrapped = shift % dims.maximum(length, 1)
+    if wrapped == 0:
+        return node
+    return build.concat(
+        "roll", [span(node, axis, length - wrapped, wrapped), span(node, axis, 0, length - wrapped)], axis
+    )
+
+
+def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
+    """Return x without some axes of length one."""
+    node = node_of("squeeze", x)
+    shape = node.shape
+    axes = build.normalize_axes("squeeze", _listed(axis), shape)
+    ones = tuple(1 if place in axes else length for place, length in enumerate(shape))
+    node = build.conform(node, ones, "squeeze: axis {} of shape {} does not have length one.", axis, shape)
+    return Array(build.index(node, [0 if place in axes else slice(None) for place in range(node.ndim)]))
+
+
+def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
+    """Return arrays of one shape, joined along a new axis."""
+    nodes = _promoted("stack", arrays)
+    shape = min((node.shape for node in nodes), key=lambda shape: not dims.is_static(shape))
+    axis = build.normalize_axis("stack", axis, shape, 1)
+    message = "stack: shapes {} and {} must be equal."
+    parts = [build.expand(build.conform(node, shape, message, shape, node.shape), (axis,)) for node in nodes]
+    return Array(build.concat("stack", parts, axis))
+
+
+def tile(x: Array, repetitions: Shape, /) -> Array:
+    """Return copies of x laid side by side, so many along each axis."""
+    node, counts = node_of("tile", x), build.normalize_shape("tile", repetitions)
+    node = build.expand(node, range(len(counts) - node.ndim))
+    for axis, count in enumerate(counts, node.ndim - len(counts)):
+        if count != 1:
+            spaced = build.expand(node, (axis,))
+            copies = build.broadcast_to("tile", spaced, with_length(spaced.shape, axis, count))
+            node = flatten("tile", copies, axis, axis + 2)
+    return Array(node)
+
+
+def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+    """Return the slices of x along an axis. If that length depends on data, it is counted now."""
+    node = node_of("unstack", x)
+    axis = build.normalize_axis("unstack", axis, node.shape)
+    node = implicit.with_lengths("unstack", node, slice(axis, axis + 1))
+    if isinstance(x, Array):
+        x._node = node
+    return tuple(Array(build.index(node, (*[slice(None)] * axis, place))) for place in range(node.extents[axis]))
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    several = isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim)
+    return tuple(value) if several else (value,)

@@ -1,0 +1,43 @@
+"""`x[key] = value`, as a new expression."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lazyops.api.arranging import chunked_as
+from lazyops.api.subscripts.keys import integer_indices, parse
+from lazyops.api.subscripts.masked import put_masked
+from lazyops.api.subscripts.regions import OP, fit_value, put_region
+from lazyops.ir import build
+from lazyops.ir.errors import DTypeError, IndexingError, ShapeError
+from lazyops.ir.node import Node
+from lazyops.ops.promotion import Operand, as_dtype
+
+
+def assign(node: Node, key: Any, value: Operand) -> Node:
+    """Return the array with `value` at the places that `key` selects. Its shape, dtype and chunks stay."""
+    if isinstance(value, Node) and value.dtype.kind == "c" and node.dtype.kind in "iuf":
+        raise DTypeError(f"{OP}: an array of {node.dtype} cannot take {value.dtype}. Assign the real part.")
+    values = as_dtype(OP, value, node.dtype, node.device)
+    build.same_device(OP, (node, values))
+    subscript = parse(node, key)
+    view = subscript.view(node)
+    if (mask := subscript.lone_mask) is not None:
+        updated = put_masked(view, mask, subscript.axis, values)
+    elif subscript.arrays:
+        updated = _scattered(*integer_indices(view, subscript), subscript.axis, values)
+    else:
+        updated = fit_value(values, view.shape)
+    updated = build.conform(updated, view.shape, "a mask does not match shape {}.", view.shape, error=IndexingError)
+    if subscript.order is not None:
+        updated = build.permute(updated, [subscript.order.index(axis) for axis in range(view.ndim)])
+    return chunked_as(put_region(node, subscript.basic, updated), node.grid)
+
+
+def _scattered(view: Node, indices: list[Node], axis: int, values: Node) -> Node:
+    try:
+        common = build.broadcast_shapes(OP, *(index.shape for index in indices))
+    except ShapeError as error:
+        raise IndexingError(str(error)) from None
+    shape = (*view.shape[:axis], *common, *view.shape[axis + len(indices) :])
+    return build.scatter(OP, view, indices, fit_value(values, shape), axis)

@@ -1,0 +1,43 @@
+"""`x[key]`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lazyops.api.arranging import flatten, with_length
+from lazyops.api.operands import wrap
+from lazyops.api.subscripts.keys import OP, Index, as_node, fit_mask, integer_indices, parse
+from lazyops.ir import build
+from lazyops.ir.node import Node
+
+MOST_LISTED = 1 << 16
+"""A concrete mask that selects no more than this becomes a list of positions, which needs no counting phase."""
+
+
+def select(node: Node, key: Any) -> Node:
+    """Return `node[key]`."""
+    subscript = parse(node, key)
+    view = subscript.view(node)
+    if not subscript.arrays:
+        return view
+    if (mask := subscript.lone_mask) is not None:
+        return _masked(view, mask, subscript.axis)
+    view, indices = integer_indices(view, subscript)
+    return build.gather(OP, view, indices, subscript.axis)
+
+
+def _masked(view: Node, mask: Index, axis: int) -> Node:
+    view = fit_mask(view, mask, axis)
+    count = None if isinstance(mask, Node) else int(np.count_nonzero(mask))
+    if isinstance(mask, np.ndarray) and count is not None and count <= MOST_LISTED:
+        return build.gather(OP, view, [wrap(positions) for positions in np.nonzero(mask)], axis)
+    flat = flatten(OP, view, axis, axis + mask.ndim)
+    if 0 in mask.shape:
+        return flat
+    selected = build.repeat(OP, flat, flatten(OP, as_node(mask)), axis)
+    if count is None:
+        return selected
+    message = "a mask selects {} elements, and selected {} when it was given."
+    return build.conform(selected, with_length(flat.shape, axis, count), message, selected.shape[axis], count)

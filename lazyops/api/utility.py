@@ -1,0 +1,41 @@
+"""Utility functions."""
+
+from __future__ import annotations
+
+from lazyops.api.arranging import integer, span, with_length
+from lazyops.api.array import Array
+from lazyops.api.operands import ArrayLike, node_of, operand_of
+from lazyops.api.statistical import Axes, reduction
+from lazyops.ir import build, dims
+from lazyops.ops import OPS, apply
+from lazyops.ops.promotion import BOOL, as_dtype, kind_of, promote
+
+
+def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Return whether every element is true."""
+    return reduction("all", x, axis, keepdims)
+
+
+def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Return whether some element is true."""
+    return reduction("any", x, axis, keepdims)
+
+
+def diff(
+    x: Array, /, *, axis: int = -1, n: int = 1, prepend: ArrayLike | None = None, append: ArrayLike | None = None
+) -> Array:
+    """Return the n-th forward difference along an axis, after joining `prepend` and `append` to x."""
+    node = node_of("diff", x)
+    axis = build.normalize_axis("diff", axis, node.shape)
+    if integer("diff", "n", n) < 0:
+        raise ValueError(f"diff: n must not be negative, and is {n}.")
+    operands = [operand_of("diff", part) for part in (prepend, Array(node), append) if part is not None]
+    dtype = promote("diff", [kind_of(operand) for operand in operands])
+    parts = [as_dtype("diff", operand, dtype, node.device) for operand in operands]
+    edge = with_length(node.shape, axis, 1)
+    node = build.concat("diff", [part if part.ndim else build.broadcast_to("diff", part, edge) for part in parts], axis)
+    difference = OPS["not_equal" if dtype == BOOL else "subtract"]
+    for _ in range(n):
+        length = dims.maximum(node.shape[axis] - 1, 0)
+        node = apply(difference, span(node, axis, 1, length), span(node, axis, 0, length), name="diff")
+    return Array(node)

@@ -1,5 +1,6 @@
 """Lazy Array API arrays, fused into compiled kernels and run on Dask."""
 
+from lazyops import fft, linalg
 from lazyops.api.array import Array
 from lazyops.api.constants import e, inf, nan, newaxis, pi
 from lazyops.api.creation import (
@@ -112,6 +113,7 @@ from lazyops.api.elementwise import (
 )
 from lazyops.api.indexing import take, take_along_axis
 from lazyops.api.inspection import __array_namespace_info__
+from lazyops.api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
 from lazyops.api.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
@@ -129,8 +131,12 @@ from lazyops.api.manipulation import (
     tile,
     unstack,
 )
+from lazyops.api.mapping.blocks import map_blocks, map_overlap
+from lazyops.api.mapping.gufunc import apply_gufunc
 from lazyops.api.ranges import arange, linspace
 from lazyops.api.searching import argmax, argmin, count_nonzero, nonzero, where
+from lazyops.api.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from lazyops.api.sorting import argsort, searchsorted, sort
 from lazyops.api.statistical import cumulative_prod, cumulative_sum, max, mean, min, prod, std, sum, var
 from lazyops.api.utility import all, any, diff
 from lazyops.ir.errors import (
@@ -166,9 +172,11 @@ __all__ = [
     "add",
     "all",
     "any",
+    "apply_gufunc",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -209,6 +217,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float16",
@@ -232,10 +241,12 @@ __all__ = [
     "int64",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",
@@ -246,6 +257,10 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "map_blocks",
+    "map_overlap",
+    "matmul",
+    "matrix_transpose",
     "max",
     "maximum",
     "mean",
@@ -275,10 +290,12 @@ __all__ = [
     "result_type",
     "roll",
     "round",
+    "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -290,6 +307,7 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
     "tril",
     "triu",
@@ -298,8 +316,13 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",

@@ -1,0 +1,181 @@
+"""The standard's `fft` extension. A transform runs along one axis at a time, in parallel over the others."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from lazyops.api.array import Array
+from lazyops.api.operands import node_of
+from lazyops.ir import build, dims
+from lazyops.ir.dims import Dim, Expr
+from lazyops.ir.errors import DTypeError, ShapeError
+from lazyops.ir.node import Node
+from lazyops_scheduler.program import Block, DType
+
+Norm: TypeAlias = Literal["backward", "ortho", "forward"]
+
+_FROM_REAL = ("rfft", "ihfft")
+_TO_REAL = ("irfft", "hfft")
+_SHORT_LINE = 2048
+"""Up to this length, the tables and buffers for one line are too small to count."""
+
+
+def _transform_lines(lines: Block, kind: str, n: int | None, norm: Norm) -> Any:
+    xp = array_namespace(lines, use_compat=False)
+    if not lines.shape[-1]:  # NumPy's real inverse would read a first element that is not there
+        lines = xp.zeros((*lines.shape[:-1], 1), dtype=lines.dtype)
+    return getattr(xp.fft, kind)(lines, n=n, axis=-1, norm=norm)
+
+
+@functools.lru_cache(maxsize=1024)
+def _line_function(kind: str, n: int | None, norm: Norm) -> Callable[[Block], Any]:
+    """Return the same object for the same transform, so that equal calls share a node."""
+    return functools.partial(_transform_lines, kind=kind, n=n, norm=norm)
+
+
+def _workspace(points: Dim, dtype: DType) -> float:
+    """Return pocketfft's temporary memory, as a multiple of the input and the output together."""
+    widening = 2 if np.finfo(dtype).bits == 32 else 1  # NumPy may compute single precision in double
+    if isinstance(points, int) and points <= _SHORT_LINE:
+        return widening
+    rough = points if isinstance(points, int) else 0
+    for prime in (2, 3, 5, 7, 11):
+        while rough and rough % prime == 0:
+            rough //= prime
+    # Other lengths may go through Bluestein's algorithm, which convolves complex lines of over twice the length.
+    return widening * (2 if rough == 1 else 10)
+
+
+def _points(op: str, n: Any) -> Dim:
+    (points,) = build.normalize_shape(op, (n,))
+    return points
+
+
+def _input_dtype(op: str, kind: str, dtype: DType) -> DType:
+    if dtype.kind not in ("biuf" if kind in _FROM_REAL else "biufc"):
+        raise DTypeError(f"{op}: the input must hold {'real ' if kind in _FROM_REAL else ''}numbers, not {dtype}.")
+    if dtype.kind in "biu":
+        dtype = np.dtype(np.float64)
+    return np.promote_types(dtype, np.float32 if kind in _FROM_REAL else np.complex64)
+
+
+def _facts(kind: str, lines: Node, n: Dim | None) -> tuple[Dim, Dim, DType]:
+    """Return the number of points in a transform, and the length and dtype of its result."""
+    length = lines.shape[-1]
+    if kind in _TO_REAL:
+        points = 2 * dims.maximum(length - 1, 0) if n is None else n
+        return points, points, np.finfo(lines.dtype).dtype
+    points = length if n is None else n
+    return points, points // 2 + 1 if kind in _FROM_REAL else points, np.promote_types(lines.dtype, np.complex64)
+
+
+def _apply(lines: Node, op: str, kind: str, n: int | None, norm: Norm) -> Node:
+    if n is not None:
+        lines = build.slice_axis(lines, lines.ndim - 1, stop=n // 2 + 1 if kind in _TO_REAL else n)
+    points, length, dtype = _facts(kind, lines, n)
+    function = _line_function(kind, n, norm)
+    return build.apply(op, function, [lines], [1], [((length,), dtype)], _workspace(points, dtype))[0]
+
+
+def _along(op: str, kind: str, node: Node, n: Dim | None, axis: int, norm: Norm) -> Node:
+    if norm not in ("backward", "ortho", "forward", None):
+        raise ValueError(f"{op}: norm must be 'backward', 'ortho' or 'forward', not {norm!r}.")
+    axis = build.normalize_axis(op, axis, node.shape)
+    n = None if n is None else _points(op, n)
+    lines = build.move_axis(build.cast(node, _input_dtype(op, kind, node.dtype)), axis, node.ndim - 1)
+    points, length, dtype = _facts(kind, lines, n)
+    message = op + ": a transform needs at least one point, and axis {} of shape {} would have {}."
+    lines = build.require_at_least(lines, points, 1, message, axis, node.shape, points)
+    if isinstance(n, Expr):
+        result = build.deferred(_apply, [lines], (op, kind, n, norm), (*lines.shape[:-1], length), dtype)
+    else:
+        result = _apply(lines, op, kind, n, norm)
+    return build.move_axis(result, node.ndim - 1, axis)
+
+
+def _one_axis(op: str, x: Array, n: Dim | None, axis: int, norm: Norm) -> Array:
+    return Array(_along(op, op, node_of(op, x), n, axis, norm))
+
+
+def _many_axes(op: str, x: Array, s: Sequence[Dim] | None, axes: Sequence[int] | None, norm: Norm) -> Array:
+    node, last = node_of(op, x), op.removesuffix("n")
+    sizes = None if s is None else build.normalize_shape(op, s, allow_inferred=True)
+    if axes is None and sizes is not None:
+        axes = range(-len(sizes), 0)
+    axes = build.normalize_axes(op, axes, node.shape)
+    if sizes is not None and len(sizes) != len(axes):
+        raise ShapeError(f"{op}: s={s} must give one length for each of the axes {axes}.")
+    if not axes:
+        if last in ("rfft", "irfft"):
+            raise ShapeError(f"{op}: a real transform needs at least one axis.")
+        return Array(build.cast(node, _input_dtype(op, last, node.dtype)))
+    others = "ifft" if op.startswith("i") else "fft"
+    steps = [(last if place == len(axes) - 1 else others, place) for place in range(len(axes))]
+    # The real axis comes first on the way to frequencies, and last on the way back.
+    for kind, place in steps if last == "irfft" else reversed(steps):
+        n = None if sizes is None else node.shape[axes[place]] if sizes[place] == -1 else sizes[place]
+        node = _along(op, kind, node, n, axes[place], norm)
+    return Array(node)
+
+
+def fft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """Return the discrete Fourier transform along an axis, which is first trimmed or padded with zeros to `n`."""
+    return _one_axis("fft", x, n, axis, norm)
+
+
+def ifft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """Return the inverse of `fft`."""
+    return _one_axis("ifft", x, n, axis, norm)
+
+
+def rfft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """Return the `n // 2 + 1` non-negative frequencies of a real signal."""
+    return _one_axis("rfft", x, n, axis, norm)
+
+
+def irfft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """Return the inverse of `rfft`: `n` real points, by default `2 * (m - 1)` from m frequencies."""
+    return _one_axis("irfft", x, n, axis, norm)
+
+
+def hfft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """Return the real spectrum of a signal with Hermitian symmetry, given its first half."""
+    return _one_axis("hfft", x, n, axis, norm)
+
+
+def ihfft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
+    """Return the inverse of `hfft`."""
+    return _one_axis("ihfft", x, n, axis, norm)
+
+
+def fftn(
+    x: Array, /, *, s: Sequence[Dim] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
+) -> Array:
+    """Return the discrete Fourier transform over several axes, which are first trimmed or padded to `s`."""
+    return _many_axes("fftn", x, s, axes, norm)
+
+
+def ifftn(
+    x: Array, /, *, s: Sequence[Dim] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
+) -> Array:
+    """Return the inverse of `fftn`."""
+    return _many_axes("ifftn", x, s, axes, norm)
+
+
+def rfftn(
+    x: Array, /, *, s: Sequence[Dim] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
+) -> Array:
+    """Return the transform of a real array over several axes, keeping half of the last of them."""
+    return _many_axes("rfftn", x, s, axes, norm)
+
+
+def irfftn(
+    x: Array, /, *, s: Sequence[Dim] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
+) -> Array:
+    """Return the inverse of `rfftn`. `s` gives the lengths of the result."""
+    return _many_axes("irfftn", x, s, axes, norm)

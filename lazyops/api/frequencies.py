@@ -1,0 +1,88 @@
+"""The frequencies that the bins of a Fourier transform stand for, and their order."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lazyops.api import devices
+from lazyops.api.array import Array
+from lazyops.api.data_types import normalize_dtype
+from lazyops.api.operands import node_of
+from lazyops.ir import build
+from lazyops.ir.chunks import Chunks
+from lazyops.ir.dims import Dim
+from lazyops.ir.errors import DTypeError
+from lazyops.ir.leaves import INDEX
+from lazyops.ir.node import Node
+
+_DOUBLE = np.dtype(np.float64)
+
+
+def _frequencies(op: str, bins: Node, n: Dim, d: float, dtype: DTypeLike | None) -> Array:
+    wanted = _DOUBLE if dtype is None else normalize_dtype(op, dtype)
+    if wanted.kind != "f":
+        raise DTypeError(f"{op}: dtype must be a real floating-point type, not {wanted}.")
+    if not isinstance(d, numbers.Real):
+        raise DTypeError(f"{op}: the sample spacing must be a real number, not {d!r}.")
+    if d == 0:
+        raise ValueError(f"{op}: the sample spacing must not be zero.")
+    bins = build.require_at_least(bins, n, 1, op + ": a transform needs at least one point, not {}.", n)
+    points = build.cast(build.dim_value(n, bins.device), _DOUBLE)
+    period = build.elementwise("multiply", (points, build.constant(d, _DOUBLE, bins.device)), _DOUBLE)
+    step = build.elementwise("reciprocal", (period,), _DOUBLE)
+    return Array(build.cast(build.elementwise("multiply", (build.cast(bins, _DOUBLE), step), _DOUBLE), wanted))
+
+
+def fftfreq(
+    n: Dim,
+    /,
+    *,
+    d: float = 1.0,
+    dtype: DTypeLike | None = None,
+    device: devices.Device | None = None,
+    chunks: Chunks = "auto",
+) -> Array:
+    """Return the frequency of each bin of `fft`, for `n` samples that are `d` apart."""
+    (n,) = build.normalize_shape("fftfreq", (n,))
+    bins = build.iota(n, devices.resolve("fftfreq", device), chunks)
+    positive = build.elementwise("less", (bins, build.dim_value((n + 1) // 2, bins.device)), np.dtype(bool))
+    negative = build.elementwise("subtract", (bins, build.dim_value(n, bins.device)), INDEX)
+    return _frequencies("fftfreq", build.elementwise("where", (positive, bins, negative), INDEX), n, d, dtype)
+
+
+def rfftfreq(
+    n: Dim,
+    /,
+    *,
+    d: float = 1.0,
+    dtype: DTypeLike | None = None,
+    device: devices.Device | None = None,
+    chunks: Chunks = "auto",
+) -> Array:
+    """Return the frequency of each bin of `rfft`, for `n` samples that are `d` apart."""
+    (n,) = build.normalize_shape("rfftfreq", (n,))
+    return _frequencies("rfftfreq", build.iota(n // 2 + 1, devices.resolve("rfftfreq", device), chunks), n, d, dtype)
+
+
+def _halves_swapped(op: str, x: Array, axes: int | Sequence[int] | None, *, long_half_first: bool) -> Array:
+    node = node_of(op, x)
+    shape = node.shape
+    for axis in build.normalize_axes(op, axes, shape):
+        middle = (shape[axis] + long_half_first) // 2
+        halves = build.slice_axis(node, axis, start=middle), build.slice_axis(node, axis, stop=middle)
+        node = build.conform(build.concat(op, halves, axis), shape, op + ": the halves do not add up to {}.", shape)
+    return Array(node)
+
+
+def fftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
+    """Return a spectrum with the zero frequency moved to the middle of some axes, by default all."""
+    return _halves_swapped("fftshift", x, axes, long_half_first=True)
+
+
+def ifftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
+    """Return the inverse of `fftshift`."""
+    return _halves_swapped("ifftshift", x, axes, long_half_first=False)

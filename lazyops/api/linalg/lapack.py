@@ -1,0 +1,140 @@
+"""What one task does to a stack of whole matrices, and the memory that it takes.
+
+LAPACK leaves the signs of QR factors and singular vectors to chance, and chance would include how the rows were split
+into blocks. So the last step of each factorisation fixes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from lazyops.ir import build
+from lazyops.ir.dims import Shape
+from lazyops.ir.node import Node
+from lazyops_scheduler.program import Block, DType
+
+_PIVOT_SHARE = 0.83
+"""A vector's sign is that of its first entry this close to the largest. Ties for the largest itself are too common."""
+
+
+def _library(chunk: Block) -> Any:
+    return array_namespace(chunk, use_compat=False)  # the standard has no way to ask for R alone
+
+
+def _phases(values: Block) -> Any:
+    """Return each value scaled to a modulus of one, and one where that cannot be done."""
+    xp = _library(values)
+    usable = xp.where(xp.isfinite(values) & (values != 0), values, xp.ones_like(values))
+    return xp.sign(usable)
+
+
+def cholesky(a: Block) -> Any:
+    return _library(a).linalg.cholesky(a)
+
+
+def det(a: Block) -> Any:
+    return _library(a).linalg.det(a)
+
+
+def slogdet(a: Block) -> Any:
+    return tuple(_library(a).linalg.slogdet(a))
+
+
+def inv(a: Block) -> Any:
+    return _library(a).linalg.inv(a)
+
+
+def solve(a: Block, b: Block) -> Any:
+    return _library(a).linalg.solve(a, b)
+
+
+def eigh(a: Block) -> Any:
+    return tuple(_library(a).linalg.eigh(a))
+
+
+def eigvalsh(a: Block) -> Any:
+    return _library(a).linalg.eigvalsh(a)
+
+
+def eig(a: Block) -> Any:
+    dtype = np.promote_types(a.dtype, np.complex64)
+    return tuple(part.astype(dtype, copy=False) for part in _library(a).linalg.eig(a))
+
+
+def eigvals(a: Block) -> Any:
+    return _library(a).linalg.eigvals(a).astype(np.promote_types(a.dtype, np.complex64), copy=False)
+
+
+def block_qr(a: Block) -> Any:
+    return tuple(_library(a).linalg.qr(a))
+
+
+def block_r(a: Block) -> Any:
+    return _library(a).linalg.qr(a, mode="r")
+
+
+def qr(a: Block) -> Any:
+    """Return the reduced factors, with a diagonal of R that is not negative."""
+    xp = _library(a)
+    q, r = xp.linalg.qr(a)
+    phases = _phases(xp.diagonal(r, axis1=-2, axis2=-1))
+    q *= phases[..., None, :]
+    r *= xp.conj(phases)[..., None]
+    return q, xp.triu(r)
+
+
+def svd(a: Block) -> Any:
+    """Return the reduced factors, with a positive entry leading each row of Vh."""
+    xp = _library(a)
+    u, s, vh = xp.linalg.svd(a, full_matrices=False)
+    if vh.size:
+        sizes = xp.abs(vh)
+        pivots = xp.argmax(sizes >= _PIVOT_SHARE * xp.max(sizes, axis=-1, keepdims=True), axis=-1, keepdims=True)
+        phases = _phases(xp.take_along_axis(vh, pivots, axis=-1))
+        u *= xp.swapaxes(phases, -1, -2)
+        vh *= xp.conj(phases)
+    return u, s, vh
+
+
+def svdvals(a: Block) -> Any:
+    return _library(a).linalg.svd(a, compute_uv=False)
+
+
+def completion_factors(top: Block) -> Any:
+    """Return U Vh and V (1 + S)⁻¹ Vh, where U S Vh is a square matrix. What is not finite counts as zero."""
+    xp = _library(top)
+    u, s, vh = xp.linalg.svd(xp.where(xp.isfinite(top), top, xp.zeros_like(top)))
+    return u @ vh, xp.conj(xp.swapaxes(vh, -1, -2)) @ (vh / (1 + s[..., None]))
+
+
+# Temporaries in double precision, as multiples of the inputs and results together. NumPy copies every operand into
+# Fortran order and every result back; the rest is LAPACK's own work arrays.
+_WORKSPACES: dict[Callable[..., Any], float] = {
+    cholesky: 1,
+    det: 1.25,
+    slogdet: 1.25,
+    inv: 1.25,
+    solve: 1.25,
+    eigh: 2,
+    eigvalsh: 1.25,
+    eig: 2.5,
+    eigvals: 1.5,
+    block_qr: 2,
+    block_r: 2.25,
+    qr: 2,
+    svd: 2.5,
+    svdvals: 1.5,
+    completion_factors: 4,
+}
+
+
+def call(op: str, function: Callable[..., Any], operands: Sequence[Node], *results: tuple[Shape, DType]) -> list[Node]:
+    """Return the results of one of this module's functions, mapped over stacks of matrices."""
+    workspace = _WORKSPACES[function]
+    if np.finfo(operands[0].dtype).bits == 32:
+        workspace = 2 * (workspace + 1)  # NumPy converts everything to double precision and back
+    return build.apply(op, function, operands, [2] * len(operands), results, workspace)

@@ -1,0 +1,119 @@
+"""The standard's linear algebra functions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+from lazyops.api.array import Array
+from lazyops.api.comparable import promoted
+from lazyops.api.operands import node_of
+from lazyops.ir import build, dims
+from lazyops.ir.errors import DTypeError, ShapeError
+from lazyops.ir.node import Node
+
+
+def factors(op: str, x1: Array, x2: Array) -> tuple[Node, Node]:
+    """Return the operands of a product, in their common dtype."""
+    left, right = promoted(op, node_of(op, x1), node_of(op, x2))
+    if left.dtype.kind not in "biufc":
+        raise DTypeError(f"{op}: cannot multiply arrays of dtype {left.dtype}.")
+    return left, right
+
+
+def matrices(op: str, node: Node) -> Node:
+    """Return a stack of matrices, refusing an array with too few axes to be one."""
+    if node.ndim < 2:
+        raise ShapeError(f"{op}: a matrix needs at least two axes, and the shape is {node.shape}.")
+    return node
+
+
+def transposed(node: Node) -> Node:
+    """Return a stack of matrices with rows and columns swapped."""
+    return build.move_axis(node, node.ndim - 1, node.ndim - 2)
+
+
+def conjugated(node: Node) -> Node:
+    """Return the complex conjugate."""
+    return build.elementwise("conj", (node,), node.dtype) if node.dtype.kind == "c" else node
+
+
+def times(op: str, left: Node, right: Node) -> Node:
+    """Return the elementwise product of arrays of one dtype, booleans too."""
+    return build.elementwise("logical_and" if left.dtype.kind == "b" else "multiply", (left, right), left.dtype, op)
+
+
+def _paired(op: str, left: Node, right: Node, pairs: Sequence[tuple[int, int]]) -> Node:
+    """Return `right`, on condition that each contracted axis is as long as its partner in `left`."""
+    message = op + ": cannot contract axis {} of shape {} with axis {} of shape {}: their lengths are {} and {}."
+    shape = right.shape
+    for one, other in pairs:
+        wanted = (*right.shape[:other], left.shape[one], *right.shape[other + 1 :])
+        right = build.conform(right, wanted, message, one, left.shape, other, shape, left.shape[one], shape[other])
+    return right
+
+
+def matmul(x1: Array, x2: Array, /) -> Array:
+    """Return the matrix product. Leading axes broadcast, and a vector stands for a row or a column."""
+    left, right = factors("matmul", x1, x2)
+    if not left.ndim or not right.ndim:
+        raise ShapeError(f"matmul: each operand needs an axis, and the shapes are {left.shape} and {right.shape}.")
+    right = _paired("matmul", left, right, [(left.ndim - 1, max(right.ndim - 2, 0))])
+    is_row, is_column = left.ndim == 1, right.ndim == 1
+    product = build.matmul(
+        "matmul", build.expand(left, (0,)) if is_row else left, build.expand(right, (1,)) if is_column else right
+    )
+    return Array(build.index(product, (..., 0 if is_row else slice(None), 0 if is_column else slice(None))))
+
+
+def matrix_transpose(x: Array, /) -> Array:
+    """Return each matrix of a stack transposed."""
+    return Array(transposed(matrices("matrix_transpose", node_of("matrix_transpose", x))))
+
+
+def _contracted_axes(
+    axes: int | tuple[Sequence[int], Sequence[int]], left: Node, right: Node
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    if isinstance(axes, (tuple, list)) and len(axes) == 2 and not any(side is None for side in axes):
+        ours = build.normalize_axes("tensordot", axes[0], left.shape)
+        theirs = build.normalize_axes("tensordot", axes[1], right.shape)
+        if len(ours) != len(theirs):
+            raise ShapeError(f"tensordot: axes={axes} must name as many axes of one operand as of the other.")
+        return ours, theirs
+    try:
+        count = operator.index(axes)  # type: ignore[arg-type]
+    except TypeError:
+        raise DTypeError(f"tensordot: axes must be an integer or two sequences of axes, not {axes!r}.") from None
+    if not 0 <= count <= min(left.ndim, right.ndim):
+        raise ShapeError(f"tensordot: cannot contract {count} axes of shapes {left.shape} and {right.shape}.")
+    return tuple(range(left.ndim - count, left.ndim)), tuple(range(count))
+
+
+def _as_matrix(node: Node, rows: Sequence[int], columns: Sequence[int]) -> Node:
+    shape = tuple(dims.product(node.shape[axis] for axis in axes) for axes in (rows, columns))
+    return build.reshape("tensordot", build.permute(node, (*rows, *columns)), shape)
+
+
+def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Array:
+    """Return the sum of products over pairs of axes: the last `axes` of x1 and the first of x2, or those listed."""
+    left, right = factors("tensordot", x1, x2)
+    ours, theirs = _contracted_axes(axes, left, right)
+    if not ours:
+        return Array(times("tensordot", build.index(left, (..., *[None] * right.ndim)), right))
+    right = _paired("tensordot", left, right, list(zip(ours, theirs, strict=True)))
+    rows = [axis for axis in range(left.ndim) if axis not in ours]
+    columns = [axis for axis in range(right.ndim) if axis not in theirs]
+    product = build.matmul("tensordot", _as_matrix(left, rows, ours), _as_matrix(right, theirs, columns))
+    shape = (*(left.shape[axis] for axis in rows), *(right.shape[axis] for axis in columns))
+    return Array(build.reshape("tensordot", product, shape))
+
+
+def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    """Return the dot products of vectors along an axis, conjugating those of x1. The other axes broadcast."""
+    left, right = factors("vecdot", x1, x2)
+    one, other = (build.normalize_axis("vecdot", axis, node.shape) for node in (left, right))
+    right = _paired("vecdot", left, right, [(one, other)])
+    left, right = build.move_axis(left, one, left.ndim - 1), build.move_axis(right, other, right.ndim - 1)
+    products = times("vecdot", conjugated(left), right)
+    kind = "any" if products.dtype.kind == "b" else "sum"
+    return Array(build.reduce("vecdot", kind, products, (products.ndim - 1,), products.dtype))

@@ -1,0 +1,1 @@
+"""Running users' own functions on chunks."""

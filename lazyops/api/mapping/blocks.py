@@ -1,0 +1,236 @@
+"""`map_blocks` and `map_overlap`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lazyops.api.array import Array
+from lazyops.api.data_types import normalize_dtype
+from lazyops.api.mapping import layout
+from lazyops.api.mapping.calls import Arguments, BlockCall
+from lazyops.api.mapping.halos import Halo, padded, parse_halos
+from lazyops.api.mapping.inference import function_name, infer_dtypes
+from lazyops.api.mapping.layout import OutputAxis
+from lazyops.ir import build, dims
+from lazyops.ir import chunks as chunking
+from lazyops.ir.calls import Blockwise, BlockwiseParams
+from lazyops.ir.dims import Dim
+from lazyops.ir.errors import DTypeError, ShapeError
+from lazyops.ir.leaves import INDEX
+from lazyops.ir.node import Length, Node, Opaque
+from lazyops_scheduler.grids import Cuts, Grid
+from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.tasks.calls import Reach
+
+BlockSizes = Sequence[int | Sequence[int]]
+Axes = int | Sequence[int]
+Halos = tuple[tuple[Halo, ...], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Mapping:
+    """Everything about a call but its arrays, whose lengths may not be known yet."""
+
+    label: str
+    arguments: Arguments
+    axes: tuple[OutputAxis, ...]
+    halos: Halos
+    trim: bool
+    dtype: DType
+
+
+def _whole(shape: tuple[int, ...]) -> tuple[Reach, ...]:
+    return tuple(Reach(None, Cuts.whole(length)) for length in shape)
+
+
+def _grids(nodes: Sequence[Node], halos: Halos) -> list[Grid]:
+    """Return each input's chunks. Empty ones are dropped where blocks overlap: they would be all halo."""
+    grids = [list(chunking.complete(node.grid, node.extents, node.dtype.itemsize)) for node in nodes]
+    for grid, own in zip(grids, halos, strict=True):
+        for axis, halo in enumerate(own):
+            if halo.depth and grid[axis].edges is not None:
+                grid[axis] = Cuts.of_sizes([size for size in grid[axis].sizes() if size])
+    return list(map(tuple, grids))
+
+
+def _paired(
+    mapping: _Mapping, grid: Grid, halos: tuple[Halo, ...], leads: Mapping[int, tuple[int, Cuts]]
+) -> list[tuple[Reach, Halo]]:
+    """Return which blocks of one input go with the output's, and the halos that they really get."""
+    pairs = []
+    for source, cuts, halo in zip(range(-len(grid), 0), grid, halos, strict=True):
+        reach, broadcasts = Reach(None, Cuts.whole(cuts.length)), False
+        if source in leads:
+            axis, lead = leads[source]
+            reach, broadcasts = layout.follow(mapping.label, cuts, lead, axis), cuts.length == 1 != lead.length
+        pairs.append((reach, halo if cuts.length and not broadcasts else Halo()))
+    return pairs
+
+
+def _without(label: str, returned: Cuts, halo: Halo, blocks: Cuts) -> Cuts:
+    if not halo.depth:
+        return returned
+    sizes = [size - sum(halo.margins(blocks, index)) for index, size in enumerate(returned.sizes())]
+    if min(sizes) < 0:
+        raise ShapeError(f"{label}: blocks of sizes {returned.sizes()} are too small to have their overlap trimmed.")
+    return Cuts.of_sizes(sizes)
+
+
+def _compose(*operands: Any) -> Node:
+    """Return the Blockwise node for arrays of known shapes, which are followed by the boxed mapping."""
+    *nodes, boxed = operands
+    mapping: _Mapping = boxed.value
+    mapped, label = mapping.arguments.mapped, mapping.label
+    grids = _grids(nodes[:mapped], mapping.halos)
+    leads = {
+        source: (axis, layout.leader(grids, source))
+        for axis, (source, _) in enumerate(mapping.axes)
+        if source is not None
+    }
+    inputs = [_paired(mapping, grid, halos, leads) for grid, halos in zip(grids, mapping.halos, strict=True)]
+
+    returned, trims = [], []
+    for axis, (source, sizes) in enumerate(mapping.axes):
+        halo, blocks = Halo(), None
+        if source is not None:
+            blocks = leads[source][1]
+            # As in dask.array, the overlap that comes off is that of the first input with the most axes.
+            ranked = sorted((pairs for pairs in inputs if len(pairs) >= -source), key=len, reverse=True)
+            followers = (pairs[source][1] for pairs in ranked if pairs[source][0].axis is not None)
+            halo = next(followers) if mapping.trim else Halo()
+        returned.append(layout.returned_cuts(label, axis, sizes, blocks and halo.widened(blocks)))
+        trims.append((halo, blocks or returned[-1]))
+
+    seen = tuple(tuple(Reach(reach.axis, halo.widened(reach.cuts)) for reach, halo in pairs) for pairs in inputs)
+    needed_trims = tuple(trims) if any(halo.depth for halo, _ in trims) else ()
+    call = BlockCall(label, mapping.arguments, seen, tuple(returned), mapping.dtype, needed_trims)
+    reaches = [tuple(halo.reach(reach) for reach, halo in pairs) for pairs in inputs]
+    reaches += [_whole(node.extents) for node in nodes[mapped:]]
+    nodes[:mapped] = [
+        padded(node, tuple(halo for _, halo in pairs)) for node, pairs in zip(nodes, inputs, strict=False)
+    ]
+    grid = tuple(_without(label, cuts, *trim) for cuts, trim in zip(returned, trims, strict=True))
+    return Blockwise.intern(tuple(nodes), BlockwiseParams(label, Opaque(call), tuple(reaches), grid, mapping.dtype))
+
+
+def _measure(*operands: Any) -> Node:
+    """Return a vector that holds the length of one axis of what `_compose` makes."""
+    *arguments, axis = operands
+    return build.full("map_blocks", (1,), _compose(*arguments).shape[axis], INDEX, arguments[0].device)
+
+
+def _length(mapping: _Mapping, nodes: Sequence[Node], axis: int) -> Dim:
+    """Return the length of one axis of the result, when some lengths of the inputs are not known yet."""
+    source, sizes = mapping.axes[axis]
+    if source is None:
+        return layout.returned_cuts(mapping.label, axis, sizes, None).length
+    mapped = zip(nodes, mapping.halos, strict=False)
+    along = [(node.shape[source], halos[source]) for node, halos in mapped if node.ndim >= -source]
+    lengths = {length for length, _ in along} - {1} or {1}
+    if sizes is None and len(lengths) == 1:
+        return lengths.pop()
+    if isinstance(sizes, tuple) and not (mapping.trim and any(halo.depth for _, halo in along)):
+        return sum(sizes)
+    # It depends on how many blocks there will be, so it is counted like the length of a selection.
+    return dims.from_atom(Length(build.deferred(_measure, nodes, (Opaque(mapping), axis), (1,), INDEX)))
+
+
+def _inferred_dtype(label: str, arguments: Arguments, axes: tuple[OutputAxis, ...], nodes: Sequence[Node]) -> DType:
+    def call(stand_ins: list[Block]) -> list[Any]:
+        grids = [tuple(map(Cuts.whole, block.shape)) for block in stand_ins[: arguments.mapped]]
+        returned = tuple(Cuts.whole(1) if source is None else layout.leader(grids, source) for source, _ in axes)
+        seen = tuple(_whole(block.shape) for block in stand_ins)
+        return [BlockCall(label, arguments, seen, returned, None)(stand_ins, (0,) * len(axes))]
+
+    return infer_dtypes(label, "dtype", call, [(node.shape, node.dtype) for node in nodes])[0]
+
+
+def _map(
+    op: str,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    dtype: DTypeLike | None,
+    meta: Any,
+    name: str | None,
+    reshaping: tuple[BlockSizes | None, Axes | None, Axes | None],
+    overlap: tuple[Any, Any, bool] = (None, None, False),
+) -> Array:
+    own_name = function_name(op, function)
+    label = f"{op}({name or own_name})"
+    arguments, nodes = Arguments.split(function, args, kwargs)
+    build.same_device(label, nodes)
+    mapped, (depth, boundary, trim) = nodes[: arguments.mapped], overlap
+    axes = layout.output_axes(label, max((node.shape for node in mapped), key=len, default=()), *reshaping)
+    halos = parse_halos(mapped, depth, boundary)
+    if dtype is None and meta is not None:
+        dtype = np.asarray(meta).dtype
+    dtype = _inferred_dtype(label, arguments, axes, nodes) if dtype is None else normalize_dtype(label, dtype)
+    mapping = _Mapping(label, arguments, axes, halos, bool(trim), dtype)
+    nodes = nodes or [build.constant(0, INDEX)]  # a node takes its device from an input
+    if all(dims.is_static(node.shape) for node in nodes):
+        return Array(_compose(*nodes, Opaque(mapping)))
+    shape = tuple(_length(mapping, nodes, axis) for axis in range(len(axes)))
+    return Array(build.deferred(_compose, nodes, (Opaque(mapping),), shape, dtype))
+
+
+def map_blocks(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    dtype: DTypeLike | None = None,
+    chunks: BlockSizes | None = None,
+    drop_axis: Axes | None = None,
+    new_axis: Axes | None = None,
+    meta: Any = None,
+    name: str | None = None,
+    **kwargs: Any,
+) -> Array:
+    """Return the array whose chunks are `function` of the chunks of the lazy arrays among `args`.
+
+    `chunks` gives the sizes of the returned blocks if they differ from the input's. The function sees the whole of
+    each axis in `drop_axis`, and is passed `block_id` and `block_info` if it has those parameters. Without `dtype`
+    (or `meta`, an array of that dtype), it is first tried on small arrays of ones.
+    """
+    return _map(
+        "map_blocks", function, args, kwargs, dtype=dtype, meta=meta, name=name, reshaping=(chunks, drop_axis, new_axis)
+    )
+
+
+def map_overlap(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    depth: Any = None,
+    boundary: Any = None,
+    trim: bool = True,
+    dtype: DTypeLike | None = None,
+    chunks: BlockSizes | None = None,
+    drop_axis: Axes | None = None,
+    new_axis: Axes | None = None,
+    meta: Any = None,
+    name: str | None = None,
+    align_arrays: bool = True,
+    allow_rechunk: bool = True,
+    **kwargs: Any,
+) -> Array:
+    """Like `map_blocks`, but each block comes with `depth` of its neighbours' elements on every side.
+
+    `depth` and `boundary` are one value, a tuple or dict by axis, or a list of those by array. An axis's depth may be
+    a (before, after) pair. A boundary is "none", "periodic", "reflect", "nearest" or a constant. The overlap is cut
+    off the results, unless `trim` is false because the function does that. `align_arrays` and `allow_rechunk` are
+    accepted from callers of dask.array and change nothing.
+    """
+    function_name("map_overlap", function)
+    if not any(isinstance(argument, Array) for argument in args):
+        raise DTypeError("map_overlap: at least one positional argument must be a lazyops array.")
+    reshaping, overlap = (chunks, drop_axis, new_axis), (depth, boundary, trim)
+    return _map(
+        "map_overlap", function, args, kwargs, dtype=dtype, meta=meta, name=name, reshaping=reshaping, overlap=overlap
+    )

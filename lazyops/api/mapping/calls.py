@@ -1,0 +1,85 @@
+"""Calling a user's function on one block: its arguments going in, and its halo coming off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.utils import has_keyword
+
+from lazyops.api.array import Array
+from lazyops.api.mapping.halos import Halo
+from lazyops.api.mapping.layout import block_info
+from lazyops.ir.errors import ShapeError
+from lazyops.ir.node import Node
+from lazyops_scheduler.grids import Cell, Cuts, Grid, cell_region, extents
+from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.tasks.calls import Reach
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    """A call of a user's function, with gaps where the lazy arrays were."""
+
+    function: Callable[..., Any]
+    fixed: Mapping[int | str, Any]
+    """The other arguments, by position or keyword."""
+    gaps: tuple[int | str, ...]
+    """Positions come before keywords."""
+    wants_id: bool
+    wants_info: bool
+
+    @staticmethod
+    def split(
+        function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Arguments, list[Node]]:
+        """Return the call, and the arrays that fill its gaps."""
+        given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        lazy = {key: value._node for key, value in given if isinstance(value, Array)}
+        fixed = {key: value for key, value in given if key not in lazy}
+        wanted = (name not in kwargs and has_keyword(function, name) for name in ("block_id", "block_info"))
+        return Arguments(function, fixed, tuple(lazy), *wanted), list(lazy.values())
+
+    @property
+    def mapped(self) -> int:
+        """How many arrays are cut into blocks. Those passed by keyword are seen whole."""
+        return sum(isinstance(key, int) for key in self.gaps)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockCall:
+    """The function of a Blockwise node."""
+
+    label: str
+    arguments: Arguments
+    seen: tuple[tuple[Reach, ...], ...]
+    """The blocks of each input, with their halos, as if laid end to end."""
+    returned: Grid
+    """The sizes of what the function returns."""
+    dtype: DType | None
+    trims: tuple[tuple[Halo, Cuts], ...] = ()
+    """For each axis of the output, the halo to take off and the blocks that it was added to."""
+
+    def __call__(self, chunks: Sequence[Block], cell: Cell) -> Any:
+        arguments = self.arguments
+        values = {**arguments.fixed, **dict(zip(arguments.gaps, chunks, strict=False))}
+        if arguments.wants_id:
+            values["block_id"] = cell
+        if arguments.wants_info:
+            inputs = {key: seen for key, seen in zip(arguments.gaps, self.seen, strict=False) if isinstance(key, int)}
+            values["block_info"] = block_info(inputs, self.returned, cell, self.dtype)
+        positional = [values[place] for place in sorted(key for key in values if isinstance(key, int))]
+        result = arguments.function(*positional, **{key: values[key] for key in values if isinstance(key, str)})
+        return self._trimmed(result, cell) if self.trims else result
+
+    def _trimmed(self, result: Any, cell: Cell) -> Any:
+        shape = extents(cell_region(self.returned, cell))
+        if np.shape(result) != shape:
+            raise ShapeError(
+                f"{self.label}: the function returned shape {np.shape(result)} for chunk {cell}, which with its "
+                f"overlap has shape {shape}. If the function removes the overlap itself, pass trim=False."
+            )
+        margins = [halo.margins(cuts, index) for (halo, cuts), index in zip(self.trims, cell, strict=True)]
+        return result[tuple(slice(front, length - back) for (front, back), length in zip(margins, shape, strict=True))]

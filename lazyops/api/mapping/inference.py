@@ -1,0 +1,49 @@
+"""Finding what dtype a user's function returns, without touching the data."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyops.ir.dims import Shape
+from lazyops.ir.errors import DTypeError
+from lazyops_scheduler.program import Block, DType
+
+_LONGEST_SIDE = 32
+_MOST_ELEMENTS = 1 << 16
+
+
+def function_name(op: str, function: Any) -> str:
+    """Return what plans and errors call a user's function, refusing anything that is not one."""
+    if not callable(function):
+        raise DTypeError(f"{op}: the first argument must be a function, not {type(function).__name__}.")
+    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
+
+
+def _stand_in(shape: Shape, dtype: DType, side: int) -> Block:
+    return np.ones([min(max(length, 1), side) if isinstance(length, int) else side for length in shape], dtype)
+
+
+def infer_dtypes(
+    label: str, keyword: str, call: Callable[[list[Block]], Sequence[Any]], operands: Sequence[tuple[Shape, DType]]
+) -> list[DType]:
+    """Return the dtypes of what `call` returns for small arrays of ones. `keyword` is how the user can give them."""
+    rank = max([len(shape) for shape, _ in operands] + [1])
+    failure = None
+    # One element suits most functions; stencils and fixed core lengths need more.
+    for side in (1, min(_LONGEST_SIDE, int(_MOST_ELEMENTS ** (1 / rank)))):
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                results = call([_stand_in(shape, dtype, side) for shape, dtype in operands])
+            if any(result is None for result in results):
+                raise TypeError("it returned None")
+            return [np.asarray(result).dtype.newbyteorder("=") for result in results]
+        except Exception as error:
+            failure = error
+    raise DTypeError(
+        f"{label}: cannot infer the result's dtype, because the function failed on small arrays of ones "
+        f"({type(failure).__name__}: {failure}). Pass {keyword}=."
+    ) from failure

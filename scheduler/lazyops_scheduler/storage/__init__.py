@@ -2,19 +2,27 @@
 
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.dispatch import reader_for, writer_for
+from lazyops_scheduler.storage.drafts import Intent
 from lazyops_scheduler.storage.hdf5 import open_hdf5
 from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
+from lazyops_scheduler.storage.new_files import NewHDF5, NewNpy
+from lazyops_scheduler.storage.new_zarr import NewZarr
 from lazyops_scheduler.storage.npy import open_npy
-from lazyops_scheduler.storage.zarr_arrays import open_zarr
+from lazyops_scheduler.storage.zarr_arrays import open_zarr, open_zarr_target
 
 __all__ = [
+    "Intent",
     "MemoryReader",
     "MemoryWriter",
+    "NewHDF5",
+    "NewNpy",
+    "NewZarr",
     "Reader",
     "Writer",
     "open_hdf5",
     "open_npy",
     "open_zarr",
+    "open_zarr_target",
     "reader_for",
     "writer_for",
 ]

@@ -19,7 +19,7 @@ class Reader(ABC):
     chunks: Extents | None = None
     """The storage's own chunks, with which automatic chunks align."""
     grain: Extents | None = None
-    """Reading any element costs as much as reading the cell of these extents around it. None if there is no such cell."""
+    """Reading any element costs as much as reading the cell of these extents around it. None if there is none."""
     decodes: bool = True
     """Whether a read costs more than touching bytes, so that reading twice is worth avoiding."""
     portable: bool = True

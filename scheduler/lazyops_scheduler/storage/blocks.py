@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import EllipsisType
 
-import numpy as np
-
 from lazyops_scheduler.errors import LazyopsError, StorageError
 from lazyops_scheduler.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType

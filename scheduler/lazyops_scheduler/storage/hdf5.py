@@ -22,6 +22,8 @@ from lazyops_scheduler.storage.sliced import grain_within, window_of, within
 _CHUNKS_PER_CALL = 256
 """HDF5 keeps some kilobytes of selection for each chunk that one call touches."""
 _LIBRARY_BUFFERS = 3 * 2**20
+_INDEX_ENTRY = 512
+"""What the library caches about each chunk that it has looked up."""
 
 
 def import_h5py() -> Any:
@@ -130,7 +132,9 @@ class HDF5Reader(Reader):
 
     def footprint(self, extents: Extents) -> int:
         copies = 1 if self.dtype.kind in "iuf" else 2
-        return copies * size_of(extents, self.dtype) + working_memory(self.chunks, self.shape, self.dtype) + self._cache
+        library = working_memory(self.chunks, self.shape, self.dtype) + self._cache
+        touched = math.prod(n // step + 2 for n, step in zip(extents, self.chunks or (), strict=False))
+        return copies * size_of(extents, self.dtype) + library + _INDEX_ENTRY * touched
 
     def paths(self) -> tuple[str, ...]:
         return () if self.path is None else (self.path,)

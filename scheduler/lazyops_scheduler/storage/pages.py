@@ -30,6 +30,12 @@ def libc() -> ctypes.CDLL:
     return library
 
 
+def return_free_memory() -> None:
+    """Have glibc give back the blocks that it keeps for each thread that has freed any."""
+    if CAN_MAP and hasattr(libc(), "malloc_trim"):
+        libc().malloc_trim(ctypes.c_size_t(0))
+
+
 class _Mapping:
     """Mapped bytes of a file.
 
@@ -74,6 +80,6 @@ def load(file: BinaryIO, start: int, size: int, *, populate: bool = True) -> Blo
 
 def write_all(file: BinaryIO, data: bytes | Block) -> None:
     """Write contiguous bytes to an unbuffered file, which may take them in parts."""
-    rest = memoryview(data)  # type: ignore[arg-type]
+    rest = memoryview(data)
     while rest:
         rest = rest[file.write(rest) :]

@@ -13,10 +13,11 @@ from lazyops_scheduler.grids import Extents, Region, extents
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import native, reporting
+from lazyops_scheduler.storage.drafts import displaced_copy
 from lazyops_scheduler.storage.places import ZARR_ARRAY, ZARR_GROUP, kind_of, read_json, require_kind, stamp
 from lazyops_scheduler.storage.sliced import grain_within, window_of, within
 from lazyops_scheduler.storage.zarr_files import ChunkFiles
-from lazyops_scheduler.storage.zarr_library import LibraryChunks, bound_to, chunk_extents, file_grid
+from lazyops_scheduler.storage.zarr_library import LibraryChunks, bound_to, chunk_extents, config_of, file_grid
 from lazyops_scheduler.storage.zarr_stores import (
     Options,
     anchored,
@@ -40,14 +41,13 @@ def chunks_of(array: Any) -> ChunkFiles | LibraryChunks:
     return (ChunkFiles.of(array, folder) if folder and fills_gaps else None) or LibraryChunks(array)
 
 
-def config_of(array: Any) -> Any:
-    """Return the runtime configuration of a zarr.Array, which only newer versions make public."""
-    return array.config if hasattr(array, "config") else array._async_array._config
-
-
 def _refuse_pickle(array: Any, label: str) -> None:
     if any(getattr(codec, "codec_id", None) == "pickle" for codec in (*array.filters, *array.compressors)):
-        raise StorageError(f"{label} holds pickled Python objects, and lazyops never unpickles a file")
+        raise _pickle_error(label)
+
+
+def _pickle_error(label: str) -> StorageError:
+    return StorageError(f"{label} holds pickled Python objects, and lazyops never unpickles a file")
 
 
 class _MetadataWatch:
@@ -166,6 +166,8 @@ def open_array(store: Any, path: str | None, storage_options: Options, *, read_o
     place = locate(store, path, storage_options, read_only=read_only)
     label, folder = label_of(place), folder_of(place)
     with reporting(f"open {label}"):
+        if folder is not None and (waiting := displaced_copy(os.path.realpath(folder))):
+            raise StorageError(f"an overwrite of {folder} was cut off. Its old array is whole: move {waiting} back.")
         if folder is not None and kind_of(folder) != ZARR_GROUP:
             require_kind(folder, ZARR_ARRAY)
         try:
@@ -178,6 +180,8 @@ def _explain_failure(place: Any, error: Exception) -> StorageError:
     import zarr
 
     label = label_of(place)
+    if "'pickle'" in str(error):
+        return _pickle_error(label)
     try:
         group = zarr.Group.open(place, zarr_format=None)
     except (ValueError, FileNotFoundError):
@@ -190,3 +194,8 @@ def _explain_failure(place: Any, error: Exception) -> StorageError:
 def open_zarr(store: Any, path: str | None = None, storage_options: Options = None) -> Reader:
     """Return a reader of the Zarr array at a path, URL or store, or at `path` inside a group there."""
     return ZarrReader(open_array(store, path, storage_options, read_only=True))
+
+
+def open_zarr_target(store: Any, path: str | None, storage_options: Options, region: Any) -> Writer:
+    """Return a writer into the slices `region` of the Zarr array that exists at a path, URL or store."""
+    return ZarrWriter(open_array(store, path, storage_options, read_only=False), region)

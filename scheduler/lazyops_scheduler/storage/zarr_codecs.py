@@ -70,18 +70,18 @@ class ChunkCodec:
     def decoding_memory(self) -> int:
         """Return the most bytes that decoding holds, with the stored bytes and the chunk."""
         # The standard library's decompressors copy their input, and join their output from parts.
-        copies = {None: 1, "gzip": 4, "zlib": 3}.get(self._name, 2) + (self.checksum is not None)
+        copies = {None: 1, "gzip": 5, "zlib": 4}.get(self._name, 2) + (self.checksum is not None)
         return self._with_state(copies, 2**21)
 
     def encoding_memory(self) -> int:
         """Return the most bytes that encoding holds, with a dense copy of the chunk."""
-        copies = {None: 1, "zstd": 2}.get(self._name, 3) + 2 * (self.checksum is not None)
-        config = {} if self.compressor is None else self.compressor.get_config()
-        level = config.get("level", 0) if self._name == "zstd" else 0
-        if config.get("cname") == "zstd":
-            level = min(2 * config["clevel"], 15)
-        # zstd's match tables grow with the level.
-        state = 2**22 if level <= 4 else 2**24 if level <= 9 else 2**27 if level <= 19 else 2**30
+        copies = {None: 1, "gzip": 5, "zlib": 4}.get(self._name, 2) + 2 * (self.checksum is not None)
+        # Match tables grow with the level. Blosc's stay small, as it compresses a block at a time.
+        state = 2**22
+        if self._name == "zstd" and (level := self.compressor.level) > 4:
+            state = 2**24 if level <= 9 else 2**27 if level <= 19 else 2**30
+        elif self._name == "blosc" and self.compressor.clevel > 5:
+            state = 2**25
         return self._with_state(copies, state)
 
     def _with_state(self, copies: int, state: int) -> int:

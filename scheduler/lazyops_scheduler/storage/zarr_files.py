@@ -47,14 +47,14 @@ class ChunkFiles:
         fill = np.zeros((), dtype) if array.fill_value is None else np.asarray(array.fill_value, dtype)
         if metadata.zarr_format == 2:
             codec = codec_of_format_2(metadata, dtype)
-            return codec and ChunkFiles(folder, metadata, array.chunks, codec, fill)
+            return None if codec is None else ChunkFiles(folder, metadata, array.chunks, codec, fill)
         document = metadata.to_dict()
         if document["chunk_grid"]["name"] != "regular" or document.get("storage_transformers"):
             return None
         per_file, codecs = tuple(document["chunk_grid"]["configuration"]["chunk_shape"]), document["codecs"]
         if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
             codec = codec_of_format_3(codecs, per_file, dtype)
-            return codec and ChunkFiles(folder, metadata, per_file, codec, fill)
+            return None if codec is None else ChunkFiles(folder, metadata, per_file, codec, fill)
         sharding = codecs[0]["configuration"]
         chunks = tuple(sharding["chunk_shape"])
         counts = tuple(outer // inner for outer, inner in zip(per_file, chunks, strict=True))
@@ -155,7 +155,7 @@ class ChunkFiles:
             covered = all(len(part) == len(cuts.span(at)) for part, cuts, at in zip(in_file, grid, cell, strict=True))
             with (
                 reporting(f"write chunk {path}"),
-                _replacing(path) as new,
+                _replacing(self.folder, path) as new,
                 self._opened(None if covered else path) as (old, table),
             ):
                 self._write_file(new, old, table, in_file, data[index_of(place)])
@@ -204,11 +204,11 @@ class ChunkFiles:
 
 
 @contextmanager
-def _replacing(path: str) -> Iterator[BinaryIO]:
+def _replacing(folder: str, path: str) -> Iterator[BinaryIO]:
     """Give a file that takes the place of `path` once it is whole."""
     aside = f"{path}.{uuid.uuid4().hex}.partial"
     try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        _make_inside(folder, os.path.dirname(path))
         with open(aside, "wb", buffering=0) as file:
             yield file
         os.replace(aside, path)
@@ -216,3 +216,11 @@ def _replacing(path: str) -> Iterator[BinaryIO]:
         with suppress(OSError):
             os.unlink(aside)
         raise
+
+
+def _make_inside(folder: str, path: str) -> None:
+    """Make a folder inside the array's, but never that one: without it, nobody would see what is written."""
+    if len(path) > len(folder) and not os.path.isdir(path):
+        _make_inside(folder, os.path.dirname(path))
+        with suppress(FileExistsError):
+            os.mkdir(path)

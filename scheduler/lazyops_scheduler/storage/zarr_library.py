@@ -11,6 +11,7 @@ import numpy as np
 from lazyops_scheduler.grids import Cuts, Extents, Grid, Region, cell_region, extents, pieces, regular_grid, slices
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
+from lazyops_scheduler.storage.pages import return_free_memory
 from lazyops_scheduler.storage.zarr_stores import label_of
 
 _BYTES_AT_ONCE = 2**22
@@ -41,11 +42,28 @@ def chunk_extents(array: Any) -> Extents:
         return tuple(max(1, cuts.widest) for cuts in file_grid(array))
 
 
+def config_of(array: Any) -> Any:
+    """Return the runtime configuration of a zarr.Array, which only newer versions make public."""
+    return array.config if hasattr(array, "config") else array._async_array._config
+
+
+def _guarded(array: Any) -> Any:
+    """Return the array, with its chunks checked first if Blosc is to decode them."""
+    if array.shards or not array.compressors or "Blosc" not in type(array.compressors[-1]).__name__:
+        return array
+    from zarr.storage import StorePath
+
+    from lazyops_scheduler.storage.zarr_blosc import BloscGuard
+
+    return bound_to(array.metadata, StorePath(BloscGuard(array.store), array.path), config_of(array))
+
+
 class LibraryChunks:
     """The chunks of any zarr.Array."""
 
     def __init__(self, array: Any) -> None:
-        self.array = array
+        self._place = array.store_path
+        self.array = _guarded(array)
         self.chunks = chunk_extents(array)
         self._dtype = native(array.dtype)
         self._grid = file_grid(array)
@@ -76,7 +94,7 @@ class LibraryChunks:
 
     def _read_batch(self, region: Region) -> Block:
         try:
-            return np.asarray(self.array[slices(region)], self.array.dtype)
+            block = np.asarray(self.array[slices(region)], self.array.dtype)
         except Exception:
             # zarr-python does not say which chunk it could not read.
             for cell, part, _ in pieces(self._grid, region):
@@ -85,16 +103,24 @@ class LibraryChunks:
                     for span, at in zip(cell_region(self._grid, cell), part, strict=True)
                 )
                 key = self.array.metadata.encode_chunk_key(cell)
-                with reporting(f"read chunk {label_of(self.array.store_path / key)}"):
+                with reporting(f"read chunk {label_of(self._place / key)}"):
                     self.array[slices(alone)]
-            with reporting(f"read {label_of(self.array.store_path)}"):
+            with reporting(f"read {label_of(self._place)}"):
                 raise
+        self._tidy()
+        return block
+
+    def _tidy(self) -> None:
+        # zarr-python decodes on threads of its own, and each would keep the large buffers that it has freed.
+        if self._file_size >= _BYTES_AT_ONCE:
+            return_free_memory()
 
     def write(self, region: Region, data: Block) -> None:
         """Store a region."""
-        with reporting(f"write {label_of(self.array.store_path)}"):
+        with reporting(f"write {label_of(self._place)}"):
             for part, place in self._batches(region):
                 self.array[slices(part)] = data[index_of(place)]
+                self._tidy()
 
     def _working_memory(self, copies: int) -> int:
         stages = len(self.array.filters) + len(self.array.compressors)
@@ -103,8 +129,8 @@ class LibraryChunks:
 
     def read_footprint(self, extents: Extents) -> int:
         """Return the most resident bytes of one read."""
-        return size_of(extents, self._dtype) + self._working_memory(4)
+        return size_of(extents, self._dtype) + self._working_memory(5)
 
     def write_footprint(self, *, merges: bool) -> int:
         """Return the most resident bytes of one write. `merges` is whether it may cover only part of an object."""
-        return self._working_memory(5 if merges else 4)
+        return self._working_memory(6 if merges else 5)

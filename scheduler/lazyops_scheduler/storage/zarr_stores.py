@@ -158,6 +158,9 @@ class Keys:
 
     def get(self, key: str) -> bytes | None:
         """Return an object, if it exists."""
+        folder = folder_of(self.place)
+        if folder is not None and not os.path.isdir(folder):
+            return None  # Asking would make a local store create its root.
         value = wait((self.place / key).get())
         return None if value is None else bytes(value.to_bytes())
 

@@ -1,0 +1,252 @@
+"""Writers that build a .npy or HDF5 file aside, and publish it when it is whole."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import shutil
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lazyops_scheduler.errors import DTypeError, StorageError
+from lazyops_scheduler.grids import Extents, Region, cell_region, regular_grid, slices, touched_cells, whole
+from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage import journal
+from lazyops_scheduler.storage.base import Writer
+from lazyops_scheduler.storage.blocks import batch_of, reporting, size_of
+from lazyops_scheduler.storage.drafts import Draft, Intent
+from lazyops_scheduler.storage.hdf5 import file_path, import_h5py, working_memory
+from lazyops_scheduler.storage.pages import PAGE
+from lazyops_scheduler.storage.places import HDF5, NOTHING, NPY, PathLike, kind_of, local_path, same_file, stamp
+from lazyops_scheduler.storage.raw import WINDOW, RawArray, read_raw, write_raw
+
+
+class _NewFile(Writer):
+    """An array that tasks write uncompressed into one file of a draft, from any process."""
+
+    def __init__(self, path: str, shape: Extents, dtype: DType, intent: Intent, settings: object) -> None:
+        if dtype.hasobject:
+            raise DTypeError(f"cannot write {path}: the dtype {dtype} would have to be pickled")
+        self.shape, self.dtype = shape, dtype
+        self._draft = Draft(path, intent.signature(shape, dtype.str, settings), intent.resume)
+        self._file = os.path.join(self._draft.data, "array")
+        self._layout = RawArray.dense(0, shape, dtype)
+        self._done = journal.Journal(self._draft.data, len(shape)) if self._draft.resumed else None
+        self._may_map = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Hosts that map one page of a shared file would each write all of it back.
+        return {**self.__dict__, "_may_map": False}
+
+    @abstractmethod
+    def _prepare(self, *, resumed: bool) -> int:
+        """Create the file unless it is resumed, and return where the elements start."""
+
+    def begin(self) -> None:
+        try:
+            with reporting(f"write {self.label}"):
+                self._draft.open()
+                self._layout = self._layout._replace(offset=self._prepare(resumed=self._draft.resumed))
+                self._may_map = _reserve(self._file, self._layout)
+                self._draft.record()
+        except BaseException:
+            self.abort()
+            raise
+
+    def write(self, region: Region, data: Block) -> None:
+        with reporting(f"write {self.label}"):
+            with open(self._file, "r+b", buffering=0) as file:
+                write_raw(file, self._layout.select(region), data, may_map=self._may_map)
+            journal.note(self._draft.data, region)
+
+    def footprint(self, extents: Extents) -> int:
+        return 2 * min(WINDOW, self._layout.span) + 4 * PAGE
+
+    def finished(self, region: Region) -> bool:
+        return self._done is not None and self._done.covers(region)
+
+    def abort(self) -> None:
+        self._draft.abandon()
+
+    def paths(self) -> tuple[str, ...]:
+        return (self._draft.data,)
+
+
+def _reserve(path: str, layout: RawArray) -> bool:
+    """Give the file its size, and return whether the disk space is set aside, so that mapped writes cannot fail."""
+    with open(path, "r+b") as file:
+        end = layout.offset + layout.span
+        if os.fstat(file.fileno()).st_size < end:
+            file.truncate(end)
+        if not layout.span or not hasattr(os, "posix_fallocate"):
+            return False
+        try:
+            os.posix_fallocate(file.fileno(), layout.offset, layout.span)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                raise
+            return False
+    return True
+
+
+class NewNpy(_NewFile):
+    """A .npy file in C order."""
+
+    def __init__(self, path: PathLike, shape: Extents, dtype: DType, intent: Intent) -> None:
+        self.label = os.path.realpath(local_path(path))
+        self._overwrite = intent.overwrite
+        with reporting(f"write {self.label}"):
+            self._target_exists()
+            super().__init__(self.label, shape, dtype, intent, NPY)
+
+    def _target_exists(self) -> bool:
+        kind = kind_of(self.label)
+        if kind not in (NOTHING, NPY):
+            raise StorageError(f"{self.label} is {kind}, and only a .npy file is ever overwritten")
+        if kind == NPY and not self._overwrite:
+            raise StorageError(f"{self.label} already exists. Pass overwrite=True to replace it.")
+        return kind == NPY
+
+    def _prepare(self, *, resumed: bool) -> int:
+        header = io.BytesIO()
+        facts = {"descr": np.lib.format.dtype_to_descr(self.dtype), "fortran_order": False, "shape": self.shape}
+        np.lib.format.write_array_header_1_0(header, facts)
+        with open(self._file, "r+b" if resumed else "wb") as file:
+            return file.write(header.getvalue())
+
+    def commit(self) -> None:
+        with reporting(f"write {self.label}"):
+            self._draft.publish(self._file, replace=self._target_exists())
+
+
+class NewHDF5(_NewFile):
+    """A dataset in a new HDF5 file, or in a copy of an existing one: a kill can ruin a file that is open to write."""
+
+    def __init__(
+        self,
+        path: PathLike,
+        name: str,
+        shape: Extents,
+        dtype: DType,
+        intent: Intent,
+        *,
+        options: Mapping[str, Any] | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`options` are keywords of h5py's `create_dataset`."""
+        if not isinstance(name, str) or name.strip("/.") == "":
+            raise ValueError(f"the name of a dataset must be a non-empty string, not {name!r}")
+        self._path, self._name = os.path.realpath(local_path(path)), name
+        self.label = f"{self._path}:{name}"
+        self.shape, self.dtype = shape, dtype
+        self._options = {key: value for key, value in (options or {}).items() if value is not None}
+        self._attributes = dict(attributes or {})
+        self._chunks = self._rehearse()
+        with reporting(f"write {self.label}"):
+            self._original = self._stamp()
+            if self._original is not None:
+                self._check_existing(intent.overwrite)
+            attributes_in_full = {key: np.asarray(value).tolist() for key, value in self._attributes.items()}
+            settings = (name, self._options, attributes_in_full, self._original)
+            super().__init__(self._path, shape, dtype, intent, settings)
+
+    def _rehearse(self) -> Extents | None:
+        """Have h5py check the dtype and options in memory, and return the chunks that it chooses."""
+        h5py = import_h5py()
+        try:
+            h5py.h5t.py_create(self.dtype, logical=True)
+        except TypeError:
+            raise DTypeError(f"cannot write {self.label}: HDF5 has no type for {self.dtype}") from None
+        with h5py.File(io.BytesIO(), "w") as file:
+            dataset = file.create_dataset(self._name, self.shape, self.dtype, **self._options)
+            dataset.attrs.update(self._attributes)
+            return dataset.chunks  # type: ignore[no-any-return]
+
+    def _stamp(self) -> str | None:
+        return stamp(self._path) if os.path.lexists(self._path) else None
+
+    def _check_existing(self, overwrite: bool) -> None:
+        h5py = import_h5py()
+        if (kind := kind_of(self._path)) != HDF5:
+            raise StorageError(f"{self._path} is {kind}, not {HDF5}, so it is left alone")
+        self._refuse_if_open_for_writing()
+        with h5py.File(self._path, "r") as file:
+            found = file
+            for part in filter(None, self._name.split("/")):
+                if not isinstance(found, h5py.Group):
+                    raise StorageError(f"cannot write {self.label}: {found.name} is not a group")
+                if part not in found:
+                    return
+                found = found[part]
+                if found.file != file:
+                    raise StorageError(f"cannot write {self.label}: {part!r} is a link to another file")
+            if not isinstance(found, h5py.Dataset):
+                raise StorageError(f"{self.label} is not a dataset, and only a dataset is ever overwritten")
+            if not overwrite:
+                raise StorageError(f"{self.label} already exists. Pass overwrite=True to replace it.")
+
+    def _refuse_if_open_for_writing(self) -> None:
+        # What is written through such a handle afterwards would go to the file that was replaced.
+        h5py = import_h5py()
+        for handle in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_DATASET | h5py.h5f.OBJ_GROUP):
+            file = h5py.File(h5py.h5i.get_file_id(handle))
+            if file.mode != "r" and same_file(file_path(file) or "", self._path):
+                raise StorageError(f"{self._path} is open for writing. Close it, or fill a dataset of it with store.")
+
+    def _open_copy(self, path: str) -> Any:
+        if self._original is not None:
+            shutil.copyfile(self._path, path)
+        return import_h5py().File(path, "w" if self._original is None else "r+", rdcc_nbytes=0)
+
+    def _create_in(self, file: Any, **options: Any) -> Any:
+        if self._name in file:
+            del file[self._name]
+        dataset = file.create_dataset(self._name, self.shape, self.dtype, **options)
+        dataset.attrs.update(self._attributes)
+        return dataset
+
+    def _prepare(self, *, resumed: bool) -> int:
+        if self._chunks is not None:
+            open(self._file, "ab").close()
+            return 0
+        h5py = import_h5py()
+        with h5py.File(self._file, "r") if resumed else self._open_copy(self._file) as file:
+            if not resumed:
+                # With its place fixed now, tasks fill the dataset as plain bytes, without the library and its lock.
+                properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+                properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+                dataset = self._create_in(file, dcpl=properties, fill_time="never")
+                if not self.shape:  # h5py ignores the properties of a scalar.
+                    dataset[()] = np.zeros((), self.dtype)
+            return int(file[self._name].id.get_offset()) if self._layout.span else 0
+
+    def _batch(self, chunks: Extents) -> Extents:
+        return batch_of(chunks, self.shape, max(1, min(256, WINDOW // size_of(chunks, self.dtype))))
+
+    def footprint(self, extents: Extents) -> int:
+        if self._chunks is None:
+            return super().footprint(extents)
+        packing = 2 * self._layout.footprint(self._batch(self._chunks))
+        return packing + working_memory(self._chunks, self.shape, self.dtype)
+
+    def _pack(self, chunks: Extents) -> str:
+        """Build the final file from the plain bytes that the tasks wrote."""
+        path, grid = os.path.join(self._draft.data, "packed"), regular_grid(self.shape, self._batch(chunks))
+        with self._open_copy(path) as file, open(self._file, "rb", buffering=0) as plain:
+            dataset = self._create_in(file, **self._options)
+            for cell in touched_cells(grid, whole(self.shape)):
+                region = cell_region(grid, cell)
+                dataset[slices(region)] = read_raw(plain, self._layout.select(region))
+        return path
+
+    def commit(self) -> None:
+        with reporting(f"write {self.label}"):
+            result = self._file if self._chunks is None else self._pack(self._chunks)
+            self._refuse_if_open_for_writing()
+            if self._stamp() != self._original:
+                raise StorageError(f"cannot write {self.label}: the file changed during the run, so it is left alone")
+            self._draft.publish(result, replace=self._original is not None)

@@ -1,0 +1,145 @@
+import pickle
+
+import numpy as np
+import pytest
+import zarr
+from zarr.codecs import BloscCodec
+
+from lazyops_scheduler.errors import StorageError
+from lazyops_scheduler.grids import slices, whole
+from lazyops_scheduler.storage import Intent, NewZarr, open_zarr, open_zarr_target
+from lazyops_scheduler.storage.zarr_stores import Keys
+from tests.scheduler.storage.s3 import bucket, s3, s3_options  # noqa: F401
+from tests.scheduler.storage.support import assert_reads, cells, fill, sample
+
+VALUES = sample((6, 4))
+
+
+class Target:
+    def __init__(self, store, storage_options, listing, put):
+        self.store, self.options, self.listing, self.put = store, storage_options, listing, put
+
+    def new(self, chunks=(2, 4), options=None, **intent):
+        settings = {"path": "a", "storage_options": self.options, "options": options}
+        return NewZarr(self.store, VALUES.shape, VALUES.dtype, chunks, Intent(**intent), **settings)
+
+    def open(self):
+        return open_zarr(self.store, "a", self.options)
+
+    def load(self):
+        return zarr.open_array(self.store, path="a", mode="r", storage_options=self.options)[...]
+
+
+@pytest.fixture(params=["s3", "memory"])
+def target(request):
+    if request.param == "memory":
+        store = {}
+        wrap = zarr.core.buffer.cpu.Buffer.from_bytes
+        return Target(store, None, lambda: set(store), lambda key, value: store.update({key: wrap(value)}))
+    url, files, options = map(request.getfixturevalue, ["bucket", "s3", "s3_options"])
+    return Target(
+        url,
+        options,
+        lambda: {key.partition("/")[2] for key in files.find(url)},
+        lambda key, value: files.pipe(f"{url}/{key}", value),
+    )
+
+
+def start(writer):
+    writer.begin()
+    region = cells(VALUES.shape, (2, 4))[0]
+    writer.write(region, VALUES[slices(region)])
+    return writer
+
+
+def test_new_array_opens_only_when_whole(target):
+    writer = start(target.new())
+    with pytest.raises(StorageError):
+        target.open()
+    writer.abort()
+    assert not target.listing()
+    start(target.new(chunks=(2, 2)))
+    fill(target.new(), VALUES)
+    assert_reads(pickle.loads(pickle.dumps(target.open())), VALUES)
+    assert target.listing() == {"zarr.json", "a/zarr.json", "a/c/0/0", "a/c/1/0", "a/c/2/0"}
+
+
+def test_old_array_stays_until_its_replacement_is_whole(target):
+    fill(target.new(chunks=(3, 2)), -VALUES)
+    before = target.listing()
+    with pytest.raises(StorageError, match="overwrite=True"):
+        target.new()
+    writer = start(target.new(overwrite=True))
+    np.testing.assert_array_equal(target.load(), -VALUES)
+    writer.abort()
+    assert target.listing() == before
+    fill(target.new(overwrite=True), VALUES)
+    np.testing.assert_array_equal(target.load(), VALUES)
+    assert target.listing() == {"zarr.json", "a/zarr.json", "a/c/0/0", "a/c/1/0", "a/c/2/0"}
+
+
+def test_resume_skips_finished_chunks(target):
+    start(target.new(digest="x"))
+    with pytest.raises(StorageError, match="have changed"):
+        target.new(resume=True, digest="y")
+    assert fill(target.new(resume=True, digest="x"), VALUES) == 2
+    np.testing.assert_array_equal(target.load(), VALUES)
+
+
+def test_replacement_cut_off_midway_loses_nothing(target, monkeypatch):
+    fill(target.new(), -VALUES)
+    writer = target.new(overwrite=True, digest="x")
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.delattr(Keys, "copy")
+        fill(writer, VALUES)
+    writer.abort()
+    with pytest.raises(StorageError):
+        target.open()
+    with pytest.raises(StorageError, match="cut off") as refusal:
+        target.new(overwrite=True, digest="y")
+    staged = next(key for key in target.listing() if "data-" in key and key.endswith("zarr.json")).removesuffix(
+        "/zarr.json"
+    )
+    assert staged in str(refusal.value)
+    assert_reads(open_zarr(target.store, staged, target.options), VALUES)
+    assert fill(target.new(overwrite=True, resume=True, digest="x"), VALUES) == 0
+    np.testing.assert_array_equal(target.load(), VALUES)
+
+
+def test_other_objects_are_never_deleted(target):
+    target.put("a/0", b"precious")
+    with pytest.raises(StorageError, match="left alone"):
+        target.new(overwrite=True)
+    assert target.listing() == {"a/0"}
+
+
+def test_writer_that_was_taken_over_does_not_publish(target):
+    first = start(target.new())
+    second = start(target.new())
+    for region in cells(VALUES.shape, (2, 4)):
+        second.write(region, VALUES[slices(region)])
+    with pytest.raises(StorageError, match="taken it over"):
+        first.commit()
+    first.abort()
+    second.commit()
+    np.testing.assert_array_equal(target.load(), VALUES)
+
+
+def test_region_is_written_and_damaged_chunk_is_named(target):
+    fill(target.new(options={"compressors": BloscCodec()}), VALUES)
+    before = target.open().fingerprint()
+    writer = open_zarr_target(target.store, "a", target.options, slice(0, 2))
+    assert writer.disturbs(target.open())
+    fill(writer, -VALUES[:2])
+    np.testing.assert_array_equal(target.load(), np.concat([-VALUES[:2], VALUES[2:]]))
+    assert target.open().fingerprint() != before if target.options else before is None
+    target.put("a/c/1/0", b"damaged")
+    with pytest.raises(StorageError, match="a/c/1/0"):
+        target.open().read(whole(VALUES.shape))
+
+
+def test_zip_store_takes_a_new_array(tmp_path):
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        fill(NewZarr(store, VALUES.shape, VALUES.dtype, (2, 4), Intent()), VALUES)
+    with zarr.storage.ZipStore(tmp_path / "a.zip") as store:
+        assert_reads(open_zarr(store), VALUES)

@@ -35,6 +35,10 @@ class Reader(ABC):
     def footprint(self, extents: Extents) -> int:
         """Return the most resident bytes that one read of these extents adds, its result and mapped pages included."""
 
+    def strided_footprint(self, extents: Extents, steps: tuple[int, ...]) -> int:
+        """Return the footprint of a read with these steps. For most readers, steps make no difference."""
+        return self.footprint(extents)
+
     def paths(self) -> tuple[str, ...]:
         """Return the local files or folders that another process must see in order to read."""
         return ()

@@ -131,9 +131,13 @@ class HDF5Reader(Reader):
                 dataset[slices(chunk)]
 
     def footprint(self, extents: Extents) -> int:
+        return self.strided_footprint(extents, (1,) * len(extents))
+
+    def strided_footprint(self, extents: Extents, steps: tuple[int, ...]) -> int:
         copies = 1 if self.dtype.kind in "iuf" else 2
         library = working_memory(self.chunks, self.shape, self.dtype) + self._cache
-        touched = math.prod(n // step + 2 for n, step in zip(extents, self.chunks or (), strict=False))
+        axes = zip(extents, steps, self.chunks or (), strict=False)
+        touched = math.prod(min(n, n * abs(step) // chunk + 2) for n, step, chunk in axes)
         return copies * size_of(extents, self.dtype) + library + _INDEX_ENTRY * touched
 
     def paths(self) -> tuple[str, ...]:

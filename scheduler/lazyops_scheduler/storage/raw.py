@@ -118,18 +118,20 @@ def copy_raw(file: BinaryIO, array: RawArray, into: Block) -> None:
 def write_raw(file: BinaryIO, array: RawArray, data: Block, *, may_map: bool) -> None:
     """Write a region of step one of a C-ordered array, touching no byte outside it."""
     for window in array.windows():
-        part, values = array.select(window), data[index_of(window)]
-        leading, run = len(part.shape), part.dtype.itemsize
-        while leading and (part.strides[leading - 1] == run or part.shape[leading - 1] == 1):
-            leading -= 1
-            run *= part.shape[leading]
-        if may_map and leading and run < _SHORT_RUN:
-            pages = mapped(file, part.start, part.span, writable=True)
-            if pages is not None:
-                part.over(pages)[...] = values
-                del pages
-                continue
-        runs = np.ascontiguousarray(values, part.dtype).reshape(-1).view(np.uint8).reshape(-1, run)
-        for row, position in zip(runs, itertools.product(*whole(part.shape[:leading])), strict=True):
-            file.seek(part.offset + sum(at * stride for at, stride in zip(position, part.strides, strict=False)))
-            write_all(file, row)
+        _write_window(file, array.select(window), data[index_of(window)], may_map)
+
+
+def _write_window(file: BinaryIO, part: RawArray, values: Block, may_map: bool) -> None:
+    leading, run = len(part.shape), part.dtype.itemsize
+    while leading and (part.strides[leading - 1] == run or part.shape[leading - 1] == 1):
+        leading -= 1
+        run *= part.shape[leading]
+    if may_map and leading and run < _SHORT_RUN:
+        pages = mapped(file, part.start, part.span, writable=True)
+        if pages is not None:
+            part.over(pages)[...] = values
+            return
+    runs = np.ascontiguousarray(values, part.dtype).reshape(-1).view(np.uint8).reshape(-1, run)
+    for row, position in zip(runs, itertools.product(*whole(part.shape[:leading])), strict=True):
+        file.seek(part.offset + sum(at * stride for at, stride in zip(position, part.strides, strict=False)))
+        write_all(file, row)

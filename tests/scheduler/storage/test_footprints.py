@@ -15,7 +15,7 @@ from tests.scheduler.storage.support import sample
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 SHAPE, CHUNKS = (4000, 1000), (1000, 1000)
-NOISE = 2**20
+NOISE = 2**22  # An allocation may end in a huge page at either side.
 REGIONS = [whole(CHUNKS), (range(500, 1500), range(1000)), (range(4000), range(7, 8))]
 
 

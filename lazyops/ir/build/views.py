@@ -1,0 +1,190 @@
+"""Building views: basic indexing, permuting and broadcasting."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from lazyops.ir import dims
+from lazyops.ir.build.checks import require, require_at_least
+from lazyops.ir.dims import Dim, Expr, Shape, maximum, minimum
+from lazyops.ir.errors import IndexingError, ShapeError
+from lazyops.ir.layout import View, ViewAxis, ViewParams
+from lazyops.ir.node import Node
+
+
+def _view(node: Node, axes: Sequence[ViewAxis]) -> Node:
+    return View.make((node,), ViewParams((0,) * node.ndim, tuple(axes)))
+
+
+def _position(value: Any) -> Dim:
+    if isinstance(value, Expr):
+        return value
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise IndexingError(
+            f"an index must be an integer, a slice of integers, an ellipsis, None, or an array of integers or booleans, "
+            f"not {value!r}."
+        ) from None
+
+
+def _from_front(position: Dim, length: Dim) -> Dim:
+    return position + length * minimum(maximum(-position, 0), 1)
+
+
+def _resolve_slice(key: slice, length: Dim) -> tuple[Dim, int, Dim]:
+    """Return a slice's first position, step and length."""
+    start, stop, step = (None if bound is None else _position(bound) for bound in (key.start, key.stop, key.step))
+    if step == 0 or isinstance(step, Expr):
+        raise ShapeError(f"a slice's step must be a known integer other than zero, not {step}.")
+    step = step or 1
+    if isinstance(length, int) and not isinstance(start, Expr) and not isinstance(stop, Expr):
+        positions = range(length)[start:stop:step]
+        return (positions.start if positions else 0), (step if len(positions) > 1 else 1), len(positions)
+    # Each end is clipped on one side only: past the other side the slice is empty anyway, and equal lengths such as
+    # those of x[1:] and x[:-1] then come out as the same expression.
+    if step > 0:
+        first = 0 if start is None else maximum(_from_front(start, length), 0)
+        span = (length if stop is None else minimum(_from_front(stop, length), length)) - first
+    else:
+        first = length - 1 if start is None else minimum(_from_front(start, length), length - 1)
+        span = first - (-1 if stop is None else maximum(_from_front(stop, length), -1))
+    return first, step, dims.quotient(maximum(span, 0) + abs(step) - 1, abs(step))
+
+
+def index(node: Node, key: Sequence[Any]) -> Node:
+    """Return `node[key]` for a key of integers, slices, None and at most one ellipsis."""
+    checked, params = locate(node, key)
+    return View.make((checked,), params)
+
+
+def locate(node: Node, key: Sequence[Any]) -> tuple[Node, ViewParams]:
+    """Return the node, on condition that the key's integers are in range, and the positions that the key selects."""
+    shape = node.shape
+    ellipses = [place for place, item in enumerate(key) if item is Ellipsis]
+    used = len(key) - len(ellipses) - sum(item is None for item in key)
+    if len(ellipses) > 1:
+        raise IndexingError("an index may hold only one ellipsis.")
+    if used > len(shape):
+        raise IndexingError(f"too many indices: {used} for shape {shape}.")
+    gap = ellipses[0] if ellipses else len(key)
+    starts: list[Dim] = []
+    axes: list[ViewAxis] = []
+    for item in (*key[:gap], *[slice(None)] * (len(shape) - used), *key[gap + 1 :]):
+        axis = len(starts)
+        if item is None:
+            axes.append(ViewAxis(None, 0, 1))
+        elif isinstance(item, slice):
+            first, step, length = _resolve_slice(item, shape[axis])
+            starts.append(first)
+            axes.append(ViewAxis(axis, step, length))
+        else:
+            given = _position(item)
+            position = _from_front(given, shape[axis])
+            message = "index {} is out of range for axis {} of shape {}."
+            margin = minimum(position, shape[axis] - 1 - position)
+            node = require_at_least(node, margin, 0, message, given, axis, shape, error=IndexingError)
+            starts.append(position)
+    return node, ViewParams(tuple(starts), tuple(axes))
+
+
+def slice_axis(node: Node, axis: int, start: Dim | None = None, stop: Dim | None = None, step: int = 1) -> Node:
+    """Return a slice along one axis."""
+    return index(node, (*[slice(None)] * axis, slice(start, stop, step)))
+
+
+def flip(node: Node, axes: Sequence[int]) -> Node:
+    """Return the array reversed along some axes."""
+    return index(node, [slice(None, None, -1 if axis in axes else 1) for axis in range(node.ndim)])
+
+
+def permute(node: Node, order: Sequence[int]) -> Node:
+    """Return the array with its axes in this order."""
+    return _view(node, [ViewAxis(axis, 1, node.shape[axis]) for axis in order])
+
+
+def move_axis(node: Node, source: int, destination: int) -> Node:
+    """Return the array with one axis moved. Both are counted from the front."""
+    order = [axis for axis in range(node.ndim) if axis != source]
+    order.insert(destination, source)
+    return permute(node, order)
+
+
+def expand(node: Node, axes: Sequence[int]) -> Node:
+    """Return the array with axes of length one at these places of the result."""
+    return index(node, [None if axis in axes else slice(None) for axis in range(node.ndim + len(axes))])
+
+
+def windows(op: str, node: Node, axis: int, width: Dim) -> Node:
+    """Return every run of `width` neighbours along an axis, each along a new last axis."""
+    message = op + ": a window of {} is longer than axis {} of shape {}."
+    node = require_at_least(node, node.shape[axis], width, message, width, axis, node.shape)
+    axes = list(ViewParams.identity(node.shape).axes)
+    axes[axis] = ViewAxis(axis, 1, node.shape[axis] - width + 1)
+    return _view(node, [*axes, ViewAxis(axis, 1, width)])
+
+
+def _stretch(node: Node, shape: Shape) -> Node:
+    new = len(shape) - node.ndim
+    axes = [ViewAxis(None, 0, length) for length in shape[:new]]
+    for axis, (length, wanted) in enumerate(zip(node.shape, shape[new:], strict=True)):
+        # A length that turns out to be one gets a step of zero, and so broadcasts.
+        step = 1 if length == wanted else minimum(maximum(length - 1, 0), 1)
+        axes.append(ViewAxis(axis, step, wanted))
+    return _view(node, axes)
+
+
+def broadcast_to(op: str, node: Node, shape: Shape) -> Node:
+    """Return the array broadcast to a shape."""
+    if node.shape == shape:
+        return node
+    own, message = node.shape, op + ": cannot broadcast {} to {}."
+    if len(own) > len(shape):
+        raise ShapeError(message.format(own, shape))
+    for length, wanted in zip(reversed(own), reversed(shape), strict=False):
+        node = require(node, (length - 1) * (length - wanted), message, own, shape)
+    for wanted in shape:
+        if isinstance(wanted, Expr):
+            node = require_at_least(node, wanted, 0, message, own, shape)
+    return _stretch(node, shape)
+
+
+def _clash(op: str, shapes: Sequence[Shape], axis: int) -> tuple[Any, ...]:
+    """Return the message, and what fills it, for shapes that do not broadcast along an axis counted from the end."""
+    lengths = [shape[axis] for shape in shapes if len(shape) >= -axis]
+    listed, differing = " with ".join(["{}"] * len(shapes)), " and ".join(["{}"] * len(lengths))
+    return f"{op}: cannot broadcast {listed}: axis {axis} has lengths {differing}.", *shapes, *lengths
+
+
+def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
+    """Return the shape to which these broadcast, unless they provably do not."""
+    result = []
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        lengths = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        common = dims.broadcast(*lengths)
+        for one in lengths:
+            for other in lengths:
+                low, high = dims.bounds((one - 1) * (other - 1) * (one - other))
+                if low > 0 or high < 0:
+                    message, *shown = _clash(op, shapes, axis)
+                    raise ShapeError(message.format(*shown))
+        result.append(common)
+    return tuple(result)
+
+
+def broadcast_all(op: str, nodes: Sequence[Node], cores: Sequence[int] | None = None) -> list[Node]:
+    """Return the arrays broadcast against each other, leaving alone the last `cores` axes of each."""
+    loops = [node.shape[: node.ndim - core] for node, core in zip(nodes, cores or [0] * len(nodes), strict=True)]
+    distinct = list(dict.fromkeys(loops))
+    if len(distinct) <= 1:
+        return list(nodes)
+    shape = broadcast_shapes(op, *distinct)
+    results = []
+    for node, loop in zip(nodes, loops, strict=True):
+        for axis in range(-len(loop), 0):
+            if loop[axis] not in (1, shape[axis]):
+                node = require(node, (loop[axis] - 1) * (loop[axis] - shape[axis]), *_clash(op, distinct, axis))
+        results.append(_stretch(node, shape + node.shape[len(loop) :]))
+    return results

@@ -29,7 +29,7 @@ def _open_dataset(dataset: Any) -> Any:
     return dataset
 
 
-def reader_for(obj: Any, chunks: Extents | None = None, *, lock: Lock | None = None) -> Reader:
+def reader_for(obj: Any, chunks: Extents | None = None, *, lock: Lock = None) -> Reader:
     """Return a reader of an array-like object. `chunks` and `lock` govern only objects of unknown kinds."""
     if type(obj) is np.ndarray and obj.base is None:
         return MemoryReader(obj)
@@ -47,10 +47,10 @@ def reader_for(obj: Any, chunks: Extents | None = None, *, lock: Lock | None = N
     return SlicedReader(obj, chunks, lock)
 
 
-def writer_for(target: Any, region: Any = None, *, lock: Lock | None = None) -> Writer:
+def writer_for(target: Any, region: Any = None, *, lock: Lock = None) -> Writer:
     """Return a writer into an existing array, or into the slices `region` of it.
 
-    `lock` guards only targets of unknown kinds: no two writes to the others can collide.
+    `lock` guards only targets of unknown kinds, which get one unless it is False. Writes to others cannot collide.
     """
     if _is(target, "numpy.ma", "MaskedArray"):
         raise DTypeError("lazyops arrays have no mask, so a masked array cannot be a target. Pass its .data.")

@@ -14,7 +14,19 @@ from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import conformed, describe, index_of, native, size_of
 
-Lock = AbstractContextManager[Any]
+Lock = AbstractContextManager[Any] | bool | None
+"""A lock to hold during each access, True for a new one, False for none, or None for the default."""
+
+
+def _resolve_lock(lock: Lock, obj: Any, *, default: bool) -> AbstractContextManager[Any]:
+    from dask.utils import SerializableLock
+
+    if lock is None and type(obj).__module__.startswith("netCDF4"):
+        # The NetCDF library crashes if two threads enter it, even for different files.
+        return SerializableLock("lazyops-netcdf")
+    if lock is None or isinstance(lock, bool):
+        return SerializableLock() if (default if lock is None else lock) else nullcontext()
+    return lock
 
 
 def facts_of(obj: Any) -> tuple[Extents, DType]:
@@ -59,14 +71,14 @@ class SlicedReader(Reader):
     portable = False
     opaque = True
 
-    def __init__(self, obj: Any, chunks: Extents | None = None, lock: Lock | None = None) -> None:
+    def __init__(self, obj: Any, chunks: Extents | None = None, lock: Lock = None) -> None:
         self.shape, self.dtype = facts_of(obj)
         self.label = type(obj).__name__
         if not hasattr(obj, "__getitem__"):
             raise DTypeError(f"{self.label} is not an array: it cannot be sliced")
         self.obj = obj
         self.chunks = None if chunks is None else tuple(max(1, step) for step in chunks)
-        self._lock = lock or nullcontext()
+        self._lock = _resolve_lock(lock, obj, default=False)
 
     def read(self, region: Region) -> Block:
         if self.chunks is None:
@@ -108,7 +120,7 @@ class SlicedWriter(Writer):
 
     portable = False
 
-    def __init__(self, target: Any, region: Any = None, lock: Lock | None = None) -> None:
+    def __init__(self, target: Any, region: Any = None, lock: Lock = None) -> None:
         shape, self.dtype = facts_of(target)
         self.label = type(target).__name__
         if not hasattr(target, "__setitem__") or getattr(target, "read_only", False) is True:
@@ -116,7 +128,7 @@ class SlicedWriter(Writer):
         self.target = target
         self._window = window_of(shape, region)
         self.shape = extents(self._window)
-        self._lock = lock or nullcontext()
+        self._lock = _resolve_lock(lock, target, default=True)
         cell = getattr(target, "shards", None) or getattr(target, "chunks", None)
         if isinstance(cell, tuple) and len(cell) == len(shape) and all(isinstance(n, int) and n > 0 for n in cell):
             self.grain = grain_within(self._window, cell)

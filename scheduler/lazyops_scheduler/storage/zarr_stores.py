@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Coroutine, Hashable, Mapping
 from typing import Any, TypeVar
 
 from lazyops_scheduler.errors import StorageError
+from lazyops_scheduler.storage.blocks import reporting
+from lazyops_scheduler.storage.drafts import SUFFIX
 from lazyops_scheduler.storage.places import is_url, local_path, stamp
 
 T = TypeVar("T")
@@ -47,6 +49,9 @@ def locate(store: Any, path: str | None, storage_options: Options, *, read_only:
     if not isinstance(store, Store | StorePath):
         raise TypeError(f"expected a path, a URL or a Zarr store, not {type(store).__name__}")
     place = anchored(StorePath(store) if isinstance(store, Store) else store)
+    if folder_of(place) is None:
+        with reporting(f"open {label_of(place)}"):
+            wait(StorePath.open(place.store, place.path))
     return place / path if path else place
 
 
@@ -122,7 +127,7 @@ def is_shared(place: Any) -> bool:
 def folder_fingerprint(folder: str) -> str:
     """Return a digest of the name, size and time of every file under a folder."""
     digest = hashlib.sha256(os.fsencode(os.path.realpath(folder)))
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, followlinks=True):
         folders.sort()
         for name in sorted(names):
             path = os.path.join(parent, name)
@@ -137,13 +142,15 @@ def listing_fingerprint(place: Any) -> str | None:
     if not isinstance(place.store, FsspecStore) or _protocols(place.store) & {"http", "https"}:
         return None
     place.store.fs.invalidate_cache()
+    root = f"{place.store.path}/{place.path}".rstrip("/")
     try:
-        listing = wait(place.store.fs._find(f"{place.store.path}/{place.path}".rstrip("/"), detail=True))
+        listing = wait(place.store.fs._find(root, detail=True))
     except (OSError, NotImplementedError):  # Many public buckets may be read but not listed.
         return None
     versions = [
         (key, str(facts.get("ETag") or facts.get("etag") or facts.get("mtime") or ""))
         for key, facts in sorted(listing.items())
+        if f"/{SUFFIX}/" not in key.removeprefix(root)
     ]
     if not versions or not all(version for _, version in versions):
         return None

@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import netCDF4
@@ -9,7 +10,7 @@ import zarr
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.grids import whole
 from lazyops_scheduler.storage import open_hdf5, open_npy, open_zarr, reader_for, writer_for
-from tests.scheduler.storage.support import assert_reads, fill, sample
+from tests.scheduler.storage.support import assert_reads, cells, fill, sample
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -107,3 +108,14 @@ def test_hdf5_target_is_filled_and_knows_its_readers(tmp_path):
         assert not reader_for(dataset).portable
     with h5py.File(tmp_path / "a.h5") as file, pytest.raises(StorageError, match="read-only"):
         writer_for(file["a"])
+
+
+def test_netcdf3_variable_is_read_from_many_threads(tmp_path):
+    values = sample((200, 50))
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format="NETCDF3_CLASSIC") as file:
+        file.createDimension("y", 200)
+        file.createDimension("x", 50)
+        file.createVariable("heat", "f8", ("y", "x"))[:] = values
+    with netCDF4.Dataset(tmp_path / "a.nc") as file, ThreadPoolExecutor(4) as pool:
+        rows = pool.map(reader_for(file["heat"]).read, cells(values.shape, (1, 50)))
+        np.testing.assert_array_equal(np.concat(list(rows)), values)

@@ -30,15 +30,22 @@ class Target:
         return zarr.open_array(self.store, path="a", mode="r", storage_options=self.options)[...]
 
 
-@pytest.fixture(params=["s3", "memory"])
+@pytest.fixture(params=["s3", "obstore", "memory"])
 def target(request):
     if request.param == "memory":
         store = {}
         wrap = zarr.core.buffer.cpu.Buffer.from_bytes
         return Target(store, None, lambda: set(store), lambda key, value: store.update({key: wrap(value)}))
     url, files, options = map(request.getfixturevalue, ["bucket", "s3", "s3_options"])
+    store = url
+    if request.param == "obstore":
+        login = {"access_key_id": "dummy", "secret_access_key": "dummy", "region": "us-east-1"}
+        client = pytest.importorskip("obstore.store").S3Store.from_url(
+            url, endpoint=options["endpoint_url"], client_options={"allow_http": True}, **login
+        )
+        store, options = zarr.storage.ObjectStore(client), None
     return Target(
-        url,
+        store,
         options,
         lambda: {key.partition("/")[2] for key in files.find(url)},
         lambda key, value: files.pipe(f"{url}/{key}", value),
@@ -69,7 +76,9 @@ def test_old_array_stays_until_its_replacement_is_whole(target):
     before = target.listing()
     with pytest.raises(StorageError, match="overwrite=True"):
         target.new()
+    fingerprint = target.open().fingerprint()
     writer = start(target.new(overwrite=True))
+    assert target.open().fingerprint() == fingerprint
     np.testing.assert_array_equal(target.load(), -VALUES)
     writer.abort()
     assert target.listing() == before

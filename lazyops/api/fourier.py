@@ -25,6 +25,7 @@ _SHORT_LINE = 2048
 """Up to this length, the tables and buffers for one line are too small to count."""
 
 
+@np.errstate(all="ignore")
 def _transform_lines(lines: Block, kind: str, n: int | None, norm: Norm) -> Any:
     xp = array_namespace(lines, use_compat=False)
     if not lines.shape[-1]:  # NumPy's real inverse would read a first element that is not there
@@ -40,15 +41,15 @@ def _line_function(kind: str, n: int | None, norm: Norm) -> Callable[[Block], An
 
 def _workspace(points: Dim, dtype: DType) -> float:
     """Return pocketfft's temporary memory, as a multiple of the input and the output together."""
-    widening = 2 if np.finfo(dtype).bits == 32 else 1  # NumPy may compute single precision in double
+    single = np.finfo(dtype).bits == 32  # NumPy may convert it to double precision and back
     if isinstance(points, int) and points <= _SHORT_LINE:
-        return widening
+        return 2 if single else 0.5
     rough = points if isinstance(points, int) else 0
     for prime in (2, 3, 5, 7, 11):
         while rough and rough % prime == 0:
             rough //= prime
     # Other lengths may go through Bluestein's algorithm, which convolves complex lines of over twice the length.
-    return widening * (2 if rough == 1 else 10)
+    return (2 if rough == 1 else 10) * (2 if single else 1)
 
 
 def _points(op: str, n: Any) -> Dim:

@@ -36,10 +36,12 @@ def cholesky(a: Block) -> Any:
     return _library(a).linalg.cholesky(a)
 
 
+@np.errstate(all="ignore")
 def det(a: Block) -> Any:
     return _library(a).linalg.det(a)
 
 
+@np.errstate(all="ignore")
 def slogdet(a: Block) -> Any:
     return tuple(_library(a).linalg.slogdet(a))
 
@@ -77,6 +79,7 @@ def block_r(a: Block) -> Any:
     return _library(a).linalg.qr(a, mode="r")
 
 
+@np.errstate(all="ignore")
 def qr(a: Block) -> Any:
     """Return the reduced factors, with a diagonal of R that is not negative."""
     xp = _library(a)

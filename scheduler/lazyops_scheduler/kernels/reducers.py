@@ -5,7 +5,7 @@
 | sum of doubles            | (total, rounding error)                                           |
 | argmin, argmax            | (value, int64 index)                                              |
 | deviations, nandeviations | (count, mean, sum of squared deviations), all float64             |
-| the others                | (value,), in double precision for a sum of floats of lower precision |
+| the others                | (value,); a sum of narrower floats is held in double precision    |
 """
 
 from __future__ import annotations

@@ -12,7 +12,8 @@ from lazyops_scheduler.program import Engine, Instruction, Program
 
 LEAVES = ("input", "scalar")
 _MOST_OPS = 200  # compile time grows faster than the code
-_MOST_STREAMS = 32  # arrays that one loop reads or writes, each of which needs a pointer
+_OP_SIZES = {"pow": 20, "floor_divide": 20, "remainder": 20}  # as many plain ops as take as long to compile
+_MOST_STREAMS = 24  # arrays that one loop reads or writes, each of which needs a pointer
 _FEWEST_OPS = 3  # between interpreted ops, fewer than this do not repay a compilation
 
 
@@ -76,24 +77,47 @@ def _needed_work(program: Program) -> Iterator[Work]:
 
 
 def _runs(program: Program) -> Iterator[Segment]:
-    outputs = set(program.outputs)
-    run: list[Work] = []
-    seen: set[int] = set()
-    streams = 0
-    for work in _needed_work(program):
+    needed = list(_needed_work(program))
+    last_read = {value: time for time, work in enumerate(needed) for value in reads(program, work)}
+    last_read.update(dict.fromkeys(program.outputs, len(needed)))
+    run = _Run()
+    for time, work in enumerate(needed):
         compiled = _is_compiled(program, work)
-        if run and (not compiled or len(run) == _MOST_OPS or streams >= _MOST_STREAMS):
-            yield Segment(run, compiled=True)
-            run, seen, streams = [], set(), 0
-        if not compiled:
+        if run.work and (not compiled or run.is_full()):
+            yield Segment(run.work, compiled=True)
+            run = _Run()
+        if compiled:
+            run.add(program, work)
+            run.live -= {value for value in reads(program, work) if last_read[value] == time}
+        else:
             yield Segment((work,), compiled=False)
-            continue
-        run.append(work)
+    if run.work:
+        yield Segment(run.work, compiled=True)
+
+
+class _Run:
+    """A compiled segment as it grows."""
+
+    def __init__(self) -> None:
+        self.work: list[Work] = []
+        self.live: set[int] = set()  # the values that it would have to store if it ended here
+        self._known: set[int] = set()
+        self._streams = 0
+        self._size = 0
+
+    def is_full(self) -> bool:
+        return self._size >= _MOST_OPS or self._streams + len(self.live) >= _MOST_STREAMS
+
+    def add(self, program: Program, work: Work) -> None:
+        self.work.append(work)
         arrays = {value for value in reads(program, work) if program.instructions[value].op != "scalar"}
-        streams += len(arrays - seen) + (2 if work.reduction is not None else work.value in outputs)
-        seen |= arrays | {work.value}
-    if run:
-        yield Segment(run, compiled=True)
+        self._streams += len(arrays - self._known)
+        self._known |= arrays | {work.value}
+        if work.reduction is None:
+            self.live.add(work.value)
+            self._size += _OP_SIZES.get(program.instructions[work.value].op, 1)
+        else:
+            self._streams += 2
 
 
 def _is_compiled(program: Program, work: Work) -> bool:

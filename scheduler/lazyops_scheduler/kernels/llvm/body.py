@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from lazyops_scheduler.kernels.elementwise import INEXACT
-from lazyops_scheduler.kernels.llvm import memory, operations
-from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, stored_element
+from lazyops_scheduler.kernels.llvm import jit, memory, operations
+from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant, stored_element
 from lazyops_scheduler.kernels.llvm.folds import Fold
-from lazyops_scheduler.kernels.llvm.layout import Access
-from lazyops_scheduler.kernels.llvm.memory import Row, Span
+from lazyops_scheduler.kernels.llvm.layout import Access, Variant
+from lazyops_scheduler.kernels.llvm.memory import Row, Span, Tail
 from lazyops_scheduler.kernels.segments import LEAVES
 from lazyops_scheduler.program import DType, Program
 
@@ -24,30 +24,20 @@ Reducer = Callable[[int, Value, Span], None]
 
 
 class Body:
-    """Emits a segment along one row: several registers' worth at a time, and then one masked register at a time."""
+    """Emits a segment along one row: several registers at a time, and then one masked register at a time."""
 
-    def __init__(
-        self,
-        ir: Builder,
-        program: Program,
-        accesses: Sequence[Access],
-        folds: Sequence[Fold],
-        scalars: Value,
-        bits: int,
-    ) -> None:
+    def __init__(self, ir: Builder, program: Program, variant: Variant, folds: Sequence[Fold], scalars: Value) -> None:
         self._ir = ir
         self._program = program
         self._scalars = scalars
         self.input_dtypes = leaf_dtypes(program, "input")
         sizes = [dtype.itemsize for dtype in leaf_dtypes(program, "scalar")]
         self._scalar_offsets = [0, *itertools.accumulate(sizes)]
-        self._varying: set[int] = set()
-        for value, (op, args, _) in enumerate(program.instructions):
-            if accesses[args[0]] != "broadcast" if op == "input" else op != "scalar" and self._varying & set(args):
-                self._varying.add(value)
+        self._varying = _varying_values(program, variant.accesses)
+        bits = jit.host().vector_bits
         # Bytes go no further than 16 lanes, since their tails are loaded one by one.
         self.narrow = bits // 8 // max(2, *(instruction.dtype.itemsize for instruction in program.instructions))
-        self.wide = self.narrow * self._unrolling(accesses, folds, bits)
+        self.wide = self.narrow * (1 if variant.short_rows else self._unrolling(variant.accesses, folds, bits))
 
     def sweep(
         self, rows: Sequence[Row], start: Value, stop: Value, reduce: Reducer, after: Callable[[Span], None]
@@ -65,9 +55,10 @@ class Body:
         with ir.loop(split, start, self.wide) as position:
             yield Span(position, self.wide)
         with ir.loop(stop, split, self.narrow) as position:
-            left = ir.convert("trunc", ir.binary("sub", stop, position), "i32")
-            lanes = ir.ramp(Value("0", "i32"), self.narrow)
-            yield Span(position, self.narrow, ir.compare("slt", lanes, ir.splat(left, self.narrow)))
+            left = ir.binary("sub", stop, position)
+            lanes = ir.ramp(constant(0, "i32"), self.narrow)
+            mask = ir.compare("slt", lanes, ir.splat(ir.convert("trunc", left, "i32"), self.narrow))
+            yield Span(position, self.narrow, Tail(left, mask))
 
     def _invariants(self, rows: Sequence[Row]) -> dict[int, Value]:
         """Compute, once for the row, the values that do not change along it."""
@@ -131,11 +122,18 @@ class Body:
             return 2
         if len(ops) >= _LONG_CHAIN and pressure <= 2:
             return 8
-        return 4 if 4 * pressure <= _REGISTERS and "strided" not in accesses[: len(accesses) - _parts(folds)] else 2
+        is_strided = "strided" in accesses[: len(self.input_dtypes) + len(self._program.outputs)]
+        return 2 if is_strided or 4 * pressure > _REGISTERS else 4
 
 
-def _parts(folds: Sequence[Fold]) -> int:
-    return sum(len(fold.part_dtypes) for fold in folds)
+def _varying_values(program: Program, accesses: Sequence[Access]) -> set[int]:
+    """Return the values that change along the vector axis."""
+    varying: set[int] = set()
+    for value, (op, args, _) in enumerate(program.instructions):
+        is_stream = op == "input" and accesses[args[0]] != "broadcast"
+        if is_stream or (op not in LEAVES and varying.intersection(args)):
+            varying.add(value)
+    return varying
 
 
 def leaf_dtypes(program: Program, op: str) -> list[DType]:

@@ -146,6 +146,9 @@ class Builder:
     def lane(self, x: Value, lane: int) -> Value:
         return self.emit(f"extractelement {x}, i32 {lane}", x.element)
 
+    def any(self, mask: Value) -> Value:
+        return self.call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], "i1")
+
     def offset(self, pointer: Value, count: Value | int, element: str = "i8") -> Value:
         """Move a pointer by a count of elements. A vector of counts gives a vector of pointers."""
         count = count if isinstance(count, Value) else constant(count)

@@ -29,8 +29,7 @@ class MachineCode:
         llvm = _llvm()
         for name, address in symbols.items():
             llvm.add_symbol(name, address)
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        machine = target.create_target_machine(cpu=host().cpu, features=host().features, opt=2, jit=True)
+        machine = _shared_machine()
         module = llvm.parse_assembly(source)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
@@ -39,7 +38,9 @@ class MachineCode:
         passes.add_sroa_pass()
         passes.add_dead_code_elimination_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        self._engine = llvm.create_mcjit_compiler(module, machine)
+        # An engine owns its target machine, and one that has generated code holds nearly a megabyte.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine.emit_object(module)))
         self._engine.finalize_object()
         self.run = _SIGNATURE(self._engine.get_function_address(ENTRY))
         _compilations += 1
@@ -59,6 +60,14 @@ def host() -> Host:
         return Host("", "", 128)
     # AVX-512 machines use 256 bits too, so that they call the same transcendentals as their neighbours in a cluster.
     return Host(llvm.get_host_cpu_name(), features.flatten(), 256 if features.get("avx2") else 128)
+
+
+def _machine() -> Any:
+    target = _llvm().Target.from_triple(_llvm().get_process_triple())
+    return target.create_target_machine(cpu=host().cpu, features=host().features, opt=2, jit=True)
+
+
+_shared_machine = functools.cache(_machine)
 
 
 @functools.cache

@@ -24,7 +24,10 @@ GROUP_HEADER = 2
 _CACHE_LINE = 64
 _ROW_CYCLES = 20  # starting a pass along the vector axis, and finishing its tail
 _LANE_MERGE_CYCLES = 30
-_STRIDED_STRIP = 128
+_SHORT_ROW = 32
+_MANY_ROWS = 4096  # fewer do not repay a variant of their own
+_STRIDED_STRIP = 256  # elements, few enough that their cache lines last until the next row
+_ALIASING_STRIDE = 1024  # lines that are a multiple of this apart compete for a few cache sets
 
 
 class Stream(NamedTuple):
@@ -40,6 +43,7 @@ class Variant(NamedTuple):
 
     accesses: tuple[Access, ...]
     reduces_lanes: bool  # whether the vector axis is a reduced one
+    short_rows: bool  # whether it is kept, and so short that an unrolled loop would leave it all to the tail
 
 
 class _Axis(NamedTuple):
@@ -74,9 +78,13 @@ def plan_loops(
     outer = _group([axis for axis, inside in zip(others, is_inner, strict=True) if not inside], len(streams))
     inner = [axis for axis, inside in zip(others, is_inner, strict=True) if inside]
     if any(_shares_cache_lines(axis, vector, accesses) for axis in inner):
-        strip = min(strip, _STRIDED_STRIP)
+        aliased = any(stride and stride % _ALIASING_STRIDE == 0 for stride in vector.strides)
+        two_lines = 2 * _CACHE_LINE // max(stream.itemsize for stream in streams)
+        strip = min(strip, two_lines if aliased else _STRIDED_STRIP)
     header = [vector.length, strip, STRIDES + len(streams) + len(outer), *vector.strides]
-    return Variant(accesses, vector.reduced), array.array("q", header + outer + _group(inner, len(streams))).tobytes()
+    short_rows = not vector.reduced and vector.length < _SHORT_ROW and math.prod(shape) >= _MANY_ROWS * vector.length
+    variant = Variant(accesses, vector.reduced, short_rows)
+    return variant, array.array("q", header + outer + _group(inner, len(streams))).tobytes()
 
 
 def _sorted_axes(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
 from lazyops_scheduler.kernels.llvm.layout import Access
 
 _ALIGNMENT = constant(1, "i32")
+# Most CPUs cannot mask narrower elements, and LLVM's stand-in, a branch for each lane, is slow to compile.
+_MASKABLE = ("float", "double", "i32", "i64")
 
 
 class Row(NamedTuple):
@@ -20,50 +21,66 @@ class Row(NamedTuple):
     access: Access
 
 
+class Tail(NamedTuple):
+    """Which lanes of a vector exist: the count of elements left in the row, and the same as a mask."""
+
+    left: Value
+    mask: Value
+
+
 class Span(NamedTuple):
-    """The positions that one vector covers. In a tail, the mask says which of them exist."""
+    """The positions that one vector covers."""
 
     position: Value
     lanes: int
-    mask: Value | None = None
+    tail: Tail | None = None
 
 
 def load(ir: Builder, row: Row, span: Span) -> Value:
-    if span.mask is not None:
-        # Ones keep the missing lanes off the slow paths of most transcendentals.
-        filler = constant(1, row.element, span.lanes)
-        name, address = _masked(ir, row, span, "load" if row.access == "unit" else "gather")
-        return ir.call(name, [address, _ALIGNMENT, span.mask, filler], row.element, span.lanes)
-    if row.access == "unit":
-        return ir.load(_run(ir, row, span))
-    return ir.vector([ir.load(cell) for cell in _cells(ir, row, span)])
+    if not _is_one_access(row, span):
+        return ir.vector([ir.load(cell) for cell in _lane_cells(ir, row, span, spare=row.start)])
+    cell = _vector_cell(ir, row, span)
+    if span.tail is None:
+        return ir.load(cell)
+    # Ones keep the missing lanes off the slow paths of most transcendentals.
+    filler = constant(1, row.element, span.lanes)
+    arguments = [cell.pointer, _ALIGNMENT, span.tail.mask, filler]
+    return ir.call(f"llvm.masked.load.{filler.suffix}.p0", arguments, row.element, span.lanes)
 
 
 def store(ir: Builder, row: Row, span: Span, value: Value) -> None:
-    if span.mask is not None:
-        name, address = _masked(ir, row, span, "store" if row.access == "unit" else "scatter")
-        ir.call(name, [value, address, _ALIGNMENT, span.mask], "void")
-    elif row.access == "unit":
-        ir.store(_run(ir, row, span), value)
-    else:
-        for lane, cell in enumerate(_cells(ir, row, span)):
+    if not _is_one_access(row, span):
+        spare = ir.variable(constant(0, row.element))
+        for lane, cell in enumerate(_lane_cells(ir, row, span, spare.pointer)):
             ir.store(cell, ir.lane(value, lane))
+        return
+    cell = _vector_cell(ir, row, span)
+    if span.tail is None:
+        ir.store(cell, value)
+        return
+    # Masked stores are slow on some CPUs, and only the last vector of a tail needs one.
+    with ir.when(ir.compare("sge", span.tail.left, span.lanes)):
+        ir.store(cell, value)
+    with ir.when(ir.compare("slt", span.tail.left, span.lanes)):
+        ir.call(f"llvm.masked.store.{value.suffix}.p0", [value, cell.pointer, _ALIGNMENT, span.tail.mask], "void")
 
 
-def _run(ir: Builder, row: Row, span: Span) -> Cell:
+def _is_one_access(row: Row, span: Span) -> bool:
+    return row.access == "unit" and (span.tail is None or row.element in _MASKABLE)
+
+
+def _vector_cell(ir: Builder, row: Row, span: Span) -> Cell:
     return Cell(ir.offset(row.start, span.position, row.element), row.element, span.lanes)
 
 
-def _cells(ir: Builder, row: Row, span: Span) -> Iterator[Cell]:
-    pointer = ir.offset(row.start, ir.binary("mul", span.position, row.stride))
-    for _ in range(span.lanes):
-        yield Cell(pointer, row.element)
-        pointer = ir.offset(pointer, row.stride)
-
-
-def _masked(ir: Builder, row: Row, span: Span, verb: str) -> tuple[str, Value]:
-    """Return the name of a masked intrinsic, and the address or addresses to give it."""
-    name = f"llvm.masked.{verb}.{constant(0, row.element, span.lanes).suffix}"
-    if row.access == "unit":
-        return f"{name}.p0", _run(ir, row, span).pointer
-    return f"{name}.v{span.lanes}p0", ir.vector([cell.pointer for cell in _cells(ir, row, span)])
+def _lane_cells(ir: Builder, row: Row, span: Span, spare: Value) -> list[Cell]:
+    """Return each lane's cell, pointing those past the end of the row at a spare one."""
+    pointers = [ir.offset(row.start, ir.binary("mul", span.position, row.stride))]
+    for lane in range(1, span.lanes):
+        pointers.append(ir.offset(pointers[lane - 1], row.stride))
+    if span.tail is not None:
+        left = span.tail.left
+        pointers[1:] = [
+            ir.select(ir.compare("sgt", left, lane), pointers[lane], spare) for lane in range(1, span.lanes)
+        ]
+    return [Cell(pointer, row.element) for pointer in pointers]

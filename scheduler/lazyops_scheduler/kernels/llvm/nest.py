@@ -15,7 +15,7 @@ from lazyops_scheduler.kernels.reducers import PLAIN_ADDITIONS
 from lazyops_scheduler.program import Program
 
 _TABLE, _POINTERS, _SCALARS = Value("%table", "ptr"), Value("%pointers", "ptr"), Value("%scalars", "ptr")
-_STRIP_BYTES = 2**15  # of states, which are to stay in the first-level cache
+_STRIP_BYTES = 2**14  # of states, which are to stay in the first-level cache
 _CARRY = ("double", "double")  # a compensated sum's total and error
 
 
@@ -51,7 +51,7 @@ class _Nest:
         self.folds = self.scratch.folds
         self.sums = [position for position, fold in enumerate(self.folds) if fold.compensated]
         self.accesses = variant.accesses
-        self.body = Body(ir, program, variant.accesses, self.folds, _SCALARS, jit.host().vector_bits)
+        self.body = Body(ir, program, variant, self.folds, _SCALARS)
         dtypes = [*self.body.input_dtypes, *(program.instructions[value].dtype for value in program.outputs)]
         self.swept = len(dtypes)  # the inputs and outputs come before the states' parts
         self.elements = [*map(stored_element, dtypes), *(element for fold in self.folds for element in fold.elements)]
@@ -74,10 +74,7 @@ class _Nest:
         """Loop over a group of axes in C order, giving the rows that start at each position."""
         ir = self.ir
         innermost = ir.offset(group, layout.GROUP_HEADER, "i64")
-
-        def advance(pointer: Value, stream: int, axis: Value, steps: Value) -> Value:
-            return ir.offset(pointer, ir.binary("mul", steps, ir.item(axis, 1 + stream)))
-
+        strides = [ir.item(innermost, 1 + stream) for stream in range(len(pointers))]
         with ir.loop(ir.item(group, 0)) as number:
             rest = ir.variable(number)
             starts = [ir.variable(pointer) for pointer in pointers]
@@ -87,10 +84,11 @@ class _Nest:
                 steps = ir.binary("urem", ir.load(rest), length)
                 ir.store(rest, ir.binary("udiv", ir.load(rest), length))
                 for stream, start in enumerate(starts):
-                    ir.store(start, advance(ir.load(start), stream, axis, steps))
-            with ir.loop(ir.item(innermost, 0)) as steps:
-                moved = [advance(ir.load(start), stream, innermost, steps) for stream, start in enumerate(starts)]
-                yield list(map(Row, moved, self.strides, self.elements, self.accesses))
+                    ir.store(start, ir.offset(ir.load(start), ir.binary("mul", steps, ir.item(axis, 1 + stream))))
+            with ir.loop(ir.item(innermost, 0)):
+                yield list(map(Row, map(ir.load, starts), self.strides, self.elements, self.accesses))
+                for start, stride in zip(starts, strides, strict=True):
+                    ir.store(start, ir.offset(ir.load(start), stride))
 
     @contextmanager
     def walk_inner(self, arrays: Sequence[Row]) -> Iterator[list[Row]]:
@@ -186,7 +184,7 @@ class _LaneNest(_Nest):
             cells = registers[span.lanes][position]
             state = list(map(ir.load, cells))
             for cell, old, new in zip(cells, state, self.folds[position].update(ir, state, value, index), strict=True):
-                ir.store(cell, new if span.mask is None else ir.select(span.mask, new, old))
+                ir.store(cell, new if span.tail is None else ir.select(span.tail.mask, new, old))
 
         def compensate(span: Span) -> None:
             if self.sums:

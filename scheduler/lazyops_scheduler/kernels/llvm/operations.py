@@ -134,11 +134,31 @@ def _unsigned_division(opcode: str) -> _Rule:
     return divide
 
 
+def _truncated_quotient(ir: Builder, x: Value, y: Value) -> Value:
+    """CPUs cannot divide vectors of integers, but doubles divide any that fit in 32 bits exactly."""
+
+    def through_doubles(x: Value, y: Value) -> Value:
+        ratio = ir.binary("fdiv", ir.convert("sitofp", x, "double"), ir.convert("sitofp", y, "double"))
+        return ir.convert("fptosi", ratio, x.element)
+
+    if _width(x) <= 32:
+        return through_doubles(x, y)
+    quotient = ir.variable(like(x, 0))
+    high = ir.binary("or", ir.binary("add", x, 2**31), ir.binary("add", y, 2**31))
+    is_large = ir.any(ir.compare("ne", ir.binary("lshr", high, 32), 0))
+    with ir.when(is_large):
+        ir.store(quotient, ir.binary("sdiv", x, y))
+    with ir.when(ir.binary("xor", is_large, True)):
+        small = through_doubles(ir.convert("trunc", x, "i32"), ir.convert("trunc", y, "i32"))
+        ir.store(quotient, ir.convert("sext", small, "i64"))
+    return ir.load(quotient)
+
+
 def _signed_divmod(ir: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     """Divide as Python does. Zero gives zeros, and -1, which can trap, gives the wrapped negative."""
     by_zero, by_minus_one = ir.compare("eq", y, 0), ir.compare("eq", y, -1)
     divisor = ir.select(ir.binary("or", by_zero, by_minus_one), 1, y)
-    quotient = ir.binary("sdiv", x, divisor)
+    quotient = _truncated_quotient(ir, x, divisor)
     remainder = ir.binary("sub", x, ir.binary("mul", quotient, divisor))
     opposite = ir.compare("slt", ir.binary("xor", remainder, divisor), 0)
     rounded_up = ir.binary("and", ir.compare("ne", remainder, 0), opposite)

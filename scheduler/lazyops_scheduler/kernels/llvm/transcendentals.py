@@ -52,13 +52,9 @@ def _pow(ir: Builder, x: Value, y: Value, dtype: DType) -> Value:
     for match in matches.values():
         general = ir.select(match, False, general)
     result = ir.variable(x)
-    with ir.when(_any(ir, general)):
+    with ir.when(ir.any(general)):
         ir.store(result, _call(ir, "pow", (x, y), dtype))
     for exponent, power in _EXACT_POWERS.items():
-        with ir.when(_any(ir, matches[exponent])):
+        with ir.when(ir.any(matches[exponent])):
             ir.store(result, ir.select(ir.compare("oeq", y, exponent), power(ir, x), ir.load(result)))
     return ir.load(result)
-
-
-def _any(ir: Builder, mask: Value) -> Value:
-    return ir.call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], "i1")

@@ -35,7 +35,7 @@ def finished(op: str, node: Node, device: Device | None, chunks: Chunks) -> Arra
 
 
 def from_array(a: Any, /, chunks: Chunks = "auto") -> Array:
-    """Return a lazy array over anything with `shape`, `dtype` and slicing. It is not copied, and is read at each run."""
+    """Return a lazy array over anything with `shape`, `dtype` and slicing. It is read at each run, never copied."""
     if isinstance(a, Array):
         return finished("from_array", a._node, None, chunks)
     if hasattr(a, "shape") and hasattr(a, "dtype"):

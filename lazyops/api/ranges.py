@@ -84,7 +84,7 @@ def _rounded_length(first: Any, end: Any, stride: float) -> int:
         raise ShapeError(f"arange: there is no finite number of steps of {stride} from {first} to {end}.")
     if steps == 0 and end != first:  # the division underflowed
         return int(math.copysign(1, steps) > 0)
-    return max(int(math.ceil(steps)), 0)
+    return max(math.ceil(steps), 0)
 
 
 def _integer_range(positions: Node, first: Any, stride: Any, dtype: DType) -> Node:

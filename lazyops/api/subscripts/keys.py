@@ -118,7 +118,7 @@ def _item(item: Any) -> Any:
         array = item._node
     elif isinstance(item, (list, tuple)) and holds_lazy(item):
         array = nested(OP, item)
-    elif isinstance(item, (bool, np.bool_, list, tuple, range)) or getattr(item, "ndim", 0) or type(item) is np.ndarray:
+    elif isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)) or getattr(item, "ndim", 0) != 0:
         array = _concrete(item)
     else:
         return item

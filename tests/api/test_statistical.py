@@ -1,0 +1,27 @@
+import numpy as np
+
+import lazyops as xp
+from tests.oracle import assert_eq
+
+
+def test_half_precision_statistics_do_not_overflow():
+    x = xp.from_array(np.tile(np.float16([1, 3]), 50_000), chunks=30_000)
+    assert_eq(xp.mean(x), np.float16(2))
+    assert_eq(xp.std(x), np.float16(1))
+
+
+def test_variance_survives_a_large_mean():
+    a = 3e8 + np.random.default_rng(0).normal(scale=0.05, size=400)
+    assert_eq(xp.var(xp.from_array(a, chunks=37)), a.var(), rtol=1e-5)
+
+
+def test_variance_with_no_degrees_of_freedom_is_nan():
+    x = xp.asarray([1.0, 2.0])
+    assert_eq(xp.var(x, correction=2), np.nan)
+    assert_eq(xp.std(x[x > 5]), np.nan)
+
+
+def test_elements_are_cast_before_they_are_accumulated():
+    x = xp.asarray([2.75, 3.5, 1.25], chunks=2)
+    assert_eq(xp.sum(x, dtype=xp.int8), np.int8(6))
+    assert_eq(xp.cumulative_prod(x, dtype=xp.int64), [2, 6, 6])

@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from lazyops.ir import dims
 from lazyops.ir.dims import Atom, Dim, Expr, Shape
@@ -20,7 +21,8 @@ CPU = "cpu"
 AxisMap = tuple[int | None, ...]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+# Not a WeakValueDictionary, whose Python-level bookkeeping would take as long as the rest of making a node.
+_INTERNED: dict[tuple[Any, ...], ref[Any]] = {}
 
 
 class Facts(NamedTuple):
@@ -60,7 +62,8 @@ class Node:
     def intern(cls, inputs: tuple[Node, ...], params: Any) -> Self:
         """Return the one node of this class with these inputs and parameters."""
         key = (cls, inputs, params)
-        node: Self | None = _INTERNED.get(key)
+        known = _INTERNED.get(key)
+        node: Self | None = None if known is None else known()
         if node is not None:
             return node
         node = cls()
@@ -76,7 +79,7 @@ class Node:
         if cls.holds_dims and (unknowns := list(atoms_in(params))):
             node.symbolic = True
             node.needs += tuple(dict.fromkeys(atom.counts for atom in unknowns if isinstance(atom, Length)))
-        _INTERNED[key] = node
+        _INTERNED[key] = ref(node, partial(_INTERNED.pop, key))
         return node
 
     @classmethod

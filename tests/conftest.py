@@ -1,7 +1,11 @@
-"""Hypothesis runs seeded. HYPOTHESIS_PROFILE=thorough draws many more examples."""
+"""Hypothesis runs seeded. HYPOTHESIS_PROFILE=thorough draws many more examples.
+
+`pytest --cluster tests/api` runs the same tests with a distributed Client of two processes active.
+"""
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -9,3 +13,18 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=150)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="run with a distributed Client of two processes active")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cluster_on_request(request):
+    if not request.config.getoption("--cluster"):
+        yield
+        return
+    from distributed import Client
+
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        yield

@@ -6,11 +6,14 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from lazyops.ir import build
+from lazyops.ir.compute import Elementwise, ElementwiseParams
 from lazyops.ir.node import CPU, Node
 from lazyops.ops.promotion import FLOAT64, Kind, Operand, ScalarOverflowError, as_dtype
-from lazyops.ops.rules import Rule, Signature
+from lazyops.ops.rules import Rule
+from lazyops_scheduler.program import DType
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 
@@ -35,38 +38,42 @@ class Op:
 
 
 @functools.lru_cache(maxsize=4096)
-def signature(op: Op, kinds: tuple[Kind, ...]) -> Signature:
-    """Return the dtypes in which an op reads such operands, and that of its result."""
-    return op.rule(op.name, kinds)
+def _resolved(op: Op, *kinds: Kind) -> tuple[tuple[DType, ...], ElementwiseParams]:
+    dtypes, result = op.rule(op.name, kinds)
+    return dtypes, ElementwiseParams(op.name, result)
 
 
 def apply(op: Op, *operands: Operand, name: str | None = None) -> Node:
     """Return an op of arrays and scalars, promoted and broadcast. `name` stands for the op in errors."""
     name = name or op.name
     device = CPU
+    arrays = 0
     kinds: list[Kind] = []
     for operand in operands:
         if isinstance(operand, Node):
             device = operand.device
+            arrays += 1
             kinds.append(operand.dtype)
         else:
             kinds.append(type(operand))
-    dtypes, result = signature(op, tuple(kinds))
-    nodes = []
+    dtypes, params = _resolved(op, *kinds)
+    nodes: list[Any] = list(operands)
     try:
-        for operand, dtype in zip(operands, dtypes, strict=True):
-            ready = isinstance(operand, Node) and operand.dtype is dtype
-            nodes.append(operand if ready else as_dtype(name, operand, dtype, device))
+        for place, dtype in enumerate(dtypes):
+            if kinds[place] is not dtype:
+                nodes[place] = as_dtype(name, operands[place], dtype, device)
     except ScalarOverflowError:
-        if op.name not in COMPARISONS or dtypes[0].kind not in "iu" or not any(isinstance(x, Node) for x in operands):
+        if op.name not in COMPARISONS or dtypes[0].kind not in "iu" or not arrays:
             raise
         nodes = _beyond_every_integer(name, operands, device)
     if op.compose is not None:
         return op.compose(*nodes)
-    return build.elementwise(op.name, nodes, result, name)  # type: ignore[arg-type]
+    if arrays <= 1:  # no shapes or devices to reconcile
+        return Elementwise.intern(tuple(nodes), params)
+    return build.elementwise(op.name, nodes, params.dtype, name)
 
 
-def _beyond_every_integer(name: str, operands: Sequence[Operand], device: str) -> list[Node | Operand]:
+def _beyond_every_integer(name: str, operands: Sequence[Operand], device: str) -> list[Node]:
     """Return the operands of a comparison with an integer outside the dtype, which compares as an infinity does."""
     limits = [(math.inf if x > 0 else -math.inf) if isinstance(x, int) else x for x in operands]
     return [as_dtype(name, operand, FLOAT64, device) for operand in limits]

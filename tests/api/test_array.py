@@ -48,7 +48,7 @@ def test_scalar_conversions_compute():
     total = xp.sum(x)
     assert (int(total), float(total), complex(total), operator.index(total)) == (10, 10.0, 10 + 0j, 10)
     assert total > 3
-    assert not x[x > 3] == 5
+    assert bool(x[x > 3] == 5) is False
     assert 4 in x
     assert 5 not in x
 

@@ -113,6 +113,7 @@ from lazyops.api.elementwise import (
 )
 from lazyops.api.indexing import take, take_along_axis
 from lazyops.api.inspection import __array_namespace_info__
+from lazyops.api.io import from_hdf5, from_npy, from_zarr, to_hdf5, to_npy, to_zarr
 from lazyops.api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
 from lazyops.api.manipulation import (
     broadcast_arrays,
@@ -134,11 +135,13 @@ from lazyops.api.manipulation import (
 from lazyops.api.mapping.blocks import map_blocks, map_overlap
 from lazyops.api.mapping.gufunc import apply_gufunc
 from lazyops.api.ranges import arange, linspace
+from lazyops.api.running import compute, explain, persist
 from lazyops.api.searching import argmax, argmin, count_nonzero, nonzero, where
 from lazyops.api.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from lazyops.api.sorting import argsort, searchsorted, sort
 from lazyops.api.statistical import cumulative_prod, cumulative_sum, max, mean, min, prod, std, sum, var
 from lazyops.api.utility import all, any, diff
+from lazyops.driver import Plan
 from lazyops.ir.errors import (
     AxisError,
     DeviceError,
@@ -161,6 +164,7 @@ __all__ = [
     "IndexingError",
     "LazyopsError",
     "MemoryBudgetError",
+    "Plan",
     "ShapeError",
     "StorageError",
     "__array_api_version__",
@@ -199,6 +203,7 @@ __all__ = [
     "clip",
     "complex64",
     "complex128",
+    "compute",
     "concat",
     "conj",
     "copysign",
@@ -215,6 +220,7 @@ __all__ = [
     "equal",
     "exp",
     "expand_dims",
+    "explain",
     "expm1",
     "eye",
     "fft",
@@ -227,6 +233,9 @@ __all__ = [
     "floor_divide",
     "from_array",
     "from_dlpack",
+    "from_hdf5",
+    "from_npy",
+    "from_zarr",
     "full",
     "full_like",
     "greater",
@@ -278,6 +287,7 @@ __all__ = [
     "ones",
     "ones_like",
     "permute_dims",
+    "persist",
     "pi",
     "positive",
     "pow",
@@ -309,6 +319,9 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "to_hdf5",
+    "to_npy",
+    "to_zarr",
     "tril",
     "triu",
     "trunc",

@@ -28,6 +28,7 @@ class Source(Node):
 
     __slots__ = ()
     params: SourceParams
+    fallible = True
 
     def infer(self) -> Facts:
         reader, grid, window, device = self.params

@@ -63,7 +63,9 @@ def require(node: Node, zero: Dim, message: str, *shown: Any, error: type[Lazyop
     return node if zero == 0 else Require.make((node,), RequireParams(zero, error, message, shown))
 
 
-def require_at_least(node: Node, dim: Dim, least: Dim, message: str, *shown: Any, error: type[LazyopsError] = ShapeError) -> Node:
+def require_at_least(
+    node: Node, dim: Dim, least: Dim, message: str, *shown: Any, error: type[LazyopsError] = ShapeError
+) -> Node:
     """Return the node, on condition that one dimension is no less than another."""
     return require(node, dims.minimum(dim - least, 0), message, *shown, error=error)
 
@@ -79,6 +81,8 @@ def conform(node: Node, shape: Shape, message: str, *shown: Any, error: type[Laz
     return View.make((node,), ViewParams.identity(shape))
 
 
-def deferred(compose: Callable[..., Node], inputs: Sequence[Node], arguments: tuple[Any, ...], shape: Shape, dtype: DType) -> Node:
+def deferred(
+    compose: Callable[..., Node], inputs: Sequence[Node], arguments: tuple[Any, ...], shape: Shape, dtype: DType
+) -> Node:
     """Return `compose(*inputs, *arguments)`, called only once every length is known. Arguments must be hashable."""
     return Deferred.make(tuple(inputs), DeferredParams(Opaque(compose), arguments, shape, dtype))

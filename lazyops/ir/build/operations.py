@@ -14,7 +14,7 @@ from lazyops.ir.dims import Shape
 from lazyops.ir.errors import IndexingError, ShapeError
 from lazyops.ir.layout import Concat, ConcatParams, Reshape, ReshapeParams
 from lazyops.ir.leaves import INDEX, Const
-from lazyops.ir.node import Node, Opaque
+from lazyops.ir.node import Node, Opaque, calling_line
 from lazyops.ir.selection import Gather, GatherParams, Repeat, RepeatParams, Scatter, ScatterParams
 from lazyops_scheduler.program import DType
 
@@ -36,7 +36,10 @@ def elementwise(op: str, operands: Sequence[Node], dtype: DType, name: str | Non
     if not aligned:
         stretched = iter(broadcast_all(name or op, [operand for operand in operands if operand.shape]))
         operands = [next(stretched) if operand.shape else operand for operand in operands]
-    return Elementwise.intern(tuple(operands), ElementwiseParams(op, dtype))
+    node = Elementwise.intern(tuple(operands), ElementwiseParams(op, dtype))
+    if op == "pow" and dtype.kind == "i":  # The one op that can raise: for a negative exponent.
+        node.origin = calling_line()
+    return node
 
 
 def cast(node: Node, dtype: DType) -> Node:
@@ -67,9 +70,18 @@ def concat(op: str, parts: Sequence[Node], axis: int) -> Node:
         if part.ndim != len(first):
             raise ShapeError(message.format(first, part.shape, axis))
     # Prefer a known length, so that the result's shape is known where any part's is.
-    common = [min(lengths, key=lambda n: not isinstance(n, int)) for lengths in zip(*(p.shape for p in parts), strict=True)]
+    common = [
+        min(lengths, key=lambda n: not isinstance(n, int)) for lengths in zip(*(p.shape for p in parts), strict=True)
+    ]
     conformed = [
-        conform(part, (*common[:axis], part.shape[axis], *common[axis + 1 :]), message, first if part is not parts[0] else parts[-1].shape, part.shape, axis)
+        conform(
+            part,
+            (*common[:axis], part.shape[axis], *common[axis + 1 :]),
+            message,
+            first if part is not parts[0] else parts[-1].shape,
+            part.shape,
+            axis,
+        )
         for part in parts
     ]
     return Concat.make(tuple(conformed), ConcatParams(axis))
@@ -120,7 +132,9 @@ def gather(op: str, node: Node, indices: Sequence[Node], axis: int) -> Node:
     return Gather.intern((node, *aligned), GatherParams(axis))
 
 
-def scatter(op: str, node: Node, indices: Sequence[Node], values: Node, axis: int, mode: Literal["set", "add"] = "set") -> Node:
+def scatter(
+    op: str, node: Node, indices: Sequence[Node], values: Node, axis: int, mode: Literal["set", "add"] = "set"
+) -> Node:
     """Return the array with values, of its dtype, put where `gather` would take them."""
     same_device(op, (node, values))
     node, aligned = _indices(op, node, indices, axis)

@@ -1,6 +1,114 @@
-from typing import NamedTuple
+"""Steps that call a function of chunks, and check what it returns."""
 
-from lazyops_scheduler.grids import Cuts
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyops_scheduler.errors import DTypeError, ShapeError
+from lazyops_scheduler.grids import (
+    Cell,
+    Cuts,
+    Extents,
+    Grid,
+    Region,
+    cell_region,
+    extents,
+    pieces,
+    slices,
+    touched_cells,
+)
+from lazyops_scheduler.program import Block, DType, State
+from lazyops_scheduler.tasks.step import Step, Task, describe
+
+
+def _read_only(block: Block) -> Block:
+    view = block.view()
+    view.flags.writeable = False
+    return view
+
+
+def _verified(label: str, result: Any, region: Region, dtype: DType) -> Block:
+    block = np.asarray(result)
+    if block.shape != extents(region) or result is None:
+        found = "None" if result is None else f"shape {block.shape}"
+        raise ShapeError(
+            f"{label}: the function returned {found} for chunk {describe(region)}, which has shape {extents(region)}."
+        )
+    narrower_text = block.dtype.kind == dtype.kind and dtype.kind in "SU" and block.itemsize <= dtype.itemsize
+    if not (narrower_text or np.can_cast(block.dtype, dtype, "equiv")):
+        raise DTypeError(
+            f"{label}: the function returned {block.dtype} for chunk {describe(region)}, and {dtype} was declared."
+        )
+    return block.astype(dtype, copy=False)
+
+
+class Call(Step):
+    """A generalised ufunc over a region of its loop axes. It makes the `wanted` results, with whole core axes."""
+
+    uses_blas = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        shape: Extents,
+        inputs: Sequence[Step],
+        results: Sequence[tuple[Extents, DType]],
+        wanted: Sequence[int],
+        workspace: float,
+    ) -> None:
+        self.function, self.results, self.wanted, self.workspace = function, results, wanted, workspace
+        cores = [(step.shape[len(shape) :], step.dtype) for step in inputs]
+        self.core_bytes = [sum(math.prod(core) * dtype.itemsize for core, dtype in side) for side in (cores, results)]
+        self.core_size = max(math.prod(core) for core, _ in (*cores, *results))
+        self.cost = 20 * max(self.core_size, 1)
+        maps = [(*range(len(shape)), *(None,) * len(core)) for core, _ in cores]
+        super().__init__(shape, results[wanted[0]][1], inputs, maps)
+
+    def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
+        made = self.function(
+            *[_read_only(task.pull(self.inputs[position], part)) for position, part in self.demands(region)]
+        )
+        if len(self.results) == 1 and not (isinstance(made, tuple) and len(made) == 1):
+            made = (made,)
+        if not isinstance(made, (tuple, list)) or len(made) != len(self.results):
+            raise ShapeError(
+                f"{self.label}: the function must return {len(self.results)} arrays for chunk {describe(region)}."
+            )
+        return [
+            _verified(
+                self.label, made[result], (*region, *map(range, self.results[result][0])), self.results[result][1]
+            )
+            for result in self.wanted
+        ], []
+
+    def bulk(self, block: Extents) -> int:
+        return math.prod(block) * self.core_size
+
+    def scratch(self, block: Extents) -> int:
+        return int(math.prod(block) * (self.core_bytes[1] + self.workspace * sum(self.core_bytes)))
+
+
+class Picked(Step):
+    """The one result of a call, as an array with loop and core axes."""
+
+    def __init__(self, call: Call) -> None:
+        self.label = call.label
+        core, dtype = call.results[call.wanted[0]]
+        rank = len(call.shape)
+        super().__init__(
+            call.shape + core, dtype, [call], [tuple(range(rank))], (*(None,) * rank, *map(Cuts.whole, core))
+        )
+
+    def compute(self, region: Region, task: Task) -> Block:
+        rank = len(self.inputs[0].shape)
+        return task.pull(self.inputs[0], region[:rank])[(..., *slices(region[rank:]))]
+
+    def scratch(self, block: Extents) -> int:
+        return 0
 
 
 class Reach(NamedTuple):
@@ -14,3 +122,71 @@ class Reach(NamedTuple):
     cuts: Cuts
     before: int = 0
     after: int = 0
+
+
+class PerCell(Step):
+    """A function called once for each cell of a fixed grid."""
+
+    uses_blas = True
+    cost = 20
+
+    def __init__(
+        self,
+        function: Callable[[list[Block], Cell], Any],
+        grid: Grid,
+        dtype: DType,
+        inputs: Sequence[Step],
+        reaches: Sequence[Sequence[Reach]],
+    ) -> None:
+        self.function, self.grid, self.reaches = function, grid, reaches
+        maps = [(None,) * len(step.shape) for step in inputs]
+        super().__init__(tuple(cuts.length for cuts in grid), dtype, inputs, maps, grid)
+
+    def _seen(self, position: int, cell: Cell) -> Region:
+        spans = []
+        for reach, length in zip(self.reaches[position], self.inputs[position].shape, strict=True):
+            span = range(length) if reach.axis is None else reach.cuts.span(cell[reach.axis])
+            spans.append(range(max(span.start - reach.before, 0), min(span.stop + reach.after, length)))
+        return tuple(spans)
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        cells = touched_cells(self.grid, region)
+        return [(position, self._seen(position, cell)) for cell in cells for position in range(len(self.inputs))]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        for position, (step, reaches) in enumerate(zip(self.inputs, self.reaches, strict=True)):
+            yield (
+                position,
+                tuple(
+                    length if reach.axis is None else min(length, reach.cuts.widest + reach.before + reach.after)
+                    for reach, length in zip(reaches, step.shape, strict=True)
+                ),
+            )
+
+    def bulk(self, block: Extents) -> int:
+        cells = math.prod(-(-length // max(cuts.widest, 1)) for length, cuts in zip(block, self.grid, strict=True))
+        return max(math.prod(block), cells * max(math.prod(seen) for _, seen in self.pulls(block)))
+
+    def scratch(self, block: Extents) -> int:
+        # What a user's function allocates cannot be known; allow its result and two temporaries of its largest chunk.
+        made = math.prod(self.rounded(block)) * self.dtype.itemsize
+        largest = max(
+            made, *(math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in self.pulls(block))
+        )
+        return made + 2 * largest + math.prod(block) * self.dtype.itemsize
+
+    def compute(self, region: Region, task: Task) -> Block:
+        result = None
+        for cell, part, at in pieces(self.grid, region):
+            chunks = [
+                _read_only(task.pull(step, self._seen(position, cell))) for position, step in enumerate(self.inputs)
+            ]
+            made = _verified(self.label, self.function(chunks, cell), cell_region(self.grid, cell), self.dtype)
+            if extents(part) == extents(region):
+                return made[(*slices(part), ...)]
+            if result is None:
+                result = np.empty(extents(region), self.dtype)
+            result[slices(at)] = made[slices(part)]
+            del chunks, made
+        assert result is not None
+        return result

@@ -1,0 +1,94 @@
+"""What a new target needs to know about the array that will fill it."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lazyops.ir import chunks, dims
+from lazyops.ir.dims import Expr
+from lazyops.ir.marks import Tag
+from lazyops.ir.node import Length, Node, Opaque
+from lazyops.ir.walk import topological
+from lazyops_scheduler.grids import Extents, cell_region, touched_cells, whole
+from lazyops_scheduler.program import DType
+from lazyops_scheduler.storage import Reader
+from lazyops_scheduler.tasks.buffers import BufferReader
+
+_ALWAYS_HASHED = 2**24
+"""Bytes of in-memory data that are worth hashing even for a write that may never be resumed."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape, dtype and regular chunks of an array that is about to be written."""
+
+    shape: Extents
+    dtype: DType
+    chunks: Extents
+    expression: Node
+
+    @staticmethod
+    def of(resolved: Node, expression: Node) -> Layout:
+        """Return the layout of an expression, given its form with every length known."""
+        grid = chunks.complete(resolved.grid, resolved.extents, resolved.dtype.itemsize)
+        return Layout(resolved.extents, resolved.dtype, tuple(max(cuts.widest, 1) for cuts in grid), expression)
+
+    def digest(self, thorough: bool = False) -> str:
+        """Return text that is the same in another process only if the expression and its sources are.
+
+        A source with no cheap fingerprint is read and hashed if `thorough`, and otherwise makes the digest unique.
+        """
+        numbers: dict[Node, int] = {}
+
+        def text(value: Any) -> str:
+            if isinstance(value, tuple):
+                return f"({','.join(map(text, value))})"
+            if isinstance(value, Expr):
+                return repr(
+                    dims.substitute(
+                        value,
+                        lambda atom: (
+                            dims.from_atom(dims.Symbol(f"#{numbers[atom.counts]}"))
+                            if isinstance(atom, Length)
+                            else None
+                        ),
+                    )
+                )
+            if isinstance(value, Reader):
+                return f"{value.shape}{value.dtype}{value.fingerprint() or _contents(value, thorough)}"
+            return _token(value.value) if isinstance(value, Opaque) else repr(value)
+
+        digest = hashlib.sha256()
+        for node in topological([self.expression]):
+            numbers[node] = len(numbers)
+            params = "" if isinstance(node, Tag) else text(node.params)
+            digest.update(f"{type(node).__name__}{[numbers[operand] for operand in node.inputs]}{params}\n".encode())
+        return digest.hexdigest()
+
+
+def _token(function: Callable[..., Any]) -> str:
+    from dask.tokenize import tokenize
+
+    return tokenize(function)
+
+
+def _contents(reader: Reader, thorough: bool) -> str:
+    cheap = (
+        not reader.decodes and not reader.opaque and math.prod(reader.shape) * reader.dtype.itemsize <= _ALWAYS_HASHED
+    )
+    if not (thorough or cheap) or reader.dtype.hasobject or isinstance(reader, BufferReader):
+        return uuid.uuid4().hex
+    digest = hashlib.sha256()
+    grid = chunks.complete(
+        (None,) * len(reader.shape), reader.shape, reader.dtype.itemsize, _ALWAYS_HASHED // 4, reader.chunks
+    )
+    for cell in touched_cells(grid, whole(reader.shape)):
+        digest.update(np.ascontiguousarray(reader.read(cell_region(grid, cell))).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,50 @@
+"""The keywords that every running function takes, with their defaults from `dask.config`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, TypedDict
+
+from lazyops.ir.config import byte_count, setting
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.backends import Backend, choose_backend
+
+_KERNELS = ("auto", "interpreter", "llvm")
+
+
+class RunOptions(TypedDict, total=False):
+    """How to run. None, like leaving a keyword out, takes the default."""
+
+    scheduler: Any
+    num_workers: int | None
+    memory: int | float | str | None
+    progress: bool | None
+
+
+def option(run: RunOptions, name: str) -> Any:
+    """Return a keyword's value, or its default."""
+    given = run.get(name)
+    return setting(name.replace("_", "-")) if given is None else given
+
+
+def configure(run: RunOptions) -> tuple[Backend, Settings]:
+    """Check the keywords, and return where to run and what to plan for."""
+    for name in run:
+        if name not in RunOptions.__optional_keys__:
+            raise TypeError(
+                f"unexpected keyword {name!r}: a run takes scheduler=, num_workers=, memory= and progress=."
+            )
+    workers = option(run, "num_workers")
+    if workers is not None and (not hasattr(workers, "__index__") or operator.index(workers) < 1):
+        raise ValueError(f"num_workers must be a positive integer, not {workers!r}.")
+    backend = choose_backend(option(run, "scheduler"), workers and operator.index(workers))
+    memory, block, kernel = option(run, "memory"), setting("block-size"), setting("kernel")
+    if kernel not in _KERNELS:
+        raise ValueError(f"lazyops.kernel must be one of {_KERNELS}, not {kernel!r}.")
+    return backend, Settings(
+        memory=backend.memory if memory is None else byte_count("memory", memory),
+        threads=backend.threads,
+        processes=backend.processes,
+        block_bytes=None if block == "chunks" else byte_count("lazyops.block-size", block),
+        kernel=kernel,
+    )

@@ -1,0 +1,127 @@
+"""Computing arrays into memory, onto workers, or into targets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+import numpy as np
+from dask.utils import format_bytes
+
+from lazyops.driver.layout import Layout
+from lazyops.driver.options import RunOptions
+from lazyops.driver.session import Session, buffer_source, kept_buffer
+from lazyops.ir import build, chunks
+from lazyops.ir.errors import MemoryBudgetError
+from lazyops.ir.leaves import Source, SourceParams
+from lazyops.ir.node import Length, Node, atoms_in
+from lazyops.passes import optimize
+from lazyops.plan import packing
+from lazyops.plan.planner import Output
+from lazyops_scheduler.backends import usable_memory
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage import MemoryReader, MemoryWriter, Writer
+
+
+def compute(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Block]:
+    """Return the arrays' values, each in memory of its own."""
+    with Session(run) as session:
+        return _in_memory(session, session.resolve(nodes))
+
+
+def _in_memory(session: Session, nodes: Sequence[Node]) -> list[Block]:
+    packed = packing.pack(nodes)
+    outputs = optimize(packed.outputs)
+    size = sum(math.prod(node.extents) * node.dtype.itemsize for node in outputs)
+    local = session.settings.local
+    _refuse_results(size, session.settings.memory - session.settings.reserved if local else usable_memory())
+    if local:
+        session.reserve(size)
+        buffers = list(map(kept_buffer, outputs))
+        for buffer in buffers:
+            buffer.place = "memory"
+        session.execute(session.plan(list(map(Output, outputs, buffers))).schedule)
+        results = [buffer.memory() for buffer in buffers]
+        for buffer in buffers:
+            buffer.release()
+    else:
+        results = [np.empty(node.extents, node.dtype) for node in outputs]
+        session.execute(session.plan(list(map(Output, outputs, map(MemoryWriter, results)))).schedule)
+    return packing.unpack(packed, nodes, results)
+
+
+def _refuse_results(size: int, room: int) -> None:
+    if size > room:
+        raise MemoryBudgetError(
+            f"the results take {format_bytes(size)}, and memory has room for {format_bytes(max(room, 0))}. "
+            "Raise memory=, or write them out with to_zarr."
+        )
+
+
+def persist(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Node]:
+    """Return the same arrays, backed by computed chunks: on the workers of a cluster, or else in memory."""
+    with Session(run) as session:
+        nodes = session.resolve(nodes)
+        grids = [chunks.complete(node.grid, node.extents, node.dtype.itemsize) for node in nodes]
+        if session.backend.client is None:
+            readers = map(MemoryReader, _in_memory(session, nodes))
+            return [
+                Source.intern((), SourceParams(reader, grid, None, node.device))
+                for reader, grid, node in zip(readers, grids, nodes, strict=True)
+            ]
+        buffers = list(map(kept_buffer, nodes))
+        each = sum(buffer.nbytes for buffer in buffers) // (session.settings.processes or 1)
+        _refuse_results(each, session.settings.memory)
+        session.reserve(each)
+        for buffer in buffers:
+            buffer.place = "workers"
+        session.execute(session.plan(list(map(Output, optimize(nodes), buffers))).schedule)
+        return [
+            node if 0 in node.shape else buffer_source(buffer, grid, node.device)
+            for buffer, grid, node in zip(buffers, grids, nodes, strict=True)
+        ]
+
+
+def counted(node: Node) -> Node:
+    """Return an array with its data-dependent lengths counted. Later runs verify that they are still the same."""
+    if not any(isinstance(atom, Length) for atom in atoms_in(node.shape)):
+        return node
+    with Session({}) as session:
+        (resolved,) = session.resolve([node], partly=True)
+    shape = tuple(new if isinstance(new, int) else old for new, old in zip(resolved.shape, node.shape, strict=True))
+    message = "an array was counted to have shape {}, and now has shape {}: its source has changed."
+    known = build.conform(node, shape, message, shape, node.shape)
+    # Chunks along a counted axis, such as those of x[mask].rechunk(8), exist only in the resolved graph.
+    found = {axis: cuts.sizes() for axis, cuts in enumerate(resolved.grid) if cuts and known.grid[axis] is None}
+    return build.rechunk(known, found) if found else known
+
+
+def store(nodes: Sequence[Node], writers: Sequence[Writer], **run: Unpack[RunOptions]) -> None:
+    """Fill targets, as if every read came before any write. Each array has its target's shape and dtype."""
+    with Session(run) as session:
+        _fill(session, session.resolve(nodes), writers)
+
+
+def write(node: Node, make_writer: Callable[[Layout], Writer], **run: Unpack[RunOptions]) -> None:
+    """Fill a target that can be made only once the array's shape is known."""
+    with Session(run) as session:
+        (resolved,) = session.resolve([node])
+        _fill(session, [resolved], [make_writer(Layout.of(resolved, node))])
+
+
+def _fill(session: Session, nodes: Sequence[Node], writers: Sequence[Writer]) -> None:
+    planned = session.plan(list(map(Output, optimize(nodes), writers)))
+    unfinished = []
+    try:
+        for writer in writers:
+            writer.begin()
+            unfinished.append(writer)
+        session.execute(planned.schedule)
+        while unfinished:
+            unfinished[-1].commit()
+            unfinished.pop()
+    except BaseException:
+        for writer in unfinished:
+            writer.abort()
+        raise

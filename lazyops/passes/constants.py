@@ -1,0 +1,76 @@
+"""Constant folding. A uniform array is a view of one value, and stays one through whatever keeps it uniform."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lazyops.ir.compute import Elementwise, Reduce, Sort
+from lazyops.ir.layout import Concat, Reshape, View, ViewAxis, ViewParams
+from lazyops.ir.leaves import Const
+from lazyops.ir.node import Node
+from lazyops.ir.walk import remade
+from lazyops_scheduler.kernels import evaluate
+from lazyops_scheduler.program import Block
+
+
+def spread(point: Node, like: Node) -> Node:
+    """Return an array with no axes, broadcast to the shape of another."""
+    if point.shape == like.shape:
+        return point
+    return View.make((point,), ViewParams((), tuple([ViewAxis(None, 0, length) for length in like.shape])))
+
+
+def uniform(value: Block, like: Node) -> Node:
+    """Return an array of one value, with the shape and device of another."""
+    return spread(Const.of(value, like.device), like)
+
+
+def _point(node: Node) -> Node:
+    """Return the array with no axes of which this is a broadcast, or else the node."""
+    return node.inputs[0] if type(node) is View and not node.inputs[0].shape else node
+
+
+def fold_constants(node: Node) -> Node:
+    """Compute now whatever depends on constants alone, and compute once whatever is the same everywhere."""
+    if type(node) is Elementwise:
+        return _fold_elementwise(node)
+    if type(node) not in (Reshape, Concat, Reduce, Sort) or node.symbolic:
+        return node
+    point = _point(node.inputs[0])
+    if not isinstance(point, Const) or any(_point(operand) is not point for operand in node.inputs):
+        return node
+    if type(node) is Reduce:
+        value = _reduced(node, point.value)
+        return node if value is None else uniform(value, node)
+    return node if type(node) is Sort and node.params.positions else spread(point, node)
+
+
+def _fold_elementwise(node: Node) -> Node:
+    for operand in node.inputs:
+        if type(operand) is View:
+            break
+    else:
+        if node.shape:
+            return node
+    points = tuple(map(_point, node.inputs))
+    values = [point.value for point in points if isinstance(point, Const)]
+    if len(values) == len(points):
+        return uniform(np.asarray(evaluate(node.params.op, values, node.dtype), node.dtype), node)
+    return spread(remade(node, points, node.params), node)
+
+
+@np.errstate(all="ignore")
+def _reduced(node: Node, value: Block) -> Block | None:
+    kind = node.params.kind
+    count = math.prod(node.inputs[0].extents[axis] for axis in node.params.axes)
+    if kind in ("min", "max", "nanmin", "nanmax", "any", "all"):
+        return value
+    if kind in ("argmin", "argmax") or (kind.endswith("deviations") and np.isfinite(value)):
+        return np.zeros((), node.dtype)
+    if kind == "sum" and node.dtype.kind in "iu":
+        return np.array(int(value) * count % 2**64, np.uint64).astype(node.dtype)
+    if kind == "sum" and node.dtype.kind == "f":
+        return np.array(float(value) * count + 0.0).astype(node.dtype)
+    return None

@@ -1,0 +1,59 @@
+"""Filling in data-dependent lengths once they have been counted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from lazyops.ir import dims
+from lazyops.ir.dims import Atom, Dim
+from lazyops.ir.errors import LazyopsError
+from lazyops.ir.layout import Reshape, ReshapeParams, View, ViewParams
+from lazyops.ir.marks import Require
+from lazyops.ir.node import Length, Node
+from lazyops.ir.selection import Repeat, Tally
+from lazyops.ir.walk import rebuilt, remade, topological
+
+
+def countable(roots: Sequence[Node]) -> list[Node]:
+    """Return the masks and repeat counts that decide a length and wait for nothing themselves."""
+    found: dict[Node, None] = {}
+    for node in topological(roots, lambda node: node.symbolic):
+        counts = node.inputs[1:] if isinstance(node, Repeat) and node.pending() else node.needs[len(node.inputs) :]
+        found.update(dict.fromkeys(vector for vector in counts if not vector.symbolic))
+    return list(found)
+
+
+def with_counts(
+    roots: Sequence[Node], tallies: Mapping[Node, Tally], kept: Mapping[Node, Node], supposed: bool
+) -> list[Node]:
+    """Return the roots with counted lengths filled in and checked, and with `kept` nodes replaced.
+
+    If the tallies are only `supposed`, to size a plan that will not run, lengths that disagree are let through.
+    """
+    values: dict[Atom, Dim] = {Length(counts): tally.made.length for counts, tally in tallies.items()}
+    done = dict(kept)
+    for node in topological(roots, lambda node: node not in kept):
+        if node in done:
+            continue
+        if isinstance(node, Repeat) and node.pending() and node.inputs[1] in tallies:
+            operands = tuple(done[operand] for operand in node.inputs)
+            done[node] = remade(node, operands, node.params._replace(tally=tallies[node.inputs[1]]))
+        else:
+            done[node] = _supposing(node, done, values) if supposed else rebuilt(node, done, values)
+    return [done[root] for root in roots]
+
+
+def _supposing(node: Node, done: dict[Node, Node], values: Mapping[Atom, Dim]) -> Node:
+    if isinstance(node, Reshape):
+        shape = tuple(dims.substitute(length, values.get) for length in node.shape)
+        operand = done[node.inputs[0]]
+        if dims.is_static(shape + operand.shape) and operand.size != dims.product(shape):
+            flat = Reshape.make((operand,), ReshapeParams((operand.size,)))
+            resized = View.make((flat,), ViewParams.identity((dims.product(shape),)))
+            return Reshape.intern((resized,), ReshapeParams(shape))
+    try:
+        return rebuilt(node, done, values)
+    except LazyopsError:
+        if not isinstance(node, Require):
+            raise
+        return done[node.inputs[0]]

@@ -1,0 +1,44 @@
+"""Removing ops that change nothing. Every rule holds for NaN, infinities and both zeros."""
+
+from __future__ import annotations
+
+import math
+
+from lazyops.ir import build
+from lazyops.ir.compute import Elementwise
+from lazyops.ir.leaves import Const
+from lazyops.ir.node import Node
+
+_INVOLUTIONS = frozenset({"negative", "logical_not", "bitwise_invert", "conj"})
+_NEUTRAL = {"add": -0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0, "pow": 1.0}
+"""The right operand that leaves the left as it is. Adding 0.0 does not: it turns -0.0 into 0.0."""
+
+
+def drop_identities(node: Node) -> Node:
+    """Return the operand of an op that leaves it unchanged, and square by multiplying."""
+    if type(node) is not Elementwise:
+        return node
+    op, operands = node.params.op, node.inputs
+    kept = None
+    if op in _NEUTRAL and node.dtype.kind in "iuf":
+        left, right = operands
+        if _is(right, _NEUTRAL[op]):
+            kept = left
+        elif op in ("add", "multiply") and _is(left, _NEUTRAL[op]):
+            kept = right
+        elif op == "pow" and _is(right, 2.0):
+            return build.elementwise("multiply", (left, left), node.dtype)
+    elif op in ("positive", "astype"):
+        kept = operands[0]
+    elif op in _INVOLUTIONS and operands[0].params == node.params:
+        kept = operands[0].inputs[0]
+    elif op == "where" and isinstance(operands[0], Const):
+        kept = operands[1] if operands[0].value else operands[2]
+    return kept if kept is not None and (kept.shape, kept.dtype) == (node.shape, node.dtype) else node
+
+
+def _is(node: Node, number: float) -> bool:
+    if not isinstance(node, Const) or node.dtype.kind not in "iuf":
+        return False
+    value = node.value.item()
+    return bool(value == number) and (node.dtype.kind != "f" or math.copysign(1, value) == math.copysign(1, number))

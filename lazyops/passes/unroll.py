@@ -1,0 +1,34 @@
+"""Turning a reduction over a few elements into elementwise ops, which fuse with whatever comes next."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+
+from lazyops.ir import build, dims
+from lazyops.ir.compute import Reduce
+from lazyops.ir.node import Node
+
+MOST_TERMS = 4
+_OPS = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum", "any": "logical_or", "all": "logical_and"}
+
+
+def unroll_short_reductions(node: Node) -> Node:
+    """Write out a short fold, such as a sum over three coordinates, term by term."""
+    if type(node) is not Reduce or node.params.kind not in _OPS:
+        return node
+    (operand,), (kind, axes, dtype) = node.inputs, node.params
+    lengths = tuple(operand.shape[axis] for axis in axes)
+    # Half precision is summed in a wider type, which single ops would not do.
+    if not dims.is_static(lengths) or dtype.kind not in "biuf" or dtype == "float16":
+        return node
+    if not 0 < math.prod(dims.static(lengths)) <= MOST_TERMS:
+        return node
+    terms = []
+    for positions in itertools.product(*map(range, dims.static(lengths))):
+        fixed = dict(zip(axes, positions, strict=True))
+        terms.append(build.index(operand, [fixed.get(axis, slice(None)) for axis in range(operand.ndim)]))
+    if kind == "sum" and dtype.kind == "f":
+        terms.append(build.constant(0.0, dtype, node.device))  # A sum starts from 0.0, so it is never -0.0.
+    return functools.reduce(lambda left, right: build.elementwise(_OPS[kind], (left, right), dtype), terms)

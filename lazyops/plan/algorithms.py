@@ -1,0 +1,121 @@
+"""Primitives that take several steps, and stages of their own, when an axis is longer than a block."""
+
+from __future__ import annotations
+
+import math
+
+from lazyops.ir.layout import ViewAxis, ViewParams
+from lazyops.plan.blocks import choose_grid, wanted_blocks
+from lazyops.plan.fusion import viewed
+from lazyops.plan.staging import Stager
+from lazyops_scheduler.grids import Cuts, Grid
+from lazyops_scheduler.stages import Job
+from lazyops_scheduler.tasks.folds import Folded, Products
+from lazyops_scheduler.tasks.scan import Scanned, Totals
+from lazyops_scheduler.tasks.sort import Merged, Runs, SampleCounts
+from lazyops_scheduler.tasks.step import Step
+
+_LEAST_SEGMENT = 8
+_LEAST_SCANNED_ROW = 64
+_LEAST_GAP = 4
+_LEAST_RUN = 16
+_LEAST_SIDE = 256
+
+
+def pieces_of(step: Step, stager: Stager, elements: int | None = None) -> Grid:
+    """Return cells in which a step can be pulled one at a time, leaving room for whatever pulls them."""
+    if 0 in step.shape:
+        return tuple(map(Cuts.whole, step.shape))
+    return choose_grid([Job(step, ())], stager.settings, stager.settings.piece if elements is None else elements)
+
+
+def folded(partial: Step, stager: Stager) -> Folded:
+    """Return the step that completes a partial reduction within a task."""
+    grid = pieces_of(partial, stager)
+    step = Folded(partial, [grid[axis] for axis in partial.axes])
+    step.cost = 1
+    return step
+
+
+def matmul(left: Step, right: Step, stager: Stager) -> Step:
+    """Return a blocked matrix product. Square blocks read each operand the fewest times."""
+    products, settings = Products(left, right), stager.settings
+    *batch, rows, columns, inner = products.shape
+    if settings.block:
+        area = settings.piece
+        if inner <= 4 * max(rows, columns):  # Otherwise the threads share out the inner axis.
+            shared = (
+                math.prod(batch)
+                * rows
+                * columns
+                // min(wanted_blocks(math.prod(products.shape) // 8, settings.workers), settings.workers)
+            )
+            area = min(area, max(shared, _LEAST_SIDE**2))
+        down, across = _tiling(rows, columns, area, settings.workers if not batch else 1)
+        grain = list(products.grain)
+        for axis, length, cells in ((-3, rows, down), (-2, columns, across)):
+            base = grain[axis] or Cuts.regular(length, 1)
+            grain[axis] = base.merged(-(-base.cells // cells))
+        products.grain = tuple(grain)
+    return folded(products, stager)
+
+
+def _tiling(rows: int, columns: int, area: int, workers: int) -> tuple[int, int]:
+    """Return how many near-square tiles of at most `area` go down and across, in a number that workers share equally."""
+    down = across = 1
+    while True:
+        height, width = -(-rows // down), -(-columns // across)
+        tiles = down * across
+        if height * width == 1 or (
+            height * width <= area and (tiles == 1 or tiles > 4 * workers or tiles % workers == 0)
+        ):
+            return down, across
+        if height >= width:
+            down += 1 + down // 16
+        else:
+            across += 1 + across // 16
+
+
+def scan(operand: Step, kind: str, axis: int, stager: Stager) -> Step:
+    """Return a running fold: in one pass if whole lines fit a block, else from the running fold of segments' totals."""
+    length, piece = operand.shape[axis], stager.settings.piece
+    others = [cuts.widest for other, cuts in enumerate(operand.grain) if other != axis and cuts]
+    across = max(math.prod(others), min(math.prod(operand.shape[axis + 1 :]), _LEAST_SCANNED_ROW))
+    segments = Cuts.whole(length)
+    if length * across > piece:
+        segments = pieces_of(operand, stager)[axis]
+        least = _LEAST_SEGMENT if piece else 2
+        while segments.cells > 1 and segments.cells * least > length + least:
+            segments = segments.merged(2)
+        if segments.cells >= length:
+            segments = Cuts.regular(length, 2)
+    if segments.cells == 1 or (kind not in ("sum", "prod") and 0 in segments.sizes()):
+        return Scanned([operand], kind, axis, Cuts.whole(length))
+    totals = stager.stored(Totals(operand, kind, axis, segments))
+    return Scanned([operand, stager.stored(scan(totals, kind, axis, stager))], kind, axis, segments)
+
+
+def sort(operand: Step, positions: bool, stager: Stager) -> Step:
+    """Return a stable sort along the last axis, or the positions that sort it."""
+    length, settings = operand.shape[-1], stager.settings
+    grain = operand.grain[-1]
+    longest = settings.piece or (grain.widest if grain else length)
+    if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
+        longest = max(longest // 8, min(longest, -(-length // wanted_blocks(length * Runs.cost, settings.workers))))
+    longest = max(longest, _LEAST_RUN)
+    if length <= longest:
+        return Runs(operand, Cuts.whole(length), not positions, positions)
+
+    # Each end of a range of ranks is uncertain by one gap for every run; keep that under a quarter of a run.
+    gap = max(longest // (4 * -(-length // longest)), min(math.isqrt(longest) // 4, longest // _LEAST_GAP), _LEAST_GAP)
+    runs = Cuts.regular(length, longest // gap * gap)
+    dtypes = [operand.dtype, *[Runs(operand, runs, False, True).dtype][:positions]]
+    values, *origins = stager.stored_all(
+        Runs(operand, runs, True, positions), [(operand.shape, dtype) for dtype in dtypes]
+    )
+    lines = ViewParams.identity(operand.shape[:-1])
+    every_gap = ViewParams((*lines.starts, gap - 1), (*lines.axes, ViewAxis(len(lines.axes), gap, length // gap)))
+    order = stager.stored(sort(stager.stored(viewed(values, every_gap)), True, stager))
+    counts = stager.stored(SampleCounts(order, runs.step // gap, runs.cells))
+    sums = stager.stored(scan(counts, "sum", len(lines.axes), stager))
+    return Merged([values, order, sums, *origins], runs, gap)

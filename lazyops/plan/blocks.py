@@ -1,0 +1,147 @@
+"""Choosing the blocks of a pass.
+
+Start from the grain, the cells that its inputs and targets come in. Cut through the grain if a block is too large,
+and otherwise join cells, last axis first, until a block reaches its target size or the task's share of memory.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from lazyops.plan import costs
+from lazyops.plan.costs import Burden
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.grids import Cuts, Grid, Hints, cell_count
+from lazyops_scheduler.stages import Job
+from lazyops_scheduler.tasks.buffers import Buffer
+from lazyops_scheduler.tasks.leaves import Read
+from lazyops_scheduler.tasks.step import coarser
+
+LEAST_TASK_WORK = 2**19
+"""Additions that repay the cost of a task."""
+_BLOCKS_PER_WORKER = 4
+_LEAST_ROW = 4096
+_LEAST_FOLDED = 64
+"""A block should fold many elements into each of its partial results, or merging those costs more than the fold."""
+
+
+def _coarsest(rank: int, hints: Sequence[Hints]) -> list[Cuts | None]:
+    return [functools.reduce(coarser, (hint[axis] for hint in hints), None) for axis in range(rank)]
+
+
+def _floors(jobs: Sequence[Job]) -> list[Cuts | None]:
+    """Return the cells that no block may cut: a target's chunks, or else what a step can only make whole."""
+    shape = jobs[0].step.shape
+    floors = _coarsest(len(shape), [job.step.unit for job in jobs if not isinstance(job.step, Read)])
+    for target in (target for job in jobs for target in job.stored):
+        if not isinstance(target, Buffer) and target.grain is not None:
+            floors = [Cuts.regular(length, *cell) for length, cell in zip(shape, target.grain, strict=True)]
+    return floors
+
+
+class _Search:
+    """Blocks as a number of base cells along each axis."""
+
+    def __init__(self, jobs: Sequence[Job], settings: Settings) -> None:
+        self.jobs = jobs
+        self.shape = jobs[0].step.shape
+        self.floors = _floors(jobs)
+        self.firm = _coarsest(len(self.shape), [job.step.firm for job in jobs])
+        self.grid: list[Cuts] = []
+        for length, floor, grain in zip(
+            self.shape, self.floors, _coarsest(len(self.shape), [job.step.grain for job in jobs]), strict=True
+        ):
+            if floor is None:
+                self.grid.append(grain or Cuts.regular(length, 1 if settings.block else length))
+            else:
+                self.grid.append(floor.merged(-(-grain.widest // floor.widest)) if grain else floor)
+
+    def burden(self, axis: int | None = None, cuts: Cuts | None = None) -> Burden:
+        """Return the burden of a block, with one axis cut otherwise if that is given."""
+        return costs.burden(
+            self.jobs, tuple([(cuts if at == axis and cuts else own).widest for at, own in enumerate(self.grid)])
+        )
+
+    def least(self) -> Burden:
+        return costs.burden(self.jobs, tuple([floor.widest if floor else 1 for floor in self.floors]))
+
+    def shrink(self, limit: Burden) -> None:
+        for axis in sorted(range(len(self.shape)), key=lambda axis: self.firm[axis] is not None):
+            floor = self.floors[axis] or Cuts.regular(self.shape[axis], 1)
+            while self.grid[axis].widest > floor.widest:
+                if _within(self.burden(), limit):
+                    return
+                cells = -(-self.grid[axis].widest // floor.widest)
+                halved = floor.merged(-(-cells // 2))
+                self.grid[axis] = halved if halved.widest < self.grid[axis].widest else floor
+
+    def widened(self, axis: int, limit: Burden, most: int | None = None) -> int:
+        """Return how many cells along an axis can be joined, to a length of `most` at most."""
+        base = self.grid[axis]
+        low, high = 1, base.cells if most is None else min(base.cells, most // base.widest)
+        factor = high
+        while low < high:
+            if _within(self.burden(axis, base.merged(factor)), limit):
+                low = factor
+            else:
+                high = factor - 1
+            if high - low <= low // 16:
+                break
+            factor = max(low + 1, math.isqrt(low * high))
+        return low
+
+    def grow(self, limit: Burden, workers: int) -> None:
+        rank, base = len(self.shape), list(self.grid)
+        reduced = sorted({axis for job in self.jobs for axis in job.step.axes} - {rank - 1}, reverse=True)
+        caps: list[tuple[int, int | None]] = (
+            [(rank - 1, _LEAST_ROW), *((axis, _LEAST_FOLDED) for axis in reduced)] if reduced else []
+        )
+        factors = [1] * rank
+        for axis, most in [*caps, *((axis, None) for axis in reversed(range(rank)))]:
+            self.grid[axis] = base[axis]
+            factors[axis] = max(factors[axis], self.widened(axis, limit, most))
+            self.grid[axis] = base[axis].merged(factors[axis])
+        for axis in range(rank):
+            cells, others = self.grid[axis].cells, cell_count(self.grid) // self.grid[axis].cells
+            if factors[axis] > 1 and cells > 1:
+                # Even out the cells, and make their number one that the threads share equally.
+                multiple = workers // math.gcd(workers, others)
+                cells = -(-cells // multiple) * multiple if cells * others < _BLOCKS_PER_WORKER * 4 * workers else cells
+                self.grid[axis] = base[axis].merged(-(-base[axis].cells // cells))
+
+
+def _within(burden: Burden, limit: Burden) -> bool:
+    return burden.memory <= limit.memory and burden.bulk <= limit.bulk
+
+
+def wanted_blocks(work: int, workers: int) -> int:
+    """Return how many blocks some work should be cut into for the threads' sake."""
+    if workers == 1 or work < 2 * LEAST_TASK_WORK:
+        return 1
+    return min(
+        work // LEAST_TASK_WORK, workers * min(_BLOCKS_PER_WORKER, max(1, work // (LEAST_TASK_WORK * 64 * workers)))
+    )
+
+
+def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = None) -> Grid:
+    """Return the blocks for a pass. They aim for `elements`, by default the block size, and stay within memory."""
+    shape = jobs[0].step.shape
+    target = settings.block if elements is None else elements
+    steps = costs.steps_of(job.step for job in jobs)
+    wanted = wanted_blocks(costs.work(job.step for job in jobs), settings.workers)
+    entire = costs.burden(jobs, shape)
+    target = min(target, -(-entire.bulk // wanted))
+    if _within(entire, Burden(settings.share, target)):
+        return tuple(map(Cuts.whole, shape))
+
+    search = _Search(jobs, settings)
+    least = search.least()
+    # When fixed costs, such as decoding one chunk, take most of a share, fewer tasks at once beat tiny blocks.
+    memory = max(settings.share, min(least.memory * 3 // 2, settings.room))
+    natural = max(math.prod(cuts.widest for cuts in step.unit if cuts) for step in steps)
+    search.shrink(Burden(memory, max(4 * target, 2 * natural, least.bulk) if settings.block else entire.bulk))
+    if settings.block:
+        search.grow(Burden(memory, max(target, search.burden().bulk)), settings.workers if wanted > 1 else 1)
+    return tuple(search.grid)

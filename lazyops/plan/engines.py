@@ -1,0 +1,36 @@
+"""Choosing between the interpreter and the compiler for each program."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from lazyops.ir import dims
+from lazyops.ir.node import Node
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.program import Engine
+from lazyops_scheduler.tasks.fused import Fused
+
+LEAST_COMPILED_ELEMENTS = 2**16
+LEAST_COMPILED_WORK = 2**21
+_LONG_PROGRAM = 2000
+"""Past this many instructions, compiling takes seconds, and only a much larger array repays it."""
+
+
+def is_large(nodes: Iterable[Node]) -> bool:
+    """Return whether a graph has any array that is large enough to compile for."""
+    return any(dims.is_static(node.shape) and math.prod(node.extents) >= LEAST_COMPILED_ELEMENTS for node in nodes)
+
+
+def choose_engine(step: Fused, settings: Settings, pinned: bool | None) -> Engine:
+    """Return a program's engine.
+
+    The engines' transcendentals differ in their last bits. A program that has one which the run also computes
+    elsewhere is `pinned` to the compiler (True) or the interpreter (False), so that every copy gives the same value.
+    """
+    if settings.kernel != "auto":
+        return settings.kernel
+    elements = math.prod(step.shape)
+    least = LEAST_COMPILED_ELEMENTS * (64 if len(step.program.instructions) > _LONG_PROGRAM else 1)
+    repays = elements >= least and elements * step.cost >= LEAST_COMPILED_WORK
+    return "llvm" if (repays if pinned is None else pinned) else "interpreter"

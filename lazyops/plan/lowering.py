@@ -1,0 +1,122 @@
+"""Turning nodes into steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lazyops.ir import dims
+from lazyops.ir.calls import Apply, Blockwise, Pick
+from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
+from lazyops.ir.layout import Concat, Reshape, View
+from lazyops.ir.leaves import Const, Iota, Source
+from lazyops.ir.node import Node
+from lazyops.ir.selection import Gather, Repeat, Scatter
+from lazyops.plan import algorithms
+from lazyops.plan.engines import choose_engine
+from lazyops.plan.fusion import Fusion, unwrapped
+from lazyops.plan.sharing import Sharing
+from lazyops.plan.sources import source_step
+from lazyops.plan.staging import Stager
+from lazyops_scheduler.grids import Cuts, Grid
+from lazyops_scheduler.tasks.calls import Call, PerCell, Picked
+from lazyops_scheduler.tasks.folds import Lookups
+from lazyops_scheduler.tasks.fused import Fused
+from lazyops_scheduler.tasks.layout import Joined, Reshaped
+from lazyops_scheduler.tasks.leaves import Count
+from lazyops_scheduler.tasks.selection import Gathered, Positions, Scattered
+from lazyops_scheduler.tasks.step import Step
+
+FUSED = (Elementwise, View, Const)
+
+
+class Lowering:
+    """The steps of one graph.
+
+    `vector_math` says whether transcendentals that are computed more than once use the compiler, and `phased` that
+    other plans of the same run may compute any node again.
+    """
+
+    def __init__(self, sharing: Sharing, stager: Stager, vector_math: bool, phased: bool) -> None:
+        self.sharing, self.stager, self.vector_math, self.phased = sharing, stager, vector_math, phased
+        self.steps: dict[Node, Step] = {}
+
+    def step(self, node: Node) -> Step:
+        """Return the step from which consumers pull a node. Those of stored nodes are entered as they are staged."""
+        if node not in self.steps:
+            self.steps[node] = self.computed(node)
+        return self.steps[node]
+
+    def computed(self, node: Node) -> Step:
+        """Return a step that computes a node, even one that is stored."""
+        step = unwrapped(self.fused([node], own=True)) if isinstance(node, FUSED) else self._primitive(node)
+        step.origin = step.origin or node.origin
+        if not self.stager.settings.block and not isinstance(node, FUSED):
+            step.grain = tuple(firm or cuts for firm, cuts in zip(step.firm, node.grid, strict=True))
+        return step
+
+    def fused(self, outputs: Sequence[Node], reductions: Sequence[Node] = (), own: bool = False) -> Fused:
+        """Return one program for arrays and reductions over one domain. Reductions share their axes."""
+        domain = outputs[0] if outputs else reductions[0].inputs[0]
+        fusion = Fusion(domain.extents, self.sharing.stored, self.step)
+        values = [fusion.value(node, own) for node in outputs]
+        step = fusion.finish(values, [(node, fusion.value(node.inputs[0])) for node in reductions])
+        pinned = any(self.phased or node in self.sharing.repeated for node in fusion.inexact)
+        step.engine = choose_engine(step, self.stager.settings, self.vector_math if pinned else None)
+        return step
+
+    def call(self, node: Node, wanted: Sequence[int]) -> Call:
+        """Return the step of an Apply, making some of its results."""
+        label, function, _, results, workspace = node.params
+        known = [(dims.static(core), dtype) for core, dtype in results]
+        step = Call(function.value, node.extents, list(map(self.step, node.inputs)), known, wanted, workspace)
+        step.label, step.origin = label, node.origin
+        return step
+
+    def _primitive(self, node: Node) -> Step:
+        stager = self.stager
+        if isinstance(node, Source):
+            return source_step(node, stager.settings)
+        if isinstance(node, Iota):
+            return Count(*dims.static((node.params.length, node.params.start)))
+        if isinstance(node, Reduce):
+            return algorithms.folded(self.fused([], [node]), stager)
+        if isinstance(node, Pick):
+            return Picked(self.call(node.inputs[0], [node.params.result]))
+        assert not isinstance(node, Apply)
+        inputs = list(map(self.step, node.inputs))
+        if isinstance(node, Reshape):
+            return Reshaped(inputs[0], node.extents)
+        if isinstance(node, Concat):
+            return Joined(inputs, node.params.axis)
+        if isinstance(node, Scan):
+            return algorithms.scan(inputs[0], node.params.kind, node.params.axis, stager)
+        if isinstance(node, Sort):
+            return algorithms.sort(inputs[0], node.params.positions, stager)
+        if isinstance(node, Contract):
+            if node.params.kind == "matmul":
+                return algorithms.matmul(inputs[0], inputs[1], stager)
+            return algorithms.folded(Lookups(inputs[0], inputs[1], node.params.kind), stager)
+        if isinstance(node, Blockwise):
+            step = PerCell(node.params.function.value, node.params.grid, node.dtype, inputs, node.params.reaches)
+            step.label = node.params.label
+            return step
+        return self._selection(node, inputs)
+
+    def _selection(self, node: Node, inputs: list[Step]) -> Step:
+        axis = node.params.axis
+        maps = [node.axis_map(position) for position in range(len(inputs))]
+        if isinstance(node, Scatter):
+            cells = algorithms.pieces_of(inputs[1], self.stager)[axis : axis + len(inputs[2].shape)]
+            return Scattered(inputs, maps, axis, cells, node.params.mode == "add")
+        if isinstance(node, Repeat):
+            assert node.params.tally is not None
+            inputs[1], maps[1] = Positions(inputs[1], *node.params.tally), (axis,)
+        else:
+            assert isinstance(node, Gather)
+        return Gathered(node.extents, inputs, maps, axis, self._lookup_cells(inputs[0])[axis : axis + len(inputs) - 1])
+
+    def _lookup_cells(self, step: Step) -> Grid:
+        """Return the cells in which a gather pulls from a step. Memory that is there already needs no cutting."""
+        if self.stager.settings.block and not step.inputs and step.scratch(step.shape) == 0:
+            return tuple(map(Cuts.whole, step.shape))
+        return algorithms.pieces_of(step, self.stager)

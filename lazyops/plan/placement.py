@@ -1,0 +1,101 @@
+"""The memory model: where each buffer is kept, how many tasks run at once, and the peak that results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from dask.utils import format_bytes
+
+from lazyops.ir.errors import MemoryBudgetError
+from lazyops.plan import costs
+from lazyops.plan.settings import Settings, padded
+from lazyops.plan.staging import block_of, partial_bytes
+from lazyops_scheduler.stages import Stage
+from lazyops_scheduler.tasks.buffers import Buffer
+from lazyops_scheduler.tasks.leaves import Load
+from lazyops_scheduler.tasks.step import visits
+
+_SAMPLES = 8
+
+
+def _task_bytes(stage: Stage) -> int:
+    return max(costs.burden(one.jobs, block_of(one.grid), one.buffered).memory for one in stage.passes)
+
+
+def _stage_bytes(stage: Stage, settings: Settings) -> int:
+    """Return what a stage's tasks hold together, limiting how many run at once if that is what it takes."""
+    task = _task_bytes(stage)
+    partials = sum(map(partial_bytes, stage.passes)) // (settings.processes or 1)
+    possible = min(settings.threads, stage.tasks)
+    lanes = max(1, min(possible, (settings.room - partials) // max(task, 1)))
+    stage.lanes = lanes * (settings.processes or 1) if lanes < possible else None
+    return lanes * task + partials
+
+
+def _lifetimes(stages: Sequence[Stage]) -> dict[Buffer, range]:
+    """Return the stages during which each buffer of the plan exists, and note which stage frees it."""
+    spans: dict[Buffer, range] = {}
+    for number, stage in enumerate(stages):
+        for slot in (slot for one in stage.passes for slot in one.slots):
+            if isinstance(slot.target, Buffer):
+                spans[slot.target] = range(number, len(stages) if slot.target.kept else number + 1)
+        for buffer in stage.reads:
+            if buffer in spans and not buffer.kept:
+                spans[buffer] = range(spans[buffer].start, number + 1)
+    for buffer, span in spans.items():
+        if not buffer.kept:
+            stages[span[-1]].frees.append(buffer)
+    return spans
+
+
+def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
+    """Place the buffers that have no place yet, and return each stage's peak, apart from what is reserved."""
+    spans = {
+        buffer: span for buffer, span in _lifetimes(stages).items() if buffer.place == "spill" and not buffer.pinned
+    }
+    resident = np.zeros(len(stages), dtype=object)
+    if settings.local:
+        # Tasks are sized as if every buffer were spilled, which is when reading and writing it takes most.
+        free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
+        for buffer, span in sorted(spans.items(), key=lambda item: item[0].nbytes):
+            during = slice(span.start, span.stop)
+            # What outlives the plan leaves room for the plans after it.
+            room = min((free[during] - resident[during]).min(), settings.room // 4 if buffer.kept else math.inf)
+            if buffer.nbytes <= room or buffer.dtype.hasobject:
+                buffer.place = "memory"
+                resident[during] += buffer.nbytes
+    else:
+        _place_on_workers(stages, spans, settings, resident)
+    peaks = [padded(_stage_bytes(stage, settings) + int(held)) for stage, held in zip(stages, resident, strict=True)]
+    for number, (stage, peak) in enumerate(zip(stages, peaks, strict=True), 1):
+        if peak + settings.reserved > settings.memory:
+            beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
+            raise MemoryBudgetError(
+                f"stage {number} ({stage.label}) needs {format_bytes(peak)}{beside} for one block of shape "
+                f"{block_of(stage.passes[0].grid)}, and memory is {format_bytes(settings.memory)}. Raise memory=."
+            )
+    return peaks
+
+
+def _place_on_workers(
+    stages: Sequence[Stage], spans: dict[Buffer, range], settings: Settings, resident: np.ndarray
+) -> None:
+    """Leave a buffer with Dask if the workers have room for it, and no task needs more of it than fits."""
+    gathered = dict.fromkeys(spans, 0)
+    for one in (one for stage in stages for one in stage.passes):
+        for region in costs.sample(one.grid, _SAMPLES)[0]:
+            for step, part in visits([job.step for job in one.jobs], region):
+                if isinstance(step, Load) and step.buffer in spans:
+                    cells = math.prod(
+                        cuts.covered(span) for cuts, span in zip(step.buffer.grid, step.located(part), strict=True)
+                    )
+                    gathered[step.buffer] = max(gathered[step.buffer], cells * step.dtype.itemsize)
+    free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
+    for buffer, span in sorted(spans.items(), key=lambda item: item[0].nbytes):
+        during = slice(span.start, span.stop)
+        each = min(buffer.nbytes, buffer.nbytes // (settings.processes or 1) + gathered[buffer] * settings.threads)
+        if each <= min(free[during] - resident[during]) or buffer.dtype.hasobject:
+            buffer.place = "workers"
+            resident[during] += each

@@ -1,0 +1,67 @@
+"""What a plan has to fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+ELEMENT_BYTES = 8
+_BLOCKS_PER_SHARE = 6
+"""A task holds a few blocks at once: inputs, a result and scratch."""
+_SLACK = 1.1
+_MOST_FIXED_OVERHEAD = 12_000_000
+
+
+def padded(counted: int) -> int:
+    """Return the resident bytes to promise for counted ones: allocators, threads and Python's own objects add some."""
+    return int(counted * _SLACK) + min(counted, _MOST_FIXED_OVERHEAD)
+
+
+def unpadded(resident: int) -> int:
+    """Return the most counted bytes whose padded size is within `resident`."""
+    return int(max(resident / (_SLACK + 1), (resident - _MOST_FIXED_OVERHEAD) / _SLACK))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The machine, the budget and the user's preferences for one run."""
+
+    memory: int
+    """The budget of one process."""
+    threads: int
+    """Threads in one process."""
+    processes: int | None
+    """Worker processes, or None if tasks run in this one and share its memory."""
+    block_bytes: int | None
+    """The size that blocks aim for, or None to follow the arrays' chunks."""
+    kernel: Literal["auto", "interpreter", "llvm"]
+    reserved: int = 0
+    """The part of the budget that results, and whatever an earlier phase has kept, take up."""
+
+    @property
+    def local(self) -> bool:
+        return self.processes is None
+
+    @property
+    def workers(self) -> int:
+        return self.threads * (self.processes or 1)
+
+    @property
+    def room(self) -> int:
+        """The bytes that tasks and buffers may be counted at."""
+        return unpadded(max(self.memory - self.reserved, 0))
+
+    @property
+    def share(self) -> int:
+        """The bytes that one task should stay under, leaving some room for buffers and partial results."""
+        return int(self.room * 0.85) // self.threads
+
+    @property
+    def block(self) -> int:
+        """The elements that a block aims for; zero to merge nothing."""
+        return 0 if self.block_bytes is None else max(self.block_bytes // ELEMENT_BYTES, 1)
+
+    @property
+    def piece(self) -> int:
+        """The elements of a piece whose size is fixed before its stage's blocks are, such as a sorted run."""
+        return min(self.block, max(self.share // (ELEMENT_BYTES * _BLOCKS_PER_SHARE), 1))

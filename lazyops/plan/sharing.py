@@ -1,0 +1,197 @@
+"""Deciding which nodes are stored between stages, and which results share a pass.
+
+Everything else is computed inside whatever consumes it, once for each way in which it is used. So in
+`x - mean(x, 0)` only the mean is stored and x is read twice: sharing x's reads would hold every chunk until the mean
+is done.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lazyops.ir.calls import Apply, Blockwise, Pick
+from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
+from lazyops.ir.layout import View, ViewParams
+from lazyops.ir.leaves import Source
+from lazyops.ir.node import Node
+from lazyops.ops import cost_of
+from lazyops.plan.settings import Settings
+
+COSTLY = (Reduce, Contract, Scan, Sort, Pick, Blockwise)
+"""Never computed twice: that is slow, and rounding or a user's function could give two answers."""
+
+_MOST_RECOMPUTED = 48
+"""Additions for each element that are cheaper to repeat than to store and load."""
+_MOST_USES = 16
+_MOST_COPIED_NODES = 4000
+_DEEPEST = 20
+"""Steps pull from each other by calling, and are pickled by recursion."""
+_LONGEST_INLINE_FOLD = 4096
+
+
+class Use(NamedTuple):
+    """One evaluation of a node: within which program, seen through which view, under how many steps."""
+
+    program: Hashable
+    view: ViewParams | None
+    depth: int
+
+
+Uses = dict[Use, float]
+"""The fraction of a node that each use takes."""
+
+
+@dataclass
+class Sharing:
+    """The decisions for one graph."""
+
+    stored: set[Node] = field(default_factory=set)
+    repeated: set[Node] = field(default_factory=set)
+    """Elementwise nodes that are computed in more than one place."""
+    levels: dict[Node, int] = field(default_factory=dict)
+
+    def pass_key(self, node: Node) -> Hashable:
+        """Return what results must have in common to share a pass: their domain, and the stages that they wait for."""
+        domain = node.inputs[0] if type(node) is Reduce and node in self.stored else node
+        return domain.shape, self.levels[domain]
+
+
+def _size(node: Node) -> int:
+    return math.prod(node.extents)
+
+
+def _upstream(order: Sequence[Node], levels: dict[Node, int]) -> tuple[dict[Node, int], dict[Node, int]]:
+    """Fill in levels, and return for each node the work and the nodes of computing it again, both capped."""
+    work: dict[Node, int] = {}
+    nodes: dict[Node, int] = {}
+    for node in order:
+        level = below = count = 0
+        for operand in node.inputs:
+            level = max(level, levels[operand])
+            below += work[operand] if _size(operand) * 2 >= _size(node) else 0
+            count += nodes[operand]
+        if isinstance(node, COSTLY):
+            levels[node], work[node], nodes[node] = level + 1, 0, 1
+            continue
+        own = (
+            cost_of(node.params.op) if type(node) is Elementwise else 0 if type(node) is View or not node.inputs else 4
+        )
+        levels[node], work[node], nodes[node] = level, min(own + below, 10**6), min(count + 1, 10**6)
+    return work, nodes
+
+
+def _folds_inline(node: Node, settings: Settings) -> bool:
+    """Return whether a fold is better finished inside its consumer's blocks than stored."""
+    if _size(node) <= settings.piece:
+        return False
+    return type(node) is Contract or _size(node.inputs[0]) // _size(node) <= _LONGEST_INLINE_FOLD
+
+
+def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Node], settings: Settings) -> Sharing:
+    """Walk a graph from its outputs, storing a node when that beats computing it for each of its uses."""
+    sharing = Sharing()
+    work, nodes = _upstream(order, sharing.levels)
+    uses: dict[Node, Uses] = {}
+    picks: dict[Node, list[Node]] = {}
+    for node in outputs:
+        _add(uses, node, {Use(sharing.pass_key(node), None, 0): 1.0})
+    for node in counted:
+        _add(uses, node, {Use(object(), None, 1): 1.0})
+    for node in order:
+        if type(node) is Pick:
+            picks.setdefault(node.inputs[0], []).append(node)
+
+    for node in reversed(order):
+        own = uses.pop(node, {})
+        if not node.inputs:
+            continue
+        if type(node) is Apply:
+            store = len(picks[node]) > 1
+        elif type(node) is Pick and len(picks[node.inputs[0]]) > 1:
+            continue
+        elif type(node) is View:
+            store = False
+        elif isinstance(node, COSTLY) and (
+            len(own) > 1 or (type(node) in (Reduce, Contract) and not _folds_inline(node, settings))
+        ):
+            store = True
+        else:
+            store = any(use.depth > _DEEPEST for use in own) or (
+                len(own) > 1 and _too_often(own, work[node], nodes[node])
+            )
+        if store:
+            sharing.stored.add(node)
+            own = {Use(sharing.pass_key(node) if type(node) is Reduce else node, None, 0): 1.0}
+        elif len(own) > 1:
+            sharing.repeated.add(node)
+        _pass_on(node, own, uses, store, settings)
+    return sharing
+
+
+def _too_often(uses: Uses, work: int, nodes: int) -> bool:
+    repeats = sum(uses.values()) - 1
+    return (
+        repeats * work > _MOST_RECOMPUTED
+        or (len(uses) > _MOST_USES and len(uses) * nodes > _MOST_COPIED_NODES)
+        or len(uses) * nodes > 50 * _MOST_COPIED_NODES
+    )
+
+
+def _pass_on(node: Node, own: Uses, uses: dict[Node, Uses], stored: bool, settings: Settings) -> None:
+    if type(node) is Elementwise or (type(node) is Reduce and stored):
+        for operand in node.inputs:
+            if operand.inputs:
+                _add(uses, operand, own if operand.shape or not node.shape else _as_step(own, operand))
+    elif isinstance(node, View):
+        (operand,) = node.inputs
+        fraction = _size(node) / max(_size(operand), 1)
+        seen = {
+            use._replace(view=use.view.after(node.params) if use.view else node.params): min(share * fraction, 1.0)
+            for use, share in own.items()
+        }
+        _add(uses, operand, seen if fraction <= 1 else _as_step(seen, node))
+    else:
+        # A scan of several segments goes through its input twice.
+        readings = 2 if type(node) is Scan and _size(node) > settings.piece else 1
+        for position, operand in enumerate(node.inputs):
+            for reading in range(readings if operand.inputs else 0):
+                _add(uses, operand, _as_step(own, (node, position, reading)))
+
+
+def _as_step(uses: Uses, owner: Hashable) -> Uses:
+    """Return the uses of a node that is computed by a program of its own for each use of its consumer."""
+    return {Use((owner, hash(use)), None, use.depth + 1): share for use, share in uses.items()}
+
+
+def _add(uses: dict[Node, Uses], node: Node, more: Uses) -> None:
+    known = uses.get(node)
+    uses[node] = more if known is None or known is more else known | more
+
+
+def related(members: Sequence[Node], ties: Mapping[int, Iterable[Node]], stored: set[Node]) -> list[list[int]]:
+    """Split the members of a pass into sets, by position, that have some array in common or are tied to one."""
+    leaders = list(range(len(members)))
+
+    def leader(member: int) -> int:
+        while leaders[member] != member:
+            leaders[member] = leaders[leaders[member]]
+            member = leaders[member]
+        return member
+
+    owners: dict[Node, int] = {}
+    for member, root in enumerate(members):
+        pending = [root, *ties.get(member, ())]
+        while pending:
+            node = pending.pop()
+            if node in owners:
+                leaders[leader(member)] = leader(owners[node])
+            elif node.shape and (node.inputs or isinstance(node, Source)):
+                owners[node] = member
+                pending += () if node in stored else node.inputs
+    sets: dict[int, list[int]] = {}
+    for member in range(len(members)):
+        sets.setdefault(leader(member), []).append(member)
+    return list(sets.values())

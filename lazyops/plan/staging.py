@@ -1,0 +1,186 @@
+"""Turning steps into passes: choosing blocks, and storing whatever those blocks would compute many times over."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lazyops.ir.errors import MemoryBudgetError
+from lazyops.plan import costs
+from lazyops.plan.blocks import choose_grid
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.grids import Cuts, Extents, Grid, cell_count, extents
+from lazyops_scheduler.program import DType
+from lazyops_scheduler.stages import Job, Pass, Target
+from lazyops_scheduler.tasks.buffers import Buffer
+from lazyops_scheduler.tasks.calls import Call
+from lazyops_scheduler.tasks.folds import Folded
+from lazyops_scheduler.tasks.fused import Fused, state_bytes
+from lazyops_scheduler.tasks.leaves import Load, Read
+from lazyops_scheduler.tasks.step import Step
+
+MOST_CHUNKS = 10**8
+"""No pass may have more blocks, and no array that is computed more chunks."""
+
+_MOST_REPEATS = 2.5
+_MOST_PAGE_WASTE = 4
+_STORING_COST = 8
+"""Additions that storing an element and loading it again are worth."""
+_TASKS_PER_WORKER = 64
+_LONGEST_SWEEP = 64
+_SAMPLES = 16
+
+
+def refuse_too_many(what: str, count: int) -> None:
+    """Raise if a plan would be past the limit on chunks."""
+    if count > MOST_CHUNKS:
+        raise MemoryBudgetError(
+            f"{what} has {count:,} chunks, and a plan may have at most {MOST_CHUNKS:,} chunks or tasks. "
+            "Use larger chunks, or compute a part at a time."
+        )
+
+
+class Stager:
+    """Collects the passes of one plan."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.passes: list[Pass] = []
+        self._loads: dict[Step, Load] = {}
+
+    def stored(self, step: Step) -> Load:
+        """Give a step a pass of its own, and return the step that reads what that stores."""
+        if step not in self._loads:
+            (self._loads[step],) = self.stored_all(step, [(step.shape, step.dtype)])
+        return self._loads[step]
+
+    def stored_all(self, step: Step, results: Sequence[tuple[Extents, DType]]) -> list[Load]:
+        """Do the same for a step that makes several arrays."""
+        buffers = [Buffer(shape, dtype) for shape, dtype in results]
+        self.fill(step, buffers)
+        return list(map(self.load, buffers))
+
+    def load(self, buffer: Buffer) -> Load:
+        """Return the step that reads a buffer. Where Dask moves its chunks, blocks had better follow them."""
+        follows = not (self.settings.local and self.settings.block)
+        return Load(buffer, grain=buffer.grid if follows and buffer.grid else None)
+
+    def fill(self, step: Step, targets: Sequence[Target]) -> None:
+        """Add a pass that stores a step. A fold is cut along its reduced axes too, if that keeps more threads busy."""
+        self.add(
+            [
+                Job(
+                    step.inputs[0] if isinstance(step, Folded) and isinstance(targets[0], Buffer) else step,
+                    tuple(targets),
+                )
+            ]
+        )
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        """Add a pass."""
+        self.commit(self.draft(jobs))
+
+    def draft(self, jobs: Sequence[Job]) -> Pass:
+        """Return the pass that some jobs would make, without adding it."""
+        one = Pass(jobs, choose_grid(jobs, self.settings))
+        refuse_too_many(f"{jobs[0].step.label} over shape {jobs[0].step.shape}", cell_count(one.grid))
+        self._cut_into_tasks(one)
+        return one
+
+    def fits(self, one: Pass) -> bool:
+        """Return whether a pass fits the budget with every thread at work."""
+        return self.task_bytes(one) * min(one.tasks, self.settings.threads) + partial_bytes(one) <= self.settings.room
+
+    def task_bytes(self, one: Pass) -> int:
+        """Return the most memory that one task of a pass holds."""
+        return costs.burden(one.jobs, block_of(one.grid), one.buffered).memory
+
+    def commit(self, one: Pass) -> None:
+        """Add a drafted pass, after passes for whatever it should not compute itself."""
+        roots = [job.step for job in one.jobs]
+        if cell_count(one.grid) > 1:
+            self._store_repeated(roots, one.grid)
+        if self.task_bytes(one) > self.settings.room and self._store_inputs(roots):
+            one = self.draft(one.jobs)
+        for slot in one.slots:
+            if isinstance(slot.target, Buffer):
+                kept = [cuts for axis, cuts in enumerate(one.grid) if axis not in slot.axes]
+                slot.target.grid = (*kept, *map(Cuts.whole, slot.target.shape[len(kept) :]))
+        self.passes.append(one)
+
+    def _store_repeated(self, roots: Sequence[Step], grid: Grid) -> None:
+        steps = costs.steps_of(roots)
+        if all(step in roots or not (step.inputs or any(step.unit)) for step in steps):
+            return
+        used = costs.traffic(
+            roots, grid, 2 if all(isinstance(step, (Fused, Read, Load)) for step in steps) else _SAMPLES
+        )
+        pending, seen = list(roots), set(roots)
+        while pending:
+            parent = pending.pop()
+            for position, step in enumerate(parent.inputs):
+                if self._is_wasted(step, used):
+                    parent.inputs[position] = load = self.stored(step)
+                    load.buffer.tile = load.buffer.tile or extents(used.largest[step])
+                elif step not in seen:
+                    seen.add(step)
+                    pending.append(step)
+
+    def _is_wasted(self, step: Step, used: costs.Traffic) -> bool:
+        size, paid = math.prod(step.shape), used.paid[step]
+        if paid <= _MOST_REPEATS * size or step.folds or isinstance(step, Call):
+            return False
+        if isinstance(step, Read) and not step.reader.decodes:
+            return paid > _MOST_PAGE_WASTE * max(used.asked[step], size, self.settings.block)
+        saved = costs.work([step]) * (paid / size - 1)
+        return bool(step.inputs or isinstance(step, Read)) and saved > _STORING_COST * size + 2 * self.settings.block
+
+    def _store_inputs(self, roots: Sequence[Step]) -> bool:
+        """Store what a pass pulls from, so that it no longer has to hold their scratch beside its own."""
+        changed = False
+        for parent in roots:
+            for position, step in enumerate(parent.inputs):
+                if step.folds or isinstance(step, Call):
+                    changed |= self._store_inputs([step])
+                elif step.inputs or (isinstance(step, Read) and step.reader.decodes):
+                    parent.inputs[position] = self.stored(step)
+                    changed = True
+        return changed
+
+    def _cut_into_tasks(self, one: Pass) -> None:
+        settings = self.settings
+        # Dask brings all of a task's chunks together before it starts, so such a task takes one block.
+        chunked = any(
+            isinstance(step, Load)
+            and step.buffer.nbytes > settings.share // 4
+            and (step.buffer.place == "workers" or not settings.local)
+            for step in costs.steps_of(job.step for job in one.jobs)
+        )
+        if one.inner_cells > 1:
+            states = one.outer_cells * sum(state_bytes(job.step, block_of(one.grid)) for job in one.jobs)
+            small = states * 64 < math.prod(block_of(one.grid)) * one.outer_cells
+            wanted = -(-settings.workers * (8 if small else 2) // one.outer_cells)
+            if one.outer_cells < 4 * settings.workers and settings.workers > 1:
+                one.spans = max(wanted, min(one.inner_cells // _LONGEST_SWEEP, _TASKS_PER_WORKER * settings.workers))
+            affordable = max(
+                settings.room * (settings.processes or 1) // 8 // max(states, 1),
+                -(-settings.workers // one.outer_cells),
+            )
+            one.spans = (
+                one.inner_cells if chunked or not settings.block else min(one.spans, affordable, one.inner_cells)
+            )
+        to_dask = not settings.local and any(isinstance(slot.target, Buffer) for slot in one.slots)
+        if settings.block and not (chunked or to_dask) and all(map(one.completes, one.slots)):
+            one.run = -(-one.outer_cells // (_TASKS_PER_WORKER * settings.workers))
+
+
+def block_of(grid: Grid) -> Extents:
+    """Return the extents of a grid's largest block."""
+    return tuple([cuts.widest for cuts in grid])
+
+
+def partial_bytes(one: Pass) -> int:
+    """Return the bytes of the partial reductions that a pass hands to Dask, all of which may be held at once."""
+    if all(map(one.completes, one.slots)):
+        return 0
+    return one.tasks * sum(state_bytes(job.step, block_of(one.grid)) for job in one.jobs)

@@ -1,0 +1,112 @@
+"""The step that runs a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyops_scheduler import kernels
+from lazyops_scheduler.flat import ravel
+from lazyops_scheduler.grids import Cuts, Extents, Hints, Region, extents
+from lazyops_scheduler.kernels.reducers import INDEXED
+from lazyops_scheduler.program import Block, Engine, Kernel, Program, State
+from lazyops_scheduler.tasks.step import Fold, Step, Task
+from lazyops_scheduler.tasks.taps import Feed
+
+_STATE_COPIES = 3
+"""A task holds its running state, the block's, and their merge."""
+
+
+class Fused(Step):
+    """Elementwise ops, views and reductions as one program, with one feed for each input."""
+
+    engine: Engine = "interpreter"
+
+    def __init__(
+        self,
+        shape: Extents,
+        program: Program,
+        inputs: Sequence[Step],
+        feeds: Sequence[Feed],
+        scalars: Sequence[Block] = (),
+        folds: Sequence[Fold] = (),
+        axes: tuple[int, ...] = (),
+    ) -> None:
+        self.program = program
+        self.feeds = feeds
+        self.scalars = scalars
+        self.folds = folds
+        self.axes = axes
+        self.dtypes = [program.instructions[value].dtype for value in program.outputs]
+        self.computes = bool(folds) or len(program.instructions) > 1 or len(program.outputs) > 1
+        """False if the program only passes one input or scalar on, so that no kernel is needed."""
+        self._kernel: Kernel | None = None
+        self._kernel_bytes: int | None = None
+        super().__init__(shape, self.dtypes[0] if self.dtypes else folds[0].dtype, inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_kernel": None}
+
+    def inherited(self, position: int, grain: Hints) -> Iterable[tuple[int, Cuts | None]]:
+        feed = self.feeds[position]
+        for axis, (source, step) in enumerate(feed.axes):
+            if source is not None and (cuts := grain[source]) is not None:
+                start = feed.starts[0][source]
+                yield axis, cuts.select(range(start, start + step * self.shape[axis], step))
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        return [(position, feed.hull(region)) for position, feed in enumerate(self.feeds)]
+
+    def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
+        shape = extents(region)
+        operands: list[Block] = []
+        for step, feed in zip(self.inputs, self.feeds, strict=True):
+            hull = feed.hull(region)
+            operands += feed.views(region, hull, task.pull(step, hull))
+        if not self.computes:
+            (only,) = operands or self.scalars
+            return [only if only.shape == shape else np.broadcast_to(only, shape)], []
+        if self._kernel is None:
+            self._kernel = kernels.kernel_for(self.program, self.engine)
+        given = [*into, *[None] * len(self.dtypes)]
+        outputs = [
+            np.empty(shape, dtype) if memory is None else memory
+            for dtype, memory in zip(self.dtypes, given, strict=False)
+        ]
+        states = self._kernel(shape, operands, self.scalars, outputs, self.axes)
+        return outputs, [
+            (state[0], self._global_index(state[1], region)) if fold.kind in INDEXED else state
+            for fold, state in zip(self.folds, states, strict=True)
+        ]
+
+    def _global_index(self, local: Block, region: Region) -> Block:
+        """Turn positions among a block's reduced axes into positions among the whole array's."""
+        spans, lengths = [region[axis] for axis in self.axes], [self.shape[axis] for axis in self.axes]
+        result = np.full(local.shape, ravel([span.start for span in spans], lengths), np.int64)
+        weight = 1
+        for span, length in zip(reversed(spans), reversed(lengths), strict=True):
+            local, position = np.divmod(local, len(span))
+            result += position * (span.step * weight)
+            weight *= length
+        return result
+
+    def scratch(self, block: Extents) -> int:
+        made = math.prod(block) * sum(dtype.itemsize for dtype in self.dtypes) if self.computes else 0
+        return made + self.scratch_in_place(block)
+
+    def scratch_in_place(self, block: Extents) -> int:
+        if not self.computes:
+            return 0
+        if self._kernel_bytes is None:
+            self._kernel_bytes = kernels.scratch_bytes(self.program, self.engine)
+        tiles = min(self._kernel_bytes, math.prod(block) * len(self.program.instructions) * 32)
+        return tiles + state_bytes(self, block) * _STATE_COPIES
+
+
+def state_bytes(step: Step, block: Extents) -> int:
+    """Return the bytes of the partial reductions that a step makes for a block."""
+    kept = math.prod(length for axis, length in enumerate(block) if axis not in step.axes)
+    return kept * sum(fold.state_itemsize for fold in step.folds)

@@ -1,0 +1,86 @@
+"""Steps that pull from no other step."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lazyops_scheduler.grids import Extents, Hints, Region, extents, regular_grid, slices, whole
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage.base import Reader
+from lazyops_scheduler.tasks.buffers import Buffer
+from lazyops_scheduler.tasks.step import Step, Task
+
+
+def through(window: Region, region: Region) -> Region:
+    """Return a region of a window in the coordinates of the whole array."""
+    return tuple([span[part] for span, part in zip(window, slices(region), strict=True)])
+
+
+class Read(Step):
+    """A window of a source."""
+
+    def __init__(self, reader: Reader, window: Region | None = None) -> None:
+        self.reader = reader
+        self.window = window
+        self.label = reader.label
+        seen = window or whole(reader.shape)
+        unit = None
+        if reader.grain is not None:
+            unit = tuple(
+                cuts.select(span) for cuts, span in zip(regular_grid(reader.shape, reader.grain), seen, strict=True)
+            )
+        super().__init__(extents(seen), reader.dtype, unit=unit)
+        self.firm = (None,) * len(seen)
+        self.cost = 10 if reader.decodes else 1
+
+    def compute(self, region: Region, task: Task) -> Block:
+        return self.reader.read(through(self.window, region) if self.window else region)
+
+    def scratch(self, block: Extents) -> int:
+        return self.reader.footprint(block)
+
+    def bytes_read(self, region: Region) -> int:
+        """Return the bytes that reading a region takes from the source, once decoded."""
+        if self.reader.grain is None or not self.reader.decodes:
+            return self.bulk(extents(region)) * self.dtype.itemsize
+        actual = through(self.window, region) if self.window else region
+        grid = regular_grid(self.reader.shape, self.reader.grain)
+        return (
+            self.bulk(tuple(cuts.covered(span) for cuts, span in zip(grid, actual, strict=True))) * self.dtype.itemsize
+        )
+
+
+class Load(Step):
+    """A window of a buffer."""
+
+    label = "an earlier stage's result"
+
+    def __init__(self, buffer: Buffer, window: Region | None = None, grain: Hints | None = None) -> None:
+        self.buffer = buffer
+        self.window = window
+        super().__init__(extents(window) if window else buffer.shape, buffer.dtype)
+        self.grain = grain or self.grain
+
+    def located(self, region: Region) -> Region:
+        """Return a region in the buffer's coordinates."""
+        return through(self.window, region) if self.window else region
+
+    def compute(self, region: Region, task: Task) -> Block:
+        return self.buffer.read(self.located(region), task.chunks)
+
+    def scratch(self, block: Extents) -> int:
+        return self.buffer.footprint(block)
+
+
+class Count(Step):
+    """Consecutive int64 values."""
+
+    label = "arange"
+
+    def __init__(self, length: int, start: int) -> None:
+        super().__init__((length,), np.dtype(np.int64))
+        self.start = start
+
+    def compute(self, region: Region, task: Task) -> Block:
+        (span,) = region
+        return np.arange(self.start + span.start, self.start + span[-1] + 1, span.step, dtype=np.int64)

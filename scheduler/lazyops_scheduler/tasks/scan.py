@@ -1,0 +1,120 @@
+"""Steps of a two-pass scan: the total of each segment, then each segment's running fold from its carry."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from lazyops_scheduler.errors import ShapeError
+from lazyops_scheduler.grids import Cuts, Extents, Region, extents, overlap, shifted, slices, whole, with_axis
+from lazyops_scheduler.kernels.reducers import fold
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.tasks.step import Step, Task
+
+_LEAST_ROW = 128
+"""From this many elements behind the axis, going row by row beats NumPy's accumulate, which strides."""
+
+
+def replaced(block: Extents, axis: int, length: int) -> Extents:
+    """Return extents with one axis changed."""
+    return (*block[:axis], length, *block[axis + 1 :])
+
+
+def across(rank: int, axis: int) -> tuple[int | None, ...]:
+    """Return the axis map of a step that works along one axis."""
+    return tuple(None if other == axis else other for other in range(rank))
+
+
+class Totals(Step):
+    """The fold of each segment along an axis. The kind "count" sums a mask or repeat counts, as int64."""
+
+    def __init__(self, operand: Step, kind: str, axis: int, segments: Cuts) -> None:
+        self.kind, self.axis, self.segments = kind, axis, segments
+        self.label = "count" if kind == "count" else f"totals for a running {kind}"
+        dtype = np.dtype(np.int64) if kind == "count" else operand.dtype
+        super().__init__(
+            replaced(operand.shape, axis, segments.cells), dtype, [operand], [across(len(operand.shape), axis)]
+        )
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        cells = region[self.axis]
+        return [
+            (
+                0,
+                with_axis(
+                    region, self.axis, range(self.segments.span(cells[0]).start, self.segments.span(cells[-1]).stop)
+                ),
+            )
+        ]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(0, replaced(block, self.axis, self.segments.widest))]
+
+    def bulk(self, block: Extents) -> int:
+        return math.prod(block) * self.segments.widest
+
+    def compute(self, region: Region, task: Task) -> Block:
+        parts = (with_axis(region, self.axis, self.segments.span(cell)) for cell in region[self.axis])
+        return np.concatenate([self._total(task.pull(self.inputs[0], part)) for part in parts], self.axis)
+
+    @np.errstate(all="ignore")
+    def _total(self, data: Block) -> Block:
+        if self.kind != "count":
+            total: Block = fold(self.kind, self.dtype).reduce(data, self.axis, self.dtype, keepdims=True)
+            return total
+        if data.dtype == bool:
+            return np.array([np.count_nonzero(data)], self.dtype)
+        if data.size and data.min() < 0:
+            raise ShapeError(f"repeat: a count of {data.min()} is negative.")
+        return np.array([data.sum()], self.dtype)
+
+
+class Scanned(Step):
+    """A running fold along an axis. With several segments, the second input is the running fold of their totals."""
+
+    cost = 4
+
+    def __init__(self, inputs: list[Step], kind: str, axis: int, segments: Cuts) -> None:
+        self.kind, self.axis, self.segments = kind, axis, segments
+        self.label = f"running {kind}"
+        shape = inputs[0].shape
+        unit = tuple(segments if other == axis else None for other in range(len(shape)))
+        super().__init__(shape, inputs[0].dtype, inputs, [across(len(shape), axis)] * len(inputs), unit)
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        positions = region[self.axis]
+        first, last = self.segments.locate(positions[0]), self.segments.locate(positions[-1])
+        yield 0, with_axis(region, self.axis, range(self.segments.span(first).start, positions[-1] + 1))
+        if last:
+            yield 1, with_axis(region, self.axis, range(max(first - 1, 0), last))
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(0, self.rounded(block)), (1, replaced(block, self.axis, 1))][: len(self.inputs)]
+
+    def scratch(self, block: Extents) -> int:
+        return (2 * math.prod(block) + math.prod(self.rounded(block))) * self.dtype.itemsize
+
+    def compute(self, region: Region, task: Task) -> Block:
+        parts = [self._segment(cell, region, task) for cell in self.segments.touched(region[self.axis])]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, self.axis)
+
+    @np.errstate(all="ignore")
+    def _segment(self, cell: int, region: Region, task: Task) -> Block:
+        span, combine = self.segments.span(cell), fold(self.kind, self.dtype)
+        wanted = overlap(region[self.axis], span)
+        data = task.pull(self.inputs[0], with_axis(region, self.axis, range(span.start, wanted[-1] + 1)))
+        result = np.array(data, order="C")
+        rows = np.moveaxis(result, self.axis, 0)
+        if cell:
+            carry = task.pull(self.inputs[1], with_axis(region, self.axis, range(cell - 1, cell)))
+            combine(np.moveaxis(carry, self.axis, 0), rows[:1], out=rows[:1])
+        if math.prod(data.shape[self.axis + 1 :]) >= _LEAST_ROW:
+            for row in range(1, len(rows)):
+                combine(rows[row - 1], rows[row], out=rows[row])
+        else:
+            combine.accumulate(result, self.axis, self.dtype, out=result)
+        if len(wanted) == len(rows):
+            return result
+        return result[slices(with_axis(whole(extents(region)), self.axis, shifted(wanted, -span.start)))].copy()

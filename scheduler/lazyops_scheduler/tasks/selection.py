@@ -1,0 +1,226 @@
+"""Steps in which data decide where elements go."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from lazyops_scheduler.errors import IndexingError, ShapeError
+from lazyops_scheduler.grids import (
+    Cell,
+    Cuts,
+    Extents,
+    Grid,
+    Region,
+    cell_count,
+    cell_region,
+    overlap,
+    touched_cells,
+    whole,
+)
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage import MemoryReader
+from lazyops_scheduler.tasks.leaves import Read
+from lazyops_scheduler.tasks.step import AxisMap, Step, Task
+
+
+def checked(indices: Block, axis: int, length: int) -> tuple[Block, range]:
+    """Return non-empty indices, flat and counted from the front, and the range that they span."""
+    flat = indices.reshape(-1)
+    low, high = int(flat.min()), int(flat.max())
+    if low < -length or high >= length:
+        raise IndexingError(
+            f"index {low if low < -length else high} is out of range for axis {axis} of length {length}."
+        )
+    if low >= 0:
+        return flat, range(low, high + 1)
+    return checked(np.where(flat < 0, flat + length, flat), axis, length)
+
+
+class Positions(Step):
+    """For each element that a mask selects or a repeat makes, the position that it comes from."""
+
+    label = "selection"
+    cost = 4
+
+    def __init__(self, counts: Step, counted: Cuts, made: Cuts) -> None:
+        self.counted, self.made = counted, made
+        super().__init__((made.length,), np.dtype(np.int64), [counts], [(None,)])
+
+    def reach(self, positions: range) -> range:
+        """Return a range that holds the values at these positions."""
+        first, last = self.made.locate(positions[0]), self.made.locate(positions[-1])
+        return range(self.counted.span(first).start, self.counted.span(last).stop)
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        return [(0, (self.reach(region[0]),))]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(0, (self.counted.widest,))]
+
+    def scratch(self, block: Extents) -> int:
+        return 8 * (
+            2 * block[0]
+            + min(self.counted.widest, self.made.widest if self.inputs[0].dtype == bool else self.counted.widest)
+        )
+
+    def compute(self, region: Region, task: Task) -> Block:
+        parts = []
+        for cell in self.made.touched(region[0]):
+            source, made = self.counted.span(cell), self.made.span(cell)
+            wanted = overlap(region[0], made)
+            first, stop = wanted.start - made.start, wanted[-1] + 1 - made.start
+            counts = task.pull(self.inputs[0], (source,))
+            running = np.flatnonzero(counts) if counts.dtype == bool else np.cumsum(counts)
+            if (len(running) if counts.dtype == bool else running[-1]) != len(made):
+                raise ShapeError(
+                    "a mask or its counts changed between being counted and being used: a source changed during the run, or a function gave two answers."
+                )
+            if counts.dtype == bool:
+                found = running[first : stop : wanted.step]
+            else:
+                found = np.searchsorted(running, np.arange(first, stop, wanted.step), side="right")
+            parts.append(np.add(found, source.start, dtype=np.int64))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+class Gathered(Step):
+    """Integer-array indexing. It pulls from x only within those cells of `cells` that the indices name."""
+
+    label = "take"
+    cost = 10
+
+    def __init__(self, shape: Extents, inputs: Sequence[Step], maps: Sequence[AxisMap], axis: int, cells: Grid) -> None:
+        self.axis, self.cells = axis, cells
+        self.rank = len(inputs[1].shape)
+        super().__init__(shape, inputs[0].dtype, inputs, maps)
+
+    def _around(self, region: Region, indexed: Iterable[range]) -> Region:
+        return (*region[: self.axis], *indexed, *region[self.axis + self.rank :])
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        own = region[self.axis : self.axis + self.rank]
+        reaches = [_reach(step, own, cuts.length) for step, cuts in zip(self.inputs[1:], self.cells, strict=True)]
+        return [(0, self._around(region, reaches)), *((position, own) for position in range(1, len(self.inputs)))]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        before, own, after = (
+            block[: self.axis],
+            block[self.axis : self.axis + self.rank],
+            block[self.axis + self.rank :],
+        )
+        piece = (*before, *(cuts.widest for cuts in self.cells), *after)
+        return [(0, piece), *((position, own) for position in range(1, len(self.inputs)))]
+
+    def scratch(self, block: Extents) -> int:
+        count = math.prod(block[self.axis : self.axis + self.rank])
+        return 2 * math.prod(block) * self.dtype.itemsize + count * 8 * (1 + 2 * len(self.cells))
+
+    def compute(self, region: Region, task: Task) -> Block:
+        own = region[self.axis : self.axis + self.rank]
+        found = [
+            checked(task.pull(self.inputs[1 + at], own), self.axis + at, cuts.length)
+            for at, cuts in enumerate(self.cells)
+        ]
+        indices, spans = [index for index, _ in found], [span for _, span in found]
+        shape = [len(span) for span in region]
+        if all(cuts.locate(span[0]) == cuts.locate(span[-1]) for cuts, span in zip(self.cells, spans, strict=True)):
+            return self._take(region, indices, spans, task).reshape(shape)
+        result = np.empty((*shape[: self.axis], len(indices[0]), *shape[self.axis + self.rank :]), self.dtype)
+        for members in self._by_cell(indices):
+            chosen = [index[members] for index in indices]
+            spans = [range(int(index.min()), int(index.max()) + 1) for index in chosen]
+            result[(*[slice(None)] * self.axis, members)] = self._take(region, chosen, spans, task)
+        return result.reshape(shape)
+
+    def _take(self, region: Region, indices: Sequence[Block], spans: Sequence[range], task: Task) -> Block:
+        data = task.pull(self.inputs[0], self._around(region, spans))
+        local = [index - span.start if span.start else index for index, span in zip(indices, spans, strict=True)]
+        if len(local) == 1 and data.flags.c_contiguous:
+            return data.take(local[0], self.axis, mode="clip")
+        return data[(*[slice(None)] * self.axis, *local)]
+
+    def _by_cell(self, indices: Sequence[Block]) -> Iterator[Block | slice]:
+        """Yield, for each cell that is named, which of the indices name it."""
+        numbers = np.zeros(len(indices[0]), np.min_scalar_type(cell_count(self.cells)))
+        for index, cuts in zip(indices, self.cells, strict=True):
+            numbers *= cuts.cells
+            cells = (
+                np.searchsorted(cuts.edges, index, "right") - 1 if cuts.edges else (index + cuts.offset) // cuts.step
+            )
+            numbers += cells.astype(numbers.dtype)
+        order = None
+        if (numbers[1:] < numbers[:-1]).any():
+            order = np.argsort(numbers, kind="stable")
+            numbers = numbers[order]
+        edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
+        for start, stop in itertools.pairwise(edges):
+            yield slice(start, stop) if order is None else order[start:stop]
+
+
+def _reach(index: Step, region: Region, length: int) -> range:
+    """Return a range that holds an index's values in a region, as narrow as can be told without computing."""
+    if isinstance(index, Positions):
+        return index.reach(region[0])
+    if isinstance(index, Read) and isinstance(index.reader, MemoryReader):
+        values = Task({}).pull(index, region)
+        if values.size and (low := int(values.min())) >= 0:
+            return range(min(low, length - 1), min(int(values.max()) + 1, length))
+    return range(length)
+
+
+class Scattered(Step):
+    """x with values put at indices. It goes through the indices one cell of `cells` at a time, in C order."""
+
+    label = "assignment"
+    cost = 10
+
+    def __init__(self, inputs: Sequence[Step], maps: Sequence[AxisMap], axis: int, cells: Grid, add: bool) -> None:
+        self.axis, self.cells, self.add = axis, cells, add
+        self.end = axis + len(inputs) - 2
+        self.reaches: dict[Cell, Region] = {}
+        """What each cell of the indices has been seen to span, so that other blocks can pass over it unread."""
+        super().__init__(inputs[0].shape, inputs[0].dtype, inputs, maps)
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        piece = tuple(cuts.widest for cuts in self.cells)
+        values = (*block[: self.axis], *piece, *block[self.end :])
+        return [(0, block), (1, values), *((position, piece) for position in range(2, len(self.inputs)))]
+
+    def scratch(self, block: Extents) -> int:
+        _, (_, values), (_, piece), *_ = self.pulls(block)
+        return (math.prod(block) + 2 * math.prod(values)) * self.dtype.itemsize + math.prod(piece) * 24 * (
+            self.end - self.axis
+        )
+
+    def compute(self, region: Region, task: Task) -> Block:
+        result = np.array(task.pull(self.inputs[0], region), order="C")
+        targets, before = region[self.axis : self.end], [slice(None)] * self.axis
+        for cell in touched_cells(self.cells, whole(self.inputs[2].shape)):
+            if cell in self.reaches and not all(map(overlap, targets, self.reaches[cell])):
+                continue
+            part = cell_region(self.cells, cell)
+            found = [
+                checked(task.pull(step, part), axis, self.shape[axis])
+                for axis, step in enumerate(self.inputs[2:], self.axis)
+            ]
+            self.reaches[cell] = tuple(span for _, span in found)
+            hits = np.ones(len(found[0][0]), bool)
+            for (index, _), span in zip(found, targets, strict=True):
+                hits &= (index >= span.start) & (index <= span[-1])
+                if span.step > 1:
+                    hits &= (index - span.start) % span.step == 0
+            if not hits.any():
+                continue
+            places = [(index[hits] - span.start) // span.step for (index, _), span in zip(found, targets, strict=True)]
+            values = task.pull(self.inputs[1], (*region[: self.axis], *part, *region[self.end :]))
+            values = values.reshape((*result.shape[: self.axis], -1, *result.shape[self.end :]))[(*before, hits)]
+            if self.add:
+                with np.errstate(all="ignore"):
+                    np.add.at(result, (*before, *places), values)  # type: ignore[arg-type]
+            else:
+                result[(*before, *places)] = values
+        return result

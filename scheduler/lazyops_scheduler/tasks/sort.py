@@ -1,0 +1,179 @@
+"""Steps of a sort along the last axis.
+
+Lines that fit a block are sorted whole. Longer ones get a sample sort with regular sampling: sort runs, sort every
+`gap`-th element of the runs, and use the order of those samples to find which slice of each run can hold a given
+range of ranks. Ties are broken by position throughout, so equal values cannot make one slice large.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from lazyops_scheduler.grids import Cuts, Extents, Region, overlap, shifted, slices
+from lazyops_scheduler.program import Block, State
+from lazyops_scheduler.tasks.scan import across
+from lazyops_scheduler.tasks.step import Step, Task
+
+_INDEX = np.dtype(np.int64)
+
+
+def sorted_values(data: Block) -> Block:
+    """Return the values stably sorted along the last axis."""
+    if data.dtype.kind not in "biuf":
+        return np.sort(data, kind="stable")
+    # The unstable sort is many times faster, and only zeros of different signs can show the difference.
+    result = np.sort(data)
+    if data.dtype.kind == "f" and (zeros := result == 0).any():
+        result[zeros] = data[data == 0]
+    return result
+
+
+class Runs(Step):
+    """Each run along the last axis, sorted. It makes the values, their original positions, or both in that order."""
+
+    label = "sort"
+    cost = 30
+
+    def __init__(self, operand: Step, runs: Cuts, values: bool, positions: bool) -> None:
+        self.runs, self.values, self.positions = runs, values, positions
+        rank = len(operand.shape)
+        unit = (*(None,) * (rank - 1), runs)
+        super().__init__(operand.shape, operand.dtype if values else _INDEX, [operand], [across(rank, rank - 1)], unit)
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        return [(0, (*region[:-1], self.runs.span(run))) for run in self.runs.touched(region[-1])]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(0, self.rounded(block))]
+
+    def scratch(self, block: Extents) -> int:
+        itemsize = self.inputs[0].dtype.itemsize
+        made = self.values * itemsize + self.positions * 8
+        joined = 2 * math.prod(block) * made if block[-1] > self.runs.widest else 0
+        return joined + math.prod(self.rounded(block)) * (made + (itemsize + 4 if self.positions else 2))
+
+    def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
+        parts = []
+        for _, run in self.demands(region):
+            data, start = task.pull(self.inputs[0], run), run[-1].start
+            if self.positions:
+                order = np.argsort(data, kind="stable").astype(_INDEX, copy=False)
+                made = [np.take_along_axis(data, order, -1), order] if self.values else [order]
+                order += start
+            else:
+                made = [sorted_values(data)]
+            (wanted,) = slices((shifted(overlap(region[-1], run[-1]), -start),))
+            parts.append([block[..., wanted] for block in made])
+        return parts[0] if len(parts) == 1 else [np.concatenate(blocks, -1) for blocks in zip(*parts, strict=True)], []
+
+
+class SampleCounts(Step):
+    """For each line, how many samples each run has in each group of `per_run` sorted samples: (..., group, run)."""
+
+    label = "sample counts"
+
+    def __init__(self, order: Step, per_run: int, runs: int) -> None:
+        self.groups = Cuts.regular(order.shape[-1], per_run)
+        self.per_run = per_run
+        rank = len(order.shape)
+        unit = (*(None,) * rank, Cuts.whole(runs))
+        super().__init__((*order.shape[:-1], self.groups.cells, runs), _INDEX, [order], [across(rank, rank - 1)], unit)
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        return [
+            (0, (*region[:-2], range(self.groups.span(region[-2][0]).start, self.groups.span(region[-2][-1]).stop)))
+        ]
+
+    def compute(self, region: Region, task: Task) -> Block:
+        ((_, needed),) = self.demands(region)
+        owners = task.pull(self.inputs[0], needed) // self.per_run
+        groups = np.arange(len(needed[-1])) // self.per_run
+        shape = (*owners.shape[:-1], int(groups[-1]) + 1, self.shape[-1])
+        lines = np.arange(math.prod(shape[:-2])).reshape((*shape[:-2], 1))
+        counts = np.bincount(((lines * shape[-2] + groups) * shape[-1] + owners).ravel(), minlength=math.prod(shape))
+        return counts.reshape(shape)[..., :: region[-2].step, slices(region)[-1]].astype(_INDEX, copy=False)
+
+    def scratch(self, block: Extents) -> int:
+        return math.prod(block[:-1]) * (self.shape[-1] + 4 * self.per_run) * 8
+
+
+class Merged(Step):
+    """Any range of ranks of sorted runs.
+
+    Its inputs are the runs' values, the samples' order, the running sum of `SampleCounts`, and, for an argsort, the
+    runs' positions.
+    """
+
+    label = "merge of sorted runs"
+    cost = 30
+
+    def __init__(self, inputs: Sequence[Step], runs: Cuts, gap: int) -> None:
+        self.runs, self.gap = runs, gap
+        self.per_run = runs.step // gap
+        self.slack = 2 * (runs.cells + 1) * gap
+        """The most elements, besides those asked for, that the slices can hold."""
+        rank = len(inputs[0].shape)
+        maps = [(*range(rank - 1), *(None,) * (len(step.shape) - rank + 1)) for step in inputs]
+        super().__init__(inputs[0].shape, _INDEX if len(inputs) > 3 else inputs[0].dtype, inputs, maps)
+        self.grain = (*self.grain[:-1], runs)
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        line = (1,) * (len(block) - 1)
+        piece = (*line, min(self.runs.widest, block[-1] + self.slack))
+        return list(enumerate([piece, (*line, self.per_run), (*line, 1, self.runs.cells), piece]))[: len(self.inputs)]
+
+    def scratch(self, block: Extents) -> int:
+        itemsize = self.inputs[0].dtype.itemsize
+        window = min(block[-1] + self.slack, self.shape[-1]) * (
+            itemsize + (20 if len(self.inputs) > 3 else itemsize + 2)
+        )
+        return window + math.prod(block) * self.dtype.itemsize
+
+    def compute(self, region: Region, task: Task) -> Block:
+        result = np.empty([len(span) for span in region], self.dtype)
+        ranks = region[-1]
+        # Strided ranks are made a stretch at a time, so that the slices stay as short as the block.
+        batch = max(1, len(ranks) // ranks.step)
+        for at in np.ndindex(result.shape[:-1]):
+            line = tuple(span[index : index + 1] for span, index in zip(region, at, strict=False))
+            for first in range(0, len(ranks), batch):
+                result[at][first : first + batch] = self._ranks(line, ranks[first : first + batch], task)
+        return result
+
+    def _ranks(self, line: Region, ranks: range, task: Task) -> Block:
+        gap, count = self.gap, self.runs.cells
+        # The t-th sample has between t * gap and t * gap + count * (gap - 1) elements at or before it.
+        lows = self._samples_by_run(line, max(0, (ranks[0] - count * (gap - 1)) // gap), task) * gap
+        highs = (self._samples_by_run(line, ranks[-1] // gap + 1, task) + 1) * gap
+        spans = [
+            self.runs.span(run)[low:high]
+            for run, (low, high) in enumerate(zip(lows.tolist(), highs.tolist(), strict=True))
+        ]
+        (wanted,) = slices((shifted(ranks, -int(lows.sum())),))
+        values = self._joined(0, line, spans, task)
+        if len(self.inputs) == 3:
+            return sorted_values(values)[wanted]
+        order = np.argsort(values, kind="stable")[wanted]
+        return self._joined(3, line, spans, task)[order]
+
+    def _joined(self, position: int, line: Region, spans: Sequence[range], task: Task) -> Block:
+        result = np.empty(sum(map(len, spans)), self.inputs[position].dtype)
+        filled = 0
+        for span in filter(None, spans):
+            result[filled : filled + len(span)] = task.pull(self.inputs[position], (*line, span)).reshape(-1)
+            filled += len(span)
+        return result
+
+    def _samples_by_run(self, line: Region, taken: int, task: Task) -> Block:
+        """Return how many of the first `taken` sorted samples come from each run."""
+        _, order, sums = self.inputs[:3]
+        taken = min(taken, order.shape[-1])
+        groups = taken // self.per_run
+        rest = task.pull(order, (*line, range(groups * self.per_run, taken))).reshape(-1)
+        counts = np.bincount(rest // self.per_run, minlength=self.runs.cells)
+        if groups:
+            counts += task.pull(sums, (*line, range(groups - 1, groups), range(self.runs.cells))).reshape(-1)
+        return counts

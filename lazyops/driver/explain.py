@@ -54,7 +54,8 @@ class StageSummary:
     def __str__(self) -> str:
         lines = [
             f"{self.label} over {self.shape}",
-            f"kernel {self.kernel}; {_count(self.tasks, 'task')}; blocks of {self.block}; peak {format_bytes(self.peak_memory)}",
+            f"kernel {self.kernel}; {_count(self.tasks, 'task')}; blocks of {self.block}; "
+            f"peak {format_bytes(self.peak_memory)}",
         ]
         if self.sources:
             named = ", ".join([*self.sources[:3], *[f"and {len(self.sources) - 3} more"][: len(self.sources) > 3]])
@@ -79,8 +80,10 @@ class Plan:
 
     def __repr__(self) -> str:
         head = (
-            f"Plan: {_count(len(self.stages), 'stage')}, {_count(self.tasks, 'task')}, reads {format_bytes(self.bytes_read)}, "
-            f"results {format_bytes(self.result_bytes)}, peak memory {format_bytes(self.peak_memory)} of {format_bytes(self.memory)}"
+            f"Plan: {_count(len(self.stages), 'stage')}, {_count(self.tasks, 'task')}, "
+            f"reads {format_bytes(self.bytes_read)}, "
+            f"results {format_bytes(self.result_bytes)}, "
+            f"peak memory {format_bytes(self.peak_memory)} of {format_bytes(self.memory)}"
         )
         return "\n".join([head, *(f"{number:3}. {stage}" for number, stage in enumerate(self.stages, 1))])
 

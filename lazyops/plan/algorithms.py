@@ -61,7 +61,7 @@ def matmul(left: Step, right: Step, stager: Stager) -> Step:
 
 
 def _tiling(rows: int, columns: int, area: int, workers: int) -> tuple[int, int]:
-    """Return how many near-square tiles of at most `area` go down and across, in a number that workers share equally."""
+    """Return how many near-square tiles of at most `area` go down and across, so that workers share them equally."""
     down = across = 1
     while True:
         height, width = -(-rows // down), -(-columns // across)

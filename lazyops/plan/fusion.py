@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -158,4 +157,4 @@ def viewed(step: Step, view: ViewParams) -> Fused:
 def unwrapped(step: Fused) -> Step:
     """Return the input of a program that only passes it on, or else the program's step."""
     passes_on = not step.computes and step.inputs and step.inputs[0].shape == step.shape
-    return step.inputs[0] if passes_on and step.feeds[0].is_identity(step.shape) and math.prod(step.shape) else step
+    return step.inputs[0] if passes_on and step.feeds[0].is_identity(step.shape) and 0 not in step.shape else step

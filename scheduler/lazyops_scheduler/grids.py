@@ -6,7 +6,7 @@ import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Extents = tuple[int, ...]
 Region = tuple[range, ...]
@@ -150,6 +150,11 @@ def volume(region: Region) -> int:
 def slices(region: Region) -> tuple[slice, ...]:
     """Return the index that selects a region."""
     return tuple([slice(span.start, span.stop, span.step) for span in region])
+
+
+def subscript(region: Region) -> Any:
+    """Return the index that selects a region as an array, even one with no axes."""
+    return (*slices(region), ...)
 
 
 def overlap(positions: range, span: range) -> range:

@@ -25,8 +25,8 @@ def _position(value: Any) -> Dim:
         return operator.index(value)
     except TypeError:
         raise IndexingError(
-            f"an index must be an integer, a slice of integers, an ellipsis, None, or an array of integers or booleans, "
-            f"not {value!r}."
+            "an index must be an integer, a slice of integers, an ellipsis, None, "
+            f"or an array of integers or booleans, not {value!r}."
         ) from None
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lazyops_scheduler.grids import Cell, Extents, Grid, Region, extents, pieces, slices
+from lazyops_scheduler.grids import Cell, Extents, Grid, Region, extents, pieces, slices, subscript
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.tasks import spill
@@ -64,14 +64,14 @@ class Buffer:
 
     def view(self, region: Region) -> Block | None:
         """Return memory that a kernel may fill instead of calling `write`."""
-        return self.memory()[(*slices(region), ...)] if self.place == "memory" else None
+        return self.memory()[subscript(region)] if self.place == "memory" else None
 
     def write(self, region: Region, data: Block) -> Block | None:
         """Store one cell, or return the chunk if it is for Dask to hold."""
         if self.place == "workers":
             return data if data.flags.owndata and data.flags.writeable else data.copy()
         if self.place == "memory":
-            self.memory()[(*slices(region), ...)] = data
+            self.memory()[subscript(region)] = data
         else:
             cell = tuple(cuts.locate(span.start) for cuts, span in zip(self.grid, region, strict=True))
             spill.write_cell(self._files(), cell, data)
@@ -80,12 +80,11 @@ class Buffer:
     def read(self, region: Region, chunks: Mapping[tuple[str, Cell], Block]) -> Block:
         """Return a non-empty region. `chunks` has those that Dask holds."""
         if self.place == "memory":
-            return self.memory()[(*slices(region), ...)]
+            return self.memory()[subscript(region)]
         if self.place == "spill":
             return spill.read_region(self._files(), region)
         parts = [
-            (np.asarray(chunks[self.name, cell])[(*slices(part), ...)], at)
-            for cell, part, at in pieces(self.grid, region)
+            (np.asarray(chunks[self.name, cell])[subscript(part)], at) for cell, part, at in pieces(self.grid, region)
         ]
         if len(parts) == 1:
             return parts[0][0]

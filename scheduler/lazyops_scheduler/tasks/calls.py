@@ -19,7 +19,9 @@ from lazyops_scheduler.grids import (
     extents,
     pieces,
     slices,
+    subscript,
     touched_cells,
+    whole,
 )
 from lazyops_scheduler.program import Block, DType, State
 from lazyops_scheduler.tasks.step import Step, Task, describe
@@ -105,7 +107,8 @@ class Picked(Step):
 
     def compute(self, region: Region, task: Task) -> Block:
         rank = len(self.inputs[0].shape)
-        return task.pull(self.inputs[0], region[:rank])[(..., *slices(region[rank:]))]
+        loop = whole(extents(region[:rank]))
+        return task.pull(self.inputs[0], region[:rank])[subscript(loop + region[rank:])]
 
     def scratch(self, block: Extents) -> int:
         return 0
@@ -183,7 +186,7 @@ class PerCell(Step):
             ]
             made = _verified(self.label, self.function(chunks, cell), cell_region(self.grid, cell), self.dtype)
             if extents(part) == extents(region):
-                return made[(*slices(part), ...)]
+                return made[subscript(part)]
             if result is None:
                 result = np.empty(extents(region), self.dtype)
             result[slices(at)] = made[slices(part)]

@@ -19,6 +19,7 @@ from lazyops_scheduler.grids import (
     placed,
     shifted,
     slices,
+    subscript,
     volume,
     whole,
     with_axis,
@@ -93,7 +94,7 @@ class Reshaped(Step):
             range(len(span)) if span == box else shifted(span, -box.start)
             for span, box in zip(region, cover, strict=True)
         ]
-        return made.reshape(extents(cover))[(*slices(tuple(inside)), ...)]
+        return made.reshape(extents(cover))[subscript(tuple(inside))]
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         largest: list[int] = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,10 @@ def checked(indices: Block, axis: int, length: int) -> tuple[Block, range]:
     if low >= 0:
         return flat, range(low, high + 1)
     return checked(np.where(flat < 0, flat + length, flat), axis, length)
+
+
+def _along(axis: int, *indices: Block | slice) -> Any:
+    return (*[slice(None)] * axis, *indices)
 
 
 class Positions(Step):
@@ -77,7 +82,8 @@ class Positions(Step):
             running = np.flatnonzero(counts) if counts.dtype == bool else np.cumsum(counts)
             if (len(running) if counts.dtype == bool else running[-1]) != len(made):
                 raise ShapeError(
-                    "a mask or its counts changed between being counted and being used: a source changed during the run, or a function gave two answers."
+                    "a mask or its counts changed between being counted and being used: "
+                    "a source changed during the run, or a function gave two answers."
                 )
             if counts.dtype == bool:
                 found = running[first : stop : wanted.step]
@@ -133,7 +139,7 @@ class Gathered(Step):
         for members in self._by_cell(indices):
             chosen = [index[members] for index in indices]
             spans = [range(int(index.min()), int(index.max()) + 1) for index in chosen]
-            result[(*[slice(None)] * self.axis, members)] = self._take(region, chosen, spans, task)
+            result[_along(self.axis, members)] = self._take(region, chosen, spans, task)
         return result.reshape(shape)
 
     def _take(self, region: Region, indices: Sequence[Block], spans: Sequence[range], task: Task) -> Block:
@@ -141,7 +147,7 @@ class Gathered(Step):
         local = [index - span.start if span.start else index for index, span in zip(indices, spans, strict=True)]
         if len(local) == 1 and data.flags.c_contiguous:
             return data.take(local[0], self.axis, mode="clip")
-        return data[(*[slice(None)] * self.axis, *local)]
+        return data[_along(self.axis, *local)]
 
     def _by_cell(self, indices: Sequence[Block]) -> Iterator[Block | slice]:
         """Yield, for each cell that is named, which of the indices name it."""
@@ -198,7 +204,7 @@ class Scattered(Step):
 
     def compute(self, region: Region, task: Task) -> Block:
         result = np.array(task.pull(self.inputs[0], region), order="C")
-        targets, before = region[self.axis : self.end], [slice(None)] * self.axis
+        targets = region[self.axis : self.end]
         for cell in touched_cells(self.cells, whole(self.inputs[2].shape)):
             if cell in self.reaches and not all(map(overlap, targets, self.reaches[cell])):
                 continue
@@ -217,10 +223,12 @@ class Scattered(Step):
                 continue
             places = [(index[hits] - span.start) // span.step for (index, _), span in zip(found, targets, strict=True)]
             values = task.pull(self.inputs[1], (*region[: self.axis], *part, *region[self.end :]))
-            values = values.reshape((*result.shape[: self.axis], -1, *result.shape[self.end :]))[(*before, hits)]
+            values = values.reshape((*result.shape[: self.axis], -1, *result.shape[self.end :]))[
+                _along(self.axis, hits)
+            ]
             if self.add:
                 with np.errstate(all="ignore"):
-                    np.add.at(result, (*before, *places), values)  # type: ignore[arg-type]
+                    np.add.at(result, _along(self.axis, *places), values)
             else:
-                result[(*before, *places)] = values
+                result[_along(self.axis, *places)] = values
         return result

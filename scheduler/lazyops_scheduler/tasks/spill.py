@@ -24,6 +24,7 @@ from lazyops_scheduler.grids import (
     pieces,
     shifted,
     slices,
+    subscript,
     whole,
 )
 from lazyops_scheduler.program import Block, DType
@@ -59,7 +60,7 @@ def write_cell(files: Files, cell: Cell, data: Block) -> None:
             _make_folder(os.path.dirname(path))
         with open(partial, "wb") as file:
             for _, _, part in pieces(files.tiles(cell), whole(data.shape)):
-                file.write(np.ascontiguousarray(data[(*slices(part), ...)]).reshape(-1).view(np.uint8).data)
+                file.write(np.ascontiguousarray(data[subscript(part)]).reshape(-1).view(np.uint8).data)
         os.replace(partial, path)
     except OSError as error:
         raise StorageError(
@@ -115,7 +116,7 @@ def _read_tile(file: BinaryIO, dtype: DType, tiles: Grid, tile: Cell, part: Regi
         mapped = mmap.mmap(file.fileno(), size + slack, access=mmap.ACCESS_READ, offset=offset - slack)
         values = np.frombuffer(mapped, dtype, offset=slack)
     inside = tuple(shifted(positions, -span.start) for positions, span in zip(part, box, strict=True))
-    return values.reshape(extents(box))[(*slices(inside), ...)]
+    return values.reshape(extents(box))[subscript(inside)]
 
 
 def remove(files: Files) -> None:

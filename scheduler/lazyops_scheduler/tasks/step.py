@@ -56,9 +56,9 @@ class Step:
         self.maps = maps
         self.unit: Hints = unit or (None,) * len(shape)
         """Cells of this step's own, of which any part costs as much as the whole."""
-        self.grain = self._combined([step.grain for step in inputs])
+        self.grain: Hints = self._combined([step.grain for step in inputs])
         """The cells of this step and of all that it pulls from: blocks should be made of whole ones."""
-        self.firm = self._combined([step.firm for step in inputs])
+        self.firm: Hints = self._combined([step.firm for step in inputs])
         """The same, leaving out cells that come from storage, which are the cheaper ones to cut through."""
 
     def _combined(self, grains: Sequence[Hints]) -> Hints:

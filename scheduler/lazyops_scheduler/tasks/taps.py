@@ -67,7 +67,7 @@ class Feed(NamedTuple):
                 stride = step * region[axis].step // hull[source].step
                 stop = first[source] + stride * shape[axis]
                 index[source] = slice(first[source], stop if stop >= 0 else None, stride)
-            view = data[(*index, ...)]
+            view = data[tuple(index)] if index else data
             if sources != sorted(sources):
                 view = view.transpose(sources + [axis for axis in range(view.ndim) if axis not in sources])
             views.append(view.reshape(shape))

@@ -10,14 +10,11 @@ from dask.utils import format_bytes
 
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.plan import costs
+from lazyops.plan.holding import place_on_workers
 from lazyops.plan.settings import Settings, padded
 from lazyops.plan.staging import block_of, partial_bytes
 from lazyops_scheduler.stages import Stage
 from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.leaves import Load
-from lazyops_scheduler.tasks.step import visits
-
-_SAMPLES = 8
 
 
 def _task_bytes(stage: Stage) -> int:
@@ -67,7 +64,8 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
                 buffer.place = "memory"
                 resident[during] += buffer.nbytes
     else:
-        _place_on_workers(stages, spans, settings, resident)
+        free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
+        resident += place_on_workers(stages, spans, settings, free)
     peaks = [padded(_stage_bytes(stage, settings) + int(held)) for stage, held in zip(stages, resident, strict=True)]
     for number, (stage, peak) in enumerate(zip(stages, peaks, strict=True), 1):
         if peak + settings.reserved > settings.memory:
@@ -77,25 +75,3 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
                 f"{block_of(stage.passes[0].grid)}, and memory is {format_bytes(settings.memory)}. Raise memory=."
             )
     return peaks
-
-
-def _place_on_workers(
-    stages: Sequence[Stage], spans: dict[Buffer, range], settings: Settings, resident: np.ndarray
-) -> None:
-    """Leave a buffer with Dask if the workers have room for it, and no task needs more of it than fits."""
-    gathered = dict.fromkeys(spans, 0)
-    for one in (one for stage in stages for one in stage.passes):
-        for region in costs.sample(one.grid, _SAMPLES)[0]:
-            for step, part in visits([job.step for job in one.jobs], region):
-                if isinstance(step, Load) and step.buffer in spans:
-                    cells = math.prod(
-                        cuts.covered(span) for cuts, span in zip(step.buffer.grid, step.located(part), strict=True)
-                    )
-                    gathered[step.buffer] = max(gathered[step.buffer], cells * step.dtype.itemsize)
-    free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
-    for buffer, span in sorted(spans.items(), key=lambda item: item[0].nbytes):
-        during = slice(span.start, span.stop)
-        each = min(buffer.nbytes, buffer.nbytes // (settings.processes or 1) + gathered[buffer] * settings.threads)
-        if each <= min(free[during] - resident[during]) or buffer.dtype.hasobject:
-            buffer.place = "workers"
-            resident[during] += each

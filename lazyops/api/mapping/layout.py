@@ -52,17 +52,17 @@ def output_axes(op: str, shape: tuple[Any, ...], chunks: Any, drop_axis: Any, ne
 
 
 def leader(grids: Sequence[Grid], source: int) -> Cuts:
-    """Return the cuts that decide the blocks along an axis: the first of those with the most cells."""
+    """Return the cuts that decide the blocks along an axis: the first with the most cells that does not broadcast."""
     candidates = [grid[source] for grid in grids if len(grid) >= -source]
-    return max(candidates, key=lambda cuts: (cuts.cells, cuts.length != 1))
+    return max(candidates, key=lambda cuts: (cuts.length != 1, cuts.cells))
 
 
 def follow(op: str, cuts: Cuts, lead: Cuts, axis: int) -> Reach:
     """Return how one axis of an input is paired with the blocks along an axis of the output."""
     if cuts.length == lead.length:
         return Reach(axis, lead)
-    if cuts.cells == 1:
-        return Reach(None, cuts)
+    if cuts.cells == 1 or cuts.length == 1:
+        return Reach(None, Cuts.whole(cuts.length))
     if cuts.cells == lead.cells:
         return Reach(axis, cuts)
     raise ShapeError(

@@ -85,7 +85,7 @@ def _upstream(order: Sequence[Node], levels: dict[Node, int]) -> tuple[dict[Node
 
 def _folds_inline(node: Node, settings: Settings) -> bool:
     """Return whether a fold is better finished inside its consumer's blocks than stored."""
-    if _size(node) <= settings.piece:
+    if _size(node) <= (settings.piece or math.prod(cuts.widest for cuts in node.inputs[0].grid if cuts)):
         return False
     return type(node) is Contract or _size(node.inputs[0]) // _size(node) <= _LONGEST_INLINE_FOLD
 

@@ -223,9 +223,8 @@ class Scattered(Step):
                 continue
             places = [(index[hits] - span.start) // span.step for (index, _), span in zip(found, targets, strict=True)]
             values = task.pull(self.inputs[1], (*region[: self.axis], *part, *region[self.end :]))
-            values = values.reshape((*result.shape[: self.axis], -1, *result.shape[self.end :]))[
-                _along(self.axis, hits)
-            ]
+            values = values.reshape((*result.shape[: self.axis], -1, *result.shape[self.end :]))
+            values = values[_along(self.axis, hits)]
             if self.add:
                 with np.errstate(all="ignore"):
                     np.add.at(result, _along(self.axis, *places), values)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from lazyops.ir import dims
+from lazyops.ir import chunks, dims
 from lazyops.ir.calls import Apply, Blockwise, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
 from lazyops.ir.layout import Concat, Reshape, View
@@ -107,6 +108,10 @@ class Lowering:
         maps = [node.axis_map(position) for position in range(len(inputs))]
         if isinstance(node, Scatter):
             cells = algorithms.pieces_of(inputs[1], self.stager)[axis : axis + len(inputs[2].shape)]
+            if node.params.mode == "set" and len(cells) > 1:
+                # The last value for a place wins, so the cells must follow each other in C order.
+                volume = math.prod(cuts.widest for cuts in cells)
+                cells = chunks.complete((None,) * len(cells), inputs[2].shape, 1, volume)
             return Scattered(inputs, maps, axis, cells, node.params.mode == "add")
         if isinstance(node, Repeat):
             assert node.params.tally is not None

@@ -1,3 +1,4 @@
+import dask
 import numpy as np
 import pytest
 
@@ -104,3 +105,10 @@ def test_overlapping_assignment_reads_before_it_writes():
     x = xp.arange(7, chunks=3)
     x[1:] = x[:-1]
     assert_eq(x, [0, 0, 1, 2, 3, 4, 5])
+
+
+def test_the_last_value_for_a_place_wins_whatever_the_chunks():
+    x = xp.zeros(2, dtype=xp.int64)
+    x[xp.asarray([[0, 0, 1, 0], [1, 0, 0, 0]], chunks=2)] = xp.asarray(np.arange(8).reshape(2, 4), chunks=2)
+    with dask.config.set({"lazyops.block-size": "chunks"}):
+        assert_eq(x, [7, 4])

@@ -11,6 +11,7 @@ from lazyops.ir.config import byte_count, setting
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.errors import AxisError, ShapeError
 from lazyops_scheduler.grids import Cuts, Extents, Grid, Hints, regular_grid
+from lazyops_scheduler.storage.base import Reader
 
 AxisChunks: TypeAlias = int | str | Sequence[int] | None
 Chunks: TypeAlias = int | str | Sequence[AxisChunks] | Mapping[int, AxisChunks] | None
@@ -102,6 +103,11 @@ def complete(
             room = max(1, limit // max(itemsize, 1) // math.prod(steps))
             steps[axis] = max(1, min(shape[axis], steps[axis] * room))
     return tuple(cuts or free for cuts, free in zip(hints, regular_grid(shape, steps), strict=True))
+
+
+def fits_one_chunk(reader: Reader) -> bool:
+    """Return whether all of a source is within the size of an automatic chunk."""
+    return math.prod(reader.shape) * reader.dtype.itemsize <= byte_count("lazyops.chunk-size", setting("chunk-size"))
 
 
 def finest(candidates: Iterable[Cuts | None]) -> Cuts | None:

@@ -16,12 +16,15 @@ from lazyops.plan.settings import Settings
 from lazyops_scheduler.grids import Cuts, Grid, Hints, cell_count
 from lazyops_scheduler.stages import Job
 from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.leaves import Read
-from lazyops_scheduler.tasks.step import coarser
+from lazyops_scheduler.tasks.fused import Fused
+from lazyops_scheduler.tasks.leaves import Load, Read
+from lazyops_scheduler.tasks.step import Step, coarser
 
 LEAST_TASK_WORK = 2**19
 """Additions that repay the cost of a task."""
 _BLOCKS_PER_WORKER = 4
+_LEAST_MAPPED = 2**18
+_LEAST_MAPPED_FOLD = 8
 _LEAST_ROW = 4096
 _LEAST_FOLDED = 64
 """A block should fold many elements into each of its partial results, or merging those costs more than the fold."""
@@ -116,6 +119,17 @@ def _within(burden: Burden, limit: Burden) -> bool:
     return burden.memory <= limit.memory and burden.bulk <= limit.bulk
 
 
+def _maps_chunks(steps: Sequence[Step], grid: Sequence[Cuts]) -> bool:
+    """Return whether blocks are large uncompressed chunks, which joining would turn from mappings into copies."""
+    if any(math.prod(grid[axis].widest for axis in step.axes) < _LEAST_MAPPED_FOLD for step in steps[:1] if step.axes):
+        return False
+    mapped = [step for step in steps if isinstance(step, Read) and step.reader.chunks and not step.reader.decodes]
+    return any(math.prod(cuts.widest for cuts in step.grain if cuts) >= _LEAST_MAPPED for step in mapped) and (
+        math.prod(cuts.widest for cuts in grid) >= _LEAST_MAPPED
+        and all(isinstance(step, (Fused, Read, Load)) for step in steps)
+    )
+
+
 def wanted_blocks(work: int, workers: int) -> int:
     """Return how many blocks some work should be cut into for the threads' sake."""
     if workers == 1 or work < 2 * LEAST_TASK_WORK:
@@ -142,6 +156,6 @@ def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = 
     memory = max(settings.share, min(least.memory * 3 // 2, settings.room))
     natural = max(math.prod(cuts.widest for cuts in step.unit if cuts) for step in steps)
     search.shrink(Burden(memory, max(4 * target, 2 * natural, least.bulk) if settings.block else entire.bulk))
-    if settings.block:
+    if settings.block and not _maps_chunks(steps, search.grid):
         search.grow(Burden(memory, max(target, search.burden().bulk)), settings.workers if wanted > 1 else 1)
     return tuple(search.grid)

@@ -9,13 +9,15 @@ from lazyops.ir.errors import MemoryBudgetError
 from lazyops.plan import costs
 from lazyops.plan.blocks import choose_grid
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.grids import Cuts, Extents, Grid, cell_count, extents
+from lazyops_scheduler.grids import Cuts, Extents, Grid, cell_count, extents, regular_grid
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.stages import Job, Pass, Target
+from lazyops_scheduler.storage import Writer
 from lazyops_scheduler.tasks.buffers import Buffer
 from lazyops_scheduler.tasks.calls import Call
 from lazyops_scheduler.tasks.folds import Folded
 from lazyops_scheduler.tasks.fused import Fused, state_bytes
+from lazyops_scheduler.tasks.layout import Assembled
 from lazyops_scheduler.tasks.leaves import Load, Read
 from lazyops_scheduler.tasks.step import Step
 
@@ -29,6 +31,7 @@ _STORING_COST = 8
 _TASKS_PER_WORKER = 64
 _LONGEST_SWEEP = 64
 _SAMPLES = 16
+_MOST_HALVINGS = 6
 
 
 def refuse_too_many(what: str, count: int) -> None:
@@ -84,8 +87,31 @@ class Stager:
         """Return the pass that some jobs would make, without adding it."""
         one = Pass(jobs, choose_grid(jobs, self.settings))
         refuse_too_many(f"{jobs[0].step.label} over shape {jobs[0].step.shape}", cell_count(one.grid))
+        if len(one.slots) == 1 and isinstance(one.slots[0].target, Writer) and one.slots[0].target.grain:
+            one = self._assembling(one)
         self._cut_into_tasks(one)
         return one
+
+    def _assembling(self, one: Pass) -> Pass:
+        """Return a pass that makes each of its target's chunks in parts, if a whole one takes too much at once."""
+        ((step, targets),), needed = one.jobs, self.task_bytes(one)
+        block = list(block_of(one.grid))
+        # Cutting through the grain repeats work, so it is only for what would not run at all.
+        least = [cuts.widest if cuts else 1 for cuts in (step.firm if needed > self.settings.room else step.grain)]
+        best = one
+        for _ in range(_MOST_HALVINGS if needed > self.settings.share and step.inputs else 0):
+            axis = next(
+                (axis for axis, length in enumerate(block) if -(-length // 2) >= least[axis] and length > 1), None
+            )
+            if axis is None:
+                break
+            block[axis] = -(-block[axis] // 2)
+            parted = Pass([Job(Assembled(step, regular_grid(step.shape, block)), targets)], one.grid)
+            if (taken := self.task_bytes(parted)) < 0.9 * needed:
+                best, needed = parted, taken
+            if needed <= self.settings.share:
+                break
+        return best
 
     def fits(self, one: Pass) -> bool:
         """Return whether a pass fits the budget with every thread at work."""

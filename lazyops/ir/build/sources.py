@@ -14,14 +14,20 @@ from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.leaves import Const, Iota, IotaParams, Source, SourceParams
 from lazyops.ir.marks import Rechunk, RechunkParams
 from lazyops.ir.node import CPU, Node
+from lazyops_scheduler.grids import Hints
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage.base import Reader
 
 
 def source(reader: Reader, chunks: Chunks = "auto", device: str = CPU) -> Node:
     """Return the array that a reader reads. Automatic chunks are whole numbers of the storage's own."""
-    request = chunking.parse(chunks, len(reader.shape))
-    grid = chunking.resolve(request, reader.shape, reader.dtype.itemsize, units=reader.chunks)
+    grid: Hints
+    if isinstance(chunks, str) and chunks == "auto" and chunking.fits_one_chunk(reader):
+        # Left free, so that what is made of small arrays, such as their outer product, is not one huge chunk.
+        grid = (None,) * len(reader.shape)
+    else:
+        request = chunking.parse(chunks, len(reader.shape))
+        grid = chunking.resolve(request, reader.shape, reader.dtype.itemsize, units=reader.chunks)
     return Source.intern((), SourceParams(reader, grid, None, device))
 
 

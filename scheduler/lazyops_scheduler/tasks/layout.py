@@ -12,10 +12,13 @@ from lazyops_scheduler.flat import axis_groups, enclosing_box, exact_boxes, flat
 from lazyops_scheduler.grids import (
     Cuts,
     Extents,
+    Grid,
     Hints,
     Region,
+    cell_region,
     extents,
     overlap,
+    pieces,
     placed,
     shifted,
     slices,
@@ -116,6 +119,31 @@ def _laid_out(boxes: Sequence[Region]) -> Iterator[tuple[Region, range]]:
     position = 0
     for box in boxes:
         yield box, range(position, position := position + volume(box))
+
+
+class Assembled(Step):
+    """A step made one cell at a time, for blocks that must be larger than memory lets it compute at once."""
+
+    def __init__(self, operand: Step, cells: Grid) -> None:
+        self.cells = cells
+        self.label = operand.label
+        super().__init__(operand.shape, operand.dtype, [operand], [tuple(range(len(cells)))])
+
+    def _parts(self, region: Region) -> Iterator[tuple[Region, Region]]:
+        for cell, _, at in pieces(self.cells, region):
+            yield tuple(map(overlap, region, cell_region(self.cells, cell))), at
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        return [(0, part) for part, _ in self._parts(region)]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(0, tuple(min(length, cuts.widest) for length, cuts in zip(block, self.cells, strict=True)))]
+
+    def compute(self, region: Region, task: Task) -> Block:
+        result = np.empty(extents(region), self.dtype)
+        for part, at in self._parts(region):
+            result[subscript(at)] = task.pull(self.inputs[0], part)
+        return result
 
 
 class Joined(Step):

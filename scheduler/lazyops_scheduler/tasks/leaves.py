@@ -24,12 +24,15 @@ class Read(Step):
         self.window = window
         self.label = reader.label
         seen = window or whole(reader.shape)
-        unit = None
-        if reader.grain is not None:
-            unit = tuple(
-                cuts.select(span) for cuts, span in zip(regular_grid(reader.shape, reader.grain), seen, strict=True)
-            )
-        super().__init__(extents(seen), reader.dtype, unit=unit)
+
+        def cells(steps: Extents | None) -> Hints | None:
+            if steps is None:
+                return None
+            return tuple(cuts.select(span) for cuts, span in zip(regular_grid(reader.shape, steps), seen, strict=True))
+
+        super().__init__(extents(seen), reader.dtype, unit=cells(reader.grain))
+        # Any part of an uncompressed chunk is cheap, but only a block within one chunk is read without a copy.
+        self.grain = (not reader.decodes and cells(reader.chunks)) or self.grain
         self.firm = (None,) * len(seen)
         self.cost = 10 if reader.decodes else 1
 

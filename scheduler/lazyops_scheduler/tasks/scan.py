@@ -62,7 +62,7 @@ class Totals(Step):
     @np.errstate(all="ignore")
     def _total(self, data: Block) -> Block:
         if self.kind != "count":
-            total: Block = fold(self.kind, self.dtype).reduce(data, self.axis, self.dtype, keepdims=True)
+            total: Block = fold(self.kind, self.dtype).reduce(data, self.axis, type(self.dtype), keepdims=True)
             return total
         if data.dtype == bool:
             return np.array([np.count_nonzero(data)], self.dtype)
@@ -114,7 +114,7 @@ class Scanned(Step):
             for row in range(1, len(rows)):
                 combine(rows[row - 1], rows[row], out=rows[row])
         else:
-            combine.accumulate(result, self.axis, self.dtype, out=result)
+            combine.accumulate(result, self.axis, type(self.dtype), out=result)
         if len(wanted) == len(rows):
             return result
         return result[slices(with_axis(whole(extents(region)), self.axis, shifted(wanted, -span.start)))].copy()

@@ -13,7 +13,7 @@ import numpy as np
 from lazyops import driver
 from lazyops.api import devices, implicit
 from lazyops.api.devices import Device
-from lazyops.api.operands import ArrayLike, as_operand, operand_of
+from lazyops.api.operands import ArrayLike, as_operand
 from lazyops.api.operators import Operators
 from lazyops.api.subscripts import assign, select
 from lazyops.ir import build, dims
@@ -123,7 +123,7 @@ class Array(Operators):
         return Array(select(self._node, key))
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
-        self._node = assign(self._node, key, operand_of("assignment", value))
+        self._node = assign(self._node, key, value)
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -54,6 +54,7 @@ REFUSED = [
     (lambda: operator.setitem(x[:], np.eye(3, 4) > 0, [1, 2]), ShapeError, r"\(2,\) to \(3,\)"),
     (lambda: operator.setitem(x[:], 0, x[0] * 1j), DTypeError, "assignment"),
     (lambda: operator.setitem(n[:], 0, 300), DTypeError, "int8 cannot hold 300"),
+    (lambda: operator.setitem(n[:], slice(2), [300, 1]), DTypeError, "assignment: .*300"),
     (lambda: bool(x), ShapeError, "ambiguous"),
     (lambda: float(x), DTypeError, "no axes"),
     (lambda: operator.index(x[0, 0]), DTypeError, "float64"),

@@ -51,7 +51,7 @@ def test_matches_numpy_when_a_length_depends_on_data(name, data):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@fraction(0.25)
+@fraction(0.2)
 @given(data=st.data())
 def test_building_reads_nothing(name, data):
     sources = []

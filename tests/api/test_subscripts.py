@@ -92,13 +92,21 @@ def test_too_few_values_for_a_lazy_mask_raise_with_the_true_lengths(values):
         x.compute()
 
 
-def test_filling_in_a_loop_leaves_a_flat_graph():
+def test_filling_in_a_loop_leaves_a_small_graph():
     x, a = xp.zeros((40, 3), chunks=16), np.zeros((40, 3))
     for row in range(40):
         x[row] = a[row] = np.arange(3.0) + row
     assert len(topological([x._node])) < 100
     assert "Scatter" not in primitives(x)
     assert_eq(x, a, chunks=((16, 16, 8), (3,)))
+
+
+def test_many_assignments_in_any_order_keep_joins_narrow():
+    x, a = xp.zeros(150, chunks=64), np.zeros(150)
+    for value, place in enumerate(np.random.default_rng(0).integers(0, 150, 200)):
+        x[place] = a[place] = value
+    assert max(len(node.inputs) for node in topological([x._node])) < 40
+    assert_eq(x, a)
 
 
 def test_overlapping_assignment_reads_before_it_writes():

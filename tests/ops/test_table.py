@@ -79,6 +79,7 @@ def test_dates_and_durations_follow_numpy():
     assert_eq((x - start) * 2, (days - start) * 2)
     assert_eq((x - start) / np.timedelta64(1, "D"), (days - start) / np.timedelta64(1, "D"))
     assert_eq(xp.where(x > start, x, start), np.where(days > start, days, start))
+    assert_eq(xp.cumulative_sum(x[::-1] - start), np.cumsum(days[::-1] - start))
     assert_eq(xp.max(x[2:]), days[2:].max())
     assert_eq(xp.mean(x[2:] - start), (days[2:] - start).mean())
     with pytest.raises(xp.DTypeError, match="add"):
@@ -94,3 +95,5 @@ def test_strings_and_objects_follow_numpy():
     assert_eq(y * 2 + 1, things * 2 + 1)
     assert_eq(y > 1, things > 1)
     assert_eq(xp.sum(y[:2]), np.array(3.5, object))
+    y[1] = None
+    assert_eq(y, np.array([1, None, 10**30, -1], object))

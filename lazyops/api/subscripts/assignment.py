@@ -5,20 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from lazyops.api.arranging import chunked_as
+from lazyops.api.operands import as_operand, in_memory, nested, operand_of, wrap
 from lazyops.api.subscripts.keys import integer_indices, parse
 from lazyops.api.subscripts.masked import put_masked
 from lazyops.api.subscripts.regions import OP, fit_value, put_region
 from lazyops.ir import build
 from lazyops.ir.errors import DTypeError, IndexingError, ShapeError
 from lazyops.ir.node import Node
-from lazyops.ops.promotion import Operand, as_dtype
+from lazyops.ops.promotion import as_dtype
+from lazyops_scheduler.program import DType
 
 
-def assign(node: Node, key: Any, value: Operand) -> Node:
+def assign(node: Node, key: Any, value: Any) -> Node:
     """Return the array with `value` at the places that `key` selects. Its shape, dtype and chunks stay."""
-    if isinstance(value, Node) and value.dtype.kind == "c" and node.dtype.kind in "iuf":
-        raise DTypeError(f"{OP}: an array of {node.dtype} cannot take {value.dtype}. Assign the real part.")
-    values = as_dtype(OP, value, node.dtype, node.device)
+    values = _converted(value, node.dtype, node.device)
     build.same_device(OP, (node, values))
     subscript = parse(node, key)
     view = subscript.view(node)
@@ -32,6 +32,17 @@ def assign(node: Node, key: Any, value: Operand) -> Node:
     if subscript.order is not None:
         updated = build.permute(updated, [subscript.order.index(axis) for axis in range(view.ndim)])
     return chunked_as(put_region(node, subscript.basic, updated), node.grid)
+
+
+def _converted(value: Any, dtype: DType, device: str) -> Node:
+    if isinstance(value, (list, tuple, range)):
+        return nested(OP, value, dtype)
+    if dtype.kind == "O" and as_operand(OP, value) is None:
+        return wrap(in_memory(OP, value, dtype))
+    operand = operand_of(OP, value)
+    if isinstance(operand, Node) and operand.dtype.kind == "c" and dtype.kind in "iuf":
+        raise DTypeError(f"{OP}: an array of {dtype} cannot take {operand.dtype}. Assign the real part.")
+    return as_dtype(OP, operand, dtype, device)
 
 
 def _scattered(view: Node, indices: list[Node], axis: int, values: Node) -> Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazyops.api.arranging import positions_along, repeat_each, span
+from lazyops.api.arranging import chunked_as, positions_along, repeat_each, span
 from lazyops.ir import build, dims
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.layout import Concat, ConcatParams, View, ViewAxis, ViewParams
@@ -14,6 +14,8 @@ from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
 
 OP = "assignment"
+MOST_PIECES = 16
+"""More neighbours than this are bundled, or each assignment in a loop would cost as much as all before it."""
 
 
 def without_spare_axes(value: Node, ndim: int) -> Node:
@@ -84,7 +86,7 @@ def _interleaved(old: Node, value: Node, steps: Sequence[int]) -> Node:
 
 
 def _pieces(node: Node, axis: int, start: Dim, length: Dim) -> list[Node]:
-    """Return a run of positions in pieces. Earlier assignments are opened up, so that a loop of them does not nest."""
+    """Return a run of positions in pieces. Earlier assignments are opened up, so that a loop of them stays shallow."""
     if length == 0:
         return []
     joined = node.inputs[0] if isinstance(node, Rechunk) else node
@@ -98,6 +100,8 @@ def _pieces(node: Node, axis: int, start: Dim, length: Dim) -> list[Node]:
         if low < high:
             pieces.append(part if high - low == size else span(part, axis, low, high - low))
         first -= size
+    if len(pieces) > MOST_PIECES:
+        return [chunked_as(_joined(pieces, axis), span(node, axis, start, length).grid)]
     return pieces
 
 

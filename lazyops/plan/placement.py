@@ -21,14 +21,14 @@ def _task_bytes(stage: Stage) -> int:
     return max(costs.burden(one.jobs, block_of(one.grid), one.buffered).memory for one in stage.passes)
 
 
-def _stage_bytes(stage: Stage, settings: Settings) -> int:
-    """Return what a stage's tasks hold together, limiting how many run at once if that is what it takes."""
+def _stage_bytes(stage: Stage, settings: Settings, resident: int = 0) -> int:
+    """Return what a stage's tasks and the resident buffers hold, limiting how many tasks run at once if need be."""
     task = _task_bytes(stage)
     partials = sum(map(partial_bytes, stage.passes)) // (settings.processes or 1)
     possible = min(settings.threads, stage.tasks)
-    lanes = max(1, min(possible, (settings.room - partials) // max(task, 1)))
+    lanes = max(1, min(possible, (settings.room - partials - resident) // max(task, 1)))
     stage.lanes = lanes * (settings.processes or 1) if lanes < possible else None
-    return lanes * task + partials
+    return lanes * task + partials + resident
 
 
 def _lifetimes(stages: Sequence[Stage]) -> dict[Buffer, range]:
@@ -66,7 +66,7 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
     else:
         free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
         resident += place_on_workers(stages, spans, settings, free)
-    peaks = [padded(_stage_bytes(stage, settings) + int(held)) for stage, held in zip(stages, resident, strict=True)]
+    peaks = [padded(_stage_bytes(stage, settings, int(held))) for stage, held in zip(stages, resident, strict=True)]
     for number, (stage, peak) in enumerate(zip(stages, peaks, strict=True), 1):
         if peak + settings.reserved > settings.memory:
             beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""

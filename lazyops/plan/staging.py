@@ -124,7 +124,7 @@ class Stager:
     def commit(self, one: Pass) -> None:
         """Add a drafted pass, after passes for whatever it should not compute itself."""
         roots = [job.step for job in one.jobs]
-        if cell_count(one.grid) > 1:
+        if cell_count(one.grid) > 1 or isinstance(roots[0], Assembled):
             self._store_repeated(roots, one.grid)
         if self.task_bytes(one) > self.settings.room and self._store_inputs(roots):
             one = self.draft(one.jobs)

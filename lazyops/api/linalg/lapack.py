@@ -114,30 +114,29 @@ def completion_factors(top: Block) -> Any:
     return u @ vh, xp.conj(xp.swapaxes(vh, -1, -2)) @ (vh / (1 + s[..., None]))
 
 
-# Temporaries in double precision, as multiples of the inputs and results together. NumPy copies every operand into
-# Fortran order and every result back; the rest is LAPACK's own work arrays.
-_WORKSPACES: dict[Callable[..., Any], float] = {
-    cholesky: 1,
-    det: 1.25,
-    slogdet: 1.25,
-    inv: 1.25,
-    solve: 1.25,
-    eigh: 2,
-    eigvalsh: 1.25,
-    eig: 2.5,
-    eigvals: 1.5,
-    block_qr: 2,
-    block_r: 2.25,
-    qr: 2,
-    svd: 2.5,
-    svdvals: 1.5,
-    completion_factors: 4,
+# Temporaries as multiples of the inputs and results together, for double and for single precision. NumPy converts
+# every operand to double precision and copies it into Fortran order; the rest is LAPACK's own work arrays.
+_WORKSPACES: dict[Callable[..., Any], tuple[float, float]] = {
+    cholesky: (1, 3.5),
+    det: (1.25, 4.5),
+    slogdet: (1.25, 4.5),
+    inv: (1.25, 4.5),
+    solve: (1.25, 4.5),
+    eigh: (2, 5.5),
+    eigvalsh: (1.25, 4.5),
+    eig: (2.5, 6),
+    eigvals: (1.5, 5),
+    block_qr: (1.75, 4.25),
+    block_r: (2.125, 4.25),
+    qr: (1.75, 4.25),
+    svd: (2.5, 6.5),
+    svdvals: (1.5, 5),
+    completion_factors: (4, 8),
 }
 
 
 def call(op: str, function: Callable[..., Any], operands: Sequence[Node], *results: tuple[Shape, DType]) -> list[Node]:
     """Return the results of one of this module's functions, mapped over stacks of matrices."""
-    workspace = _WORKSPACES[function]
-    if np.finfo(operands[0].dtype).bits == 32:
-        workspace = 2 * (workspace + 1)  # NumPy converts everything to double precision and back
+    double, single = _WORKSPACES[function]
+    workspace = single if np.finfo(operands[0].dtype).bits == 32 else double
     return build.apply(op, function, operands, [2] * len(operands), results, workspace)

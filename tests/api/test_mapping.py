@@ -130,6 +130,7 @@ def fail(block):
         (lambda x: xp.map_blocks(x, np.abs), DTypeError, "must be a function"),
         (lambda x: xp.map_blocks(fail, x), DTypeError, r"map_blocks\(fail\).*RuntimeError: no.*dtype="),
         (lambda x: xp.map_blocks(lambda b: None, x), DTypeError, "returned None"),
+        (lambda x: xp.map_blocks(np.abs, x, dtype=str), DTypeError, "needs a width"),
         (lambda x: xp.map_blocks(np.abs, x, drop_axis=2), AxisError, "axis 2"),
         (lambda x: xp.map_blocks(np.abs, x, chunks=(1,)), ShapeError, "describes 1 axes"),
         (lambda x: xp.map_blocks(np.abs, x, chunks=((1, 1, 1), 1)), ShapeError, "3 sizes.*2 blocks"),

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lazyops.api.array import Array
-from lazyops.api.data_types import normalize_dtype
 from lazyops.api.mapping import layout
 from lazyops.api.mapping.calls import Arguments, BlockCall
 from lazyops.api.mapping.halos import Halo, padded, parse_halos
-from lazyops.api.mapping.inference import function_name, infer_dtypes
+from lazyops.api.mapping.inference import declared_dtype, function_name, infer_dtypes
 from lazyops.api.mapping.layout import OutputAxis
 from lazyops.ir import build, dims
 from lazyops.ir import chunks as chunking
@@ -171,7 +170,7 @@ def _map(
     halos = parse_halos(mapped, depth, boundary)
     if dtype is None and meta is not None:
         dtype = np.asarray(meta).dtype
-    dtype = _inferred_dtype(label, arguments, axes, nodes) if dtype is None else normalize_dtype(label, dtype)
+    dtype = _inferred_dtype(label, arguments, axes, nodes) if dtype is None else declared_dtype(label, dtype)
     mapping = _Mapping(label, arguments, axes, halos, bool(trim), dtype)
     nodes = nodes or [build.constant(0, INDEX)]  # a node takes its device from an input
     if all(dims.is_static(node.shape) for node in nodes):

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from lazyops.api.array import Array
-from lazyops.api.data_types import normalize_dtype
-from lazyops.api.mapping.inference import function_name, infer_dtypes
+from lazyops.api.mapping.inference import declared_dtype, function_name, infer_dtypes
 from lazyops.api.operands import node_of
 from lazyops.ir import build
 from lazyops.ir.dims import Dim, Shape
@@ -124,7 +123,7 @@ def _dtypes(label: str, given: Any, count: int, call: _LoopCall, nodes: Sequence
     listed = given if isinstance(given, (tuple, list)) else (given,)
     if len(listed) != count:
         raise DTypeError(f"{label}: the signature has {count} outputs, and there are dtypes for {len(listed)}.")
-    return tuple(normalize_dtype(label, dtype) for dtype in listed)
+    return tuple(declared_dtype(label, dtype) for dtype in listed)
 
 
 def apply_gufunc(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyops.api.data_types import normalize_dtype
 from lazyops.ir.dims import Shape
 from lazyops.ir.errors import DTypeError
 from lazyops_scheduler.program import Block, DType
@@ -21,6 +22,14 @@ def function_name(op: str, function: Any) -> str:
     if not callable(function):
         raise DTypeError(f"{op}: the first argument must be a function, not {type(function).__name__}.")
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
+
+
+def declared_dtype(label: str, given: Any) -> DType:
+    """Return the dtype that the user gave for a result. Text of no set width would be cut to one character."""
+    dtype = normalize_dtype(label, given)
+    if not dtype.itemsize or (dtype.kind in "mM" and np.datetime_data(dtype)[0] == "generic"):
+        raise DTypeError(f"{label}: the result's dtype {dtype} needs a width or a unit, as in 'U8' or 'M8[s]'.")
+    return dtype
 
 
 def _stand_in(shape: Shape, dtype: DType, side: int) -> Block:

@@ -40,6 +40,8 @@ class Read(Step):
         return self.reader.read(through(self.window, region) if self.window else region)
 
     def scratch(self, block: Extents) -> int:
+        if self.window and any(span.step > 1 for span in self.window):
+            return self.reader.strided_footprint(block, tuple(span.step for span in self.window))
         return self.reader.footprint(block)
 
     def bytes_read(self, region: Region) -> int:

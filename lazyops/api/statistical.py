@@ -56,8 +56,23 @@ def prod(x: Array, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keep
     return reduction("prod", x, axis, keepdims, dtype)
 
 
-def _count(node: Node, axes: Sequence[int]) -> Dim:
-    return dims.product(node.shape[axis] for axis in axes)
+def missing(node: Node) -> Node | None:
+    """Return where an array holds NaN or NaT, or None if its dtype has neither."""
+    return apply(OPS["not_equal"], node, node) if node.dtype.kind in "fcmMO" else None
+
+
+def filled(node: Node, value: complex) -> Node:
+    """Return the array with a value in place of each NaN."""
+    gaps = missing(node)
+    return node if gaps is None else apply(OPS["where"], gaps, build.constant(value, node.dtype, node.device), node)
+
+
+def population(op: str, node: Node, axes: Sequence[int], keepdims: bool, skip_nan: bool) -> Node | Dim:
+    """Return how many elements go into each result of a reduction."""
+    gaps = missing(node) if skip_nan else None
+    if gaps is None:
+        return dims.product(node.shape[axis] for axis in axes)
+    return reductions.reduce(op, "sum", apply(OPS["logical_not"], gaps), axes, keepdims)
 
 
 def _working_dtype(dtype: DType) -> DType:
@@ -65,44 +80,84 @@ def _working_dtype(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else reductions.floating(dtype)
 
 
-def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Return the arithmetic mean, which is NaN for no elements."""
-    node = node_of("mean", x)
-    axes = build.normalize_axes("mean", axis, node.shape)
-    total = reductions.reduce("mean", "sum", node, axes, keepdims, _working_dtype(node.dtype))
-    return Array(build.cast(apply(OPS["divide"], total, _count(node, axes)), reductions.floating(node.dtype)))
-
-
-def _variance(op: str, node: Node, axis: Axes, correction: float, keepdims: bool) -> Node:
-    """Return the variance, still in the working dtype."""
-    if not isinstance(correction, numbers.Real):
-        raise DTypeError(f"{op}: correction must be a real number, not {correction!r}.")
+def average(op: str, x: Array, axis: Axes, dtype: DTypeLike | None, keepdims: bool, skip_nan: bool = False) -> Array:
+    """Return the mean of every element, or of those that are not NaN."""
+    node = node_of(op, x)
     axes = build.normalize_axes(op, axis, node.shape)
-    parts = [apply(OPS["real"], node), apply(OPS["imag"], node)] if node.dtype.kind == "c" else [node]
-    total, *others = [
-        reductions.reduce(op, "deviations", part, axes, keepdims, _working_dtype(part.dtype)) for part in parts
-    ]
+    result = normalize_dtype(op, dtype, reductions.floating(node.dtype))
+    total = reductions.reduce(op, "sum", filled(node, 0) if skip_nan else node, axes, keepdims, _working_dtype(result))
+    count = population(op, node, axes, keepdims, skip_nan)
+    if isinstance(count, Node) and total.dtype.kind in "fc":
+        count = build.cast(count, total.dtype)
+    return Array(build.cast(apply(OPS["divide"], total, count, name=op), result))
+
+
+def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Array:
+    """Return the arithmetic mean, which is NaN for no elements. `dtype` is that of the sum and of the result."""
+    return average("mean", x, axis, dtype, keepdims)
+
+
+def spread(
+    op: Literal["var", "std", "nanvar", "nanstd"],
+    x: Array,
+    axis: Axes,
+    dtype: DTypeLike | None,
+    corrections: tuple[float, float],
+    keepdims: bool,
+) -> Array:
+    """Return a variance or its root. `corrections` holds the standard's keyword and NumPy's, of which one may be set."""
+    for correction in corrections:
+        if not isinstance(correction, numbers.Real):
+            raise DTypeError(f"{op}: correction must be a real number, not {correction!r}.")
+    if all(corrections):
+        raise ValueError(f"{op}: ddof is another name for correction. Give only one.")
+    node, skip_nan = node_of(op, x), op.startswith("nan")
+    axes = build.normalize_axes(op, axis, node.shape)
+    count = as_dtype(op, population(op, node, axes, keepdims, skip_nan), FLOAT64, node.device)
+    parts = [node]
+    if node.dtype.kind == "c":
+        node = filled(node, complex(math.nan, math.nan)) if skip_nan else node
+        parts = [apply(OPS["real"], node), apply(OPS["imag"], node)]
+    result = normalize_dtype(op, dtype, reductions.floating(parts[0].dtype))
+    kind = "nandeviations" if skip_nan and parts[0].dtype.kind == "f" else "deviations"
+    total, *others = [reductions.reduce(op, kind, part, axes, keepdims, _working_dtype(result)) for part in parts]
     for other in others:
         total = apply(OPS["add"], total, other)
-    freedom = apply(OPS["subtract"], as_dtype(op, _count(node, axes), FLOAT64, node.device), float(correction))
+    freedom = apply(OPS["subtract"], count, float(corrections[0] or corrections[1]))
     divisor = apply(OPS["where"], apply(OPS["greater"], freedom, 0), freedom, math.nan)
-    return apply(OPS["divide"], total, build.cast(divisor, total.dtype))
+    variance = apply(OPS["divide"], total, build.cast(divisor, total.dtype))
+    return Array(build.cast(apply(OPS["sqrt"], variance) if op.endswith("std") else variance, result))
 
 
-def _narrowed(result: Node, source: Node) -> Array:
-    return Array(build.cast(result, source.dtype) if source.dtype == np.float16 else result)
+def var(
+    x: Array,
+    /,
+    *,
+    axis: Axes = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    ddof: float = 0,
+) -> Array:
+    """Return the variance over N - correction degrees of freedom, which is NaN if there are none.
+
+    `ddof` is NumPy's name for `correction`.
+    """
+    return spread("var", x, axis, dtype, (correction, ddof), keepdims)
 
 
-def var(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
-    """Return the variance over N - correction degrees of freedom, which is NaN if there are none."""
-    node = node_of("var", x)
-    return _narrowed(_variance("var", node, axis, correction, keepdims), node)
-
-
-def std(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
-    """Return the standard deviation over N - correction degrees of freedom, which is NaN if there are none."""
-    node = node_of("std", x)
-    return _narrowed(apply(OPS["sqrt"], _variance("std", node, axis, correction, keepdims)), node)
+def std(
+    x: Array,
+    /,
+    *,
+    axis: Axes = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    ddof: float = 0,
+) -> Array:
+    """Return the square root of `var`."""
+    return spread("std", x, axis, dtype, (correction, ddof), keepdims)
 
 
 def _cumulative(
@@ -134,3 +189,15 @@ def cumulative_prod(
 ) -> Array:
     """Return the running product along an axis, in the dtype that `prod` would give."""
     return _cumulative("prod", x, axis, dtype, include_initial)
+
+
+def cumsum(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
+    """Return `cumulative_sum` as NumPy spells it: with no axis, x is flattened first."""
+    x = x if axis is not None else Array(flatten("cumsum", node_of("cumsum", x)))
+    return cumulative_sum(x, axis=axis, dtype=dtype)
+
+
+def cumprod(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
+    """Return `cumulative_prod` as NumPy spells it: with no axis, x is flattened first."""
+    x = x if axis is not None else Array(flatten("cumprod", node_of("cumprod", x)))
+    return cumulative_prod(x, axis=axis, dtype=dtype)

@@ -1,0 +1,1 @@
+"""Where lazyops meets other libraries: NumPy's protocols, xarray and dask.array."""

@@ -1,4 +1,4 @@
-"""Devices. A device is named by a string."""
+"""Devices. A device is named by a string: "cpu", or "cuda:N" for a GPU."""
 
 from __future__ import annotations
 
@@ -6,32 +6,34 @@ from typing import Any, TypeAlias
 
 from lazyops.ir.errors import DeviceError
 from lazyops.ir.node import CPU, Node
+from lazyops.ir.transfer import transfer
+from lazyops_scheduler.devices import gpu_count, is_name
 
 Device: TypeAlias = str
 
 _DLPACK_CPU = 1
+_DLPACK_CUDA = 2
 
 
 def available() -> tuple[Device, ...]:
-    """Return the devices on which arrays can be computed."""
-    return (CPU,)
+    """Return the devices on which this process can compute."""
+    return (CPU, *(f"cuda:{number}" for number in range(gpu_count())))
 
 
 def resolve(op: str, device: Any, default: Device = CPU) -> Device:
-    """Return the checked name of a device, or the default for None."""
+    """Return the checked name of a device, or the default for None. The device need not be on this machine."""
     if device is None:
         return default
-    if not isinstance(device, str) or device not in available():
-        raise DeviceError(f"{op}: there is no device {device!r}. The devices are {', '.join(available())}.")
-    return device
+    if not isinstance(device, str) or not is_name(device):
+        raise DeviceError(f"{op}: there is no device {device!r}. A device is 'cpu', or a GPU such as 'cuda:0'.")
+    return str(device)
 
 
 def moved(op: str, node: Node, device: Any) -> Node:
     """Return the array on a device, or where it is for None."""
-    resolve(op, device)
-    return node
+    return transfer(op, node, resolve(op, device, node.device))
 
 
 def dlpack_code(device: Device) -> tuple[int, int]:
     """Return DLPack's type and number for a device."""
-    return _DLPACK_CPU, 0
+    return (_DLPACK_CPU, 0) if device == CPU else (_DLPACK_CUDA, int(device.removeprefix("cuda:")))

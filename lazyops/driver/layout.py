@@ -16,6 +16,7 @@ from lazyops.ir.dims import Expr
 from lazyops.ir.marks import Tag
 from lazyops.ir.node import Length, Node, Opaque
 from lazyops.ir.walk import topological
+from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.grids import Extents, cell_region, touched_cells, whole
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage import Reader
@@ -81,7 +82,10 @@ def _token(function: Callable[..., Any]) -> str:
 
 def _contents(reader: Reader, thorough: bool) -> str:
     cheap = (
-        not reader.decodes and not reader.opaque and math.prod(reader.shape) * reader.dtype.itemsize <= _ALWAYS_HASHED
+        reader.device is HOST
+        and not reader.decodes
+        and not reader.opaque
+        and math.prod(reader.shape) * reader.dtype.itemsize <= _ALWAYS_HASHED
     )
     if not (thorough or cheap) or reader.dtype.hasobject or isinstance(reader, BufferReader):
         return uuid.uuid4().hex
@@ -90,5 +94,6 @@ def _contents(reader: Reader, thorough: bool) -> str:
         (None,) * len(reader.shape), reader.shape, reader.dtype.itemsize, _ALWAYS_HASHED // 4, reader.chunks
     )
     for cell in touched_cells(grid, whole(reader.shape)):
-        digest.update(np.ascontiguousarray(reader.read(cell_region(grid, cell))).reshape(-1).view(np.uint8).data)
+        block = reader.device.download(reader.read(cell_region(grid, cell)))
+        digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

@@ -15,6 +15,8 @@ DEFAULTS = {
     "chunk-size": "16MiB",
     "block-size": "16MiB",
     "kernel": "auto",
+    "device-memory": None,
+    "device-block-size": "1GiB",
 }
 
 dask.config.update_defaults({"lazyops": DEFAULTS})

@@ -149,7 +149,10 @@ def volume(region: Region) -> int:
 
 def slices(region: Region) -> tuple[slice, ...]:
     """Return the index that selects a region."""
-    return tuple([slice(span.start, span.stop, span.step) for span in region])
+    # A stop past the last position could be past the array's end, where the standard leaves slicing unspecified.
+    return tuple(
+        [slice(span.start, span[-1] + 1 if span.step > 1 and span else span.stop, span.step) for span in region]
+    )
 
 
 def subscript(region: Region) -> Any:

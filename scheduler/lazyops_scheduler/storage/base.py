@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType
 
@@ -26,10 +27,12 @@ class Reader(ABC):
     """Whether a pickled copy reads the same data in another process without carrying the data itself."""
     opaque: bool = False
     """Whether it is unknown where the data is kept, so that any write in place may change it."""
+    device: Device = HOST
+    """Whose arrays `read` returns."""
 
     @abstractmethod
     def read(self, region: Region) -> Block:
-        """Return a non-empty region as an aligned NumPy array. It may be a read-only view with any strides."""
+        """Return a non-empty region as an aligned array. It may be a read-only view with any strides."""
 
     @abstractmethod
     def footprint(self, extents: Extents) -> int:
@@ -61,6 +64,8 @@ class Writer(ABC):
     """Per axis, the (step, offset) of cells that one write must cover whole. None if any region may be written."""
     portable: bool = True
     """Whether a pickled copy, taken after `begin`, can write from another process."""
+    device: Device = HOST
+    """Whose arrays `write` takes."""
 
     def begin(self) -> None:  # noqa: B027
         """Prepare for writes."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.errors import DTypeError, StorageError
 from lazyops_scheduler.grids import Extents
 from lazyops_scheduler.storage.base import Reader, Writer
@@ -14,6 +15,7 @@ from lazyops_scheduler.storage.blocks import index_of, reporting
 from lazyops_scheduler.storage.hdf5 import HDF5Reader, HDF5Writer
 from lazyops_scheduler.storage.memmap import MemmapReader, MemmapWriter, memmap_under
 from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
+from lazyops_scheduler.storage.resident import ResidentReader, ResidentWriter
 from lazyops_scheduler.storage.sliced import Lock, SlicedReader, SlicedWriter, window_of
 from lazyops_scheduler.storage.zarr_arrays import ZarrReader, ZarrWriter
 
@@ -39,6 +41,8 @@ def reader_for(obj: Any, chunks: Extents | None = None, *, lock: Lock = None) ->
         array = np.asarray(obj)
         root = memmap_under(array)
         return MemoryReader(array) if root is None else MemmapReader(array, root)
+    if (device := holding(obj)) is not HOST:
+        return ResidentReader(obj, device)
     if _is(obj, "zarr", "Array"):
         return ZarrReader(obj)
     if _is(obj, "h5py", "Dataset"):
@@ -60,6 +64,8 @@ def writer_for(target: Any, region: Any = None, *, lock: Lock = None) -> Writer:
             array = array[index_of(window_of(array.shape, region))]
         root = memmap_under(array)
         return MemoryWriter(array) if root is None else MemmapWriter(array, root)
+    if (device := holding(target)) is not HOST:
+        return ResidentWriter(target if region is None else target[index_of(window_of(target.shape, region))], device)
     if _is(target, "zarr", "Array"):
         return ZarrWriter(target, region)
     if _is(target, "h5py", "Dataset"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.grids import Extents, Hints, Region, extents, regular_grid, slices, whole
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader
@@ -22,7 +23,7 @@ class Read(Step):
     def __init__(self, reader: Reader, window: Region | None = None) -> None:
         self.reader = reader
         self.window = window
-        self.label = reader.label
+        self.label, self.device = reader.label, reader.device
         seen = window or whole(reader.shape)
 
         def cells(steps: Extents | None) -> Hints | None:
@@ -82,10 +83,10 @@ class Count(Step):
 
     label = "arange"
 
-    def __init__(self, length: int, start: int) -> None:
+    def __init__(self, length: int, start: int, device: Device = HOST) -> None:
         super().__init__((length,), np.dtype(np.int64))
-        self.start = start
+        self.start, self.device = start, device
 
     def compute(self, region: Region, task: Task) -> Block:
         (span,) = region
-        return np.arange(self.start + span.start, self.start + span[-1] + 1, span.step, dtype=np.int64)
+        return self.device.arange(self.start + span.start, self.start + span[-1] + 1, span.step)

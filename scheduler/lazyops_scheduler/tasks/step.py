@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.grids import Cell, Cuts, Extents, Hints, Region, extents, volume
 from lazyops_scheduler.program import Block, DType, State
 
@@ -40,6 +39,8 @@ class Step:
     """Work for each element, in additions."""
     folds: Sequence[Fold] = ()
     axes: tuple[int, ...] = ()
+    device: Device = HOST
+    """Whose arrays it makes: by default, those of its first input."""
 
     def __init__(
         self,
@@ -53,6 +54,8 @@ class Step:
         self.shape = shape
         self.dtype = dtype
         self.inputs = list(inputs)
+        if inputs and inputs[0].device is not HOST:
+            self.device = inputs[0].device
         self.maps = maps
         self.unit: Hints = unit or (None,) * len(shape)
         """Cells of this step's own, of which any part costs as much as the whole."""
@@ -149,13 +152,17 @@ class Task:
     def pull(self, step: Step, region: Region) -> Block:
         """Return a region of a step."""
         if not volume(region):
-            return np.empty(extents(region), step.dtype)
+            return step.device.empty(extents(region), step.dtype)
         if step in self.recent:
             if self.recent[step][0] == region:
                 return self.recent[step][1]
             del self.recent[step]
         try:
-            block = step.compute(region, self)
+            if step.device is HOST:
+                block = step.compute(region, self)
+            else:
+                with step.device.current():
+                    block = step.compute(region, self)
         except Exception as error:
             blame(error, step, region)
             raise
@@ -166,7 +173,10 @@ class Task:
     def produce(self, step: Step, region: Region, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
         """Return a region's arrays and partial reductions."""
         try:
-            return step.produce(region, self, into)
+            if step.device is HOST:
+                return step.produce(region, self, into)
+            with step.device.current():
+                return step.produce(region, self, into)
         except Exception as error:
             blame(error, step, region)
             raise

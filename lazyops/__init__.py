@@ -111,6 +111,19 @@ from lazyops.api.elementwise import (
     tanh,
     trunc,
 )
+from lazyops.api.extras.nans import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
 from lazyops.api.indexing import take, take_along_axis
 from lazyops.api.inspection import __array_namespace_info__
 from lazyops.api.io import from_hdf5, from_npy, from_zarr, to_hdf5, to_npy, to_zarr
@@ -139,7 +152,19 @@ from lazyops.api.running import compute, explain, persist
 from lazyops.api.searching import argmax, argmin, count_nonzero, nonzero, where
 from lazyops.api.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from lazyops.api.sorting import argsort, searchsorted, sort
-from lazyops.api.statistical import cumulative_prod, cumulative_sum, max, mean, min, prod, std, sum, var
+from lazyops.api.statistical import (
+    cumprod,
+    cumsum,
+    cumulative_prod,
+    cumulative_sum,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
 from lazyops.api.utility import all, any, diff
 from lazyops.driver import Plan
 from lazyops.ir.errors import (
@@ -210,6 +235,8 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
+    "cumsum",
     "cumulative_prod",
     "cumulative_sum",
     "diff",
@@ -279,6 +306,17 @@ __all__ = [
     "moveaxis",
     "multiply",
     "nan",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "negative",
     "newaxis",
     "nextafter",

@@ -128,6 +128,10 @@ class Stager:
             self._store_repeated(roots, one.grid)
         if self.task_bytes(one) > self.settings.room and self._store_inputs(roots):
             one = self.draft(one.jobs)
+        for job in one.jobs:
+            for target in job.targets:
+                if isinstance(target, Buffer):
+                    target.device = job.step.device
         for slot in one.slots:
             if isinstance(slot.target, Buffer):
                 kept = [cuts for axis, cuts in enumerate(one.grid) if axis not in slot.axes]

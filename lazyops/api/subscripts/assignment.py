@@ -5,20 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from lazyops.api.arranging import chunked_as
-from lazyops.api.operands import as_operand, in_memory, nested, operand_of, wrap
+from lazyops.api.operands import as_operand, holds_lazy, in_memory, nested, operand_of, wrap
 from lazyops.api.subscripts.keys import integer_indices, parse
 from lazyops.api.subscripts.masked import put_masked
 from lazyops.api.subscripts.regions import OP, fit_value, put_region
 from lazyops.ir import build
 from lazyops.ir.errors import DTypeError, IndexingError, ShapeError
 from lazyops.ir.node import Node
+from lazyops.ir.transfer import transfer, with_scalars_placed
 from lazyops.ops.promotion import as_dtype
 from lazyops_scheduler.program import DType
 
 
 def assign(node: Node, key: Any, value: Any) -> Node:
     """Return the array with `value` at the places that `key` selects. Its shape, dtype and chunks stay."""
-    values = _converted(value, node.dtype, node.device)
+    _, values = with_scalars_placed(OP, (node, _converted(value, node.dtype, node.device)))
     build.same_device(OP, (node, values))
     subscript = parse(node, key)
     view = subscript.view(node)
@@ -36,7 +37,8 @@ def assign(node: Node, key: Any, value: Any) -> Node:
 
 def _converted(value: Any, dtype: DType, device: str) -> Node:
     if isinstance(value, (list, tuple, range)):
-        return nested(OP, value, dtype)
+        listed = nested(OP, value, dtype)
+        return listed if holds_lazy(value) else transfer(OP, listed, device)
     if dtype.kind == "O" and as_operand(OP, value) is None:
         return wrap(in_memory(OP, value, dtype))
     operand = operand_of(OP, value)

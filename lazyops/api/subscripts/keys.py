@@ -12,6 +12,7 @@ from lazyops.api.operands import Handle, holds_lazy, nested, wrap
 from lazyops.ir import build
 from lazyops.ir.errors import IndexingError
 from lazyops.ir.node import Node
+from lazyops.ir.transfer import transfer
 from lazyops_scheduler.program import Block
 
 OP = "indexing"
@@ -99,17 +100,18 @@ def integer_indices(view: Node, subscript: Subscript) -> tuple[Node, list[Node]]
     indices: list[Node] = []
     for array in subscript.arrays:
         if not _is_mask(array):
-            indices.append(as_node(array))
+            indices.append(as_node(array, view.device))
             continue
         if 0 not in array.shape:
             view = fit_mask(view, array, subscript.axis + len(indices))
-        indices.extend(true_positions(OP, array) if isinstance(array, Node) else map(wrap, np.nonzero(array)))
+        positions = true_positions(OP, array) if isinstance(array, Node) else np.nonzero(array)
+        indices.extend(as_node(index, view.device) for index in positions)
     return view, indices
 
 
-def as_node(index: Index) -> Node:
+def as_node(index: Index, device: str) -> Node:
     """Return an index as a lazy array."""
-    return index if isinstance(index, Node) else wrap(index)
+    return index if isinstance(index, Node) else transfer(OP, wrap(index), device)
 
 
 def _item(item: Any) -> Any:

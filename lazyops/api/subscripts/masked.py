@@ -21,7 +21,7 @@ from lazyops.ops import OPS, apply
 def put_masked(view: Node, given: Index, axis: int, value: Node) -> Node:
     """Return the array with values where a mask, which covers the axes from `axis` on, is true."""
     fitted = fit_mask(view, given, axis)
-    mask = as_node(given)
+    mask = as_node(given, view.device)
     flat = flatten(OP, mask)
     before, after = fitted.shape[:axis], fitted.shape[axis + mask.ndim :]
     if 0 in mask.shape:

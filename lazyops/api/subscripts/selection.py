@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lazyops.api.arranging import flatten, with_length
-from lazyops.api.operands import wrap
 from lazyops.api.subscripts.keys import OP, Index, as_node, fit_mask, integer_indices, parse
 from lazyops.ir import build
 from lazyops.ir.node import Node
@@ -32,11 +31,11 @@ def _masked(view: Node, mask: Index, axis: int) -> Node:
     view = fit_mask(view, mask, axis)
     count = None if isinstance(mask, Node) else int(np.count_nonzero(mask))
     if isinstance(mask, np.ndarray) and count is not None and count <= MOST_LISTED:
-        return build.gather(OP, view, [wrap(positions) for positions in np.nonzero(mask)], axis)
+        return build.gather(OP, view, [as_node(positions, view.device) for positions in np.nonzero(mask)], axis)
     flat = flatten(OP, view, axis, axis + mask.ndim)
     if 0 in mask.shape:
         return flat
-    selected = build.repeat(OP, flat, flatten(OP, as_node(mask)), axis)
+    selected = build.repeat(OP, flat, flatten(OP, as_node(mask, view.device)), axis)
     if count is None:
         return selected
     message = "a mask selects {} elements, and selected {} when it was given."

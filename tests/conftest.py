@@ -24,7 +24,7 @@ def _cluster_on_request(request):
     if not request.config.getoption("--cluster"):
         yield
         return
-    from distributed import Client
+    from tests.cluster.support import two_workers
 
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+    with two_workers():
         yield

@@ -1,8 +1,21 @@
 """Running graphs: options, phases, and what is done with the results."""
 
 from lazyops.driver.explain import Plan, StageSummary, explain
+from lazyops.driver.export import export
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
 from lazyops.driver.results import compute, counted, persist, store, write
 
-__all__ = ["Layout", "Plan", "RunOptions", "StageSummary", "compute", "counted", "explain", "persist", "store", "write"]
+__all__ = [
+    "Layout",
+    "Plan",
+    "RunOptions",
+    "StageSummary",
+    "compute",
+    "counted",
+    "explain",
+    "export",
+    "persist",
+    "store",
+    "write",
+]

@@ -37,6 +37,8 @@ def configure(run: RunOptions) -> tuple[Backend, Settings]:
     workers = option(run, "num_workers")
     if workers is not None and (not hasattr(workers, "__index__") or operator.index(workers) < 1):
         raise ValueError(f"num_workers must be a positive integer, not {workers!r}.")
+    if not isinstance(progress := option(run, "progress"), bool | None):
+        raise TypeError(f"progress must be True, False or None, not {progress!r}.")
     backend = choose_backend(option(run, "scheduler"), workers and operator.index(workers))
     memory, block, kernel = option(run, "memory"), setting("block-size"), setting("kernel")
     if kernel not in _KERNELS:
@@ -47,4 +49,5 @@ def configure(run: RunOptions) -> tuple[Backend, Settings]:
         processes=backend.processes,
         block_bytes=None if block == "chunks" else byte_count("lazyops.block-size", block),
         kernel=kernel,
+        alike=backend.alike,
     )

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Unpack
 
-import numpy as np
 from dask.utils import format_bytes
 
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
-from lazyops.driver.session import Session, buffer_source, kept_buffer
+from lazyops.driver.session import Session, buffer_source, kept_buffer, split_bytes
 from lazyops.ir import build, chunks
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source, SourceParams
@@ -21,7 +19,7 @@ from lazyops.plan import packing
 from lazyops.plan.planner import Output
 from lazyops_scheduler.backends import usable_memory
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage import MemoryReader, MemoryWriter, Writer
+from lazyops_scheduler.storage import Writer, reader_for, writer_for
 
 
 def compute(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Block]:
@@ -33,12 +31,12 @@ def compute(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Block]:
 def _in_memory(session: Session, nodes: Sequence[Node]) -> list[Block]:
     packed = packing.pack(nodes)
     outputs = optimize(packed.outputs)
-    size = sum(math.prod(node.extents) * node.dtype.itemsize for node in outputs)
+    buffers = list(map(kept_buffer, outputs))
+    size, on_gpu = split_bytes(buffers)
     local = session.settings.local
     _refuse_results(size, session.settings.memory - session.settings.reserved if local else usable_memory())
     if local:
-        session.reserve(size)
-        buffers = list(map(kept_buffer, outputs))
+        session.reserve(size, on_gpu)
         for buffer in buffers:
             buffer.place = "memory"
         session.execute(session.plan(list(map(Output, outputs, buffers))).schedule)
@@ -46,8 +44,8 @@ def _in_memory(session: Session, nodes: Sequence[Node]) -> list[Block]:
         for buffer in buffers:
             buffer.release()
     else:
-        results = [np.empty(node.extents, node.dtype) for node in outputs]
-        session.execute(session.plan(list(map(Output, outputs, map(MemoryWriter, results)))).schedule)
+        results = [buffer.memory() for buffer in buffers]
+        session.execute(session.plan(list(map(Output, outputs, map(writer_for, results)))).schedule)
     return packing.unpack(packed, nodes, results)
 
 
@@ -65,18 +63,19 @@ def persist(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Node]:
         nodes = session.resolve(nodes)
         grids = [chunks.complete(node.grid, node.extents, node.dtype.itemsize) for node in nodes]
         if session.backend.client is None:
-            readers = map(MemoryReader, _in_memory(session, nodes))
+            readers = map(reader_for, _in_memory(session, nodes))
             return [
                 Source.intern((), SourceParams(reader, grid, None, node.device))
                 for reader, grid, node in zip(readers, grids, nodes, strict=True)
             ]
         buffers = list(map(kept_buffer, nodes))
-        each = sum(buffer.nbytes for buffer in buffers) // (session.settings.processes or 1)
+        each, on_gpu = (size // (session.settings.processes or 1) for size in split_bytes(buffers))
         _refuse_results(each, session.settings.memory)
-        session.reserve(each)
+        session.reserve(each, on_gpu)
         for buffer in buffers:
             buffer.place = "workers"
         session.execute(session.plan(list(map(Output, optimize(nodes), buffers))).schedule)
+        session.bequeath(buffers)
         return [
             node if 0 in node.shape else buffer_source(buffer, grid, node.device)
             for buffer, grid, node in zip(buffers, grids, nodes, strict=True)

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lazyops.driver.options import RunOptions, configure
-from lazyops.ir import dims
+from lazyops.driver import devices
+from lazyops.driver.annotations import annotate, annotated_nodes
+from lazyops.driver.options import RunOptions, configure, option
 from lazyops.ir.config import setting
 from lazyops.ir.errors import ShapeError
-from lazyops.ir.leaves import Placeholder, Source, SourceParams
-from lazyops.ir.node import Node, atoms_in
+from lazyops.ir.leaves import Source, SourceParams
+from lazyops.ir.node import Node
 from lazyops.ir.selection import Tally
 from lazyops.ir.walk import topological
-from lazyops.passes import optimize
+from lazyops.passes import is_reused, optimize, refuse_traced
+from lazyops.passes.binding import describe, unknowns
 from lazyops.passes.counts import countable, with_counts
+from lazyops.plan import costs
 from lazyops.plan.engines import is_large
 from lazyops.plan.planner import Counting, Output, Planned, Request, plan
 from lazyops.plan.settings import padded
 from lazyops.plan.sharing import COSTLY
+from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.grids import Cuts, Hints
 from lazyops_scheduler.run import Run
-from lazyops_scheduler.stages import Delivery, Schedule
-from lazyops_scheduler.storage import MemoryWriter
+from lazyops_scheduler.stages import Stage
 from lazyops_scheduler.tasks.buffers import Buffer, BufferReader
 
 
@@ -33,23 +36,36 @@ class Session(Run):
 
     def __init__(self, run: RunOptions, dry: bool = False) -> None:
         backend, self.settings = configure(run)
-        super().__init__(backend, setting("spill-directory"))
+        super().__init__(backend, setting("spill-directory"), option(run, "progress"), _work)
         self.dry = dry
         self.plans: list[tuple[Planned, int]] = []
         """Each phase's plan, with the bytes that were reserved beside it."""
         self.phased = False
         self._vector_math: bool | None = None
+        self._annotated: list[Node] = []
 
-    def reserve(self, size: int) -> None:
-        """Set part of the budget aside for the rest of the run."""
-        self.settings = dataclasses.replace(self.settings, reserved=self.settings.reserved + size)
+    def reserve(self, size: int, on_gpu: int = 0) -> None:
+        """Set part of the host's budget, and of a GPU's, aside for the rest of the run."""
+        settings = self.settings
+        self.settings = dataclasses.replace(
+            settings, reserved=settings.reserved + size, device_reserved=settings.device_reserved + on_gpu
+        )
 
     def plan(self, outputs: Sequence[Output], counted: Sequence[Node] = ()) -> Planned:
         """Plan one phase of optimised graphs, or raise if it cannot run."""
+        outputs = devices.delivered(outputs)
+        roots = [*(output.node for output in outputs), *counted]
+        self.backend, self.settings = devices.fitted(self.backend, self.settings, roots, self.dry)
         if self._vector_math is None:
-            self._vector_math = is_large(topological([*(output.node for output in outputs), *counted]))
-        planned = plan(Request(outputs, counted, self._vector_math, self.phased), self.settings)
+            self._vector_math = is_large(topological(roots))
+        settings = self.settings
+        if settings.kernel == "auto" and is_reused([output.node for output in outputs]):
+            settings = dataclasses.replace(settings, kernel="llvm")
+        planned = plan(Request(outputs, counted, self._vector_math, self.phased), settings)
+        devices.check_fit(planned, self.settings)
         self.plans.append((planned, self.settings.reserved))
+        if self._annotated:
+            annotate(planned.schedule.stages, self._annotated)
         if not self.dry:
             self.prepare(planned.schedule)
         return planned
@@ -57,6 +73,10 @@ class Session(Run):
     def resolve(self, roots: Sequence[Node], partly: bool = False) -> list[Node]:
         """Return the roots with every data-dependent length counted. Unless `partly`, no symbol may be left unbound."""
         roots = list(roots)
+        if not (partly or self.dry):
+            refuse_traced(roots)
+        if self.backend.client is not None:
+            self._annotated = annotated_nodes(roots)
         if not any(root.symbolic for root in roots):
             return roots
         if not partly:
@@ -70,7 +90,7 @@ class Session(Run):
             planned = self.plan(list(map(Output, nodes, buffers)), nodes[len(kept) :])
             if not self.dry:
                 self.execute(planned.schedule)
-            self.reserve(sum(padded(buffer.nbytes) for buffer in buffers if buffer.place == "memory"))
+            self.reserve(*split_bytes([buffer for buffer in buffers if buffer.place == "memory"], padded))
             tallies = dict(zip(vectors, map(self._tally, planned.countings), strict=True))
             sources = {
                 node: buffer_source(buffer, node.grid, node.device) for node, buffer in zip(kept, buffers, strict=True)
@@ -82,23 +102,31 @@ class Session(Run):
         cuts, totals = counting
         if self.dry or not cuts.length:
             return Tally(cuts, cuts)
-        sizes = totals.memory()
-        if totals.place == "workers":
-            self.execute(Schedule([], [Delivery(totals, MemoryWriter(sizes), False)]))
+        sizes = self.fetch(totals)
         edges = (0, *np.cumsum(sizes).tolist())
         return Tally(cuts, Cuts(edges[-1], max(int(sizes.max()), 1), 0, edges))
+
+
+def _work(stage: Stage) -> int:
+    return costs.work(job.step for one in stage.passes for job in one.jobs)
 
 
 def kept_buffer(node: Node) -> Buffer:
     """Return a buffer for a node's value that outlives its plan."""
     buffer = Buffer(node.extents, node.dtype)
-    buffer.kept = True
+    buffer.kept, buffer.device = True, named(node.device)
     return buffer
 
 
-def buffer_source(buffer: Buffer, grid: Hints, device: str) -> Node:
+def split_bytes(buffers: Sequence[Buffer], count: Callable[[int], int] = int) -> tuple[int, int]:
+    """Return what some buffers count for on the host, and on GPUs."""
+    on_gpus = sum(count(buffer.nbytes) for buffer in buffers if buffer.device is not HOST)
+    return sum(count(buffer.nbytes) for buffer in buffers) - on_gpus, on_gpus
+
+
+def buffer_source(buffer: Buffer, grid: Hints, device: str, label: str = "a computed array") -> Node:
     """Return the array that a kept buffer holds."""
-    return Source.intern((), SourceParams(BufferReader(buffer, "a computed array"), grid, None, device))
+    return Source.intern((), SourceParams(BufferReader(buffer, label), grid, None, device))
 
 
 def _worth_keeping(roots: Sequence[Node], vectors: Sequence[Node]) -> list[Node]:
@@ -108,13 +136,7 @@ def _worth_keeping(roots: Sequence[Node], vectors: Sequence[Node]) -> list[Node]
 
 
 def _refuse_unbound(roots: Sequence[Node]) -> None:
-    order = topological(roots, lambda node: node.symbolic)
-    atoms = (atom for node in order if node.symbolic and node.holds_dims for atom in atoms_in(node.params))
-    missing = [f"symbol {name!r}" for name in sorted({atom.name for atom in atoms if isinstance(atom, dims.Symbol)})]
-    for node in order:
-        if isinstance(node, Placeholder):
-            missing.append(
-                f"placeholder {node.params.name!r}" if node.params.name else f"a placeholder of shape {node.shape}"
-            )
+    symbols, placeholders = unknowns(roots)
+    missing = [*(f"symbol {symbol.name!r}" for symbol in symbols), *map(describe, placeholders)]
     if missing:
         raise ShapeError(f"cannot compute without a value for {', '.join(missing)}. Give one with bind or function.")

@@ -27,7 +27,7 @@ def _stage_bytes(stage: Stage, settings: Settings, resident: int = 0) -> int:
     partials = sum(map(partial_bytes, stage.passes)) // (settings.processes or 1)
     possible = min(settings.threads, stage.tasks)
     lanes = max(1, min(possible, (settings.room - partials - resident) // max(task, 1)))
-    stage.lanes = lanes * (settings.processes or 1) if lanes < possible else None
+    stage.lanes = lanes if lanes < possible else None
     return lanes * task + partials + resident
 
 
@@ -63,6 +63,9 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
             if buffer.nbytes <= room or buffer.dtype.hasobject:
                 buffer.place = "memory"
                 resident[during] += buffer.nbytes
+    elif settings.exported:
+        for buffer in spans:
+            buffer.place = "workers"
     else:
         free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
         resident += place_on_workers(stages, spans, settings, free)

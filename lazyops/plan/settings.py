@@ -37,6 +37,13 @@ class Settings:
     kernel: Literal["auto", "interpreter", "llvm"]
     reserved: int = 0
     """The part of the budget that results, and whatever an earlier phase has kept, take up."""
+    device_memory: int | None = None
+    """The budget of one process on a GPU, or None if the run uses none or its size is unknown."""
+    device_reserved: int = 0
+    alike: bool = True
+    """Whether every worker rounds transcendentals in the same way, so that one may be computed twice."""
+    exported: bool = False
+    """Whether the graph is handed to Dask, to be run at any time and on any scheduler."""
 
     @property
     def local(self) -> bool:
@@ -48,8 +55,11 @@ class Settings:
 
     @property
     def room(self) -> int:
-        """The bytes that tasks and buffers may be counted at."""
-        return unpadded(max(self.memory - self.reserved, 0))
+        """The bytes that tasks and buffers may be counted at. With a GPU, they count against both budgets."""
+        left = self.memory - self.reserved
+        if self.device_memory is not None:
+            left = min(left, self.device_memory - self.device_reserved)
+        return unpadded(max(left, 0))
 
     @property
     def share(self) -> int:

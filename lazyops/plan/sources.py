@@ -4,38 +4,73 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
+import cloudpickle
+from dask.utils import format_bytes
 
 from lazyops.ir import chunks
+from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source
 from lazyops.plan.settings import ELEMENT_BYTES, Settings
+from lazyops_scheduler.backends import usable_memory
 from lazyops_scheduler.grids import Region, whole
-from lazyops_scheduler.storage import MemoryReader
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage import MemoryReader, Reader
 from lazyops_scheduler.tasks.buffers import Buffer, BufferReader
+from lazyops_scheduler.tasks.held import Fetch
 from lazyops_scheduler.tasks.leaves import Load, Read
 from lazyops_scheduler.tasks.step import Step, Task
 
 _LARGEST_EMBEDDED = 2**16
 """Bytes of a client's array that may travel with a stage's program instead of as chunks."""
+_LARGEST_HANDLE = 2**20
+"""An object whose pickle is larger than this is taken to hold its data, rather than to say where that is."""
+
+
+class _Gauge:
+    """A file that keeps nothing, and overflows."""
+
+    room = _LARGEST_HANDLE
+
+    def write(self, data: bytes) -> None:
+        self.room -= memoryview(data).nbytes
+        if self.room < 0:
+            raise OverflowError
+
+
+def _is_handle(reader: Reader) -> bool:
+    """Return whether a source of an unknown kind can be sent to workers, as xarray's lazy file wrappers can."""
+    try:
+        cloudpickle.dump(reader, _Gauge(), protocol=5)
+    except Exception:
+        return False
+    return True
 
 
 def source_step(node: Source, settings: Settings) -> Step:
     """Return the step that reads a source: directly if tasks can, and otherwise from chunks that Dask holds."""
     reader, _, window, _ = node.params
     if isinstance(reader, BufferReader):
-        buffer = reader.buffer
-        cells = tuple(cuts.select(span) for cuts, span in zip(buffer.grid, window or whole(buffer.shape), strict=True))
-        return Load(buffer, window, cells if buffer.place == "workers" else None)
-    read = Read(reader, window)
-    if settings.local or reader.portable:
+        held = reader.buffer.place == "workers"
+        return Fetch(reader.buffer, window, not settings.local) if held else Load(reader.buffer, window)
+    read, in_memory = Read(reader, window), isinstance(reader, MemoryReader)
+    if settings.local or reader.portable or (settings.exported and not in_memory):
+        return read
+    if reader.opaque and _is_handle(reader):
         return read
 
-    def supply(region: Region) -> np.ndarray:
+    def supply(region: Region) -> Block:
         return Task({}).pull(read, region)
 
-    if math.prod(read.shape) * read.dtype.itemsize <= _LARGEST_EMBEDDED and isinstance(reader, MemoryReader):
-        return Read(MemoryReader(np.array(supply(whole(read.shape)))))
+    size = math.prod(read.shape) * read.dtype.itemsize
+    if size <= _LARGEST_EMBEDDED and in_memory:
+        return Read(MemoryReader(supply(whole(read.shape))))
+    if size > usable_memory() // 2 and not in_memory:
+        raise MemoryBudgetError(
+            f"only the client can read {reader.label}, and {format_bytes(size)} is too much to send from its memory. "
+            "Open it read-only by its path, or copy it with to_zarr(..., scheduler='threads') first."
+        )
     buffer = Buffer(read.shape, read.dtype)
+    buffer.device = read.device
     free = (None,) * node.ndim
     units = tuple(cuts.widest if cuts else 1 for cuts in read.grain)
     buffer.grid = chunks.complete(
@@ -46,4 +81,4 @@ def source_step(node: Source, settings: Settings) -> Step:
         units,
     )
     buffer.place, buffer.supply = "workers", supply
-    return Load(buffer, grain=buffer.grid)
+    return Fetch(buffer, None, moves=True)

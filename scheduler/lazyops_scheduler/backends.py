@@ -13,6 +13,8 @@ from typing import Any, Literal
 import dask.config
 from dask.system import CPU_COUNT
 
+from lazyops_scheduler.probes import check_workers
+
 _NAMES: dict[str, Literal["threads", "sync", "processes", "cluster"]] = {
     "threads": "threads",
     "threading": "threads",
@@ -24,8 +26,15 @@ _NAMES: dict[str, Literal["threads", "sync", "processes", "cluster"]] = {
     "distributed": "cluster",
     "dask.distributed": "cluster",
 }
+_GETS = {"dask.threaded": "threads", "dask.local": "sync", "dask.multiprocessing": "processes"}
+"""Dask also names a scheduler by its function `get`."""
 _DEFAULT_SHARE = 0.6
 """Of the memory that a process may use. It is also where a Dask worker starts spilling by itself."""
+_WORKER_CEILING = 0.78
+"""Of a worker's limit. At 0.8 Dask pauses it, and at 0.95 restarts it."""
+_IDLE_WORKER = 190_000_000
+"""The resident bytes of a worker that has loaded Dask, NumPy, Zarr and LLVM, and has room to receive a few chunks."""
+_LEAST_WORKER_SHARE = 0.1
 _ASSUMED_MEMORY = 8 * 2**30
 
 
@@ -41,13 +50,16 @@ class Backend:
     memory: int
     """The default budget of one process."""
     client: Any = None
+    alike: bool = True
+    """Whether every process rounds transcendentals in the same way."""
 
 
 def choose_backend(scheduler: Any, workers: int | None) -> Backend:
     """Return the backend that `scheduler=` means: by default Dask's own setting, the active Client, or threads."""
-    scheduler = dask.config.get("scheduler", None) if scheduler is None else scheduler
     if scheduler is None:
-        scheduler = _active_client() or "threads"
+        # A task that waited for tasks of its own could leave the cluster with no thread to run them.
+        scheduler = "sync" if _in_worker_task() else dask.config.get("scheduler", None) or _active_client() or "threads"
+    scheduler = getattr(scheduler, "__self__", None) or _GETS.get(getattr(scheduler, "__module__", ""), scheduler)
     if hasattr(scheduler, "scheduler_info"):
         return _cluster(scheduler)
     kind = _NAMES.get(scheduler.lower()) if isinstance(scheduler, str) else None
@@ -64,6 +76,10 @@ def choose_backend(scheduler: Any, workers: int | None) -> Backend:
     return Backend(kind, 1, count, budget // count) if kind == "processes" else Backend(kind, count, None, budget)
 
 
+def _in_worker_task() -> bool:
+    return "distributed.worker" in sys.modules and hasattr(sys.modules["distributed.worker"].thread_state, "key")
+
+
 def _active_client() -> Any:
     # Nobody has a Client who has not imported distributed, and importing it is slow.
     if "distributed" not in sys.modules:
@@ -75,10 +91,20 @@ def _active_client() -> Any:
 
 
 def _cluster(client: Any) -> Backend:
-    workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
-    limit = min((worker["memory_limit"] for worker in workers if worker["memory_limit"]), default=usable_memory())
+    if client.asynchronous:
+        raise ValueError("lazyops needs a Client that blocks, not an asynchronous one. Use submit not to wait.")
+    if client.status != "running":
+        raise ValueError(f"the distributed Client is {client.status}.")
+    found = client.scheduler_info(n_workers=-1)["workers"]
+    workers, processes = found.values(), max(len(found), 1)
+    limit = min((worker["memory_limit"] or usable_memory() // processes for worker in workers), default=usable_memory())
     threads = max((worker["nthreads"] for worker in workers), default=1)
-    return Backend("cluster", threads, max(len(workers), 1), int(limit * _DEFAULT_SHARE), client)
+    return Backend("cluster", threads, processes, worker_budget(limit), client, check_workers(client, found))
+
+
+def worker_budget(limit: int) -> int:
+    """Return what a run may add to a worker with this memory limit, without Dask pausing it."""
+    return int(max(min(limit * _DEFAULT_SHARE, limit * _WORKER_CEILING - _IDLE_WORKER), limit * _LEAST_WORKER_SHARE))
 
 
 def usable_memory() -> int:

@@ -9,15 +9,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-import numpy as np
-
-from lazyops_scheduler.grids import Cell, Region, volume, whole
+from lazyops_scheduler.grids import Cell, Region, extents, volume, whole
 from lazyops_scheduler.kernels import reducers
 from lazyops_scheduler.program import Block, State
 from lazyops_scheduler.stages import Pass, Slot, Stage, Target
 from lazyops_scheduler.storage.base import Writer
+from lazyops_scheduler.tasks.buffers import Buffer
 from lazyops_scheduler.tasks.folds import finished
-from lazyops_scheduler.tasks.step import Task
+from lazyops_scheduler.tasks.step import Task, describe
 
 Made = Block | State | None
 """What a task hands to Dask for one result: a chunk, a partial reduction, or nothing if it has been stored."""
@@ -59,12 +58,21 @@ _BLAS = _BlasLimit()
 
 def run_task(stage: Stage, number: int, stop: threading.Event | None, wiring: Wiring, *arguments: Any) -> list[Made]:
     """Run one task of a stage, and return one entry for each result of its passes."""
-    task = Task(
-        {(name, cell): arguments[at] if part is None else arguments[at][part] for name, cell, at, part in wiring}
-    )
+    task = Task(_chunks(wiring, arguments))
     passes, number = stage.share(number)
     with _BLAS.held() if stage.uses_blas else contextlib.nullcontext():
         return [made for one in passes for made in _run_pass(one, number, task, stop)]
+
+
+def _chunks(wiring: Wiring, arguments: Sequence[Any]) -> dict[tuple[str, Cell], Block]:
+    return {(name, cell): arguments[at] if part is None else arguments[at][part] for name, cell, at, part in wiring}
+
+
+def assemble(buffer: Buffer, region: Region, wiring: Wiring, *arguments: Any) -> Block:
+    """Return any region of a buffer whose chunks Dask holds."""
+    if not volume(region):
+        return buffer.device.empty(extents(region), buffer.dtype)
+    return buffer.read(region, _chunks(wiring, arguments))
 
 
 def _run_pass(one: Pass, number: int, task: Task, stop: threading.Event | None) -> list[Made]:
@@ -95,7 +103,7 @@ def _run_block(one: Pass, region: Region, task: Task, made: list[Any]) -> None:
         blocks, states = task.produce(job.step, region, views)
         for (target, place), view, block in zip(places, views, blocks, strict=True):
             if one.buffered:
-                waiting.append((target, place, block if block.flags.owndata else np.array(block)))
+                waiting.append((target, place, job.step.device.owned(block)))
             elif block is not view:
                 made[position] = _write(target, place, block)
             position += 1
@@ -108,7 +116,12 @@ def _run_block(one: Pass, region: Region, task: Task, made: list[Any]) -> None:
 
 
 def _write(target: Target, region: Region, block: Block) -> Block | None:
-    return target.write(region, block) if volume(region) else None
+    try:
+        return target.write(region, block) if volume(region) else None
+    except Exception as error:
+        if isinstance(target, Writer):
+            error.add_note(f"lazyops: in writing chunk {describe(region)} of {target.label}")
+        raise
 
 
 def _finish(slot: Slot, region: Region, state: State) -> Block | None:

@@ -2,38 +2,54 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import tempfile
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
 from typing import Any, Self
 
-import dask.local
-import dask.threaded
-
+from lazyops_scheduler import local, probes
 from lazyops_scheduler.backends import Backend
-from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.graph import Graph, Key
-from lazyops_scheduler.grids import cell_region, volume
-from lazyops_scheduler.stages import Delivery, Schedule, Stage
-from lazyops_scheduler.tasks.buffers import Buffer
+from lazyops_scheduler.background import stop_flag
+from lazyops_scheduler.delivery import Receiver
+from lazyops_scheduler.graph import LOG, RemoteGraph
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.progress import PATIENCE, Progress, is_watched
+from lazyops_scheduler.stages import Schedule, Stage
+from lazyops_scheduler.tasks.buffers import Buffer, Computed
+from lazyops_scheduler.tasks.leaves import Read
+from lazyops_scheduler.tasks.spill import Folder
+
+_SHARE_IT = "Keep the array on a file system that every worker mounts at the same path, or in an object store."
+_SHARE_SPILLS = "This run has to spill: set lazyops.spill-directory to a folder that the client and every worker share."
 
 
 class Run:
-    """One call of `compute` or the like, which may take several schedules. Leaving it removes what was spilled."""
+    """One call of `compute` or the like, which may take several schedules. Leaving it removes what was spilled.
 
-    def __init__(self, backend: Backend, spill_directory: str | None) -> None:
+    `weigh` estimates a stage's work, for the time left that the progress bar gives.
+    """
+
+    def __init__(
+        self, backend: Backend, spill_directory: str | None, progress: bool | None, weigh: Callable[[Stage], int]
+    ) -> None:
         self.backend = backend
-        self._spill_directory = spill_directory
-        self._folder: str | None = None
+        self._spill_directory, self._progress, self._weigh = spill_directory, progress, weigh
+        self._folder: Folder | None = None
+        self._pool: Executor | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._close_pool()
         if self._folder is not None:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder.remove()
+
+    def _close_pool(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+            self._pool = None
 
     def prepare(self, schedule: Schedule) -> None:
         """Give a schedule's spilled buffers their folder, so that a bad one is found before anything is written."""
@@ -43,82 +59,96 @@ class Run:
 
     def _spill_folder(self) -> str:
         if self._folder is None:
-            parent = os.path.abspath(os.path.expanduser(self._spill_directory or tempfile.gettempdir()))
-            try:
-                os.makedirs(parent, exist_ok=True)
-                self._folder = tempfile.mkdtemp(prefix="lazyops-", dir=parent)
-            except OSError as error:
-                raise StorageError(
-                    f"cannot spill to {parent}: {error.strerror}. Set lazyops.spill-directory."
-                ) from error
-        return self._folder
+            self._folder = Folder(self._spill_directory)
+        return self._folder.path
+
+    def bequeath(self, heirs: Iterable[Buffer]) -> None:
+        """Keep what was spilled for as long as any of these buffers lives, since making their chunks may need it."""
+        for buffer in heirs:
+            buffer.lease = self._folder
+        self._folder = None
 
     def execute(self, schedule: Schedule) -> None:
         """Run a prepared schedule to its end."""
-        for stages in schedule.rounds:
-            if self.backend.processes is None:
-                self._in_this_process(stages)
-            else:
-                self._on_workers(stages)
-        for delivery in schedule.deliveries:
-            self._deliver(delivery)
-
-    def _in_this_process(self, stages: Sequence[Stage]) -> None:
-        stop = threading.Event()
-        graph = Graph(stages, True, stop)
-        for buffer in (buffer for stage in stages for buffer in stage.reads):
-            graph.tasks.update(buffer.layer)
-        if self.backend.threads == 1 or all(stage.tasks == 1 for stage in stages):
-            dask.local.get_sync(graph.tasks, graph.ends)
-            return
-        # A pool for this run alone, because after an error no task may still be writing when the clean-up starts.
-        with dask.threaded.ContextAwareThreadPoolExecutor(self.backend.threads) as pool:
-            try:
-                dask.threaded.get(graph.tasks, graph.ends, pool=pool)
-            finally:
-                stop.set()
-
-    def _on_workers(self, stages: Sequence[Stage]) -> None:
-        graph = Graph(stages, False)
-        kept = [buffer for buffer in _written(stages) if buffer.kept and buffer.place == "workers"]
-        held = list(dict.fromkeys(key for buffer in kept for key, _ in buffer.holders.values()))
-        earlier = {key: value for stage in stages for buffer in stage.reads for key, value in buffer.layer.items()}
-        values = dict(zip([*held, *graph.ends], self._get(earlier | graph.tasks, [*held, *graph.ends]), strict=True))
-        for buffer in kept:
-            buffer.layer = {key: values[key] for key, _ in buffer.holders.values()}
-
-    def _get(self, tasks: dict[Key, Any], keys: list[Key]) -> list[Any]:
-        """Run a graph to its end, and return for each key what stands for its value in a later graph."""
-        if self.backend.client is None:
-            from dask._task_spec import DataNode
-            from dask.multiprocessing import get
-
-            values = get(tasks, keys, num_workers=self.backend.processes, optimize_graph=False, chunksize=1)
-            return [DataNode(key, value) for key, value in zip(keys, values, strict=True)]
-        from distributed import Future, as_completed
-
-        graph = {key: task for key, task in tasks.items() if not isinstance(task, Future)}
-        futures: list[Any] = self.backend.client.get(graph, keys, sync=False)
+        stop, progress, finished = stop_flag(), None, False
+        if self._progress or (self._progress is None and is_watched()):
+            progress = Progress(schedule.stages, self._weigh, 0 if self._progress else PATIENCE)
         try:
-            for future in as_completed(futures, loop=self.backend.client.loop):
-                if future.status != "finished":
-                    future.result()
-        except BaseException:
-            self.backend.client.cancel(futures)
-            raise
-        return futures
+            if self.backend.processes is None:
+                for stages in schedule.rounds:
+                    local.in_this_process(stages, self.backend.threads, stop, progress)
+            elif schedule.rounds:
+                self._elsewhere(schedule, stop, progress)
+            finished = True
+        finally:
+            if not finished:
+                self._close_pool()
+            if progress:
+                progress.close(finished)
 
-    def _deliver(self, delivery: Delivery) -> None:
-        buffer, writer, _ = delivery
-        for cell, (key, position) in buffer.holders.items():
-            region = cell_region(buffer.grid, cell)
-            if volume(region):
-                held = buffer.layer[key]
-                writer.write(region, (held() if self.backend.client is None else held.result())[position])
-        buffer.layer = {}
+    def _elsewhere(self, schedule: Schedule, stop: threading.Event, progress: Progress | None) -> None:
+        backend, deliveries = self.backend, schedule.deliveries
+        if backend.client is not None:
+            probes.check_paths(backend.client, _paths(schedule.stages))
+        overwrites = len(schedule.rounds) > 1 or any(delivery.last for delivery in deliveries)
+        delivered = {delivery.buffer for delivery in deliveries}
+        receivers = []
+        for stages in schedule.rounds:
+            graph = RemoteGraph(backend.threads, sealed=backend.client is not None)
+            graph.add(stages)
+            started = time.perf_counter()
+            held = {buffer for buffer in _written(stages) if buffer.kept and buffer.place == "workers"}
+            receivers.append(Receiver([one for one in deliveries if one.buffer in held], stages, self._spill_folder))
+            keys = list(dict.fromkeys(key for buffer in held - delivered for key, _ in buffer.holders.values()))
+            if backend.client is None:
+                self._pool = self._pool or local.process_pool(backend.processes or 1)
+                values: dict[Any, Any] = local.on_processes(self._pool, graph, keys, receivers[-1], stop, progress)
+            else:
+                from lazyops_scheduler.cluster import Submission
+
+                submission = Submission(backend, graph, receivers[-1])
+                values = submission.run(keys, stop, progress)
+                if overwrites:
+                    submission.halt()
+            for stage in stages:  # They overlap, so only the round has a time.
+                facts = stage.label, stage.description, stage.tasks, time.perf_counter() - started
+                LOG.debug("stage %s over %s: %d tasks, in a round of %.4f s", *facts)
+            for buffer in held - delivered:
+                buffer.layer = Computed({key: values[key] for key, _ in buffer.holders.values()})
+        for receiver in receivers:
+            receiver.finish()
+
+    def fetch(self, buffer: Buffer) -> Block:
+        """Return the whole of a small buffer that an earlier schedule has kept."""
+        if buffer.layer is None:
+            return buffer.memory()
+        held = buffer.layer([key for key, _ in buffer.holders.values()])
+        client = self.backend.client
+        values = client.gather(list(held.values())) if client else [node() for node in held.values()]
+        made = dict(zip(held, values, strict=True))
+        chunks = {(buffer.name, cell): made[key][position] for cell, (key, position) in buffer.holders.items()}
+        return buffer.read(tuple(map(range, buffer.shape)), chunks)
 
 
 def _written(stages: Sequence[Stage]) -> list[Buffer]:
     return [
         slot.target for stage in stages for one in stage.passes for slot in one.slots if isinstance(slot.target, Buffer)
     ]
+
+
+def _paths(stages: Sequence[Stage]) -> dict[str, str]:
+    """Return the paths that workers must see, each with what to do if they cannot."""
+    passes = [one for stage in stages for one in stage.passes]
+    pending = [job.step for one in passes for job in one.jobs]
+    seen, paths = set(pending), {}
+    while pending:
+        if isinstance(step := pending.pop(), Read):
+            paths.update(dict.fromkeys(step.reader.paths(), _SHARE_IT))
+        pending += (fresh := set(step.inputs) - seen)
+        seen |= fresh
+    for target in (slot.target for one in passes for slot in one.slots):
+        if not isinstance(target, Buffer):
+            paths.update(dict.fromkeys(target.paths(), _SHARE_IT))
+        elif target.place == "spill":
+            paths[target.folder] = _SHARE_SPILLS
+    return paths

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lazyops_scheduler.flat import unravel
 from lazyops_scheduler.grids import Cell, Grid, Region, cell_count, cell_region, volume
@@ -121,8 +121,10 @@ class Stage:
     frees: list[Buffer] = field(default_factory=list)
     """The buffers that no later stage reads."""
     lanes: int | None = None
-    """How many tasks may run at once, if fewer than there are threads."""
+    """How many tasks may run at once in one process, if fewer than there are threads."""
     uses_blas: bool = False
+    annotations: dict[str, Any] | None = None
+    """What `dask.annotate` asked for its operations."""
 
     @property
     def passes(self) -> list[Pass]:

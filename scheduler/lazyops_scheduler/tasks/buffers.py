@@ -5,18 +5,22 @@ from __future__ import annotations
 import math
 import threading
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from lazyops_scheduler.grids import Cell, Extents, Grid, Region, extents, pieces, slices, subscript
+from lazyops_scheduler.devices import HOST, Device
+from lazyops_scheduler.errors import DTypeError, ShapeError
+from lazyops_scheduler.grids import Cell, Extents, Grid, Region, cell_region, extents, pieces, slices, subscript
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader
+from lazyops_scheduler.storage.blocks import conformed
 from lazyops_scheduler.tasks import spill
 
 Place = Literal["memory", "spill", "workers"]
-Holder = tuple[Any, int | None]
+Key = Any
+Holder = tuple[Key, int | None]
 """The Dask key that holds a chunk, and the chunk's position in that key's list, or None if it is the value itself."""
 
 _ALLOCATION = threading.Lock()
@@ -32,6 +36,8 @@ class Buffer:
         self.name = uuid.uuid4().hex
         self.shape = shape
         self.dtype = dtype
+        self.device: Device = HOST
+        """Whose arrays it takes and gives. Spill files are written and read through the host."""
         self.grid: Grid = ()
         self.place: Place = "spill"
         self.kept = False
@@ -43,13 +49,17 @@ class Buffer:
         self.folder = ""
         self.array: Block | None = None
         self.holders: dict[Cell, Holder] = {}
-        self.layer: Mapping[Any, Any] = {}
-        """Whatever keeps the holders of an earlier run alive or computes them: futures, or a Dask graph."""
+        self.layer: Callable[[Sequence[Key]], Mapping[Key, Any]] | None = None
+        """Gives the futures or the Dask graph behind some holders, if this plan does not make them."""
+        self.foreign = False
+        """Whether its chunks come from tasks that are not ours, and so have to be checked."""
+        self.lease: spill.Folder | None = None
+        """Spill files that have to last as long as it does."""
         self.supply: Callable[[Region], Block] | None = None
         """Reads, on the client, the cells of an array that workers cannot read for themselves."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"holders": {}, "layer": {}, "supply": None}
+        return self.__dict__ | {"holders": {}, "layer": None, "supply": None, "lease": None}
 
     @property
     def nbytes(self) -> int:
@@ -59,7 +69,7 @@ class Buffer:
         """Return the array of a buffer that is kept in memory, allocating it on first use."""
         with _ALLOCATION:
             if self.array is None:
-                self.array = np.empty(self.shape, self.dtype)
+                self.array = self.device.empty(self.shape, self.dtype)
             return self.array
 
     def view(self, region: Region) -> Block | None:
@@ -69,12 +79,13 @@ class Buffer:
     def write(self, region: Region, data: Block) -> Block | None:
         """Store one cell, or return the chunk if it is for Dask to hold."""
         if self.place == "workers":
-            return data if data.flags.owndata and data.flags.writeable else data.copy()
+            return self.device.owned(data)
         if self.place == "memory":
-            self.memory()[subscript(region)] = data
+            with self.device.current():
+                self.memory()[subscript(region)] = data
         else:
             cell = tuple(cuts.locate(span.start) for cuts, span in zip(self.grid, region, strict=True))
-            spill.write_cell(self._files(), cell, data)
+            spill.write_cell(self._files(), cell, self.device.download(data))
         return None
 
     def read(self, region: Region, chunks: Mapping[tuple[str, Cell], Block]) -> Block:
@@ -82,16 +93,28 @@ class Buffer:
         if self.place == "memory":
             return self.memory()[subscript(region)]
         if self.place == "spill":
-            return spill.read_region(self._files(), region)
-        parts = [
-            (np.asarray(chunks[self.name, cell])[subscript(part)], at) for cell, part, at in pieces(self.grid, region)
-        ]
+            return self.device.upload(spill.read_region(self._files(), region))
+        parts = [(self._chunk(cell, chunks)[subscript(part)], at) for cell, part, at in pieces(self.grid, region)]
         if len(parts) == 1:
             return parts[0][0]
-        result = np.empty(extents(region), self.dtype)
+        result = self.device.empty(extents(region), self.dtype)
         for part, at in parts:
             result[slices(at)] = part
         return result
+
+    def _chunk(self, cell: Cell, chunks: Mapping[tuple[str, Cell], Block]) -> Block:
+        chunk = chunks[self.name, cell]
+        if self.foreign:
+            if np.ma.is_masked(chunk):
+                raise DTypeError(f"chunk {cell} of a dask array has masked elements, and lazyops arrays have no mask.")
+            if np.shape(chunk) != (expected := extents(cell_region(self.grid, cell))):
+                raise ShapeError(f"chunk {cell} of a dask array has shape {np.shape(chunk)} instead of {expected}.")
+        if self.device is not HOST:
+            return chunk
+        chunk = np.asarray(chunk)
+        if chunk.dtype != self.dtype and not np.can_cast(chunk.dtype, self.dtype, "same_kind"):
+            raise DTypeError(f"chunk {cell} of a dask array has dtype {chunk.dtype} instead of {self.dtype}.")
+        return conformed(chunk, self.dtype)  # Bytes that come off the network may lie at any address.
 
     def footprint(self, block: Extents) -> int:
         """Return the most bytes that reading a block adds."""
@@ -114,6 +137,13 @@ class Buffer:
         return spill.Files(self.folder, self.name, self.dtype, self.grid, self.tile or self.shape)
 
 
+class Computed(dict[Key, Any]):
+    """The futures, or the values, of the holders that an earlier run has left."""
+
+    def __call__(self, keys: Sequence[Key]) -> Mapping[Key, Any]:
+        return {key: self[key] for key in keys}
+
+
 class BufferReader(Reader):
     """A buffer that an earlier run filled, as a source. The planner reads the buffer itself."""
 
@@ -123,7 +153,17 @@ class BufferReader(Reader):
         self.buffer = buffer
         self.shape = buffer.shape
         self.dtype = buffer.dtype
+        self.device = buffer.device
         self.label = label
+        self.opaque = buffer.foreign
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A buffer leaves these behind when it goes to a task, but a pickled array needs them.
+        return self.__dict__ | {"chunks_at": (self.buffer.holders, self.buffer.layer)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["buffer"].holders, state["buffer"].layer = state.pop("chunks_at")
+        self.__dict__.update(state)
 
     def read(self, region: Region) -> Block:
         return self.buffer.read(region, {})

@@ -6,7 +6,9 @@ import math
 import mmap
 import os
 import shutil
+import tempfile
 import uuid
+import weakref
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -33,6 +35,19 @@ _LEAST_MAPPED = 2**18
 """Below this many bytes, reading is faster than mapping."""
 
 
+class Folder:
+    """A new folder for one run's files, which goes when it is removed or no longer referred to."""
+
+    def __init__(self, parent: str | None) -> None:
+        parent = os.path.abspath(os.path.expanduser(parent or tempfile.gettempdir()))
+        try:
+            os.makedirs(parent, exist_ok=True)
+            self.path = tempfile.mkdtemp(prefix="lazyops-", dir=parent)
+        except OSError as error:
+            raise StorageError(f"cannot spill to {parent}: {error.strerror}. Set lazyops.spill-directory.") from error
+        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
 class Files(NamedTuple):
     """Where and how one buffer is spilled."""
 
@@ -52,7 +67,10 @@ class Files(NamedTuple):
 
 
 def write_cell(files: Files, cell: Cell, data: Block) -> None:
-    """Write one cell. A retried task replaces the file whole, so that a reader never maps a short one."""
+    """Write one cell. It appears whole, so that a reader never maps a short file.
+
+    The first write wins: a task that is run again may find its source overwritten from these very files.
+    """
     path = files.path(cell)
     partial = f"{path}.{uuid.uuid4().hex}"
     try:
@@ -61,7 +79,10 @@ def write_cell(files: Files, cell: Cell, data: Block) -> None:
         with open(partial, "wb") as file:
             for _, _, part in pieces(files.tiles(cell), whole(data.shape)):
                 file.write(np.ascontiguousarray(data[subscript(part)]).reshape(-1).view(np.uint8).data)
-        os.replace(partial, path)
+        if os.path.exists(path):
+            os.unlink(partial)
+        else:
+            os.replace(partial, path)
     except OSError as error:
         raise StorageError(
             f"cannot spill to {files.root}: {error.strerror}. Set lazyops.spill-directory to a folder with more room."

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
+from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.grids import Extents, Region
 from lazyops_scheduler.program import Block
 
@@ -38,7 +37,7 @@ class Feed(NamedTuple):
             [range(low, high + 1, stride or 1) for low, high, stride in zip(lows, highs, strides, strict=True)]
         )
 
-    def views(self, region: Region, hull: Region, data: Block) -> list[Block]:
+    def views(self, region: Region, hull: Region, data: Block, device: Device = HOST) -> list[Block]:
         """Return what a block sees from each start, given the data of its hull. Broadcast axes have length one."""
         moving = [
             (axis, source, step)
@@ -60,17 +59,19 @@ class Feed(NamedTuple):
             if len(set(sources)) < len(sources):
                 strides = [0] * len(region)
                 for axis, source, step in moving:
-                    strides[axis] = data.strides[source] * (step * region[axis].step // hull[source].step)
-                views.append(np.lib.stride_tricks.as_strided(data[tuple(index)], shape, strides, writeable=False))
+                    strides[axis] = device.span(data).strides[source] * (step * region[axis].step // hull[source].step)
+                views.append(device.strided(data[tuple(index)], tuple(shape), tuple(strides)))
                 continue
             for axis, source, step in moving:
                 stride = step * region[axis].step // hull[source].step
-                stop = first[source] + stride * shape[axis]
+                stop = first[source] + stride * (shape[axis] - 1) + (1 if stride > 0 else -1)
                 index[source] = slice(first[source], stop if stop >= 0 else None, stride)
             view = data[tuple(index)] if index else data
             if sources != sorted(sources):
-                view = view.transpose(sources + [axis for axis in range(view.ndim) if axis not in sources])
-            views.append(view.reshape(shape))
+                view = device.xp.permute_dims(
+                    view, (*sources, *(axis for axis in range(view.ndim) if axis not in sources))
+                )
+            views.append(device.reshape(view, shape))
         return views
 
     def is_identity(self, shape: Extents) -> bool:

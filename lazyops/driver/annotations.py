@@ -1,0 +1,58 @@
+"""Carrying `dask.annotate` from operations to the stages that they are fused into."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from lazyops.ir.calls import Apply, Blockwise
+from lazyops.ir.node import Node
+from lazyops.ir.walk import topological
+from lazyops.plan.ordering import steps_in
+from lazyops_scheduler.stages import Stage
+
+Annotations = dict[str, Any]
+
+
+def annotated_nodes(roots: Sequence[Node]) -> list[Node]:
+    """Return the operations of a graph, as the user built it, that were made under `dask.annotate`."""
+    return [node for node in topological(roots) if node.annotations]
+
+
+def annotate(stages: Sequence[Stage], nodes: Sequence[Node]) -> None:
+    """Give each stage its annotations.
+
+    Those made round a block function go to the stages that call it. Other operations dissolve in the optimiser and
+    in kernels, so theirs go to every stage.
+    """
+    calls = [node for node in nodes if isinstance(node, Apply | Blockwise)]
+    placed = {id(node.annotations) for node in calls}
+    everywhere = list({id(node.annotations): node for node in nodes if id(node.annotations) not in placed}.values())
+    for stage in stages:
+        origins = {step.origin for one in stage.passes for step in steps_in(one)}
+        own = [node for node in calls if node.origin in origins]
+        stage.annotations = _merged(node.annotations or {} for node in [*everywhere, *own])
+
+
+def _merged(several: Iterable[Annotations]) -> Annotations:
+    """Merge as Dask does when it fuses: the most retries, priority and resources, and the workers that all allow."""
+    merged: Annotations = {}
+    for name, value in (item for one in several for item in one.items()):
+        known = merged.get(name, value)
+        if known is value or callable(known) or callable(value):
+            merged[name] = value
+        elif name in ("retries", "priority"):
+            merged[name] = max(known, value)
+        elif name == "resources":
+            merged[name] = {kind: max(known.get(kind, 0), value.get(kind, 0)) for kind in {*known, *value}}
+        elif name == "workers":
+            merged[name] = [worker for worker in _listed(known) if worker in _listed(value)]
+            if not merged[name]:
+                raise ValueError(f"one stage is annotated for the workers {known} and {value}. Persist in between.")
+        else:
+            merged[name] = known and value if name == "allow_other_workers" else value
+    return merged
+
+
+def _listed(workers: Any) -> list[Any]:
+    return list(workers) if isinstance(workers, list | tuple | set) else [workers]

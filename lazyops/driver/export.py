@@ -1,0 +1,42 @@
+"""Handing a plan to Dask as a graph, instead of running it."""
+
+from __future__ import annotations
+
+import dataclasses
+import uuid
+from typing import Any, NamedTuple
+
+from lazyops.driver.options import RunOptions
+from lazyops.driver.session import Session, kept_buffer
+from lazyops.ir import chunks
+from lazyops.ir.node import Node
+from lazyops.passes import optimize
+from lazyops.plan.planner import Output
+from lazyops_scheduler.graph import RemoteGraph
+from lazyops_scheduler.grids import Grid
+from lazyops_scheduler.tasks.buffers import Key
+
+
+class Exported(NamedTuple):
+    """A Dask graph that has the key (name, *cell) for each cell of a grid."""
+
+    tasks: dict[Key, Any]
+    name: str
+    grid: Grid
+
+
+def export(node: Node, run: RunOptions) -> Exported:
+    """Return the graph that makes an array's chunks on any Dask scheduler. Lengths that depend on data are counted."""
+    with Session(run) as session:
+        (resolved,) = session.resolve([node])
+        settings = session.settings
+        session.settings = dataclasses.replace(settings, processes=settings.processes or 1, exported=True)
+        buffer = kept_buffer(resolved)
+        buffer.place = "workers"
+        stages = session.plan([Output(optimize([resolved])[0], buffer)]).schedule.stages
+        session.bequeath([buffer, *(read for stage in stages for read in stage.reads)])
+    graph = RemoteGraph(threads=None, sealed=False)
+    graph.add(stages)
+    name, grid = f"lazyops-{uuid.uuid4().hex}", chunks.complete(resolved.grid, resolved.extents, node.dtype.itemsize)
+    graph.add_chunks(name, buffer, grid)
+    return Exported(graph.borrowed() | graph.tasks, name, grid)

@@ -1,0 +1,88 @@
+"""Arrays from and to dask.array."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from dask._task_spec import TaskRef, convert_legacy_graph
+
+from lazyops import driver
+from lazyops.api.array import Array
+from lazyops.api.operands import ArrayLike, node_of
+from lazyops.driver.session import buffer_source
+from lazyops.ir.config import setting
+from lazyops.ir.errors import DTypeError, ShapeError
+from lazyops_scheduler.devices import named
+from lazyops_scheduler.grids import Cell, Cuts
+from lazyops_scheduler.storage import reader_for
+from lazyops_scheduler.storage.blocks import native
+from lazyops_scheduler.tasks.buffers import Buffer, Holder, Key
+
+
+class _Chunks(Mapping[Cell, Holder]):
+    """The keys of a dask array, and the tasks behind them. Neither is made until a run needs it."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self._keys: Any = None
+
+    def __getitem__(self, cell: Cell) -> Holder:
+        found = self._keys = self._keys or self._array.__dask_keys__()
+        for index in cell or (0,):
+            found = found[index]
+        return found, None
+
+    def __iter__(self) -> Iterator[Cell]:
+        return itertools.product(*map(range, self._array.numblocks))
+
+    def __len__(self) -> int:
+        return math.prod(self._array.numblocks)
+
+    def __call__(self, keys: Sequence[Key]) -> Mapping[Key, Any]:
+        graph = dict(self._array.__dask_optimize__(self._array.__dask_graph__(), list(keys)))
+        futures = {key: value for key, value in graph.items() if isinstance(value, TaskRef) and value.key == key}
+        return {**convert_legacy_graph(graph), **futures}
+
+
+def from_dask(d: Any) -> Array:
+    """Return a lazy array over a dask array, with its chunks. Its tasks join the graph of each run that needs them.
+
+    >>> import dask.array as da, lazyops as xp
+    >>> xp.sum(xp.from_dask(da.arange(10, chunks=4)) * 2).compute()
+    array(90)
+    """
+    if not (hasattr(d, "__dask_graph__") and hasattr(d, "numblocks")):
+        raise DTypeError(f"from_dask: expected a dask array, not {type(d).__name__}.")
+    if any(map(math.isnan, d.shape)):
+        raise ShapeError(f"from_dask: the shape {d.shape} is not known. Call compute_chunk_sizes() on the array first.")
+    buffer = Buffer(tuple(map(int, d.shape)), native(d.dtype))
+    buffer.grid = tuple(Cuts.of_sizes(list(map(int, sizes))) for sizes in d.chunks)
+    buffer.device = reader_for(d._meta).device
+    buffer.place, buffer.foreign = "workers", True
+    # A copy, because assigning to a dask array changes it in place.
+    buffer.holders = buffer.layer = _Chunks(copy.copy(d))  # type: ignore[assignment]
+    return Array(buffer_source(buffer, buffer.grid, buffer.device.name, "a dask array"))
+
+
+def to_dask(x: ArrayLike) -> Any:
+    """Return a dask array with x's chunks, whose graph is x's fused plan.
+
+    Nothing is computed, except that lengths which depend on data, as in `x[x > 0]`, are counted now.
+
+    >>> import lazyops as xp
+    >>> d = xp.to_dask(xp.arange(10, chunks=4) * 2)
+    >>> d.chunks, int(d.sum().compute())
+    (((4, 4, 2),), 90)
+    """
+    import dask.array
+
+    node = node_of("to_dask", x)
+    if node.symbolic and not setting("implicit-compute"):
+        raise ShapeError("to_dask: a length is not known, and lazyops.implicit-compute forbids counting it. Persist x.")
+    tasks, name, grid = driver.export(node, {})
+    meta = named(node.device).empty((0,) * node.ndim, node.dtype)
+    return dask.array.Array(tasks, name, tuple(cuts.sizes() for cuts in grid), meta=meta)

@@ -1,0 +1,57 @@
+"""Clusters on the loopback interface, and ways to watch them."""
+
+import contextlib
+import time
+
+import numpy as np
+import zarr
+from distributed import Client, SchedulerPlugin
+
+
+def two_workers(**options):
+    """Return the default Client of a new cluster of two processes."""
+    return Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def stored(path, values, chunks):
+    """Return a new Zarr array with these values."""
+    return zarr.create_array(path, data=np.asarray(values), chunks=chunks)
+
+
+def keys_on(client):
+    return client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+
+
+class Recorder(SchedulerPlugin):
+    """Keeps each task's state on the scheduler, and the bytes that it gave and where."""
+
+    def __init__(self):
+        self.tasks, self.results = {}, {}
+
+    def start(self, scheduler):
+        self.scheduler = scheduler
+
+    def transition(self, key, start, finish, *args, **kwargs):
+        if finish == "memory":
+            task = self.scheduler.tasks[key]
+            self.tasks[key] = task.prefix.name, task.run_spec, dict(task.annotations or {})
+            self.results[key] = task.nbytes, next(iter(task.who_has)).address
+
+
+@contextlib.contextmanager
+def recorded(client):
+    """Yield a Recorder on the scheduler of a LocalCluster, which lives in this process."""
+    recorder, scheduler = Recorder(), client.cluster.scheduler
+    recorder.start(scheduler)
+    scheduler.add_plugin(recorder, name="recorder")
+    try:
+        yield recorder
+    finally:
+        scheduler.remove_plugin("recorder")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -13,14 +13,16 @@ import numpy as np
 from lazyops import driver
 from lazyops.api import devices, implicit
 from lazyops.api.devices import Device
+from lazyops.api.drawing import array_html
+from lazyops.api.methods import Methods
 from lazyops.api.operands import ArrayLike, as_operand
-from lazyops.api.operators import Operators
 from lazyops.api.subscripts import assign, select
 from lazyops.ir import build, dims
 from lazyops.ir import chunks as chunking
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.dims import Shape
 from lazyops.ir.errors import DeviceError, DTypeError, ShapeError
+from lazyops.ir.node import CPU
 from lazyops_scheduler.program import Block, DType
 
 if TYPE_CHECKING:
@@ -29,13 +31,10 @@ if TYPE_CHECKING:
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
-class Array(Operators):
+class Array(Methods):
     """A lazy array. Make one with `asarray`, `from_zarr` or another function of the namespace."""
 
     __slots__ = ()
-
-    # NumPy then leaves `ndarray + x` to our reflected operators, and its ufuncs refuse x instead of loading it.
-    __array_ufunc__ = None
 
     @property
     def dtype(self) -> DType:
@@ -119,6 +118,16 @@ class Array(Operators):
             raise ValueError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}.")
         return sys.modules["lazyops"]
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
+        from lazyops.interop.numpy_protocols import array_ufunc
+
+        return array_ufunc(ufunc, method, inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Collection[type], args: Any, kwargs: Any, /) -> Any:
+        from lazyops.interop.numpy_protocols import array_function
+
+        return array_function(function, types, args, kwargs)
+
     def __getitem__(self, key: Any, /) -> Array:
         return Array(select(self._node, key))
 
@@ -163,12 +172,19 @@ class Array(Operators):
             raise DTypeError(f"{op}: only an array with no axes is a scalar, not one of shape {self._node.shape}.")
         if self.dtype.kind not in kinds:
             raise DTypeError(f"{op} is not defined for {self.dtype}.")
-        return implicit.value(op, self._node).item()
+        return implicit.on_host(op, self._node).item()
+
+    def item(self) -> Any:
+        """Compute an array of one element, and return that as a Python object."""
+        message = "item: an array of shape {} is not one element."
+        return implicit.on_host(
+            "item", build.require(self._node, self._node.size - 1, message, self._node.shape)
+        ).item()
 
     def __bool__(self, /) -> bool:
         message = "bool: the truth of an array of shape {} is ambiguous. Use any or all."
         node = build.require(self._node, self._node.size - 1, message, self._node.shape)
-        return bool(implicit.value("bool", node))
+        return bool(implicit.on_host("bool", node))
 
     def __index__(self, /) -> int:
         return int(self._item("index", "iu"))
@@ -185,6 +201,10 @@ class Array(Operators):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Block:
         if copy is False:
             raise ValueError("a lazy array has no memory to share, so converting it cannot honour copy=False.")
+        if self.device != CPU:
+            raise DeviceError(
+                f"an array on {self.device} does not convert to NumPy by itself. Move it with to_device('cpu')."
+            )
         return np.asarray(implicit.value("converting to NumPy", self._node), dtype)
 
     def __dlpack__(
@@ -207,10 +227,20 @@ class Array(Operators):
     def __reduce__(self) -> tuple[Any, ...]:
         return Array, (self._node,)
 
-    def __repr__(self) -> str:
+    def _placement(self) -> str:
         node = self._node
-        facts = f"shape={node.shape}, dtype={node.dtype}"
-        if dims.is_static(node.shape):
-            grid = chunking.complete(node.grid, node.extents, node.dtype.itemsize)
-            facts += f", chunksize={tuple(cuts.widest for cuts in grid)}"
-        return f"lazyops.Array<{facts}, device={node.device}>"
+        if not dims.is_static(node.shape):
+            return f"device={node.device}"
+        grid = chunking.complete(node.grid, node.extents, node.dtype.itemsize)
+        return f"chunksize={tuple(cuts.widest for cuts in grid)}, device={node.device}"
+
+    def __repr__(self) -> str:
+        return f"lazyops.Array<shape={self._node.shape}, dtype={self.dtype}, {self._placement()}>"
+
+    def _repr_html_(self) -> str:
+        return array_html(self._node)
+
+    def _repr_inline_(self, width: int) -> str:
+        """Return what xarray shows in a list of variables, beside the dtype and the dimensions."""
+        text = f"lazyops.Array<{self._placement()}>"
+        return text if len(text) <= width else f"{text[: max(width - 3, 0)]}..."

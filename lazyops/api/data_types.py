@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -97,10 +97,24 @@ def cast_target(op: str, source: DType, dtype: Any) -> DType:
     return target
 
 
-def astype(x: Array, dtype: DTypeLike, /, *, copy: builtins.bool = True, device: Device | None = None) -> Array:
-    """Return x converted to a dtype. Floats beyond an integer dtype give its nearest bound, and NaN gives zero."""
+def astype(
+    x: Array,
+    dtype: DTypeLike,
+    /,
+    *,
+    copy: builtins.bool = True,
+    device: Device | None = None,
+    casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "unsafe",
+) -> Array:
+    """Return x converted to a dtype. Floats beyond an integer dtype give its nearest bound, and NaN gives zero.
+
+    `casting` is NumPy's: the conversions to allow.
+    """
     node = node_of("astype", x)
-    result = devices.moved("astype", build.cast(node, cast_target("astype", node.dtype, dtype)), device)
+    target = cast_target("astype", node.dtype, dtype)
+    if not np.can_cast(node.dtype, target, casting):
+        raise DTypeError(f"astype: converting {node.dtype} to {target} is not allowed by casting={casting!r}.")
+    result = devices.moved("astype", build.cast(node, target), device)
     return x if not copy and result is node and isinstance(x, Array) else Array(result)
 
 

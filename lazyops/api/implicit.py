@@ -7,7 +7,8 @@ from lazyops.ir import dims
 from lazyops.ir.config import setting
 from lazyops.ir.dims import Shape
 from lazyops.ir.errors import LazyopsError, ShapeError
-from lazyops.ir.node import Length, Node, atoms_in
+from lazyops.ir.node import CPU, Length, Node, atoms_in
+from lazyops.ir.transfer import transfer
 from lazyops_scheduler.program import Block
 
 
@@ -29,6 +30,11 @@ def value(op: str, node: Node) -> Block:
     """Return the computed array."""
     _check_allowed(op)
     return driver.compute([node])[0]
+
+
+def on_host(op: str, node: Node) -> Block:
+    """Return the computed array in NumPy, whatever its device."""
+    return value(op, transfer(op, node, CPU))
 
 
 def depends_on_data(lengths: Shape) -> bool:

@@ -13,6 +13,7 @@ from typing import Unpack
 
 from dask.utils import format_bytes
 
+from lazyops.driver.drawing import Card, plan_html
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
 from lazyops.driver.session import Session
@@ -31,6 +32,7 @@ from lazyops_scheduler.tasks.buffers import Buffer
 from lazyops_scheduler.tasks.fused import Fused
 from lazyops_scheduler.tasks.leaves import Load, Read
 from lazyops_scheduler.tasks.step import visits
+from lazyops_scheduler.tasks.transfer import Moved
 
 _SAMPLED_BLOCKS = 256
 _SMALL_CHUNK = 2**16
@@ -38,7 +40,7 @@ _SMALL_CHUNK = 2**16
 
 @dataclass(frozen=True)
 class StageSummary:
-    """One stage of a plan. `kernel` is "llvm", "interpreter", both, or "none" if it runs no fused program."""
+    """One stage of a plan. `kernel` is "llvm", "cuda", "interpreter", several, or "none" if it runs no fused program."""
 
     label: str
     kernel: str
@@ -50,8 +52,10 @@ class StageSummary:
     bytes_read: int
     spilled_bytes: int
     peak_memory: int
+    transfers: tuple[str, ...] = ()
+    """The moves between devices, such as "cpu to cuda:0"."""
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         lines = [
             f"{self.label} over {self.shape}",
             f"kernel {self.kernel}; {_count(self.tasks, 'task')}; blocks of {self.block}; "
@@ -62,7 +66,12 @@ class StageSummary:
             lines.append(f"reads {format_bytes(self.bytes_read)} from {named}")
         if self.spilled_bytes:
             lines.append(f"spills {format_bytes(self.spilled_bytes)}")
-        return "\n     ".join(lines)
+        if self.transfers:
+            lines.append(f"moves {', '.join(self.transfers)}")
+        return lines
+
+    def __str__(self) -> str:
+        return "\n     ".join(self._lines())
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,15 +86,24 @@ class Plan:
     """The most that the run adds to one process."""
     memory: int
     """The budget."""
+    device_memory: int | None = None
+    """The budget of each GPU, if one is used."""
 
-    def __repr__(self) -> str:
-        head = (
+    def _head(self) -> str:
+        on_gpu = "" if self.device_memory is None else f", GPU budget {format_bytes(self.device_memory)}"
+        return (
             f"Plan: {_count(len(self.stages), 'stage')}, {_count(self.tasks, 'task')}, "
             f"reads {format_bytes(self.bytes_read)}, "
             f"results {format_bytes(self.result_bytes)}, "
-            f"peak memory {format_bytes(self.peak_memory)} of {format_bytes(self.memory)}"
+            f"peak memory {format_bytes(self.peak_memory)} of {format_bytes(self.memory)}{on_gpu}"
         )
-        return "\n".join([head, *(f"{number:3}. {stage}" for number, stage in enumerate(self.stages, 1))])
+
+    def __repr__(self) -> str:
+        return "\n".join([self._head(), *(f"{number:3}. {stage}" for number, stage in enumerate(self.stages, 1))])
+
+    def _repr_html_(self) -> str:
+        described = ((stage._lines(), stage.peak_memory) for stage in self.stages)
+        return plan_html(self._head(), [Card(lines[0], lines[1:], peak) for lines, peak in described], self.memory)
 
 
 def _count(number: int, noun: str) -> str:
@@ -142,6 +160,7 @@ def explain(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> Plan:
         result_bytes=sum(math.prod(node.extents) * node.dtype.itemsize for node in resolved),
         peak_memory=max((stage.peak_memory for stage in stages), default=0),
         memory=session.settings.memory,
+        device_memory=session.settings.device_memory,
     )
 
 
@@ -160,6 +179,7 @@ def _summary(stage: Stage, peak: int) -> StageSummary:
         bytes_read=sum(map(_bytes_read, passes)),
         spilled_bytes=sum(buffer.nbytes for buffer in buffers if buffer.place == "spill"),
         peak_memory=peak,
+        transfers=tuple(dict.fromkeys(step.label for step in steps if isinstance(step, Moved))),
     )
 
 

@@ -1,12 +1,22 @@
-"""Errors that only the data can reveal."""
+"""Refusing what a lazy function cannot take: lazy values for its settings, and bad data once it is seen."""
 
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from lazyops.api.array import Array
+from lazyops.api.operands import holds_lazy, in_memory
 from lazyops.ir import build
+from lazyops.ir.errors import DTypeError
 from lazyops_scheduler.program import Block
+
+
+def concrete(op: str, name: str, value: Any) -> Block:
+    """Return a setting as a NumPy array. A lazy one is refused, since converting it would compute."""
+    if holds_lazy([value]):
+        raise DTypeError(f"{op}: {name} cannot be a lazy array. Compute it first.")
+    return in_memory(op, value)
 
 
 def _checked(message: str, values: Block, wrong: Block) -> Block:

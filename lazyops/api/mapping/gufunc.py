@@ -15,8 +15,8 @@ from lazyops.api.mapping.inference import declared_dtype, function_name, infer_d
 from lazyops.api.operands import node_of
 from lazyops.ir import build
 from lazyops.ir.dims import Dim, Shape
-from lazyops.ir.errors import AxisError, DTypeError, ShapeError
-from lazyops.ir.node import Node
+from lazyops.ir.errors import AxisError, DeviceError, DTypeError, ShapeError
+from lazyops.ir.node import CPU, Node
 from lazyops_scheduler.program import Block, DType
 
 Cores = list[tuple[str, ...]]
@@ -155,6 +155,8 @@ def apply_gufunc(
         raise DTypeError(f"{label}: the lazy arrays {lazy} must be positional arguments, listed in the signature.")
     places = _core_axes(label, inputs, outputs, axes, axis, keepdims)
     nodes = [_cores_last(label, node_of(label, argument), own) for argument, own in zip(args, places, strict=False)]
+    if vectorize and nodes[0].device != CPU:
+        raise DeviceError(f"{label}: vectorize loops on the host, and the arrays are on {nodes[0].device}.")
     nodes, shapes = _core_lengths(label, nodes, inputs, outputs, output_sizes or {})
 
     cores = list(map(len, inputs))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyops.api.extras.padding import extended
 from lazyops.ir import build
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import Node
@@ -16,6 +17,7 @@ from lazyops_scheduler.tasks.calls import Reach
 
 _OP = "map_overlap"
 _KINDS = ("none", "periodic", "reflect", "nearest")
+_PAD_MODES = {"periodic": "wrap", "reflect": "symmetric", "nearest": "edge", "constant": "constant"}
 
 
 class Halo(NamedTuple):
@@ -101,26 +103,10 @@ def parse_halos(nodes: list[Node], depth: Any, boundary: Any) -> tuple[tuple[Hal
     )
 
 
-def _beyond(node: Node, axis: int, halo: Halo, count: int, *, at_start: bool) -> Node:
-    """Return the `count` elements that lie past one end of an axis, which may be more than the axis holds."""
-    shape = (*node.shape[:axis], count, *node.shape[axis + 1 :])
-    if halo.kind == "constant":
-        return build.full(_OP, shape, halo.fill, node.dtype, node.device)
-    if halo.kind == "nearest":
-        edge = build.slice_axis(node, axis, stop=1) if at_start else build.slice_axis(node, axis, start=-1)
-        return build.broadcast_to(_OP, edge, shape)
-    mirrored = build.flip(node, (axis,)) if halo.kind == "reflect" else node
-    copies = [node if turn % 2 else mirrored for turn in range(-(-count // node.extents[axis]))]
-    if at_start:
-        return build.slice_axis(build.concat(_OP, copies[::-1], axis), axis, start=-count)
-    return build.slice_axis(build.concat(_OP, copies, axis), axis, stop=count)
-
-
 def padded(node: Node, halos: tuple[Halo, ...]) -> Node:
     """Return an array of known shape, extended past its edges as its halos say."""
     for axis, halo in enumerate(halos):
         if halo.kind != "none":
-            first = [_beyond(node, axis, halo, halo.before, at_start=True)] if halo.before else []
-            last = [_beyond(node, axis, halo, halo.after, at_start=False)] if halo.after else []
-            node = build.concat(_OP, [*first, node, *last], axis)
+            ends = (build.constant(halo.fill, node.dtype, node.device),) * 2 if halo.kind == "constant" else None
+            node = extended(_OP, node, axis, (halo.before, halo.after), _PAD_MODES[halo.kind], ends)
     return node

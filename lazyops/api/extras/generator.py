@@ -1,0 +1,195 @@
+"""`default_rng` and its generator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lazyops.api.arranging import dimension
+from lazyops.api.array import Array
+from lazyops.api.creation import finished
+from lazyops.api.data_types import normalize_dtype
+from lazyops.api.extras.guards import concrete
+from lazyops.api.extras.tiles import Draw, drawn
+from lazyops.api.indexing import take
+from lazyops.api.manipulation import reshape
+from lazyops.api.operands import ArrayLike, holds_lazy, node_of, wrap
+from lazyops.api.sorting import argsort, searchsorted
+from lazyops.ir import build, dims
+from lazyops.ir import chunks as chunking
+from lazyops.ir.chunks import Chunks
+from lazyops.ir.dims import Dim, Expr, Shape
+from lazyops.ir.errors import ShapeError
+from lazyops.ir.node import Node, Opaque
+from lazyops.ops.promotion import BOOL
+
+Size: TypeAlias = "Dim | Shape | None"
+Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | None"
+
+
+def _population(op: str, a: Any, axis: int) -> tuple[Node, int]:
+    node = node_of(op, a)
+    if not node.ndim:
+        node = build.iota(dimension(op, "a population with no axes", a))
+    return node, build.normalize_axis(op, axis, node.shape)
+
+
+class Generator:
+    """Draws lazy arrays with the methods and arguments of NumPy's generator, and `chunks`.
+
+    Each call takes the next stream of the seed, so an array's values depend on the seed, the number of calls before it
+    and its own arguments. They are the same in every run, and differ from NumPy's. Parameters may be lazy arrays.
+    """
+
+    def __init__(self, seed: Seed = None) -> None:
+        if not isinstance(seed, np.random.SeedSequence):
+            seed = np.random.SeedSequence(seed)
+        self._seed = np.random.SeedSequence(**seed.state)  # type: ignore[arg-type]
+
+    def _draw(self, method: str, size: Size, chunks: Chunks, fixed: dict[str, Any], **parameters: Any) -> Array:
+        op = f"random.{method}"
+        varying = {
+            name: node_of(op, value)
+            for name, value in parameters.items()
+            if holds_lazy([value]) or isinstance(value, Expr) or np.ndim(value)
+        }
+        fixed = fixed | {name: value for name, value in parameters.items() if name not in varying}
+        dtype = np.dtype(fixed.get("dtype", np.int64 if method in ("binomial", "poisson") else np.float64))
+        if not varying:  # NumPy checks the arguments now, rather than in the first task.
+            getattr(np.random.default_rng(0), method)(**fixed)
+        common = build.broadcast_shapes(op, *(node.shape for node in varying.values()))
+        shape = common if size is None else build.normalize_shape(op, size)
+        nodes = [build.broadcast_to(op, node, shape) for node in (*varying.values(), build.constant(False, BOOL))]
+        build.same_device(op, nodes)
+        draw = Draw(method, self._seed.spawn(1)[0], fixed, tuple(varying), dtype, chunking.parse(chunks, len(shape)))
+        return Array(build.deferred(drawn, nodes, (Opaque(draw),), shape, dtype))
+
+    def spawn(self, n_children: int) -> list[Generator]:
+        """Return generators that are independent of this one and of each other."""
+        # Fresh entropy, because the calls of a plain child would have the seeds of the tiles of a vector.
+        return [Generator(seed.generate_state(8).tolist()) for seed in self._seed.spawn(n_children)]
+
+    def random(self, size: Size = None, dtype: DTypeLike = np.float64, *, chunks: Chunks = "auto") -> Array:
+        """Return floats that are uniform in [0, 1)."""
+        return self._draw("random", size, chunks, {"dtype": normalize_dtype("random.random", dtype)})
+
+    def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64, *, chunks: Chunks = "auto") -> Array:
+        """Return normal values of mean 0 and standard deviation 1."""
+        return self._draw("standard_normal", size, chunks, {"dtype": normalize_dtype("random.standard_normal", dtype)})
+
+    def integers(
+        self,
+        low: ArrayLike,
+        high: ArrayLike | None = None,
+        size: Size = None,
+        dtype: DTypeLike = np.int64,
+        endpoint: bool = False,
+        *,
+        chunks: Chunks = "auto",
+    ) -> Array:
+        """Return integers that are uniform from `low` up to `high`, or from 0 up to `low`."""
+        fixed = {"dtype": normalize_dtype("random.integers", dtype), "endpoint": endpoint}
+        return self._draw("integers", size, chunks, fixed, low=low, high=high)
+
+    def uniform(
+        self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto"
+    ) -> Array:
+        """Return floats that are uniform in [low, high)."""
+        return self._draw("uniform", size, chunks, {}, low=low, high=high)
+
+    def normal(
+        self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto"
+    ) -> Array:
+        """Return normal values of mean `loc` and standard deviation `scale`."""
+        return self._draw("normal", size, chunks, {}, loc=loc, scale=scale)
+
+    def lognormal(
+        self, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto"
+    ) -> Array:
+        """Return values whose logarithms are normal."""
+        return self._draw("lognormal", size, chunks, {}, mean=mean, sigma=sigma)
+
+    def exponential(self, scale: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+        """Return exponential values of mean `scale`."""
+        return self._draw("exponential", size, chunks, {}, scale=scale)
+
+    def gamma(self, shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+        """Return values of a gamma distribution."""
+        return self._draw("gamma", size, chunks, {}, shape=shape, scale=scale)
+
+    def beta(self, a: ArrayLike, b: ArrayLike, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+        """Return values of a beta distribution."""
+        return self._draw("beta", size, chunks, {}, a=a, b=b)
+
+    def chisquare(self, df: ArrayLike, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+        """Return values of a chi-squared distribution."""
+        return self._draw("chisquare", size, chunks, {}, df=df)
+
+    def standard_t(self, df: ArrayLike, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+        """Return values of Student's t distribution."""
+        return self._draw("standard_t", size, chunks, {}, df=df)
+
+    def binomial(self, n: ArrayLike, p: ArrayLike, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+        """Return the numbers of successes in `n` trials of probability `p`."""
+        return self._draw("binomial", size, chunks, {}, n=n, p=p)
+
+    def poisson(self, lam: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+        """Return Poisson counts of mean `lam`."""
+        return self._draw("poisson", size, chunks, {}, lam=lam)
+
+    def _shuffled(self, length: Dim) -> Array:
+        return argsort(self.integers(2**64, size=length, dtype=np.uint64))
+
+    def permutation(self, x: ArrayLike, axis: int = 0, *, chunks: Chunks = "auto") -> Array:
+        """Return an array shuffled along an axis, or the integers below x in a random order."""
+        op = "random.permutation"
+        node, axis = _population(op, x, axis)
+        return finished(op, take(Array(node), self._shuffled(node.shape[axis]), axis=axis)._node, None, chunks)
+
+    def choice(
+        self,
+        a: ArrayLike,
+        size: Size = None,
+        replace: bool = True,
+        p: ArrayLike | None = None,
+        axis: int = 0,
+        *,
+        chunks: Chunks = "auto",
+    ) -> Array:
+        """Return a sample of an array along an axis, or of the integers below a. `p` gives each one's probability."""
+        op = "random.choice"
+        node, axis = _population(op, a, axis)
+        length, shape = node.shape[axis], build.normalize_shape(op, () if size is None else size)
+        if p is not None:
+            chances = concrete(op, "p", p).astype(np.float64)
+            if chances.shape != (length,):
+                raise ShapeError(f"{op}: p has shape {chances.shape}, and there are {length} to choose from.")
+            if (chances < 0).any() or not abs(chances.sum() - 1) < 1e-6:
+                raise ValueError(f"{op}: p must hold probabilities that add up to 1.")
+        if not replace:
+            count, available = dims.product(shape), length if p is None else int(np.count_nonzero(chances))
+            message = op + ": cannot take {} of {} without replacement."
+            node = build.require_at_least(node, available, count, message, count, available)
+            # With probabilities, the first to ring of exponential clocks with those rates.
+            order = self._shuffled(length) if p is None else argsort(self.exponential(size=length) / chances)
+            chosen = reshape(order[:count], shape)
+        elif p is None:
+            chosen = self.integers(length, size=shape)
+        else:
+            running = np.cumsum(chances)
+            chosen = searchsorted(Array(wrap(running / running[-1])), self.random(shape), side="right")
+        return finished(op, take(Array(node), chosen, axis=axis)._node, None, chunks)
+
+
+def default_rng(seed: Seed | Generator = None) -> Generator:
+    """Return a generator of lazy random arrays. With no seed, the operating system gives one.
+
+    >>> import lazyops as xp
+    >>> one, other = (xp.random.default_rng(7).normal(size=(600, 600), chunks=size) for size in (100, 250))
+    >>> bool(xp.all(one == other))
+    True
+    """
+    return seed if isinstance(seed, Generator) else Generator(seed)

@@ -1,0 +1,160 @@
+"""The chunk manager that xarray finds under the name "lazyops". Only xarray imports this module."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from xarray.core import indexing
+from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
+
+import lazyops as xp
+from lazyops import driver
+from lazyops.api.array import Array
+from lazyops.api.operands import node_of
+from lazyops.interop import xarray_backends
+from lazyops.ir import build
+from lazyops.ir import chunks as chunking
+from lazyops.ir.config import byte_count, setting
+from lazyops.ir.node import Node
+
+_FAN_IN = 16
+"""How many partial results of a reduction one task combines."""
+
+
+def _allow_pointwise_indexing() -> None:
+    """Let xarray index lazy arrays pointwise, which it refuses for every Array API library. Others are untouched."""
+    adapter: Any = getattr(indexing, "ArrayApiIndexingAdapter", None)
+    refuse: Any = getattr(adapter, "_vindex_get", None)
+    if refuse is None:
+        return
+
+    def pointwise(self: Any, indexer: Any) -> Any:
+        if not isinstance(self.array, Array):
+            return refuse(self, indexer)
+        # xarray wants the indexed axes first, wherever they were, as NumPy has them if they start at the front.
+        key = indexer.tuple
+        order = sorted(range(len(key)), key=lambda axis: isinstance(key[axis], slice))
+        return self.array.transpose(order)[tuple(key[axis] for axis in order)]
+
+    adapter._vindex_get = pointwise
+
+
+_allow_pointwise_indexing()
+
+
+def _replacing(run: Callable[..., Sequence[Any]], data: Sequence[Any], options: dict[str, Any]) -> tuple[Any, ...]:
+    results = iter(run(*(item for item in data if isinstance(item, Array)), **options))
+    return tuple(next(results) if isinstance(item, Array) else item for item in data)
+
+
+def _store(nodes: Sequence[Node], targets: Sequence[Any], regions: Sequence[Any], lock: Any, run: Any) -> None:
+    writers = [xarray_backends.writer(target, region, lock) for target, region in zip(targets, regions, strict=True)]
+    message = "store: a target has shape {}, and its array has shape {}."
+    fitted = [
+        build.cast(build.conform(node, writer.shape, message, writer.shape, node.shape), writer.dtype)
+        for node, writer in zip(nodes, writers, strict=True)
+    ]
+    driver.store(fitted, writers, **run)
+
+
+class LazyopsManager(ChunkManagerEntrypoint[Any]):
+    """Gives xarray lazy arrays where it would use dask.array."""
+
+    def __init__(self) -> None:
+        self.array_cls = Array
+
+    @property
+    def array_api(self) -> ModuleType:
+        return xp
+
+    def chunks(self, data: Array) -> tuple[tuple[int, ...], ...]:
+        return data.chunks
+
+    def get_auto_chunk_size(self) -> int:
+        return byte_count("lazyops.chunk-size", setting("chunk-size"))
+
+    def normalize_chunks(
+        self, chunks: Any, shape: Any = None, limit: int | None = None, dtype: Any = None, previous_chunks: Any = None
+    ) -> tuple[tuple[int, ...], ...]:
+        shape = tuple(map(sum, chunks)) if shape is None else tuple(shape)
+        request = [f"{limit}B" if limit and entry == "auto" else entry for entry in chunking.parse(chunks, len(shape))]
+        units = previous_chunks and tuple(int(np.max(sizes)) for sizes in previous_chunks)
+        grid = chunking.resolve(tuple(request), shape, np.dtype(dtype).itemsize, units=units)
+        return tuple(cuts.sizes() for cuts in grid if cuts is not None)
+
+    def from_array(self, data: Any, chunks: Any, **kwargs: Any) -> Array:
+        # The other keywords that xarray passes name and arrange the tasks of dask.array.
+        if isinstance(data, Array):
+            return data.rechunk(chunks)
+        return Array(xarray_backends.source(data, chunks, kwargs.get("lock")))
+
+    def compute(self, *data: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return _replacing(xp.compute, data, kwargs)
+
+    def persist(self, *data: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return _replacing(xp.persist, data, kwargs)
+
+    def apply_gufunc(self, func: Callable[..., Any], signature: str, *args: Any, **kwargs: Any) -> Any:
+        return xp.apply_gufunc(func, signature, *args, **kwargs)
+
+    def map_blocks(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Array:
+        return xp.map_blocks(func, *args, **kwargs)
+
+    def reduction(
+        self,
+        arr: Array,
+        func: Callable[..., Any],
+        combine_func: Callable[..., Any] | None = None,
+        aggregate_func: Callable[..., Any] | None = None,
+        axis: Any = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+    ) -> Array:
+        axes = build.normalize_axes("reduction", axis, arr.symbolic_shape)
+
+        def level(x: Array, function: Callable[..., Any]) -> Array:
+            sizes = [(1,) * len(own) if place in axes else own for place, own in enumerate(x.chunks)]
+            return x.map_blocks(functools.partial(function, axis=axes, keepdims=True), dtype=dtype, chunks=sizes)
+
+        filled = {place: tuple(filter(None, arr.chunks[place])) or (0,) for place in axes}
+        parts = level(arr.rechunk(filled), func).rechunk(dict.fromkeys(axes, _FAN_IN))
+        while any(len(parts.chunks[place]) > 1 for place in axes):
+            parts = level(parts, combine_func or aggregate_func or func).rechunk(dict.fromkeys(axes, _FAN_IN))
+        result = level(parts, aggregate_func or func)
+        return result if keepdims else result.squeeze(axes)
+
+    def shuffle(self, x: Array, indexer: list[list[int]], axis: int, chunks: Any) -> Array:
+        if chunks not in (None, "auto"):
+            raise NotImplementedError("shuffle: only chunks='auto' is supported.")
+        sizes, room = [0], max(x.chunks[axis])
+        for group in indexer:
+            if sizes[-1] and sizes[-1] + len(group) > room:
+                sizes.append(0)
+            sizes[-1] += len(group)
+        return x.take([position for group in indexer for position in group], axis).rechunk({axis: tuple(sizes)})
+
+    def unify_chunks(self, *args: Any, **kwargs: Any) -> tuple[dict[str, Any], list[Array]]:
+        pairs = list(zip(args[::2], args[1::2], strict=True))
+        edges: dict[str, set[int]] = {}
+        for array, names in pairs:
+            for name, sizes in zip(names, array.chunks, strict=True):
+                edges.setdefault(name, set()).update(np.cumsum(sizes).tolist())
+        common = {name: tuple(np.diff(sorted(own), prepend=0).tolist()) for name, own in edges.items()}
+        return common, [array.rechunk([common[name] for name in names]) for array, names in pairs]
+
+    def store(self, sources: Any, targets: Any, **kwargs: Any) -> Any:
+        lock, regions, now = kwargs.pop("lock", None), kwargs.pop("regions", None), kwargs.pop("compute", True)
+        kwargs.pop("flush", None)
+        if isinstance(sources, Array):
+            sources, targets, regions = [sources], [targets], [regions]
+        nodes = [node_of("store", source) for source in sources]
+        write = functools.partial(_store, nodes, targets, regions or [None] * len(nodes), lock, kwargs)
+        if now:
+            return write()
+        from dask.delayed import delayed
+
+        return delayed(write, pure=False)()

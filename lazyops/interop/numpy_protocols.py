@@ -1,0 +1,140 @@
+"""What NumPy's ufuncs and functions do with a lazy array: return another, or raise TypeError. None loads it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.api.elementwise import elementwise
+from lazyops.api.extras.foreign import blockwise
+from lazyops.api.operands import as_operand, node_of
+from lazyops.interop.numpy_functions import FUNCTIONS
+from lazyops.ir.errors import DTypeError
+from lazyops.ops import OPS
+
+_LOAD = "Call compute() first if the array fits in memory"
+
+_UFUNCS: dict[Any, Callable[..., Any]] = {
+    **{
+        getattr(np, name): functools.partial(elementwise, name)
+        for name in OPS
+        if isinstance(getattr(np, name, None), np.ufunc)
+    },
+    np.matmul: xp.matmul,
+    np.vecdot: xp.vecdot,
+    np.divmod: lambda x1, x2: (xp.floor_divide(x1, x2), xp.remainder(x1, x2)),
+}
+_METHODS: dict[tuple[str, Any], Callable[..., Array]] = {
+    ("reduce", np.add): xp.sum,
+    ("reduce", np.multiply): xp.prod,
+    ("reduce", np.minimum): xp.min,
+    ("reduce", np.maximum): xp.max,
+    ("reduce", np.fmin): xp.nanmin,
+    ("reduce", np.fmax): xp.nanmax,
+    ("reduce", np.logical_and): xp.all,
+    ("reduce", np.logical_or): xp.any,
+    ("accumulate", np.add): xp.cumulative_sum,
+    ("accumulate", np.multiply): xp.cumulative_prod,
+}
+
+
+def _elementwise(ufunc: np.ufunc, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    if ufunc in _UFUNCS and (not keywords or ufunc.signature):
+        return _call(f"numpy.{ufunc.__name__}", _UFUNCS[ufunc], inputs, keywords)
+    if ufunc.signature:
+        raise DTypeError(f"{ufunc.__name__} has core axes. Run it on a lazy array with lazyops.apply_gufunc.")
+    return blockwise(ufunc.__name__, ufunc, *inputs, **keywords)
+
+
+def _into(name: str, target: Array | None, result: Array, where: Any) -> Array:
+    if target is None:
+        return result
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise DTypeError(f"{name}: the result is {result.dtype}, which out= of {target.dtype} cannot take.")
+    result = result.astype(target.dtype)
+    target[...] = result if where is True else xp.where(where, result, target)
+    return target
+
+
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Return a ufunc's lazy result, or NotImplemented if an operand is another library's to handle."""
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    targets = keywords.pop("out", (None,) * ufunc.nout)
+    if any(as_operand(name, value) is None for value in inputs):
+        return NotImplemented
+    if not all(target is None or isinstance(target, Array) for target in targets):
+        raise DTypeError(f"{name}: writing a lazy result into out= would compute it. Use lazyops.store, or compute().")
+    where = keywords.pop("where", True)
+    if where is not True and (method != "__call__" or any(target is None for target in targets)):
+        raise DTypeError(f"{name}: where= needs a lazy array as out=, and an elementwise call. Use lazyops.where.")
+    keywords = {key: value for key, value in keywords.items() if not (key == "dtype" and value is None)}
+    if method == "outer" and not ufunc.signature:
+        left, right = (Array(node_of(name, value)) for value in inputs)
+        results = _elementwise(ufunc, (left[(..., *[None] * right.ndim)], right), keywords)
+    elif method == "__call__":
+        results = _elementwise(ufunc, inputs, keywords)
+    elif (method, ufunc) in _METHODS:
+        results = _call(name, _METHODS[method, ufunc], inputs, {"axis": 0, **keywords})
+    else:
+        raise DTypeError(f"{name} is not implemented for lazy arrays. {_LOAD}.")
+    if isinstance(results, tuple):
+        return tuple(_into(name, *pair, where) for pair in zip(targets, results, strict=True))
+    return _into(name, targets[0], results, where)
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # Before NumPy 2.4, functions written in C have no signature.
+        return {}
+
+
+def _call(name: str, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    ours = _parameters(function)
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in ours.values()):
+        for keyword in keywords.keys() - ours.keys():
+            raise DTypeError(f"{name}: {keyword}= is not implemented for lazy arrays. {_LOAD}.")
+    return function(*arguments, **keywords)
+
+
+def _changes_nothing(name: str, value: Any, theirs: inspect.Parameter | None) -> bool:
+    """Return whether an argument that we do not take asks for nothing that we do not do."""
+    if name in ("subok", "overwrite_input", "kind", "stable", "assume_unique"):
+        return True
+    if isinstance(value, str):
+        return value in ("C", "K") if name == "order" else theirs is not None and value == theirs.default
+    return value is None or (theirs is not None and value is theirs.default) or (name == "where" and value is True)
+
+
+def array_function(function: Any, types: Collection[type], arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
+    """Return a NumPy function's lazy result, or NotImplemented if an argument is another library's to handle."""
+    if not all(issubclass(kind, (Array, np.ndarray)) for kind in types):
+        return NotImplemented
+    name = f"{function.__module__}.{function.__name__}"
+    if function not in FUNCTIONS:
+        raise DTypeError(f"{name} is not implemented for lazy arrays. {_LOAD}, or use map_blocks or apply_gufunc.")
+    implementation = FUNCTIONS[function]
+    ours, theirs = _parameters(implementation), _parameters(function)
+    positional, keywords = list(arguments), dict(given)
+    if theirs and not any(parameter.kind is parameter.VAR_POSITIONAL for parameter in theirs.values()):
+        # The standard's functions take by position exactly those arguments that NumPy names differently.
+        named = dict(zip(theirs, arguments, strict=False)) | keywords
+        count = sum(parameter.kind is parameter.POSITIONAL_ONLY for parameter in ours.values())
+        positional = [named.pop(key) for key in list(theirs)[:count] if key in named]
+        keywords = named
+    unset = getattr(np, "_NoValue", None)
+    keywords = {
+        key: value
+        for key, value in keywords.items()
+        if not (
+            value is unset or ((key not in ours or key == "norm") and _changes_nothing(key, value, theirs.get(key)))
+        )
+    }
+    return _call(name, implementation, positional, keywords)

@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import lazyops as xp
+from lazyops_scheduler.devices import named
 
 NAMES = "float64 float32 float16 int64 int32 int16 int8 uint8 uint16 uint32 uint64 bool complex128 complex64"
 DTYPES = tuple(map(np.dtype, NAMES.split()))
@@ -21,7 +22,9 @@ def assert_eq(lazy, expected, *, rtol=0.0, atol=0.0, signed_zeros=True, chunks=N
     assert lazy.ndim == expected.ndim
     declared = lazy.symbolic_shape
     assert all(n == real for n, real in zip(declared, expected.shape, strict=True) if isinstance(n, int)), declared
-    assert_same(lazy.compute(**run), expected, rtol=rtol, atol=atol, signed_zeros=signed_zeros)
+    device, computed = named(lazy.device), lazy.compute(**run)
+    assert device.holds(computed)
+    assert_same(device.download(computed), expected, rtol=rtol, atol=atol, signed_zeros=signed_zeros)
     assert tuple(map(sum, lazy.chunks)) == lazy.shape == expected.shape
     if chunks is not None:
         assert lazy.chunks == chunks

@@ -20,6 +20,7 @@ from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import Const
 from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
+from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.program import DType
 
 
@@ -34,13 +35,17 @@ def finished(op: str, node: Node, device: Device | None, chunks: Chunks) -> Arra
     return Array(node if is_automatic(chunks) else build.rechunk(node, chunks))
 
 
-def from_array(a: Any, /, chunks: Chunks = "auto") -> Array:
-    """Return a lazy array over anything with `shape`, `dtype` and slicing. It is read at each run, never copied."""
+def from_array(a: Any, /, chunks: Chunks = "auto", *, device: Device | None = None) -> Array:
+    """Return a lazy array over anything with `shape`, `dtype` and slicing. It is read at each run, never copied.
+
+    A CuPy array stays on its GPU. With another `device`, each block is moved there as it is read.
+    """
     if isinstance(a, Array):
-        return finished("from_array", a._node, None, chunks)
+        return finished("from_array", a._node, device, chunks)
     if hasattr(a, "shape") and hasattr(a, "dtype"):
-        return Array(wrap(a, chunks))
-    return asarray(a, chunks=chunks)
+        node = wrap(a, chunks)
+        return Array(node if device is None else devices.moved("from_array", node, device))
+    return asarray(a, device=device, chunks=chunks)
 
 
 def _is_stored(obj: Any) -> bool:
@@ -62,9 +67,11 @@ def asarray(
     op = "asarray"
     wanted = None if dtype is None else normalize_dtype(op, dtype)
     if isinstance(obj, Array):
-        node = finished(op, obj._node, device, chunks)._node
+        node = finished(op, obj._node, None, chunks)._node
     elif isinstance(obj, np.ndarray):
         node = wrap(obj.copy() if copy else obj, chunks)
+    elif (holder := holding(obj)) is not HOST:
+        node = wrap(holder.copy(obj) if copy else obj, chunks)
     elif _is_stored(obj):
         node = wrap(obj, chunks)
     elif isinstance(obj, (list, tuple)) and copy is not False:
@@ -78,13 +85,15 @@ def asarray(
         if copy is False:
             raise ValueError(f"{op}: converting {node.dtype} to {target} needs a copy, and copy is False.")
         node = build.cast(node, target)
+    if copy is False and devices.resolve(op, device, node.device) != node.device:
+        raise ValueError(f"{op}: moving from {node.device} to {device} needs a copy, and copy is False.")
     node = devices.moved(op, node, device)
     return obj if isinstance(obj, Array) and node is obj._node and not copy else Array(node)
 
 
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None, chunks: Chunks = "auto") -> Array:
     """Return a lazy array over the memory of an object that supports DLPack."""
-    data = x if isinstance(x, Array) else np.from_dlpack(x, copy=copy)
+    data = x if isinstance(x, Array) or holding(x) is not HOST else devices.imported(x, copy)
     return asarray(data, device=device, copy=copy if data is x else None, chunks=chunks)
 
 
@@ -99,7 +108,7 @@ def _fill_value(op: str, value: Any, dtype: DType | None, device: Device) -> Nod
 
 
 def _uniform(op: str, shape: Any, value: Any, dtype: DType | None, device: Device | None, chunks: Chunks) -> Array:
-    element = _fill_value(op, value, dtype, devices.resolve(op, device))
+    element = devices.moved(op, _fill_value(op, value, dtype, devices.resolve(op, device)), device)
     return finished(op, build.broadcast_to(op, element, build.normalize_shape(op, shape)), device, chunks)
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lazyops.ir.errors import DeviceError
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.transfer import transfer
-from lazyops_scheduler.devices import gpu_count, is_name
+from lazyops_scheduler.devices import gpu_count, is_name, named
 
 Device: TypeAlias = str
 
@@ -32,6 +34,17 @@ def resolve(op: str, device: Any, default: Device = CPU) -> Device:
 def moved(op: str, node: Node, device: Any) -> Node:
     """Return the array on a device, or where it is for None."""
     return transfer(op, node, resolve(op, device, node.device))
+
+
+def imported(x: Any, copy: bool | None) -> Any:
+    """Return an object that supports DLPack as an array of the device that holds it."""
+    kind, number = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else dlpack_code(CPU)
+    if kind != _DLPACK_CUDA:
+        return np.from_dlpack(x, copy=copy)
+    gpu = named(f"cuda:{number}")
+    with gpu.current():
+        shared = gpu.xp.from_dlpack(x)
+    return gpu.copy(shared) if copy else shared
 
 
 def dlpack_code(device: Device) -> tuple[int, int]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from lazyops.api.array import Array
 from lazyops.api.operands import node_of
@@ -15,6 +14,7 @@ from lazyops.ir import build, dims
 from lazyops.ir.dims import Dim, Expr
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import Node
+from lazyops_scheduler.devices import holding
 from lazyops_scheduler.program import Block, DType
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
@@ -27,10 +27,11 @@ _SHORT_LINE = 2048
 
 @np.errstate(all="ignore")
 def _transform_lines(lines: Block, kind: str, n: int | None, norm: Norm) -> Any:
-    xp = array_namespace(lines, use_compat=False)
+    device = holding(lines)
+    xp = device.xp
     if not lines.shape[-1]:  # NumPy's real inverse would read a first element that is not there
-        lines = xp.zeros((*lines.shape[:-1], 1), dtype=lines.dtype)
-    return getattr(xp.fft, kind)(lines, n=n, axis=-1, norm=norm)
+        lines = xp.zeros((*lines.shape[:-1], 1), dtype=lines.dtype, device=device.handle)
+    return getattr(xp.fft, kind)(lines, n=n, axis=-1, norm=norm or "backward")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ import numpy as np
 
 from lazyops import driver
 from lazyops.api.array import Array
+from lazyops.api.devices import Device, moved
 from lazyops.api.manipulation import stack
 from lazyops.api.operands import ArrayLike, node_of
 from lazyops.ir import build
@@ -23,16 +24,21 @@ from lazyops_scheduler.storage.places import PathLike
 
 
 def from_zarr(
-    store: Any, chunks: Chunks = "auto", *, path: str | None = None, storage_options: Mapping[str, Any] | None = None
+    store: Any,
+    chunks: Chunks = "auto",
+    *,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    device: Device | None = None,
 ) -> Array:
     """Return the Zarr array at a path, URL or store, or at `path` inside a group there. Only metadata is read."""
-    return Array(build.source(storage.open_zarr(store, path, storage_options), chunks))
+    return Array(moved("from_zarr", build.source(storage.open_zarr(store, path, storage_options), chunks), device))
 
 
-def from_npy(path: PathLike | Iterable[PathLike], chunks: Chunks = "auto") -> Array:
+def from_npy(path: PathLike | Iterable[PathLike], chunks: Chunks = "auto", *, device: Device | None = None) -> Array:
     """Return the array in a .npy file. Several files are stacked along a new first axis; `chunks` describes each."""
     if isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable):
-        return Array(build.source(storage.open_npy(path), chunks))
+        return Array(moved("from_npy", build.source(storage.open_npy(path), chunks), device))
     readers = [storage.open_npy(each) for each in path]
     if not readers:
         raise ValueError("from_npy: the list of paths is empty.")
@@ -43,12 +49,12 @@ def from_npy(path: PathLike | Iterable[PathLike], chunks: Chunks = "auto") -> Ar
                 f"from_npy: cannot stack {first.label} of shape {first.shape} "
                 f"with {reader.label} of shape {reader.shape}."
             )
-    return stack([Array(build.source(reader, chunks)) for reader in readers])
+    return Array(moved("from_npy", stack([Array(build.source(reader, chunks)) for reader in readers])._node, device))
 
 
-def from_hdf5(path: PathLike, name: str, chunks: Chunks = "auto") -> Array:
+def from_hdf5(path: PathLike, name: str, chunks: Chunks = "auto", *, device: Device | None = None) -> Array:
     """Return a dataset of an HDF5 file, or a variable of a NetCDF-4 file with its values as stored."""
-    return Array(build.source(storage.open_hdf5(path, name), chunks))
+    return Array(moved("from_hdf5", build.source(storage.open_hdf5(path, name), chunks), device))
 
 
 def to_zarr(

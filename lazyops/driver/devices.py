@@ -56,6 +56,7 @@ def fitted(backend: Backend, settings: Settings, roots: Sequence[Node], dry: boo
 
 def _budget(backend: Backend, names: Sequence[str], dry: bool) -> int | None:
     given = setting("device-memory")
+    free: int | None
     try:
         if backend.client is None:
             free = free_bytes(names) // (backend.processes or 1)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from lazyops.ir import dims
 from lazyops.ir.node import Node
 from lazyops.plan.settings import Settings
+from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.program import Engine
 from lazyops_scheduler.tasks.fused import Fused
 
@@ -28,6 +29,8 @@ def choose_engine(step: Fused, settings: Settings, pinned: bool | None) -> Engin
     The engines' transcendentals differ in their last bits. A program that has one which the run also computes
     elsewhere is `pinned` to the compiler (True) or the interpreter (False), so that every copy gives the same value.
     """
+    if step.device is not HOST:
+        return "interpreter" if settings.kernel == "interpreter" else "cuda"
     if settings.kernel != "auto":
         return settings.kernel
     elements = math.prod(step.shape)

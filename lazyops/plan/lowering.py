@@ -12,12 +12,14 @@ from lazyops.ir.layout import Concat, Reshape, View
 from lazyops.ir.leaves import Const, Iota, Source
 from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
+from lazyops.ir.transfer import Transfer
 from lazyops.plan import algorithms
 from lazyops.plan.engines import choose_engine
 from lazyops.plan.fusion import Fusion, unwrapped
 from lazyops.plan.sharing import Sharing
 from lazyops.plan.sources import source_step
 from lazyops.plan.staging import Stager
+from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.grids import Cuts, Grid
 from lazyops_scheduler.tasks.calls import Call, PerCell, Picked
 from lazyops_scheduler.tasks.folds import Lookups
@@ -26,6 +28,7 @@ from lazyops_scheduler.tasks.layout import Joined, Reshaped
 from lazyops_scheduler.tasks.leaves import Count
 from lazyops_scheduler.tasks.selection import Gathered, Positions, Scattered
 from lazyops_scheduler.tasks.step import Step
+from lazyops_scheduler.tasks.transfer import Moved
 
 FUSED = (Elementwise, View, Const)
 
@@ -61,6 +64,7 @@ class Lowering:
         fusion = Fusion(domain.extents, self.sharing.stored, self.step)
         values = [fusion.value(node, own) for node in outputs]
         step = fusion.finish(values, [(node, fusion.value(node.inputs[0])) for node in reductions])
+        step.device = named(domain.device)
         pinned = any(self.phased or node in self.sharing.repeated for node in fusion.inexact)
         step.engine = choose_engine(step, self.stager.settings, self.vector_math if pinned else None)
         return step
@@ -78,13 +82,16 @@ class Lowering:
         if isinstance(node, Source):
             return source_step(node, stager.settings)
         if isinstance(node, Iota):
-            return Count(*dims.static((node.params.length, node.params.start)))
+            length, start = dims.static((node.params.length, node.params.start))
+            return Count(length, start, named(node.device))
         if isinstance(node, Reduce):
             return algorithms.folded(self.fused([], [node]), stager)
         if isinstance(node, Pick):
             return Picked(self.call(node.inputs[0], [node.params.result]))
         assert not isinstance(node, Apply)
         inputs = list(map(self.step, node.inputs))
+        if isinstance(node, Transfer):
+            return Moved(inputs[0], named(node.device))
         if isinstance(node, Reshape):
             return Reshaped(inputs[0], node.extents)
         if isinstance(node, Concat):
@@ -122,6 +129,6 @@ class Lowering:
 
     def _lookup_cells(self, step: Step) -> Grid:
         """Return the cells in which a gather pulls from a step. Memory that is there already needs no cutting."""
-        if self.stager.settings.block and not step.inputs and step.scratch(step.shape) == 0:
+        if self.stager.settings.block and step.device is HOST and not step.inputs and step.scratch(step.shape) == 0:
             return tuple(map(Cuts.whole, step.shape))
         return algorithms.pieces_of(step, self.stager)

@@ -6,7 +6,8 @@ import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import NamedTuple
 
 Extents = tuple[int, ...]
 Region = tuple[range, ...]
@@ -155,7 +156,7 @@ def slices(region: Region) -> tuple[slice, ...]:
     )
 
 
-def subscript(region: Region) -> Any:
+def subscript(region: Region) -> tuple[slice | EllipsisType, ...]:
     """Return the index that selects a region as an array, even one with no axes."""
     return (*slices(region), ...)
 

@@ -13,7 +13,7 @@ Block = NDArray[Any]
 DType = np.dtype[Any]
 State = tuple[Block, ...]
 """A partial reduction. Its arrays have the block's rank, with length one on the reduced axes."""
-Engine = Literal["interpreter", "llvm"]
+Engine = Literal["interpreter", "llvm", "cuda"]
 
 
 class Instruction(NamedTuple):

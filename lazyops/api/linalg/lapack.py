@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from lazyops.ir import build
 from lazyops.ir.dims import Shape
 from lazyops.ir.node import Node
+from lazyops_scheduler.devices import holding
 from lazyops_scheduler.program import Block, DType
 
 _PIVOT_SHARE = 0.83
@@ -22,7 +22,12 @@ _PIVOT_SHARE = 0.83
 
 
 def _library(chunk: Block) -> Any:
-    return array_namespace(chunk, use_compat=False)  # the standard has no way to ask for R alone
+    return holding(chunk).xp
+
+
+def _as_complex(part: Block) -> Block:
+    device = holding(part)
+    return device.cast(part, np.promote_types(device.dtype_of(part), np.complex64))
 
 
 def _phases(values: Block) -> Any:
@@ -63,12 +68,11 @@ def eigvalsh(a: Block) -> Any:
 
 
 def eig(a: Block) -> Any:
-    dtype = np.promote_types(a.dtype, np.complex64)
-    return tuple(part.astype(dtype, copy=False) for part in _library(a).linalg.eig(a))
+    return tuple(map(_as_complex, _library(a).linalg.eig(a)))
 
 
 def eigvals(a: Block) -> Any:
-    return _library(a).linalg.eigvals(a).astype(np.promote_types(a.dtype, np.complex64), copy=False)
+    return _as_complex(_library(a).linalg.eigvals(a))
 
 
 def block_qr(a: Block) -> Any:
@@ -76,7 +80,8 @@ def block_qr(a: Block) -> Any:
 
 
 def block_r(a: Block) -> Any:
-    return _library(a).linalg.qr(a, mode="r")
+    # The standard has no way to ask for R alone.
+    return np.linalg.qr(a, mode="r") if isinstance(a, np.ndarray) else block_qr(a)[1]
 
 
 @np.errstate(all="ignore")
@@ -84,7 +89,7 @@ def qr(a: Block) -> Any:
     """Return the reduced factors, with a diagonal of R that is not negative."""
     xp = _library(a)
     q, r = xp.linalg.qr(a)
-    phases = _phases(xp.diagonal(r, axis1=-2, axis2=-1))
+    phases = _phases(xp.linalg.diagonal(r))
     q *= phases[..., None, :]
     r *= xp.conj(phases)[..., None]
     return q, xp.triu(r)
@@ -96,22 +101,23 @@ def svd(a: Block) -> Any:
     u, s, vh = xp.linalg.svd(a, full_matrices=False)
     if vh.size:
         sizes = xp.abs(vh)
-        pivots = xp.argmax(sizes >= _PIVOT_SHARE * xp.max(sizes, axis=-1, keepdims=True), axis=-1, keepdims=True)
+        leading = sizes >= _PIVOT_SHARE * xp.max(sizes, axis=-1, keepdims=True)
+        pivots = xp.argmax(xp.astype(leading, xp.uint8), axis=-1, keepdims=True)
         phases = _phases(xp.take_along_axis(vh, pivots, axis=-1))
-        u *= xp.swapaxes(phases, -1, -2)
+        u *= xp.matrix_transpose(phases)
         vh *= xp.conj(phases)
     return u, s, vh
 
 
 def svdvals(a: Block) -> Any:
-    return _library(a).linalg.svd(a, compute_uv=False)
+    return _library(a).linalg.svdvals(a)
 
 
 def completion_factors(top: Block) -> Any:
     """Return U Vh and V (1 + S)⁻¹ Vh, where U S Vh is a square matrix. What is not finite counts as zero."""
     xp = _library(top)
     u, s, vh = xp.linalg.svd(xp.where(xp.isfinite(top), top, xp.zeros_like(top)))
-    return u @ vh, xp.conj(xp.swapaxes(vh, -1, -2)) @ (vh / (1 + s[..., None]))
+    return u @ vh, xp.conj(xp.matrix_transpose(vh)) @ (vh / (1 + s[..., None]))
 
 
 # Temporaries as multiples of the inputs and results together, for double and for single precision. NumPy converts

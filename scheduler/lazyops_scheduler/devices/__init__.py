@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from lazyops_scheduler.devices.base import Device, Gpu, Span
-from lazyops_scheduler.devices.cuda import CudaDevice, gpu_count
+from lazyops_scheduler.devices.cuda import CudaDevice, gpu_count, gpu_of
 from lazyops_scheduler.devices.host import Host
 
 __all__ = ["HOST", "Device", "Gpu", "Span", "free_bytes", "gpu_count", "holding", "is_name", "named"]
@@ -39,6 +38,6 @@ def holding(array: Any) -> Device:
     """Return the device that holds an array. Whatever is not a device's array counts as the host's."""
     if isinstance(array, np.ndarray):
         return HOST
-    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
-        return named(f"cuda:{array.device.id}")
+    if (number := gpu_of(array)) is not None:
+        return named(f"cuda:{number}")
     return next((device for device in list(_KNOWN.values()) if device.holds(array)), HOST)

@@ -57,6 +57,16 @@ class Device(ABC):
         block: Block = self.xp.arange(start, stop, step, dtype=self.xp.int64, device=self.handle)
         return block
 
+    def reshape(self, block: Block, shape: Sequence[int]) -> Block:
+        """Return a chunk under another shape."""
+        result: Block = self.xp.reshape(block, tuple(shape))
+        return result
+
+    def concat(self, blocks: Sequence[Block], axis: int = 0) -> Block:
+        """Return chunks laid end to end."""
+        result: Block = self.xp.concat(blocks, axis=axis)
+        return result
+
     def cast(self, block: Block, dtype: DType) -> Block:
         """Return a chunk in a dtype, which is the chunk itself if it has that dtype."""
         result: Block = self.xp.astype(block, self.dtype(dtype), copy=False)
@@ -76,6 +86,10 @@ class Device(ABC):
     def strided(self, block: Block, shape: Extents, strides: Extents) -> Block:
         """Return a view that starts at a chunk's first element and has these strides, in bytes."""
         return np.lib.stride_tricks.as_strided(block, shape, strides, writeable=False)
+
+    def special(self, name: str, block: Block) -> Block:
+        """Return a function of `scipy.special`, which the standard does not have, of a chunk."""
+        raise NotImplementedError(f"{name}: the chunks of {self.name} have no such function")
 
     @abstractmethod
     def holds(self, array: Any) -> bool:

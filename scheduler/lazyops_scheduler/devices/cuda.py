@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -51,6 +52,11 @@ def gpu_count() -> int:
         return 0
 
 
+def gpu_of(array: Any) -> int | None:
+    """Return the number of the GPU that holds a CuPy array, or None for any other object. This imports nothing."""
+    return int(array.device.id) if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())) else None  # type: ignore[union-attr]
+
+
 class CudaDevice(Gpu):
     """The GPU "cuda:N", numbered as the process that uses it sees them."""
 
@@ -87,8 +93,12 @@ class CudaDevice(Gpu):
         view: Block = self._cupy.lib.stride_tricks.as_strided(block, shape, strides)
         return view
 
+    def special(self, name: str, block: Block) -> Block:
+        result: Block = getattr(importlib.import_module("cupyx.scipy.special"), name)(block)
+        return result
+
     def holds(self, array: Any) -> bool:
-        return type(array).__module__ == "cupy" and array.device.id == self._number
+        return gpu_of(array) == self._number
 
     def upload(self, block: Block) -> Block:
         with self.current():

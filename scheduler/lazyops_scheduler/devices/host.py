@@ -20,6 +20,12 @@ class Host(Device):
     def empty(self, shape: Sequence[int], dtype: DType) -> Block:
         return np.empty(shape, dtype)
 
+    def reshape(self, block: Block, shape: Sequence[int]) -> Block:
+        return block.reshape(shape)
+
+    def cast(self, block: Block, dtype: DType) -> Block:
+        return block.astype(dtype, copy=False)
+
     def copy(self, block: Block) -> Block:
         return np.array(block, order="C")
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar, get_args
+from typing import Generic, TypeVar
 
+from lazyops_scheduler.devices import Device, Gpu
+from lazyops_scheduler.kernels.cuda.kernel import CudaKernel
 from lazyops_scheduler.kernels.llvm.kernel import CompiledKernel
+from lazyops_scheduler.kernels.portable.interpreter import PortableKernel
 from lazyops_scheduler.kernels.schedule import Schedule, schedule
 from lazyops_scheduler.kernels.steps import Call, SizedKernel
 from lazyops_scheduler.kernels.tiled import TiledKernel
@@ -26,6 +30,19 @@ def kernel_for(program: Program, engine: Engine) -> Kernel:
 def scratch_bytes(program: Program, engine: Engine) -> int:
     """Bound the memory that one call needs besides its inputs, outputs and returned states. This compiles nothing."""
     return _KERNELS[engine].get(program).scratch_bytes
+
+
+def device_kernel(program: Program, engine: Engine, device: Device) -> CudaKernel | PortableKernel:
+    """Return a program's kernel for a device other than the host. Nothing is compiled until it is called."""
+    return _device_cache(engine, device).get(program)
+
+
+@functools.cache
+def _device_cache(engine: Engine, device: Device) -> _Cache[CudaKernel | PortableKernel]:
+    if engine == "cuda":
+        assert isinstance(device, Gpu)
+        return _Cache(lambda program: CudaKernel(program, device))
+    return _Cache(lambda program: PortableKernel(program, device))
 
 
 class _Cache(Generic[_Made]):
@@ -90,4 +107,4 @@ def _cache_for(engine: Engine) -> _Cache[SizedKernel]:
 
 
 _SEGMENTS = _Cache(CompiledKernel)
-_KERNELS = {engine: _cache_for(engine) for engine in get_args(Engine)}
+_KERNELS = {"interpreter": _cache_for("interpreter"), "llvm": _cache_for("llvm")}

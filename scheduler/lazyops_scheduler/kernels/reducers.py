@@ -15,6 +15,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lazyops_scheduler.devices import HOST, Device, holding
+from lazyops_scheduler.kernels.portable.elementwise import apply, combine
 from lazyops_scheduler.program import Block, DType, State
 
 INDEXED = frozenset({"argmin", "argmax"})
@@ -72,6 +74,11 @@ def part_dtypes(kind: str, dtype: DType) -> tuple[DType, ...]:
     return (np.promote_types(dtype, np.float64) if kind == "sum" and dtype.kind in "fc" else dtype,)
 
 
+def state_dtypes(kind: str, dtype: DType) -> tuple[DType, ...]:
+    """Return the dtypes of a state's arrays, a sum's rounding error included."""
+    return part_dtypes(kind, dtype) * (2 if is_compensated(kind, dtype) else 1)
+
+
 def from_parts(kind: str, dtype: DType, parts: Sequence[Block]) -> State:
     """Make a state of the arrays that a kernel filled."""
     return _short_sum(parts[0], merges=0) if is_compensated(kind, dtype) else tuple(parts)
@@ -90,29 +97,44 @@ def to_parts(kind: str, state: State) -> State:
 
 def state_itemsize(kind: str, value_dtype: DTypeLike) -> int:
     """Return the bytes that a state holds for each element of the result."""
-    dtype = np.dtype(value_dtype)
-    return sum(part.itemsize for part in part_dtypes(kind, dtype)) * (2 if is_compensated(kind, dtype) else 1)
+    return sum(part.itemsize for part in state_dtypes(kind, np.dtype(value_dtype)))
 
 
 @np.errstate(all="ignore")
 def merge(kind: str, earlier: State, later: State) -> State:
     """Return the state of two parts of the data taken together. Neither argument is changed."""
+    device = holding(earlier[0])
+    if device is not HOST:
+        with device.current():
+            return _merge(device, kind, earlier, later)
     if not earlier[0].ndim:  # NumPy would return scalars
         merged = merge(kind, *(tuple(part[np.newaxis] for part in state) for state in (earlier, later)))
         return tuple(part.reshape(()) for part in merged)
+    return _merge(HOST, kind, earlier, later)
+
+
+def _merge(device: Device, kind: str, earlier: State, later: State) -> State:
     if kind in INDEXED:
-        return _merge_indexed(kind, earlier, later)
+        return _merge_indexed(device, kind, earlier, later)
     if kind in DEVIATIONS:
-        return _merge_deviations(earlier, later)
+        return _merge_deviations(device, earlier, later)
     if len(earlier) == 2:
         return _merge_sums(earlier, later)
+    if device is not HOST:
+        return (combine(device, kind, earlier[0], later[0]),)
     return (fold(kind, earlier[0].dtype)(earlier[0], later[0]),)
 
 
 @np.errstate(all="ignore")
 def finish(kind: str, state: State, dtype: DTypeLike) -> Block:
     """Return the result of a reduction, with length one on the reduced axes. It may share the state's memory."""
-    return np.asarray(to_parts(kind, state)[-1], dtype)
+    device, result = holding(state[0]), state[-1]
+    if device is HOST:
+        return np.asarray(to_parts(kind, state)[-1], dtype)
+    with device.current():
+        if kind == "sum" and len(state) == 2:
+            result = device.xp.where(device.xp.isfinite(result), state[0] + result, state[0])
+        return device.cast(result, np.dtype(dtype))
 
 
 def _short_sum(total: Block, merges: int) -> State:
@@ -136,18 +158,19 @@ def _merge_sums(earlier: State, later: State) -> State:
     return total, error
 
 
-def _merge_indexed(kind: str, earlier: State, later: State) -> State:
+def _merge_indexed(device: Device, kind: str, earlier: State, later: State) -> State:
     (value, index), (rival, rival_index) = earlier, later
     is_nan, rival_is_nan = value != value, rival != rival
-    better = (rival < value if kind == "argmin" else rival > value) | (rival_is_nan & ~is_nan)
+    pair = (rival, value) if kind == "argmin" else (value, rival)
+    better = (pair[0] < pair[1] if device is HOST else apply(device, "less", *pair)) | (rival_is_nan & ~is_nan)
     tied = (rival == value) | (rival_is_nan & is_nan)
     wins = better | (tied & (rival_index < index))
-    return np.where(wins, rival, value), np.where(wins, rival_index, index)
+    return device.xp.where(wins, rival, value), device.xp.where(wins, rival_index, index)
 
 
-def _merge_deviations(earlier: State, later: State) -> State:
+def _merge_deviations(device: Device, earlier: State, later: State) -> State:
     """Chan's update, ordered so that a part with no values contributes exactly nothing."""
     count = earlier[0] + later[0]
     gap = later[1] - earlier[1]
-    shift = gap * (later[0] / np.maximum(count, 1))
+    shift = gap * (later[0] / device.xp.maximum(count, 1.0))
     return count, earlier[1] + shift, earlier[2] + later[2] + gap * (shift * earlier[0])

@@ -14,6 +14,7 @@ LEAVES = ("input", "scalar")
 _MOST_OPS = 200  # compile time grows faster than the code
 _OP_SIZES = {"pow": 20, "floor_divide": 20, "remainder": 20}  # as many plain ops as take as long to compile
 _MOST_STREAMS = 24  # arrays that one loop reads or writes, each of which needs a pointer
+_MOST_CUDA_OPS, _MOST_CUDA_STREAMS = 256, 40  # what usually fits the 4 KB of a launch's parameters
 _FEWEST_OPS = 3  # between interpreted ops, fewer than this do not repay a compilation
 
 
@@ -50,7 +51,9 @@ def cut(program: Program, engine: Engine) -> list[Segment]:
     """Return the work that the results need, in order. An interpreted segment is a single piece of work."""
     if engine == "interpreter":
         return [Segment((work,), compiled=False) for work in _needed_work(program)]
-    runs = list(_runs(program))
+    runs = list(_runs(program, engine))
+    if engine == "cuda":
+        return runs
     segments = []
     for run in runs:
         if run.compiled and (len(runs) == 1 or _must_compile(program, run.work)):
@@ -76,14 +79,14 @@ def _needed_work(program: Program) -> Iterator[Work]:
             yield Work(value, position)
 
 
-def _runs(program: Program) -> Iterator[Segment]:
+def _runs(program: Program, engine: Engine) -> Iterator[Segment]:
     needed = list(_needed_work(program))
     last_read = {value: time for time, work in enumerate(needed) for value in reads(program, work)}
     last_read.update(dict.fromkeys(program.outputs, len(needed)))
     run = _Run()
     for time, work in enumerate(needed):
-        compiled = _is_compiled(program, work)
-        if run.work and (not compiled or run.is_full()):
+        compiled = engine == "cuda" or _is_compiled(program, work)
+        if run.work and (not compiled or run.is_full(engine)):
             yield Segment(run.work, compiled=True)
             run = _Run()
         if compiled:
@@ -105,7 +108,9 @@ class _Run:
         self._streams = 0
         self._size = 0
 
-    def is_full(self) -> bool:
+    def is_full(self, engine: Engine) -> bool:
+        if engine == "cuda":
+            return len(self.work) >= _MOST_CUDA_OPS or self._streams + len(self.live) >= _MOST_CUDA_STREAMS
         return self._size >= _MOST_OPS or self._streams + len(self.live) >= _MOST_STREAMS
 
     def add(self, program: Program, work: Work) -> None:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyops_scheduler.errors import DTypeError, ShapeError
+from lazyops_scheduler.devices import HOST, Device, holding
+from lazyops_scheduler.errors import DeviceError, DTypeError, ShapeError
 from lazyops_scheduler.grids import (
     Cell,
     Cuts,
@@ -27,25 +28,34 @@ from lazyops_scheduler.program import Block, DType, State
 from lazyops_scheduler.tasks.step import Step, Task, describe
 
 
-def _read_only(block: Block) -> Block:
+def _read_only(device: Device, block: Block) -> Block:
+    if device is not HOST:  # CuPy has no read-only arrays, and a function must not change a source.
+        return device.copy(block)
     view = block.view()
     view.flags.writeable = False
     return view
 
 
-def _verified(label: str, result: Any, region: Region, dtype: DType) -> Block:
-    block = np.asarray(result)
+def _verified(step: Step, result: Any, region: Region, dtype: DType) -> Block:
+    label, device = step.label, step.device
+    if result is not None and (made_on := holding(result)) is not device:
+        raise DeviceError(
+            f"{label}: the function returned {type(result).__name__} on {made_on.name} for chunk {describe(region)}, "
+            f"and its arguments are on {device.name}."
+        )
+    block = np.asarray(result) if device is HOST or result is None else result
     if block.shape != extents(region) or result is None:
         found = "None" if result is None else f"shape {block.shape}"
         raise ShapeError(
             f"{label}: the function returned {found} for chunk {describe(region)}, which has shape {extents(region)}."
         )
-    narrower_text = block.dtype.kind == dtype.kind and dtype.kind in "SU" and block.itemsize <= dtype.itemsize
-    if not (narrower_text or np.can_cast(block.dtype, dtype, "equiv")):
+    returned = device.dtype_of(block)
+    narrower_text = returned.kind == dtype.kind and dtype.kind in "SU" and returned.itemsize <= dtype.itemsize
+    if not (narrower_text or np.can_cast(returned, dtype, "equiv")):
         raise DTypeError(
-            f"{label}: the function returned {block.dtype} for chunk {describe(region)}, and {dtype} was declared."
+            f"{label}: the function returned {returned} for chunk {describe(region)}, and {dtype} was declared."
         )
-    return block.astype(dtype, copy=False)
+    return device.cast(block, dtype)
 
 
 class Call(Step):
@@ -72,7 +82,10 @@ class Call(Step):
 
     def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
         made = self.function(
-            *[_read_only(task.pull(self.inputs[position], part)) for position, part in self.demands(region)]
+            *[
+                _read_only(self.device, task.pull(self.inputs[position], part))
+                for position, part in self.demands(region)
+            ]
         )
         if len(self.results) == 1 and not (isinstance(made, tuple) and len(made) == 1):
             made = (made,)
@@ -81,9 +94,7 @@ class Call(Step):
                 f"{self.label}: the function must return {len(self.results)} arrays for chunk {describe(region)}."
             )
         return [
-            _verified(
-                self.label, made[result], (*region, *map(range, self.results[result][0])), self.results[result][1]
-            )
+            _verified(self, made[result], (*region, *map(range, self.results[result][0])), self.results[result][1])
             for result in self.wanted
         ], []
 
@@ -91,7 +102,8 @@ class Call(Step):
         return math.prod(block) * self.core_size
 
     def scratch(self, block: Extents) -> int:
-        return int(math.prod(block) * (self.core_bytes[1] + self.workspace * sum(self.core_bytes)))
+        copies = 0 if self.device is HOST else self.core_bytes[0]
+        return int(math.prod(block) * (copies + self.core_bytes[1] + self.workspace * sum(self.core_bytes)))
 
 
 class Picked(Step):
@@ -176,19 +188,24 @@ class PerCell(Step):
         largest = max(
             made, *(math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in self.pulls(block))
         )
-        return made + 2 * largest + math.prod(block) * self.dtype.itemsize
+        return (
+            made
+            + (2 if self.device is HOST else 2 + len(self.inputs)) * largest
+            + math.prod(block) * self.dtype.itemsize
+        )
 
     def compute(self, region: Region, task: Task) -> Block:
         result = None
         for cell, part, at in pieces(self.grid, region):
             chunks = [
-                _read_only(task.pull(step, self._seen(position, cell))) for position, step in enumerate(self.inputs)
+                _read_only(self.device, task.pull(step, self._seen(position, cell)))
+                for position, step in enumerate(self.inputs)
             ]
-            made = _verified(self.label, self.function(chunks, cell), cell_region(self.grid, cell), self.dtype)
+            made = _verified(self, self.function(chunks, cell), cell_region(self.grid, cell), self.dtype)
             if extents(part) == extents(region):
                 return made[subscript(part)]
             if result is None:
-                result = np.empty(extents(region), self.dtype)
+                result = self.device.empty(extents(region), self.dtype)
             result[slices(at)] = made[slices(part)]
             del chunks, made
         assert result is not None

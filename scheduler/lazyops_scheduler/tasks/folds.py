@@ -7,15 +7,20 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.grids import Cuts, Extents, Region, cell_region, extents, touched_cells, whole
 from lazyops_scheduler.kernels import reducers
 from lazyops_scheduler.program import Block, State
+from lazyops_scheduler.tasks import portable
 from lazyops_scheduler.tasks.step import Fold, Step, Task
 
 
 def finished(fold: Fold, state: State, axes: Sequence[int]) -> Block:
     """Return the result of a complete state, without its reduced axes."""
-    return reducers.finish(fold.kind, state, fold.dtype).squeeze(tuple(axes))
+    result = reducers.finish(fold.kind, state, fold.dtype)
+    device = holding(result)
+    with device.current():
+        return device.reshape(result, [length for axis, length in enumerate(result.shape) if axis not in axes])
 
 
 class Folded(Step):
@@ -63,7 +68,17 @@ class Products(Step):
     def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
         left, right = (task.pull(step, self.followed(position, region)) for position, step in enumerate(self.inputs))
         with np.errstate(all="ignore"):
+            if self.device is not HOST:
+                return [], [(self._on_device(left, right)[..., np.newaxis],)]
             return [], [(np.matmul(self._for_blas(left), self._for_blas(right))[..., np.newaxis],)]
+
+    def _on_device(self, left: Block, right: Block) -> Block:
+        device = self.device
+        if self.dtype == bool:  # The standard does not multiply booleans.
+            left, right = (device.cast(block, np.dtype(np.float32)) for block in (left, right))
+            return device.cast(device.xp.matmul(left, right), self.dtype)
+        product: Block = device.xp.matmul(device.cast(left, self.wide), device.cast(right, self.wide))
+        return product
 
     def _for_blas(self, block: Block) -> Block:
         """Return the block, copied if its strides would send NumPy to its slow loop."""
@@ -78,7 +93,8 @@ class Products(Step):
     def scratch(self, block: Extents) -> int:
         *batch, rows, columns, inner = block
         copies = 3 if inner < self.shape[-1] else 1
-        return math.prod(batch) * (copies * rows * columns + (rows + columns) * inner) * self.wide.itemsize
+        itemsize = 4 if self.dtype == bool and self.device is not HOST else self.wide.itemsize
+        return math.prod(batch) * (copies * rows * columns + (rows + columns) * inner) * itemsize
 
 
 class Lookups(Step):
@@ -99,7 +115,14 @@ class Lookups(Step):
     def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
         values = task.pull(self.inputs[0], region[:-1])[..., np.newaxis]
         table = task.pull(self.inputs[1], region[-1:])
-        places = np.searchsorted(table, values, side="right" if self.kind.endswith("right") else "left")
+        device, side = self.device, "right" if self.kind.endswith("right") else "left"
+        if device is not HOST:
+            places = portable.searchsorted(device, table, values, side)
+            if self.kind != "isin":
+                return [], [(places,)]
+            nearest = device.xp.take(table, device.reshape(places % table.shape[0], (-1,)))
+            return [], [(device.reshape(nearest, values.shape) == values,)]
+        places = device.xp.searchsorted(table, values, side=side)
         if self.kind == "isin":
             return [], [(table.take(places, mode="clip") == values,)]
         return [], [(places.astype(np.int64, copy=False),)]
@@ -109,4 +132,5 @@ class Lookups(Step):
 
     def scratch(self, block: Extents) -> int:
         itemsize = self.inputs[0].dtype.itemsize
-        return math.prod(block[:-1]) * (24 + itemsize) + block[-1] * itemsize
+        extra = portable.workspace(self.device, math.prod(block[:-1]) + block[-1], itemsize)
+        return math.prod(block[:-1]) * (24 + itemsize) + block[-1] * itemsize + extra

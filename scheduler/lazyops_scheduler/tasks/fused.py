@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler import kernels
+from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.devices.strung import Strung
 from lazyops_scheduler.flat import ravel
 from lazyops_scheduler.grids import Cuts, Extents, Hints, Region, extents
 from lazyops_scheduler.kernels.reducers import INDEXED
 from lazyops_scheduler.program import Block, Engine, Kernel, Program, State
+from lazyops_scheduler.storage.strung import StrungReader
+from lazyops_scheduler.tasks.leaves import Read
 from lazyops_scheduler.tasks.step import Fold, Step, Task
 from lazyops_scheduler.tasks.taps import Feed
 
@@ -61,6 +65,8 @@ class Fused(Step):
         return [(position, feed.hull(region)) for position, feed in enumerate(self.feeds)]
 
     def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
+        if self.device is not HOST:
+            return self._on_device(region, task, into)
         shape = extents(region)
         operands: list[Block] = []
         for step, feed in zip(self.inputs, self.feeds, strict=True):
@@ -76,8 +82,30 @@ class Fused(Step):
             np.empty(shape, dtype) if memory is None else memory
             for dtype, memory in zip(self.dtypes, given, strict=False)
         ]
-        states = self._kernel(shape, operands, self.scalars, outputs, self.axes)
-        return outputs, [
+        return outputs, self._placed(self._kernel(shape, operands, self.scalars, outputs, self.axes), region)
+
+    def _on_device(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
+        device, shape = self.device, extents(region)
+        tables = self.computes and self.engine == "cuda"
+        operands: list[Any] = []
+        for step, feed in zip(self.inputs, self.feeds, strict=True):
+            reader = step.reader if isinstance(step, Read) and not step.window else None
+            if tables and isinstance(reader, StrungReader) and feed.is_identity(self.shape):
+                operands.append(reader.strung(region))
+            else:
+                hull = feed.hull(region)
+                operands += feed.views(region, hull, task.pull(step, hull), device)
+        if not self.computes:
+            return [device.xp.broadcast_to(operands[0] if operands else device.upload(self.scalars[0]), shape)], []
+        outputs = [
+            device.empty(shape, dtype) if memory is None or (isinstance(memory, Strung) and not tables) else memory
+            for dtype, memory in zip(self.dtypes, [*into, *[None] * len(self.dtypes)], strict=False)
+        ]
+        kernel = kernels.device_kernel(self.program, self.engine, device)
+        return outputs, self._placed(kernel(shape, operands, self.scalars, outputs, self.axes), region)
+
+    def _placed(self, states: Sequence[State], region: Region) -> list[State]:
+        return [
             (state[0], self._global_index(state[1], region)) if fold.kind in INDEXED else state
             for fold, state in zip(self.folds, states, strict=True)
         ]
@@ -85,10 +113,10 @@ class Fused(Step):
     def _global_index(self, local: Block, region: Region) -> Block:
         """Turn positions among a block's reduced axes into positions among the whole array's."""
         spans, lengths = [region[axis] for axis in self.axes], [self.shape[axis] for axis in self.axes]
-        result = np.full(local.shape, ravel([span.start for span in spans], lengths), np.int64)
+        result: Block = self.device.xp.full_like(local, ravel([span.start for span in spans], lengths))
         weight = 1
         for span, length in zip(reversed(spans), reversed(lengths), strict=True):
-            local, position = np.divmod(local, len(span))
+            local, position = (outer := local // len(span)), local - outer * len(span)
             result += position * (span.step * weight)
             weight *= length
         return result
@@ -100,6 +128,10 @@ class Fused(Step):
     def scratch_in_place(self, block: Extents) -> int:
         if not self.computes:
             return 0
+        if self.device is not HOST:
+            kernel = kernels.device_kernel(self.program, self.engine, self.device)
+            fixed = min(kernel.scratch_bytes, math.prod(block) * len(self.folds) * 32)
+            return fixed + math.prod(block) * kernel.bytes_per_element + state_bytes(self, block) * _STATE_COPIES
         if self._kernel_bytes is None:
             self._kernel_bytes = kernels.scratch_bytes(self.program, self.engine)
         tiles = min(self._kernel_bytes, math.prod(block) * len(self.program.instructions) * 32)

@@ -6,8 +6,6 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from lazyops_scheduler.flat import axis_groups, enclosing_box, exact_boxes, flat_span
 from lazyops_scheduler.grids import (
     Cuts,
@@ -87,17 +85,17 @@ class Reshaped(Step):
         if all(len(group) == 1 for group in boxes):
             made = task.pull(self.inputs[0], sum((group[0] for group in boxes), ()))
         else:
-            made = np.empty([sum(map(volume, group)) for group in boxes], self.dtype)
+            made = self.device.empty([sum(map(volume, group)) for group in boxes], self.dtype)
             for choice in itertools.product(*map(_laid_out, boxes)):
                 at = tuple(span for _, span in choice)
                 part = task.pull(self.inputs[0], sum((box for box, _ in choice), ()))
-                made[slices(at)] = part.reshape(extents(at))
+                made[slices(at)] = self.device.reshape(part, extents(at))
                 del part
         inside = [
             range(len(span)) if span == box else shifted(span, -box.start)
             for span, box in zip(region, cover, strict=True)
         ]
-        return made.reshape(extents(cover))[subscript(tuple(inside))]
+        return self.device.reshape(made, extents(cover))[subscript(tuple(inside))]
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         largest: list[int] = []
@@ -140,7 +138,7 @@ class Assembled(Step):
         return [(0, tuple(min(length, cuts.widest) for length, cuts in zip(block, self.cells, strict=True)))]
 
     def compute(self, region: Region, task: Task) -> Block:
-        result = np.empty(extents(region), self.dtype)
+        result = self.device.empty(extents(region), self.dtype)
         for part, at in self._parts(region):
             result[subscript(at)] = task.pull(self.inputs[0], part)
         return result
@@ -195,7 +193,7 @@ class Joined(Step):
         shares = list(self._shares(region))
         if len(shares) == 1:
             return task.pull(self.inputs[shares[0][0]], shares[0][1])
-        result = np.empty(extents(region), self.dtype)
+        result = self.device.empty(extents(region), self.dtype)
         for position, share, at in shares:
             result[slices(with_axis(whole(result.shape), self.axis, at))] = task.pull(self.inputs[position], share)
         return result

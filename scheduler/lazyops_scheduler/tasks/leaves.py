@@ -66,6 +66,7 @@ class Load(Step):
         self.window = window
         super().__init__(extents(window) if window else buffer.shape, buffer.dtype)
         self.grain = grain or self.grain
+        self.device = buffer.device
 
     def located(self, region: Region) -> Region:
         """Return a region in the buffer's coordinates."""

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.errors import ShapeError
 from lazyops_scheduler.grids import Cuts, Extents, Region, extents, overlap, shifted, slices, whole, with_axis
 from lazyops_scheduler.kernels.reducers import fold
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.tasks import portable
 from lazyops_scheduler.tasks.step import Step, Task
 
 _LEAST_ROW = 128
@@ -37,6 +39,8 @@ class Totals(Step):
         super().__init__(
             replaced(operand.shape, axis, segments.cells), dtype, [operand], [across(len(operand.shape), axis)]
         )
+        if kind == "count":  # Counts are for the planner, so each goes to the host as it is made.
+            self.device = HOST
 
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
         cells = region[self.axis]
@@ -55,20 +59,33 @@ class Totals(Step):
     def bulk(self, block: Extents) -> int:
         return math.prod(block) * self.segments.widest
 
+    def scratch(self, block: Extents) -> int:
+        operand = self.inputs[0]
+        elements = math.prod(replaced(block, self.axis, self.segments.widest))
+        return super().scratch(block) + portable.workspace(operand.device, elements, operand.dtype.itemsize)
+
     def compute(self, region: Region, task: Task) -> Block:
         parts = (with_axis(region, self.axis, self.segments.span(cell)) for cell in region[self.axis])
-        return np.concatenate([self._total(task.pull(self.inputs[0], part)) for part in parts], self.axis)
+        totals = [self._total(task.pull(self.inputs[0], part)) for part in parts]
+        return self.device.concat(totals, self.axis)
 
     @np.errstate(all="ignore")
     def _total(self, data: Block) -> Block:
-        if self.kind != "count":
-            total: Block = fold(self.kind, self.dtype).reduce(data, self.axis, type(self.dtype), keepdims=True)
-            return total
-        if data.dtype == bool:
-            return np.array([np.count_nonzero(data)], self.dtype)
-        if data.size and data.min() < 0:
-            raise ShapeError(f"repeat: a count of {data.min()} is negative.")
-        return np.array([data.sum()], self.dtype)
+        if self.kind == "count":
+            with self.inputs[0].device.current():
+                return np.array([self._count(data)], self.dtype)
+        if self.device is not HOST:
+            return portable.total(self.device, self.kind, data, self.axis)
+        total: Block = fold(self.kind, self.dtype).reduce(data, self.axis, type(self.dtype), keepdims=True)
+        return total
+
+    def _count(self, data: Block) -> int:
+        xp = self.inputs[0].device.xp
+        if self.inputs[0].dtype == bool:
+            return int(xp.count_nonzero(data))
+        if data.size and (least := int(xp.min(data))) < 0:
+            raise ShapeError(f"repeat: a count of {least} is negative.")
+        return int(xp.sum(data))
 
 
 class Scanned(Step):
@@ -94,27 +111,37 @@ class Scanned(Step):
         return [(0, self.rounded(block)), (1, replaced(block, self.axis, 1))][: len(self.inputs)]
 
     def scratch(self, block: Extents) -> int:
-        return (2 * math.prod(block) + math.prod(self.rounded(block))) * self.dtype.itemsize
+        segment, itemsize = math.prod(self.rounded(block)), self.dtype.itemsize
+        return (2 * math.prod(block) + segment) * itemsize + portable.workspace(self.device, segment, itemsize)
 
     def compute(self, region: Region, task: Task) -> Block:
         parts = [self._segment(cell, region, task) for cell in self.segments.touched(region[self.axis])]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, self.axis)
+        return parts[0] if len(parts) == 1 else self.device.concat(parts, self.axis)
 
     @np.errstate(all="ignore")
     def _segment(self, cell: int, region: Region, task: Task) -> Block:
-        span, combine = self.segments.span(cell), fold(self.kind, self.dtype)
+        span = self.segments.span(cell)
         wanted = overlap(region[self.axis], span)
         data = task.pull(self.inputs[0], with_axis(region, self.axis, range(span.start, wanted[-1] + 1)))
+        carry = task.pull(self.inputs[1], with_axis(region, self.axis, range(cell - 1, cell))) if cell else None
+        if self.device is HOST:
+            result = self._accumulated(data, carry)
+        else:
+            result = portable.running(self.device, self.kind, data, self.axis, carry)
+        if len(wanted) == data.shape[self.axis]:
+            return result
+        inside = with_axis(whole(extents(region)), self.axis, shifted(wanted, -span.start))
+        return self.device.copy(result[slices(inside)])
+
+    def _accumulated(self, data: Block, carry: Block | None) -> Block:
+        combine = fold(self.kind, self.dtype)
         result = np.array(data, order="C")
         rows = np.moveaxis(result, self.axis, 0)
-        if cell:
-            carry = task.pull(self.inputs[1], with_axis(region, self.axis, range(cell - 1, cell)))
+        if carry is not None:
             combine(np.moveaxis(carry, self.axis, 0), rows[:1], out=rows[:1])
         if math.prod(data.shape[self.axis + 1 :]) >= _LEAST_ROW:
             for row in range(1, len(rows)):
                 combine(rows[row - 1], rows[row], out=rows[row])
         else:
             combine.accumulate(result, self.axis, type(self.dtype), out=result)
-        if len(wanted) == len(rows):
-            return result
-        return result[slices(with_axis(whole(extents(region)), self.axis, shifted(wanted, -span.start)))].copy()
+        return result

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.errors import IndexingError, ShapeError
 from lazyops_scheduler.grids import (
     Cell,
@@ -24,21 +25,29 @@ from lazyops_scheduler.grids import (
 )
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import MemoryReader
+from lazyops_scheduler.tasks import portable
 from lazyops_scheduler.tasks.leaves import Read
 from lazyops_scheduler.tasks.step import AxisMap, Step, Task
+from lazyops_scheduler.tasks.transfer import Moved
 
 
-def checked(indices: Block, axis: int, length: int) -> tuple[Block, range]:
+def checked(device: Device, indices: Block, axis: int, length: int) -> tuple[Block, range]:
     """Return non-empty indices, flat and counted from the front, and the range that they span."""
-    flat = indices.reshape(-1)
-    low, high = int(flat.min()), int(flat.max())
+    flat = device.reshape(indices, (-1,))
+    low, high = _bounds(device, flat)
     if low < -length or high >= length:
         raise IndexingError(
             f"index {low if low < -length else high} is out of range for axis {axis} of length {length}."
         )
     if low >= 0:
         return flat, range(low, high + 1)
-    return checked(np.where(flat < 0, flat + length, flat), axis, length)
+    return checked(device, device.xp.where(flat < 0, flat + length, flat), axis, length)
+
+
+def _bounds(device: Device, indices: Block) -> tuple[int, int]:
+    if device is HOST:
+        return int(indices.min()), int(indices.max())
+    return int(device.xp.min(indices)), int(device.xp.max(indices))
 
 
 def _along(axis: int, *indices: Block | slice) -> Any:
@@ -67,30 +76,31 @@ class Positions(Step):
         return [(0, (self.counted.widest,))]
 
     def scratch(self, block: Extents) -> int:
-        return 8 * (
+        return portable.workspace(self.device, self.counted.widest, 0) + 8 * (
             2 * block[0]
             + min(self.counted.widest, self.made.widest if self.inputs[0].dtype == bool else self.counted.widest)
         )
 
     def compute(self, region: Region, task: Task) -> Block:
+        device, masking = self.device, self.inputs[0].dtype == bool
         parts = []
         for cell in self.made.touched(region[0]):
             source, made = self.counted.span(cell), self.made.span(cell)
             wanted = overlap(region[0], made)
             first, stop = wanted.start - made.start, wanted[-1] + 1 - made.start
             counts = task.pull(self.inputs[0], (source,))
-            running = np.flatnonzero(counts) if counts.dtype == bool else np.cumsum(counts)
-            if (len(running) if counts.dtype == bool else running[-1]) != len(made):
+            running = device.xp.nonzero(counts)[0] if masking else device.xp.cumulative_sum(counts)
+            if (running.shape[0] if masking else int(running[-1])) != len(made):
                 raise ShapeError(
                     "a mask or its counts changed between being counted and being used: "
                     "a source changed during the run, or a function gave two answers."
                 )
-            if counts.dtype == bool:
+            if masking:
                 found = running[first : stop : wanted.step]
             else:
-                found = np.searchsorted(running, np.arange(first, stop, wanted.step), side="right")
-            parts.append(np.add(found, source.start, dtype=np.int64))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+                found = device.xp.searchsorted(running, device.arange(first, stop, wanted.step), side="right")
+            parts.append(device.cast(found, self.dtype) + source.start)
+        return parts[0] if len(parts) == 1 else device.concat(parts)
 
 
 class Gathered(Step):
@@ -123,18 +133,28 @@ class Gathered(Step):
 
     def scratch(self, block: Extents) -> int:
         count = math.prod(block[self.axis : self.axis + self.rank])
-        return 2 * math.prod(block) * self.dtype.itemsize + count * 8 * (1 + 2 * len(self.cells))
+        own = 2 * math.prod(block) * self.dtype.itemsize + count * 8 * (1 + 2 * len(self.cells))
+        if self.device is HOST:
+            return own
+        (_, piece), *_ = self.pulls(block)
+        return (
+            own
+            + (math.prod(piece) + math.prod(block)) * self.dtype.itemsize
+            + portable.workspace(self.device, count, 8)
+        )
 
     def compute(self, region: Region, task: Task) -> Block:
         own = region[self.axis : self.axis + self.rank]
         found = [
-            checked(task.pull(self.inputs[1 + at], own), self.axis + at, cuts.length)
+            checked(self.device, task.pull(self.inputs[1 + at], own), self.axis + at, cuts.length)
             for at, cuts in enumerate(self.cells)
         ]
         indices, spans = [index for index, _ in found], [span for _, span in found]
         shape = [len(span) for span in region]
         if all(cuts.locate(span[0]) == cuts.locate(span[-1]) for cuts, span in zip(self.cells, spans, strict=True)):
-            return self._take(region, indices, spans, task).reshape(shape)
+            return self.device.reshape(self._take(region, indices, spans, task), shape)
+        if self.device is not HOST:
+            return self.device.reshape(self._take_on_device(region, indices, task), shape)
         result = np.empty((*shape[: self.axis], len(indices[0]), *shape[self.axis + self.rank :]), self.dtype)
         for members in self._by_cell(indices):
             chosen = [index[members] for index in indices]
@@ -145,9 +165,32 @@ class Gathered(Step):
     def _take(self, region: Region, indices: Sequence[Block], spans: Sequence[range], task: Task) -> Block:
         data = task.pull(self.inputs[0], self._around(region, spans))
         local = [index - span.start if span.start else index for index, span in zip(indices, spans, strict=True)]
+        if self.device is not HOST:
+            return portable.take(self.device, data, self.axis, local)
         if len(local) == 1 and data.flags.c_contiguous:
             return data.take(local[0], self.axis, mode="clip")
-        return data[_along(self.axis, *local)]
+        taken: Block = data[_along(self.axis, *local)]
+        return taken
+
+    def _take_on_device(self, region: Region, indices: Sequence[Block], task: Task) -> Block:
+        """Take from one cell after another, and then undo the sorting of the indices by cell."""
+        device, xp = self.device, self.device.xp
+        numbers = xp.zeros_like(indices[0])
+        for index, cuts in zip(indices, self.cells, strict=True):
+            if cuts.edges:
+                cells = xp.searchsorted(device.upload(np.array(cuts.edges, np.int64)), index, side="right") - 1
+            else:
+                cells = (index + cuts.offset) // cuts.step
+            numbers = numbers * cuts.cells + cells
+        order = portable.argsort(device, numbers)
+        numbers = numbers[order]
+        changes = device.download(xp.nonzero(numbers[1:] != numbers[:-1])[0] + 1)
+        parts = []
+        for start, stop in itertools.pairwise([0, *changes.tolist(), numbers.shape[0]]):
+            chosen = [index[order[start:stop]] for index in indices]
+            spans = [range(low, high + 1) for low, high in (_bounds(device, index) for index in chosen)]
+            parts.append(self._take(region, chosen, spans, task))
+        return portable.take(device, device.concat(parts, self.axis), self.axis, [portable.argsort(device, order)])
 
     def _by_cell(self, indices: Sequence[Block]) -> Iterator[Block | slice]:
         """Yield, for each cell that is named, which of the indices name it."""
@@ -171,6 +214,8 @@ def _reach(index: Step, region: Region, length: int) -> range:
     """Return a range that holds an index's values in a region, as narrow as can be told without computing."""
     if isinstance(index, Positions):
         return index.reach(region[0])
+    if isinstance(index, Moved):
+        index = index.inputs[0]
     if isinstance(index, Read) and isinstance(index.reader, MemoryReader):
         values = Task({}).pull(index, region)
         if values.size and (low := int(values.min())) >= 0:
@@ -198,32 +243,37 @@ class Scattered(Step):
 
     def scratch(self, block: Extents) -> int:
         _, (_, values), (_, piece), *_ = self.pulls(block)
-        return (math.prod(block) + 2 * math.prod(values)) * self.dtype.itemsize + math.prod(piece) * 24 * (
-            self.end - self.axis
-        )
+        itemsize = self.dtype.itemsize
+        own = (math.prod(block) + 2 * math.prod(values)) * itemsize + math.prod(piece) * 24 * (self.end - self.axis)
+        return own + portable.workspace(self.device, math.prod(block) + math.prod(values), itemsize)
 
     def compute(self, region: Region, task: Task) -> Block:
-        result = np.array(task.pull(self.inputs[0], region), order="C")
+        device = self.device
+        result = device.copy(task.pull(self.inputs[0], region))
         targets = region[self.axis : self.end]
         for cell in touched_cells(self.cells, whole(self.inputs[2].shape)):
             if cell in self.reaches and not all(map(overlap, targets, self.reaches[cell])):
                 continue
             part = cell_region(self.cells, cell)
             found = [
-                checked(task.pull(step, part), axis, self.shape[axis])
+                checked(device, task.pull(step, part), axis, self.shape[axis])
                 for axis, step in enumerate(self.inputs[2:], self.axis)
             ]
             self.reaches[cell] = tuple(span for _, span in found)
-            hits = np.ones(len(found[0][0]), bool)
+            hits = device.xp.ones_like(found[0][0], dtype=device.xp.bool)
             for (index, _), span in zip(found, targets, strict=True):
                 hits &= (index >= span.start) & (index <= span[-1])
                 if span.step > 1:
                     hits &= (index - span.start) % span.step == 0
-            if not hits.any():
+            if not device.xp.any(hits):
                 continue
             places = [(index[hits] - span.start) // span.step for (index, _), span in zip(found, targets, strict=True)]
             values = task.pull(self.inputs[1], (*region[: self.axis], *part, *region[self.end :]))
-            values = values.reshape((*result.shape[: self.axis], -1, *result.shape[self.end :]))
+            values = device.reshape(values, (*result.shape[: self.axis], -1, *result.shape[self.end :]))
+            if device is not HOST:
+                values = portable.take(device, values, self.axis, device.xp.nonzero(hits))
+                result = portable.put(device, result, self.axis, places, values, self.add)
+                continue
             values = values[_along(self.axis, hits)]
             if self.add:
                 with np.errstate(all="ignore"):

@@ -12,16 +12,30 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lazyops_scheduler.grids import Cuts, Extents, Region, overlap, shifted, slices
+from lazyops_scheduler.devices import HOST, Device
+from lazyops_scheduler.grids import Cuts, Extents, Region, overlap, shifted, slices, volume
 from lazyops_scheduler.program import Block, State
+from lazyops_scheduler.tasks import portable
 from lazyops_scheduler.tasks.scan import across
 from lazyops_scheduler.tasks.step import Step, Task
 
 _INDEX = np.dtype(np.int64)
 
 
-def sorted_values(data: Block) -> Block:
+def _order(device: Device, data: Block) -> Block:
+    return (
+        np.argsort(data, kind="stable").astype(_INDEX, copy=False) if device is HOST else portable.argsort(device, data)
+    )
+
+
+def _tally(device: Device, numbers: Block, length: int) -> Block:
+    return np.bincount(numbers, minlength=length) if device is HOST else portable.bincount(device, numbers, length)
+
+
+def sorted_values(device: Device, data: Block) -> Block:
     """Return the values stably sorted along the last axis."""
+    if device is not HOST:
+        return portable.sort(device, data)
     if data.dtype.kind not in "biuf":
         return np.sort(data, kind="stable")
     # The unstable sort is many times faster, and only zeros of different signs can show the difference.
@@ -53,21 +67,25 @@ class Runs(Step):
         itemsize = self.inputs[0].dtype.itemsize
         made = self.values * itemsize + self.positions * 8
         joined = 2 * math.prod(block) * made if block[-1] > self.runs.widest else 0
-        return joined + math.prod(self.rounded(block)) * (made + (itemsize + 4 if self.positions else 2))
+        runs = math.prod(self.rounded(block))
+        extra = portable.workspace(self.device, runs, itemsize)
+        return joined + runs * (made + (itemsize + 4 if self.positions else 2)) + extra
 
     def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
         parts = []
         for _, run in self.demands(region):
             data, start = task.pull(self.inputs[0], run), run[-1].start
             if self.positions:
-                order = np.argsort(data, kind="stable").astype(_INDEX, copy=False)
-                made = [np.take_along_axis(data, order, -1), order] if self.values else [order]
+                order = _order(self.device, data)
+                made = [self.device.xp.take_along_axis(data, order, axis=-1), order] if self.values else [order]
                 order += start
             else:
-                made = [sorted_values(data)]
+                made = [sorted_values(self.device, data)]
             (wanted,) = slices((shifted(overlap(region[-1], run[-1]), -start),))
             parts.append([block[..., wanted] for block in made])
-        return parts[0] if len(parts) == 1 else [np.concatenate(blocks, -1) for blocks in zip(*parts, strict=True)], []
+        if len(parts) == 1:
+            return parts[0], []
+        return [self.device.concat(blocks, -1) for blocks in zip(*parts, strict=True)], []
 
 
 class SampleCounts(Step):
@@ -90,14 +108,18 @@ class SampleCounts(Step):
     def compute(self, region: Region, task: Task) -> Block:
         ((_, needed),) = self.demands(region)
         owners = task.pull(self.inputs[0], needed) // self.per_run
-        groups = np.arange(len(needed[-1])) // self.per_run
-        shape = (*owners.shape[:-1], int(groups[-1]) + 1, self.shape[-1])
-        lines = np.arange(math.prod(shape[:-2])).reshape((*shape[:-2], 1))
-        counts = np.bincount(((lines * shape[-2] + groups) * shape[-1] + owners).ravel(), minlength=math.prod(shape))
-        return counts.reshape(shape)[..., :: region[-2].step, slices(region)[-1]].astype(_INDEX, copy=False)
+        device, samples = self.device, len(needed[-1])
+        groups = device.arange(0, samples) // self.per_run
+        shape = (*owners.shape[:-1], -(-samples // self.per_run), self.shape[-1])
+        lines = device.reshape(device.arange(0, math.prod(shape[:-2])), (*shape[:-2], 1))
+        numbers = device.reshape((lines * shape[-2] + groups) * shape[-1] + owners, (-1,))
+        counts = device.reshape(_tally(device, numbers, math.prod(shape)), shape)
+        return device.cast(counts[..., :: region[-2].step, slices(region)[-1]], _INDEX)
 
     def scratch(self, block: Extents) -> int:
-        return math.prod(block[:-1]) * (self.shape[-1] + 4 * self.per_run) * 8
+        lines = math.prod(block[:-1])
+        extra = portable.workspace(self.device, lines * (self.shape[-1] + self.per_run), 8)
+        return lines * (self.shape[-1] + 4 * self.per_run) * 8 + extra
 
 
 class Merged(Step):
@@ -127,20 +149,20 @@ class Merged(Step):
 
     def scratch(self, block: Extents) -> int:
         itemsize = self.inputs[0].dtype.itemsize
-        window = min(block[-1] + self.slack, self.shape[-1]) * (
-            itemsize + (20 if len(self.inputs) > 3 else itemsize + 2)
-        )
-        return window + math.prod(block) * self.dtype.itemsize
+        length = min(block[-1] + self.slack, self.shape[-1])
+        window = length * (itemsize + (20 if len(self.inputs) > 3 else itemsize + 2))
+        return window + math.prod(block) * self.dtype.itemsize + portable.workspace(self.device, length, itemsize)
 
     def compute(self, region: Region, task: Task) -> Block:
-        result = np.empty([len(span) for span in region], self.dtype)
+        result = self.device.empty([len(span) for span in region], self.dtype)
         ranks = region[-1]
         # Strided ranks are made a stretch at a time, so that the slices stay as short as the block.
         batch = max(1, len(ranks) // ranks.step)
         for at in np.ndindex(result.shape[:-1]):
             line = tuple(span[index : index + 1] for span, index in zip(region, at, strict=False))
             for first in range(0, len(ranks), batch):
-                result[at][first : first + batch] = self._ranks(line, ranks[first : first + batch], task)
+                stretch = ranks[first : first + batch]
+                result[(*at, slice(first, first + len(stretch)))] = self._ranks(line, stretch, task)
         return result
 
     def _ranks(self, line: Region, ranks: range, task: Task) -> Block:
@@ -155,25 +177,28 @@ class Merged(Step):
         (wanted,) = slices((shifted(ranks, -int(lows.sum())),))
         values = self._joined(0, line, spans, task)
         if len(self.inputs) == 3:
-            return sorted_values(values)[wanted]
-        order = np.argsort(values, kind="stable")[wanted]
+            return sorted_values(self.device, values)[wanted]
+        order = _order(self.device, values)[wanted]
         return self._joined(3, line, spans, task)[order]
 
     def _joined(self, position: int, line: Region, spans: Sequence[range], task: Task) -> Block:
-        result = np.empty(sum(map(len, spans)), self.inputs[position].dtype)
+        result = self.device.empty((sum(map(len, spans)),), self.inputs[position].dtype)
         filled = 0
         for span in filter(None, spans):
-            result[filled : filled + len(span)] = task.pull(self.inputs[position], (*line, span)).reshape(-1)
+            result[filled : filled + len(span)] = self._line(self.inputs[position], (*line, span), task)
             filled += len(span)
         return result
 
+    def _line(self, step: Step, region: Region, task: Task) -> Block:
+        return self.device.reshape(task.pull(step, region), (volume(region),))
+
     def _samples_by_run(self, line: Region, taken: int, task: Task) -> Block:
-        """Return how many of the first `taken` sorted samples come from each run."""
+        """Return how many of the first `taken` sorted samples come from each run, as a NumPy array."""
         _, order, sums = self.inputs[:3]
         taken = min(taken, order.shape[-1])
         groups = taken // self.per_run
-        rest = task.pull(order, (*line, range(groups * self.per_run, taken))).reshape(-1)
-        counts = np.bincount(rest // self.per_run, minlength=self.runs.cells)
+        rest = self._line(order, (*line, range(groups * self.per_run, taken)), task)
+        counts = _tally(self.device, rest // self.per_run, self.runs.cells)
         if groups:
-            counts += task.pull(sums, (*line, range(groups - 1, groups), range(self.runs.cells))).reshape(-1)
-        return counts
+            counts += self._line(sums, (*line, range(groups - 1, groups), range(self.runs.cells)), task)
+        return self.device.download(counts)

@@ -1,0 +1,1 @@
+"""CUDA source generated from programs, and the launches that run it."""

@@ -1,0 +1,130 @@
+"""Running a program on a GPU: one launch over the whole block, or one for each segment of a very long program."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from lazyops_scheduler.devices import Gpu
+from lazyops_scheduler.devices.strung import Strung
+from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.kernels import reducers
+from lazyops_scheduler.kernels.cuda import layout
+from lazyops_scheduler.kernels.cuda.source import THREADS, Variant, can_fault, function_source, prelude
+from lazyops_scheduler.kernels.portable.elementwise import NEGATIVE_POWER
+from lazyops_scheduler.kernels.schedule import schedule
+from lazyops_scheduler.kernels.steps import Call
+from lazyops_scheduler.program import Block, Program, State
+
+Operand = Block | Strung
+_SLOT_WORDS = 4
+
+
+class CudaKernel:
+    """A program's launches. Source is compiled on the first call with each `Variant`."""
+
+    def __init__(self, program: Program, device: Gpu) -> None:
+        self._device = device
+        self._plan = schedule(program, "cuda", lambda segment: _Segment(segment, device))
+        self.bytes_per_element = sum(dtype.itemsize for dtype in self._plan.scratch)
+        self.scratch_bytes = len(program.reductions) * layout.MOST_PARTIALS * _SLOT_WORDS * 8
+
+    def __call__(
+        self,
+        shape: Extents,
+        inputs: Sequence[Block],
+        scalars: Sequence[Block],
+        outputs: Sequence[Block],
+        axes: tuple[int, ...] = (),
+    ) -> list[State]:
+        plan = self._plan
+        registers = {register: inputs[slot] for register, slot in plan.inputs.items()}
+        registers.update(zip(plan.outputs, outputs, strict=True))
+        registers.update({-1 - at: self._device.empty(shape, dtype) for at, dtype in enumerate(plan.scratch)})
+        states: dict[int, State] = {}
+        for call in cast("Sequence[Call]", plan.steps):
+            made = call.kernel(
+                shape,
+                [registers[register] for register in call.operands],
+                [scalars[slot] for slot in call.scalar_slots],
+                [registers[target.register] for target in call.targets],
+                axes,
+            )
+            states.update(zip(call.positions, made, strict=True))
+        return [states[position] for position in range(len(states))]
+
+
+class _Segment:
+    """One CUDA function, for a program whose inputs and scalars are numbered in order."""
+
+    scratch_bytes = 0
+
+    def __init__(self, program: Program, device: Gpu) -> None:
+        self._device = device
+        self._parts = [reducers.state_dtypes(kind, program.instructions[at].dtype) for kind, at in program.reductions]
+        self._indexed = any(kind in reducers.INDEXED for kind, _ in program.reductions)
+        self._can_fault = any(map(can_fault, program.instructions))
+        self._source = functools.lru_cache(maxsize=16)(lambda variant: prelude() + function_source(program, variant))
+
+    def __call__(
+        self,
+        shape: Extents,
+        inputs: Sequence[Operand],
+        scalars: Sequence[Block],
+        outputs: Sequence[Operand],
+        axes: tuple[int, ...] = (),
+    ) -> list[State]:
+        device, arrays = self._device, [*inputs, *outputs]
+        axes = axes if self._parts else ()
+        state_shape = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+        states = [tuple(device.empty(state_shape, dtype) for dtype in dtypes) for dtypes in self._parts]
+        places, strides = zip(*map(self._located, arrays), strict=True) if arrays else ((), ())
+        if states:
+            strides += (tuple(math.prod(state_shape[at + 1 :]) * (at not in axes) for at in range(len(shape))),)
+        every = [layout.Axis(length, tuple(own[at] for own in strides)) for at, length in enumerate(shape)]
+        kept = layout.loop_axes([axis for at, axis in enumerate(every) if at not in axes])
+        reduced = layout.loop_axes([axis for at, axis in enumerate(every) if at in axes], self._indexed)
+
+        words = [axis.length for axis in (*kept, *reduced)]
+        for stream, place in enumerate(places):
+            words += [*place, *(axis.strides[stream] for axis in (*kept, *reduced))]
+        if states:
+            words += [axis.strides[-1] for axis in kept]
+            words += [device.span(part).address for state in states for part in state]
+        constants = b"".join(scalar.tobytes().ljust(8, b"\0") for scalar in scalars)
+        words += np.frombuffer(constants, np.int64).tolist()
+
+        source = self._source(Variant(len(kept), len(reduced), tuple(isinstance(array, Strung) for array in arrays)))
+        fault = device.upload(np.zeros((), bool)) if self._can_fault else None
+        words.insert(0, 0 if fault is None else device.span(fault).address)
+        if states:
+            self._reduce(source, layout.share(kept, reduced), words)
+        else:
+            size = math.prod(shape)
+            device.launch(
+                source, layout.map_blocks(size), THREADS, np.array([size, 1, 1, 1, 1, 0, 0, *words], np.int64)
+            )
+        if fault is not None and bool(fault):
+            raise ValueError(NEGATIVE_POWER)
+        return states
+
+    def _located(self, array: Operand) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Return the words that give an array's place, and its strides."""
+        if isinstance(array, Strung):
+            table = self._device.span(array.table).address
+            return (table, array.arrays, array.positions.start), (array.positions.step,)
+        address, strides = self._device.span(array)
+        return (address,), tuple(stride * (length > 1) for length, stride in zip(array.shape, strides, strict=True))
+
+    def _reduce(self, source: str, first: layout.Sharing, words: Sequence[int]) -> None:
+        device, launches, address = self._device, [first], 0
+        if first.splits > 1:
+            partials = device.empty((first.splits * first.kept * len(self._parts), _SLOT_WORDS), np.dtype(np.int64))
+            address = device.span(partials).address
+            launches.append(first.merging())
+        for merging, sharing in enumerate(launches):
+            device.launch(source, sharing.blocks, THREADS, np.array([*sharing, merging, address, *words], np.int64))

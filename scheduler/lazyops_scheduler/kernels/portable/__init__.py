@@ -1,0 +1,1 @@
+"""The interpreter for chunks on a device: whole blocks, through the Array API alone."""

@@ -1,6 +1,6 @@
 """Lazy Array API arrays, fused into compiled kernels and run on Dask."""
 
-from lazyops import fft, linalg
+from lazyops import fft, lib, linalg, random, special
 from lazyops.api.array import Array
 from lazyops.api.constants import e, inf, nan, newaxis, pi
 from lazyops.api.creation import (
@@ -42,6 +42,7 @@ from lazyops.api.data_types import (
     uint32,
     uint64,
 )
+from lazyops.api.differentiation import grad, value_and_grad, vjp
 from lazyops.api.elementwise import (
     abs,
     acos,
@@ -111,6 +112,9 @@ from lazyops.api.elementwise import (
     tanh,
     trunc,
 )
+from lazyops.api.extras.batches import iter_chunks
+from lazyops.api.extras.counting import bincount, histogram
+from lazyops.api.extras.einsum import einsum
 from lazyops.api.extras.nans import (
     nanargmax,
     nanargmin,
@@ -124,6 +128,9 @@ from lazyops.api.extras.nans import (
     nansum,
     nanvar,
 )
+from lazyops.api.extras.neighbours import gradient
+from lazyops.api.extras.padding import pad
+from lazyops.api.extras.quantiles import median, nanmedian, nanquantile, quantile
 from lazyops.api.indexing import take, take_along_axis
 from lazyops.api.inspection import __array_namespace_info__
 from lazyops.api.io import from_hdf5, from_npy, from_zarr, to_hdf5, to_npy, to_zarr
@@ -148,7 +155,8 @@ from lazyops.api.manipulation import (
 from lazyops.api.mapping.blocks import map_blocks, map_overlap
 from lazyops.api.mapping.gufunc import apply_gufunc
 from lazyops.api.ranges import arange, linspace
-from lazyops.api.running import compute, explain, persist
+from lazyops.api.registering import register_op
+from lazyops.api.running import compute, explain, persist, submit
 from lazyops.api.searching import argmax, argmin, count_nonzero, nonzero, where
 from lazyops.api.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from lazyops.api.sorting import argsort, searchsorted, sort
@@ -165,8 +173,12 @@ from lazyops.api.statistical import (
     sum,
     var,
 )
+from lazyops.api.storing import store
+from lazyops.api.symbolic import Function, bind, function, placeholder, symbol
+from lazyops.api.transforms import apply_op, get_op, list_ops, scalar_op, scale, transform
 from lazyops.api.utility import all, any, diff
 from lazyops.driver import Plan
+from lazyops.interop.dask_array import from_dask, to_dask
 from lazyops.ir.errors import (
     AxisError,
     DeviceError,
@@ -177,6 +189,8 @@ from lazyops.ir.errors import (
     ShapeError,
     StorageError,
 )
+from lazyops.ops import Op
+from lazyops.passes.gradients import GradientError
 from lazyops_scheduler import __version__
 
 __array_api_version__ = "2025.12"
@@ -186,9 +200,12 @@ __all__ = [
     "AxisError",
     "DTypeError",
     "DeviceError",
+    "Function",
+    "GradientError",
     "IndexingError",
     "LazyopsError",
     "MemoryBudgetError",
+    "Op",
     "Plan",
     "ShapeError",
     "StorageError",
@@ -202,6 +219,7 @@ __all__ = [
     "all",
     "any",
     "apply_gufunc",
+    "apply_op",
     "arange",
     "argmax",
     "argmin",
@@ -213,6 +231,8 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bincount",
+    "bind",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -242,6 +262,7 @@ __all__ = [
     "diff",
     "divide",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "equal",
@@ -259,14 +280,20 @@ __all__ = [
     "floor",
     "floor_divide",
     "from_array",
+    "from_dask",
     "from_dlpack",
     "from_hdf5",
     "from_npy",
     "from_zarr",
     "full",
     "full_like",
+    "function",
+    "get_op",
+    "grad",
+    "gradient",
     "greater",
     "greater_equal",
+    "histogram",
     "hypot",
     "iinfo",
     "imag",
@@ -280,10 +307,13 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "iter_chunks",
     "less",
     "less_equal",
+    "lib",
     "linalg",
     "linspace",
+    "list_ops",
     "log",
     "log1p",
     "log2",
@@ -300,6 +330,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
@@ -312,8 +343,10 @@ __all__ = [
     "nancumsum",
     "nanmax",
     "nanmean",
+    "nanmedian",
     "nanmin",
     "nanprod",
+    "nanquantile",
     "nanstd",
     "nansum",
     "nanvar",
@@ -324,42 +357,55 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "pad",
     "permute_dims",
     "persist",
     "pi",
+    "placeholder",
     "positive",
     "pow",
     "prod",
+    "quantile",
+    "random",
     "real",
     "reciprocal",
+    "register_op",
     "remainder",
     "repeat",
     "reshape",
     "result_type",
     "roll",
     "round",
+    "scalar_op",
+    "scale",
     "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
     "sort",
+    "special",
     "sqrt",
     "square",
     "squeeze",
     "stack",
     "std",
+    "store",
+    "submit",
     "subtract",
     "sum",
+    "symbol",
     "take",
     "take_along_axis",
     "tan",
     "tanh",
     "tensordot",
     "tile",
+    "to_dask",
     "to_hdf5",
     "to_npy",
     "to_zarr",
+    "transform",
     "tril",
     "triu",
     "trunc",
@@ -372,8 +418,10 @@ __all__ = [
     "unique_inverse",
     "unique_values",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
     "where",
     "zeros",
     "zeros_like",

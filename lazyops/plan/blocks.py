@@ -16,6 +16,7 @@ from lazyops.plan.settings import Settings
 from lazyops_scheduler.grids import Cuts, Grid, Hints, cell_count
 from lazyops_scheduler.stages import Job
 from lazyops_scheduler.tasks.buffers import Buffer
+from lazyops_scheduler.tasks.folds import Products
 from lazyops_scheduler.tasks.fused import Fused
 from lazyops_scheduler.tasks.leaves import Load, Read
 from lazyops_scheduler.tasks.step import Step, coarser
@@ -71,14 +72,20 @@ class _Search:
         return costs.burden(self.jobs, tuple([floor.widest if floor else 1 for floor in self.floors]))
 
     def shrink(self, limit: Burden) -> None:
-        for axis in sorted(range(len(self.shape)), key=lambda axis: self.firm[axis] is not None):
-            floor = self.floors[axis] or Cuts.regular(self.shape[axis], 1)
-            while self.grid[axis].widest > floor.widest:
-                if _within(self.burden(), limit):
-                    return
-                cells = -(-self.grid[axis].widest // floor.widest)
-                halved = floor.merged(-(-cells // 2))
-                self.grid[axis] = halved if halved.widest < self.grid[axis].widest else floor
+        floors = [floor or Cuts.regular(length, 1) for floor, length in zip(self.floors, self.shape, strict=True)]
+        while not _within(self.burden(), limit):
+            axes = [axis for axis, floor in enumerate(floors) if self.grid[axis].widest > floor.widest]
+            if not axes:
+                return
+            axis = min(axes, key=self._turn)
+            floor, widest = floors[axis], self.grid[axis].widest
+            halved = floor.merged(-(-widest // (2 * floor.widest)))
+            self.grid[axis] = halved if halved.widest < widest else floor
+
+    def _turn(self, axis: int) -> tuple[int, int]:
+        """Order the axes to cut: leading ones first, to keep rows whole, but in a matrix product the longest side."""
+        is_side = isinstance(self.jobs[0].step, Products) and axis >= len(self.shape) - 3
+        return (2, -self.grid[axis].widest) if is_side else (self.firm[axis] is not None, axis)
 
     def widened(self, axis: int, limit: Burden, most: int | None = None) -> int:
         """Return how many cells along an axis can be joined, to a length of `most` at most."""
@@ -130,6 +137,11 @@ def _maps_chunks(steps: Sequence[Step], grid: Sequence[Cuts]) -> bool:
     )
 
 
+def _tiles_every_worker(step: Step, settings: Settings) -> bool:
+    """Return whether a matrix product's tiles keep all workers busy, so that BLAS may as well sum each in one call."""
+    return isinstance(step, Products) and cell_count(filter(None, step.grain[-3:-1])) >= settings.workers
+
+
 def wanted_blocks(work: int, workers: int) -> int:
     """Return how many blocks some work should be cut into for the threads' sake."""
     if workers == 1 or work < 2 * LEAST_TASK_WORK:
@@ -156,6 +168,8 @@ def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = 
     memory = max(settings.share, min(least.memory * 3 // 2, settings.room))
     natural = max(math.prod(cuts.widest for cuts in step.unit if cuts) for step in steps)
     search.shrink(Burden(memory, max(4 * target, 2 * natural, least.bulk) if settings.block else entire.bulk))
+    if settings.block and _tiles_every_worker(jobs[0].step, settings):
+        search.grid[-1] = search.grid[-1].merged(search.widened(len(shape) - 1, Burden(memory, 4 * settings.block)))
     if settings.block and not _maps_chunks(steps, search.grid):
         search.grow(Burden(memory, max(target, search.burden().bulk)), settings.workers if wanted > 1 else 1)
     return tuple(search.grid)

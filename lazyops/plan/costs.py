@@ -72,7 +72,13 @@ def burden(jobs: Sequence[Job], block: Extents, buffered: bool = False) -> Burde
 
 def work(roots: Iterable[Step]) -> int:
     """Return the additions that computing each step once would take."""
-    return sum(step.cost * math.prod(step.shape) for step in steps_of(roots))
+    steps = steps_of(roots)
+    # Only as much is read of a leaf as some other step goes through.
+    most = max((step.bulk(step.shape) for step in steps if step.inputs), default=None)
+    return sum(
+        step.cost * (math.prod(step.shape) if step.inputs or most is None else min(math.prod(step.shape), most))
+        for step in steps
+    )
 
 
 def sample(grid: Grid, most: int) -> tuple[list[Region], float]:

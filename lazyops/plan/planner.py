@@ -18,7 +18,7 @@ from lazyops.plan.fusion import unwrapped, viewed
 from lazyops.plan.lowering import Lowering
 from lazyops.plan.ordering import as_stages
 from lazyops.plan.settings import Settings
-from lazyops.plan.sharing import decide, related
+from lazyops.plan.sharing import COSTLY, decide, related
 from lazyops.plan.staging import Stager, refuse_too_many
 from lazyops_scheduler.grids import Cuts, cell_count, regular_grid
 from lazyops_scheduler.stages import Delivery, Job, Schedule, Target
@@ -68,7 +68,7 @@ def plan(request: Request, settings: Settings) -> Planned:
     """Return a schedule for optimised graphs with no symbols, or raise MemoryBudgetError. Nothing is read."""
     outputs = [output for output in request.outputs if 0 not in output.node.shape]
     order = topological([*(output.node for output in outputs), *request.counted])
-    _refuse_huge(outputs, order)
+    _refuse_huge(outputs, request.counted, order)
     writers = [output.target for output in outputs if isinstance(output.target, Writer)]
     disturbed = (
         in_place.disturbed_sources(writers, [node for node in order if isinstance(node, Source)]) if writers else {}
@@ -109,14 +109,13 @@ def plan(request: Request, settings: Settings) -> Planned:
     return Planned(schedule, placement.place(schedule.stages, settings), builder.countings)
 
 
-def _refuse_huge(outputs: Sequence[Output], order: Sequence[Node]) -> None:
-    for node, target in outputs:
+def _refuse_huge(outputs: Sequence[Output], counted: Sequence[Node], order: Sequence[Node]) -> None:
+    for _, target in outputs:
         if isinstance(target, Writer) and target.grain is not None:
             refuse_too_many(target.label, cell_count(regular_grid(target.shape, (step for step, _ in target.grain))))
+    swept = (operand for node in order if isinstance(node, COSTLY) for operand in node.inputs)
+    for node in (*(output.node for output in outputs), *counted, *swept):
         refuse_too_many(f"an array of shape {node.shape}", cell_count(filter(None, node.grid)))
-    for node in order:
-        if isinstance(node, Reduce):
-            refuse_too_many(f"an array of shape {node.inputs[0].shape}", cell_count(filter(None, node.inputs[0].grid)))
 
 
 class _Builder:

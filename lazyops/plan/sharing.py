@@ -19,6 +19,7 @@ from lazyops.ir.leaves import Source
 from lazyops.ir.node import Node
 from lazyops.ops import cost_of
 from lazyops.plan.settings import Settings
+from lazyops_scheduler.kernels import INEXACT
 
 COSTLY = (Reduce, Contract, Scan, Sort, Pick, Blockwise)
 """Never computed twice: that is slow, and rounding or a user's function could give two answers."""
@@ -118,6 +119,8 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
             len(own) > 1 or (type(node) in (Reduce, Contract) and not _folds_inline(node, settings))
         ):
             store = True
+        elif not settings.alike and len(own) > 1 and type(node) is Elementwise and node.params.op in INEXACT:
+            store = True  # Workers with different CPUs could round it differently.
         else:
             store = any(use.depth > _DEEPEST for use in own) or (
                 len(own) > 1 and _too_often(own, work[node], nodes[node])

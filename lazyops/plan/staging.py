@@ -17,7 +17,7 @@ from lazyops_scheduler.tasks.buffers import Buffer
 from lazyops_scheduler.tasks.calls import Call
 from lazyops_scheduler.tasks.folds import Folded
 from lazyops_scheduler.tasks.fused import Fused, state_bytes
-from lazyops_scheduler.tasks.layout import Assembled
+from lazyops_scheduler.tasks.layout import Assembled, Reshaped
 from lazyops_scheduler.tasks.leaves import Load, Read
 from lazyops_scheduler.tasks.step import Step
 
@@ -160,17 +160,20 @@ class Stager:
         size, paid = math.prod(step.shape), used.paid[step]
         if paid <= _MOST_REPEATS * size or step.folds or isinstance(step, Call):
             return False
+        if isinstance(step, Reshaped) and paid <= _MOST_REPEATS * used.asked[step]:
+            return False  # It only passes on what is asked for, so storing its input does as well.
         if isinstance(step, Read) and not step.reader.decodes:
             return paid > _MOST_PAGE_WASTE * max(used.asked[step], size, self.settings.block)
         saved = costs.work([step]) * (paid / size - 1)
-        return bool(step.inputs or isinstance(step, Read)) and saved > _STORING_COST * size + 2 * self.settings.block
+        storable = bool(step.inputs) or isinstance(step, Read) or any(step.unit)
+        return storable and saved > _STORING_COST * size + 2 * self.settings.block
 
     def _store_inputs(self, roots: Sequence[Step]) -> bool:
         """Store what a pass pulls from, so that it no longer has to hold their scratch beside its own."""
         changed = False
         for parent in roots:
             for position, step in enumerate(parent.inputs):
-                if step.folds or isinstance(step, Call):
+                if step.folds or isinstance(step, (Call, Reshaped)):
                     changed |= self._store_inputs([step])
                 elif step.inputs or (isinstance(step, Read) and step.reader.decodes):
                     parent.inputs[position] = self.stored(step)

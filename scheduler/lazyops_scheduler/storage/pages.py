@@ -50,22 +50,22 @@ class _Mapping:
         self._unmap()
 
 
-def mapped(file: BinaryIO, start: int, size: int, *, populate: bool = False, writable: bool = False) -> Block | None:
+def mapped(file: BinaryIO, start: int, size: int, *, writable: bool = False) -> Block | None:
     """Return bytes of a file as a mapping, or None where it cannot be mapped. The file must be long enough."""
     if not CAN_MAP:
         return None
     lead = start % PAGE
     protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
-    flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
-    address = libc().mmap(None, lead + size, protection, flags, file.fileno(), start - lead)
+    # Not MAP_POPULATE: it walks page by page, whereas one fault maps a whole large page of the file cache.
+    address = libc().mmap(None, lead + size, protection, mmap.MAP_SHARED, file.fileno(), start - lead)
     if address == -1:
         return None
     return np.asarray(_Mapping(address, lead + size, writable))[lead:]
 
 
-def load(file: BinaryIO, start: int, size: int, *, populate: bool = True) -> Block:
+def load(file: BinaryIO, start: int, size: int) -> Block:
     """Return bytes of a file, mapped if they are many. The file must be long enough."""
-    if size >= WORTH_MAPPING and (pages := mapped(file, start, size, populate=populate)) is not None:
+    if size >= WORTH_MAPPING and (pages := mapped(file, start, size)) is not None:
         return pages
     data = np.empty(size, np.uint8)
     file.seek(start)

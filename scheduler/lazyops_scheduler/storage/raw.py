@@ -111,8 +111,7 @@ def copy_raw(file: BinaryIO, array: RawArray, into: Block) -> None:
     """Copy the array from the file, one window at a time."""
     for window in array.windows():
         part = array.select(window)
-        dense = part.span <= 8 * size_of(part.shape, part.dtype)
-        into[index_of(window)] = part.over(load(file, part.start, part.span, populate=dense))
+        into[index_of(window)] = part.over(load(file, part.start, part.span))
 
 
 def write_raw(file: BinaryIO, array: RawArray, data: Block, *, may_map: bool) -> None:

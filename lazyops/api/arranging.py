@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from lazyops.ir import build, dims
+from lazyops.ir.build import span as span
 from lazyops.ir.dims import Dim, Expr, Shape
 from lazyops.ir.errors import DTypeError
-from lazyops.ir.layout import View, ViewAxis, ViewParams
 from lazyops.ir.leaves import Const
 from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
@@ -33,13 +33,6 @@ def dimension(op: str, name: str, value: Any) -> Dim:
 def with_length(shape: Shape, axis: int, length: Dim) -> Shape:
     """Return the shape with one length replaced."""
     return (*shape[:axis], length, *shape[axis + 1 :])
-
-
-def span(node: Node, axis: int, start: Dim, length: Dim) -> Node:
-    """Return positions along an axis that are known to be in range. Unlike a slice, it keeps `length` as written."""
-    starts, axes = ViewParams.identity(node.shape)
-    narrowed = (*axes[:axis], ViewAxis(axis, 1, length), *axes[axis + 1 :])
-    return View.make((node,), ViewParams(with_length(starts, axis, 0 if length == 0 else start), narrowed))
 
 
 def flatten(op: str, node: Node, start: int = 0, stop: int | None = None) -> Node:

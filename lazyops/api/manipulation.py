@@ -16,6 +16,7 @@ from lazyops.ir.dims import Dim, Expr, Shape
 from lazyops.ir.errors import AxisError, DTypeError, ShapeError
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
+from lazyops.ir.transfer import transfer
 from lazyops.ops.promotion import promote
 
 
@@ -108,7 +109,7 @@ def repeat(x: Array, repeats: ArrayLike, /, *, axis: int | None = None) -> Array
         raise ShapeError(f"repeat: counts must not be negative, and one is {counts.min()}.")
     if counts.size == 1 and counts.ndim <= 1:
         return Array(repeat_each("repeat", node, axis, int(counts.item())))
-    result, total = _repeat_by(node, wrap(counts.copy()), axis), int(counts.sum())
+    result, total = _repeat_by(node, transfer("repeat", wrap(counts.copy()), node.device), axis), int(counts.sum())
     message = "repeat: {} counts do not match axis {} of shape {}."
     return Array(build.conform(result, with_length(node.shape, axis, total), message, counts.size, axis, node.shape))
 

@@ -12,20 +12,11 @@ from lazyops.ir import build
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import Const
+from lazyops.ir.node import Handle as Handle
 from lazyops.ir.node import Node
 from lazyops.ops.promotion import SCALAR_TYPES, Operand, Scalar, ScalarOverflowError, as_dtype, default_dtype
 from lazyops_scheduler import storage
 from lazyops_scheduler.program import Block, DType
-
-
-class Handle:
-    """A changeable reference to a node."""
-
-    __slots__ = ("__weakref__", "_node")
-
-    def __init__(self, node: Node) -> None:
-        self._node = node
-
 
 ArrayLike: TypeAlias = Handle | Scalar | Block | np.generic | Sequence[Any]
 

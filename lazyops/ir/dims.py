@@ -191,6 +191,15 @@ def atoms(dim: Dim) -> Iterator[Atom]:
                 yield from atoms(operand)
 
 
+def is_linear(dim: Dim, unknown: Atom) -> bool:
+    """Return whether a dimension is a * unknown + b, with neither a nor b depending on the unknown."""
+    return all(
+        power == 1 if atom == unknown else unknown not in atoms(from_atom(atom))
+        for monomial, _ in _terms(dim)
+        for atom, power in monomial
+    )
+
+
 def substitute(dim: Dim, lookup: Lookup) -> Dim:
     """Return the dimension with each unknown for which `lookup` has a value replaced."""
     if not isinstance(dim, Expr):

@@ -40,7 +40,10 @@ class Rechunk(Mark):
 
 
 class TagParams(NamedTuple):
-    label: Opaque
+    name: str
+    """What the value is called in errors."""
+    gradient: Opaque
+    """The rule of an op, which reads the further inputs, or else an object that is unique to one argument."""
 
 
 class Tag(Mark):

@@ -10,6 +10,8 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 from weakref import ref
 
+from dask.base import get_annotations
+
 from lazyops.ir import dims
 from lazyops.ir.dims import Atom, Dim, Expr, Shape
 from lazyops.ir.errors import ShapeError
@@ -40,7 +42,19 @@ class Node:
     Constructors trust their arguments; the functions of `lazyops.ir.build` check them.
     """
 
-    __slots__ = ("__weakref__", "device", "dtype", "grid", "inputs", "needs", "origin", "params", "shape", "symbolic")
+    __slots__ = (
+        "__weakref__",
+        "annotations",
+        "device",
+        "dtype",
+        "grid",
+        "inputs",
+        "needs",
+        "origin",
+        "params",
+        "shape",
+        "symbolic",
+    )
 
     inputs: tuple[Node, ...]
     params: Any
@@ -54,6 +68,8 @@ class Node:
     """Whether anything here or upstream waits for a symbol, a placeholder or a count."""
     origin: str | None
     """The line of the user's code that made the operation, kept if it can fail while running."""
+    annotations: dict[str, Any] | None
+    """What `dask.annotate` had in force when the operation was made."""
 
     holds_dims: ClassVar[bool] = False
     fallible: ClassVar[bool] = False
@@ -73,6 +89,7 @@ class Node:
         if len(node.shape) > MAX_RANK:
             raise ShapeError(f"an array may have at most {MAX_RANK} axes, and this one would have {len(node.shape)}.")
         node.origin = calling_line() if cls.fallible else None
+        node.annotations = get_annotations() or None
         node.symbolic = node.pending()
         for operand in inputs:
             node.symbolic = node.symbolic or operand.symbolic
@@ -122,6 +139,15 @@ class Node:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+
+class Handle:
+    """A changeable reference to a node."""
+
+    __slots__ = ("__weakref__", "_node")
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The tables of elementwise ops and reductions, and the rules that give their dtypes."""
 
-from lazyops.ops.elementwise import OPS, cost_of
+from lazyops.ops.elementwise import cost_of
 from lazyops.ops.promotion import Operand
-from lazyops.ops.rows import Op, apply
+from lazyops.ops.rows import OPS, Op, apply
 
 __all__ = ["OPS", "Op", "Operand", "apply", "cost_of"]

@@ -1,9 +1,16 @@
 """The table of elementwise ops. New rows go at the end, with the next number."""
 
+import dataclasses
+
 import numpy as np
 
-from lazyops.ops.rows import Op
-from lazyops.ops.rules import LikeUfunc, component, logical, real_floating, rounding, selection
+from lazyops.ops import formulas
+from lazyops.ops.gradients import GRADIENTS
+from lazyops.ops.rows import OPS, Op, Parameter
+from lazyops.ops.rules import Common, LikeUfunc, component, logical, real_floating, rounding, selection
+
+_SLOPE = (Parameter("slope", 0.01, "the factor for negative x"),)
+_BOUNDS = (Parameter("min", None, "the lower bound, if any"), Parameter("max", None, "the upper bound, if any"))
 
 _ROWS = (
     Op(1, "abs", 1, LikeUfunc(np.abs), 1, "Return the absolute value."),
@@ -75,9 +82,21 @@ _ROWS = (
     Op(67, "where", 3, selection, 1, "Return x1 where the condition holds, and x2 elsewhere."),
     Op(68, "erf", 1, real_floating, 15, "Return the error function."),
     Op(69, "erfc", 1, real_floating, 15, "Return 1 - erf(x), accurate for large x."),
+    Op(70, "clip", 1, Common("biuf"), 2, "Return x held between two bounds.", formulas.clip, _BOUNDS),
+    Op(71, "cube", 1, Common("iufc"), 2, "Return x * x * x.", formulas.cube),
+    Op(72, "one_minus", 1, Common("iufc"), 1, "Return 1 - x.", formulas.one_minus),
+    Op(73, "relu", 1, Common("iuf"), 1, "Return x where it is positive, and zero elsewhere.", formulas.relu),
+    Op(74, "leaky_relu", 1, real_floating, 3, "Return x, times slope where x <= 0.", formulas.leaky_relu, _SLOPE),
+    Op(75, "sigmoid", 1, real_floating, 18, "Return 1 / (1 + exp(-x)), without overflow.", formulas.sigmoid),
+    Op(76, "softplus", 1, real_floating, 26, "Return log(1 + exp(x)), without overflow.", formulas.softplus),
+    Op(77, "gelu", 1, real_floating, 19, "Return x times the normal distribution function at x.", formulas.gelu),
+    Op(78, "rsubtract", 2, LikeUfunc(np.subtract), 1, "Return x2 - x1.", formulas.reversed_form("subtract")),
+    Op(79, "rdivide", 2, LikeUfunc(np.divide), 3, "Return x2 / x1.", formulas.reversed_form("divide")),
+    Op(80, "rpow", 2, LikeUfunc(np.pow), 20, "Return x2 to the power x1.", formulas.reversed_form("pow")),
+    Op(81, "rremainder", 2, LikeUfunc(np.remainder), 10, "Return x2 % x1.", formulas.reversed_form("remainder")),
 )
 
-OPS: dict[str, Op] = {row.name: row for row in _ROWS}
+OPS.update({row.name: dataclasses.replace(row, gradient=GRADIENTS.get(row.name)) for row in _ROWS})
 
 
 def cost_of(op: str) -> int:

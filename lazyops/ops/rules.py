@@ -75,6 +75,25 @@ def real_floating(op: str, kinds: tuple[Kind, ...]) -> Signature:
     return Signature((dtype,) * len(kinds), dtype)
 
 
+@dataclass(frozen=True)
+class Common:
+    """Operands of some kinds, given as NumPy's letters, promote to the dtype of the result."""
+
+    takes: str
+
+    def __call__(self, op: str, kinds: tuple[Kind, ...]) -> Signature:
+        dtype = promote(op, kinds)
+        if dtype.kind not in self.takes:
+            raise unsupported(op, kinds)
+        return Signature((dtype,) * len(kinds), dtype)
+
+
+def as_given(op: str, kinds: tuple[Kind, ...]) -> Signature:
+    """Arrays keep their dtypes and scalars adapt to them. It is the op's composition that decides the result."""
+    dtypes = tuple(promote(op, kinds) if isinstance(kind, type) else kind for kind in kinds)
+    return Signature(dtypes, dtypes[0])
+
+
 def selection(op: str, kinds: tuple[Kind, ...]) -> Signature:
     """A condition, and two choices that promote."""
     dtype = promote(op, kinds[1:])

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
+from lazyops.ir import build, dims
 from lazyops.ir.compute import Elementwise, Reduce, Sort
 from lazyops.ir.layout import Concat, Reshape, View, ViewAxis, ViewParams
 from lazyops.ir.leaves import Const
 from lazyops.ir.node import Node
 from lazyops.ir.walk import remade
 from lazyops_scheduler.kernels import evaluate
-from lazyops_scheduler.program import Block
+from lazyops_scheduler.program import Block, DType
 
 
 def spread(point: Node, like: Node) -> Node:
@@ -36,14 +35,14 @@ def fold_constants(node: Node) -> Node:
     """Compute now whatever depends on constants alone, and compute once whatever is the same everywhere."""
     if type(node) is Elementwise:
         return _fold_elementwise(node)
-    if type(node) not in (Reshape, Concat, Reduce, Sort) or node.symbolic:
+    if type(node) not in (Reshape, Concat, Reduce, Sort):
         return node
     point = _point(node.inputs[0])
     if not isinstance(point, Const) or any(_point(operand) is not point for operand in node.inputs):
         return node
     if type(node) is Reduce:
-        value = _reduced(node, point.value)
-        return node if value is None else uniform(value, node)
+        value = _reduced(node, point)
+        return node if value is None else spread(value, node)
     return node if type(node) is Sort and node.params.positions else spread(point, node)
 
 
@@ -61,16 +60,26 @@ def _fold_elementwise(node: Node) -> Node:
     return spread(remade(node, points, node.params), node)
 
 
-@np.errstate(all="ignore")
-def _reduced(node: Node, value: Block) -> Block | None:
-    kind = node.params.kind
-    count = math.prod(node.inputs[0].extents[axis] for axis in node.params.axes)
+def _reduced(node: Node, point: Const) -> Node | None:
+    """Return the fold of a uniform array that is not empty, if that takes no loop."""
+    kind, axes, dtype = node.params
     if kind in ("min", "max", "nanmin", "nanmax", "any", "all"):
-        return value
-    if kind in ("argmin", "argmax") or (kind.endswith("deviations") and np.isfinite(value)):
-        return np.zeros((), node.dtype)
-    if kind == "sum" and node.dtype.kind in "iu":
-        return np.array(int(value) * count % 2**64, np.uint64).astype(node.dtype)
-    if kind == "sum" and node.dtype.kind == "f":
-        return np.array(float(value) * count + 0.0).astype(node.dtype)
-    return None
+        return point
+    if kind in ("argmin", "argmax") or (kind.endswith("deviations") and np.isfinite(point.value)):
+        return build.constant(0, dtype, node.device)
+    if kind != "sum" or dtype.kind not in "iuf":
+        return None
+    wide = np.dtype(np.float64 if dtype.kind == "f" else np.uint64)
+    count = dims.product(node.inputs[0].shape[axis] for axis in axes)
+    if isinstance(count, int):
+        times = build.constant(float(count) if dtype.kind == "f" else count % 2**64, wide, node.device)
+    else:
+        times = build.cast(build.dim_value(count, node.device), wide)
+    total = _fold_elementwise(build.elementwise("multiply", (_converted(point, wide), times), wide))
+    # A sum starts from 0.0, so it is never -0.0.
+    total = _fold_elementwise(build.elementwise("add", (total, build.constant(0, wide, node.device)), wide))
+    return _converted(total, dtype)
+
+
+def _converted(node: Node, dtype: DType) -> Node:
+    return fold_constants(build.cast(node, dtype))

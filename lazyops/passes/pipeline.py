@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary, WeakSet
 
 from lazyops.ir.node import Node
 from lazyops.ir.walk import rebuilt, topological
@@ -31,8 +32,32 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
 PASSES = (simplify, push_down_slices)
 
 
+_PREPARED: WeakKeyDictionary[Node, Node | None] = WeakKeyDictionary()
+"""Optimised forms that are known in advance. None is the node itself, which as a value would never be freed."""
+_REUSED: WeakSet[Node] = WeakSet()
+
+
+def remember(roots: Sequence[Node], optimized: Sequence[Node]) -> None:
+    """Record the optimised forms of the results of a `function`."""
+    for root, result in zip(roots, optimized, strict=True):
+        _PREPARED[root] = None if result is root else result
+        _REUSED.add(result)
+
+
+def prepared(root: Node) -> Node | None:
+    """Return a graph's optimised form, if it has been recorded."""
+    return _PREPARED[root] or root if root in _PREPARED else None
+
+
+def is_reused(optimized: Sequence[Node]) -> bool:
+    """Return whether graphs came from a `function`, whose kernels will serve other sizes too."""
+    return bool(optimized) and all(root in _REUSED for root in optimized)
+
+
 def optimize(roots: Sequence[Node]) -> list[Node]:
     """Return graphs with the same values, in the form that the planner takes."""
+    if all(root in _PREPARED for root in roots):
+        return [_PREPARED[root] or root for root in roots]
     result = list(roots)
     for run in PASSES:
         result = run(result)

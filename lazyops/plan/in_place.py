@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -12,25 +13,40 @@ from lazyops.plan.ordering import predecessors, steps_in
 from lazyops_scheduler.stages import Pass
 from lazyops_scheduler.storage import MemoryReader, MemoryWriter
 from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.resident import Resident
+from lazyops_scheduler.tasks.buffers import BufferReader
 from lazyops_scheduler.tasks.fused import Fused
 from lazyops_scheduler.tasks.leaves import Read
+from lazyops_scheduler.tasks.packed import Packed
 
 
 def disturbed_sources(writers: Sequence[Writer], sources: Sequence[Source]) -> dict[Writer, list[Source]]:
     """Return the writers that may change a source, each with those sources."""
-    held = [source for source in sources if isinstance(source.params.reader, MemoryReader)]
-    others = [source for source in sources if not isinstance(source.params.reader, MemoryReader)]
+    readers = [(member, source) for source in sources for member in _members(source.params.reader)]
+    held = [pair for pair in readers if isinstance(pair[0], (MemoryReader, Resident))]
+    others = [pair for pair in readers if not isinstance(pair[0], (MemoryReader, Resident))]
     # Thousands of arrays may be updated at once; only those whose addresses meet are compared exactly.
-    bounds = np.array([byte_bounds(source.params.reader.array) for source in held], np.uint64).reshape(-1, 2)  # type: ignore[attr-defined]
-    found = {}
+    lows, highs = np.array([_addresses(reader) for reader, _ in held], np.uint64).reshape(-1, 2).T.copy()
+    found: dict[Writer, dict[Source, None]] = {}
     for writer in writers:
-        near = held
-        if isinstance(writer, MemoryWriter):
-            low, high = byte_bounds(writer.array)
-            near = [held[at] for at in np.flatnonzero((bounds[:, 0] < high) & (bounds[:, 1] > low))]
-        if changed := [source for source in (*near, *others) if writer.disturbs(source.params.reader)]:
-            found[writer] = changed
-    return found
+        for member in _members(writer):
+            near = held
+            if (bounds := _addresses(member)) is not None:
+                near = [held[at] for at in np.flatnonzero((lows < bounds[1]) & (highs > bounds[0]))]
+            for reader, source in (*near, *others):
+                if member.disturbs(reader):
+                    found.setdefault(writer, {})[source] = None
+    return {writer: list(changed) for writer, changed in found.items()}
+
+
+def _members(end: Any) -> Sequence[Any]:
+    return end.members if isinstance(end, Packed) else (end,)
+
+
+def _addresses(end: Reader | Writer) -> tuple[int, int] | None:
+    if isinstance(end, (MemoryReader, MemoryWriter)):
+        return byte_bounds(end.array)
+    return (end.low, end.high) if isinstance(end, Resident) else None
 
 
 def unsafe_writers(passes: Sequence[Pass], disturbed: Mapping[Writer, Sequence[Source]]) -> set[Writer]:
@@ -52,6 +68,9 @@ def unsafe_writers(passes: Sequence[Pass], disturbed: Mapping[Writer, Sequence[S
                 continue
             earlier = _ancestors(one, before)
             for reader in {source.params.reader for source in disturbed[writer]}:
+                if isinstance(reader, BufferReader):  # Dask's own tasks read it, in any order.
+                    unsafe.add(writer)
+                    continue
                 late = readers.get(reader, set()) - earlier
                 if late - {one} or (late and not (writer.mirrors(reader) and _reads_own_block(one, reader))):
                     unsafe.add(writer)

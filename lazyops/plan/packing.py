@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lazyops.ir.compute import Elementwise
 from lazyops.ir.leaves import Const, Source, SourceParams
+from lazyops.ir.marks import Tag
 from lazyops.ir.node import Node
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage import MemoryReader
-from lazyops_scheduler.tasks.packed import PackedReader
+from lazyops_scheduler.storage import MemoryReader, MemoryWriter, Writer
+from lazyops_scheduler.tasks.packed import PackedReader, PackedWriter
 
 LEAST_MEMBERS = 8
 _LARGEST_MEMBER = 2**15
-_DEEPEST = 5
+_DEEPEST = 8
 
 
 class Packing(NamedTuple):
@@ -25,72 +26,92 @@ class Packing(NamedTuple):
     members: list[list[int]]
 
 
-def _form(node: Node, arrays: list[Block], depth: int) -> Hashable:
-    """Return an expression's structure, or None if it cannot be packed, and list the arrays at its leaves."""
-    if type(node) is Const:
-        return node
-    if type(node) is Source:
-        reader = node.params.reader
-        if type(reader) is not MemoryReader or node.params.window or not 0 < reader.array.size <= _LARGEST_MEMBER:
+def _form(node: Node, leaves: list[Node], shaped: bool, depth: int) -> Hashable:
+    """Return an expression's structure, or None if it cannot be packed, and list its distinct sources."""
+    kind = type(node)
+    if kind is Const or (shaped and not node.shape):
+        return node  # A scalar, which the members of a family have in common.
+    if kind is Source:
+        reader, _, window, _ = node.params
+        if type(reader) is not MemoryReader or window or not 0 < reader.array.size <= _LARGEST_MEMBER:
             return None
-        arrays.append(reader.array)
-        return node.dtype.str, node.device
-    if type(node) is not Elementwise or depth > _DEEPEST:
+        if node not in leaves:
+            leaves.append(node)
+        return leaves.index(node), node.dtype, node.device
+    if depth > _DEEPEST or kind not in (Elementwise, Tag):
         return None
-    forms = [
-        _form(operand, arrays, depth + 1) if operand.shape or type(operand) is Const else None
-        for operand in node.inputs
-    ]
-    return None if None in forms else (node.params, *forms)
+    if kind is Tag:
+        return _form(node.inputs[0], leaves, shaped, depth + 1)
+    form = [node.params]
+    for operand in node.inputs:
+        part = operand if type(operand) is Const else _form(operand, leaves, shaped, depth + 1)
+        if part is None:
+            return None
+        form.append(part)
+    return tuple(form)
 
 
-def _over(node: Node, sources: list[Node]) -> Node:
-    """Return an expression with its arrays replaced, taking the replacements from the end of the list."""
-    if type(node) is Source:
-        return sources.pop()
-    return node.make(tuple([_over(operand, sources) for operand in node.inputs]), node.params) if node.inputs else node
+def _expression(form: Any, sources: Sequence[Node]) -> Node:
+    """Return the expression that has a structure, over these sources."""
+    if isinstance(form, Node):
+        return form
+    if isinstance(form[0], int):
+        return sources[form[0]]
+    return Elementwise.intern(tuple([_expression(part, sources) for part in form[1:]]), form[0])
 
 
 def pack(outputs: Sequence[Node]) -> Packing:
     """Return the outputs with each large enough family of like expressions as one vector, members end to end."""
-    families: dict[Hashable, tuple[list[int], list[Block]]] = {}
+    families: dict[Hashable, tuple[list[int], list[Node]]] = {}
     for position, node in enumerate(outputs if len(outputs) >= LEAST_MEMBERS else ()):
-        arrays: list[Block] = []
-        form = _form(node, arrays, 0)
-        if form is not None and arrays:
-            members, leaves = families.setdefault(form, ([], []))
-            members.append(position)
-            leaves += arrays
+        leaves: list[Node] = []
+        form = _form(node, leaves, bool(node.shape), 0)
+        if form is not None and leaves:
+            family = families.get(form) or families.setdefault(form, ([], []))
+            family[0].append(position)
+            family[1].extend(leaves)
     packing = Packing([], [])
-    for members, leaves in families.values():
+    alone = set(range(len(outputs)))
+    for form, (members, leaves) in families.items():
         if len(members) >= LEAST_MEMBERS:
-            first, each = outputs[members[0]], len(leaves) // len(members)
-            readers = [PackedReader(leaves[leaf::each]) for leaf in reversed(range(each))]
-            packing.outputs.append(
-                _over(
-                    first, [Source.intern((), SourceParams(reader, (None,), None, first.device)) for reader in readers]
-                )
-            )
+            each = len(leaves) // len(members)
+            packing.outputs.append(_expression(form, [_joined(leaves[first::each]) for first in range(each)]))
             packing.members.append(members)
-    packed = {position for members in packing.members for position in members}
-    for position, node in enumerate(outputs):
-        if position not in packed:
-            packing.outputs.append(node)
-            packing.members.append([position])
+            alone.difference_update(members)
+    for position in sorted(alone):
+        packing.outputs.append(outputs[position])
+        packing.members.append([position])
     return packing
+
+
+def _joined(sources: Sequence[Node]) -> Node:
+    reader = PackedReader([source.params.reader for source in sources])
+    return Source.intern((), SourceParams(reader, (None,), None, sources[0].device))
 
 
 def unpack(packing: Packing, outputs: Sequence[Node], results: Sequence[Block]) -> list[Block]:
     """Return the result of each original output."""
-    found: dict[int, Block] = {}
+    found: list[Any] = [None] * len(outputs)
     for members, result in zip(packing.members, results, strict=True):
         if len(members) == 1:
             found[members[0]] = result
             continue
         start = 0
         for position in members:
-            shape = outputs[position].extents
+            shape: Any = outputs[position].shape
             stop = start + (shape[0] if len(shape) == 1 else math.prod(shape))
             found[position] = result[start:stop] if len(shape) == 1 else result[start:stop].reshape(shape)
             start = stop
-    return [found[position] for position in range(len(outputs))]
+    return found
+
+
+def pack_writes(outputs: Sequence[Node], writers: Sequence[Writer]) -> tuple[list[Node], list[Writer]]:
+    """Return outputs and their targets, with each family that goes into memory as one vector and one target."""
+    held = [(node, writer) for node, writer in zip(outputs, writers, strict=True) if type(writer) is MemoryWriter]
+    others = [at for at, writer in enumerate(writers) if type(writer) is not MemoryWriter]
+    packing = pack([node for node, _ in held])
+    targets = [
+        PackedWriter([held[at][1] for at in members]) if len(members) > 1 else held[members[0]][1]
+        for members in packing.members
+    ]
+    return [*packing.outputs, *(outputs[at] for at in others)], [*targets, *(writers[at] for at in others)]

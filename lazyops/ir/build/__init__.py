@@ -11,6 +11,7 @@ from lazyops.ir.build.checks import (
     same_device,
 )
 from lazyops.ir.build.operations import (
+    aligned,
     apply,
     cast,
     concat,
@@ -34,10 +35,12 @@ from lazyops.ir.build.views import (
     move_axis,
     permute,
     slice_axis,
+    span,
     windows,
 )
 
 __all__ = [
+    "aligned",
     "apply",
     "broadcast_all",
     "broadcast_shapes",
@@ -72,5 +75,6 @@ __all__ = [
     "scatter",
     "slice_axis",
     "source",
+    "span",
     "windows",
 ]

@@ -16,27 +16,35 @@ from lazyops.ir.layout import Concat, ConcatParams, Reshape, ReshapeParams
 from lazyops.ir.leaves import INDEX, Const
 from lazyops.ir.node import Node, Opaque, calling_line
 from lazyops.ir.selection import Gather, GatherParams, Repeat, RepeatParams, Scatter, ScatterParams
+from lazyops.ir.transfer import with_scalars_placed
 from lazyops_scheduler.program import DType
 
 _WITHOUT_IDENTITY = frozenset({"min", "max", "nanmin", "nanmax", "argmin", "argmax"})
 
 
-def elementwise(op: str, operands: Sequence[Node], dtype: DType, name: str | None = None) -> Node:
-    """Return a kernel op of operands that broadcast. `name` stands for the op in errors."""
+def aligned(op: str, operands: Sequence[Node]) -> Sequence[Node]:
+    """Return the operands of an elementwise op, each with the result's shape or with no axes."""
     first = operands[0]
     shape = first.shape
-    aligned = True
+    equal = True
     for operand in operands:
         if operand.device != first.device:
-            same_device(name or op, operands)
+            placed = with_scalars_placed(op, operands)
+            same_device(op, placed)
+            return aligned(op, placed)
         if not shape:
             shape = operand.shape
         elif operand.shape and operand.shape != shape:
-            aligned = False
-    if not aligned:
-        stretched = iter(broadcast_all(name or op, [operand for operand in operands if operand.shape]))
-        operands = [next(stretched) if operand.shape else operand for operand in operands]
-    node = Elementwise.intern(tuple(operands), ElementwiseParams(op, dtype))
+            equal = False
+    if equal:
+        return operands
+    stretched = iter(broadcast_all(op, [operand for operand in operands if operand.shape]))
+    return [next(stretched) if operand.shape else operand for operand in operands]
+
+
+def elementwise(op: str, operands: Sequence[Node], dtype: DType, name: str | None = None) -> Node:
+    """Return a kernel op of operands that broadcast. `name` stands for the op in errors."""
+    node = Elementwise.intern(tuple(aligned(name or op, operands)), ElementwiseParams(op, dtype))
     if op == "pow" and dtype.kind == "i":  # The one op that can raise: for a negative exponent.
         node.origin = calling_line()
     return node
@@ -110,14 +118,14 @@ def matmul(op: str, left: Node, right: Node) -> Node:
 def _indices(op: str, node: Node, indices: Sequence[Node], axis: int) -> tuple[Node, list[Node]]:
     same_device(op, (node, *indices))
     try:
-        aligned = broadcast_all(op, [_as_index(index) for index in indices])
+        indices = broadcast_all(op, [_as_index(index) for index in indices])
     except ShapeError as error:
         raise IndexingError(str(error)) from None
     for indexed in range(axis, axis + len(indices)):
-        zero = dims.minimum(aligned[0].size, 1) * dims.minimum(node.shape[indexed] - 1, 0)
+        zero = dims.minimum(indices[0].size, 1) * dims.minimum(node.shape[indexed] - 1, 0)
         message = op + ": cannot index axis {} of shape {}, which is empty."
         node = require(node, zero, message, indexed, node.shape, error=IndexingError)
-    return node, aligned
+    return node, indices
 
 
 def _as_index(index: Node) -> Node:
@@ -128,8 +136,8 @@ def _as_index(index: Node) -> Node:
 
 def gather(op: str, node: Node, indices: Sequence[Node], axis: int) -> Node:
     """Return the array indexed, along the axes from `axis` on, by integer arrays that broadcast."""
-    node, aligned = _indices(op, node, indices, axis)
-    return Gather.intern((node, *aligned), GatherParams(axis))
+    node, indices = _indices(op, node, indices, axis)
+    return Gather.intern((node, *indices), GatherParams(axis))
 
 
 def scatter(
@@ -137,9 +145,9 @@ def scatter(
 ) -> Node:
     """Return the array with values, of its dtype, put where `gather` would take them."""
     same_device(op, (node, values))
-    node, aligned = _indices(op, node, indices, axis)
-    values = broadcast_to(op, values, (*node.shape[:axis], *aligned[0].shape, *node.shape[axis + len(indices) :]))
-    return Scatter.intern((node, values, *aligned), ScatterParams(axis, mode))
+    node, indices = _indices(op, node, indices, axis)
+    values = broadcast_to(op, values, (*node.shape[:axis], *indices[0].shape, *node.shape[axis + len(indices) :]))
+    return Scatter.intern((node, values, *indices), ScatterParams(axis, mode))
 
 
 def repeat(op: str, node: Node, counts: Node, axis: int) -> Node:

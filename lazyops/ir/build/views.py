@@ -95,6 +95,14 @@ def slice_axis(node: Node, axis: int, start: Dim | None = None, stop: Dim | None
     return index(node, (*[slice(None)] * axis, slice(start, stop, step)))
 
 
+def span(node: Node, axis: int, start: Dim, length: Dim, step: int = 1) -> Node:
+    """Return positions along an axis that are known to be in range. Unlike a slice, it keeps `length` as written."""
+    starts: list[Dim] = [0] * node.ndim
+    axes = list(ViewParams.identity(node.shape).axes)
+    starts[axis], axes[axis] = 0 if length == 0 else start, ViewAxis(axis, step, length)
+    return View.make((node,), ViewParams(tuple(starts), tuple(axes)))
+
+
 def flip(node: Node, axes: Sequence[int]) -> Node:
     """Return the array reversed along some axes."""
     return index(node, [slice(None, None, -1 if axis in axes else 1) for axis in range(node.ndim)])

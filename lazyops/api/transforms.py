@@ -1,0 +1,157 @@
+"""Applying rows of the op table: transforms, scalar ops and batched scaling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lazyops.api.array import Array
+from lazyops.api.operands import ArrayLike, Handle, node_of, operand_of
+from lazyops.ir import build
+from lazyops.ir.compute import Elementwise, ElementwiseParams
+from lazyops.ir.errors import DTypeError
+from lazyops.ir.node import Node
+from lazyops.ops import OPS, Op, apply, catalog, scalars
+from lazyops_scheduler.program import DType
+
+
+def list_ops() -> list[Op]:
+    """Return every row of the op table: the built-in ones in order of number, and then the registered ones."""
+    return catalog.rows()
+
+
+def get_op(name_or_number: str | int | Op, /) -> Op:
+    """Return one row of the op table.
+
+    >>> import lazyops as xp
+    >>> xp.get_op("leaky_relu")
+    <Op 74: leaky_relu(x, slope=0.01)>
+    """
+    return catalog.find(name_or_number)
+
+
+def _completed(row: Op, given: Sequence[Any], dtype: DType) -> list[Any]:
+    """Return the arguments that follow x: those given, then those bound to the row, then the defaults."""
+    values = [*given, *row.bound[len(given) :]]
+    needed = row.arity - 1
+    if not needed <= len(values) <= needed + len(row.parameters):
+        raise TypeError(f"{row.signature} cannot be called with {len(values) + 1} argument{'s' * bool(values)}.")
+    if not row.token:  # A user's function supplies its own defaults.
+        values += [parameter.default for parameter in row.parameters[len(values) - needed :]]
+    if row.number == OPS["clip"].number:
+        values = [limit if value is None else value for value, limit in zip(values, _limits(dtype), strict=True)]
+    return values
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
+
+
+def _parameter(name: str, value: Any, x: Node) -> Node:
+    """Return a scalar, or an array that broadcasts to x, in x's dtype."""
+    if not isinstance(value, (Handle, np.ndarray, list, tuple)) or (node := node_of(name, value)).size == 1:
+        return scalars.scalar(name, value, x.dtype, x.device)
+    if not np.can_cast(node.dtype, x.dtype, "same_kind" if x.dtype.kind in "fc" else "safe"):
+        raise DTypeError(f"{name}: an argument of {node.dtype} cannot be cast to x's {x.dtype}.")
+    return build.broadcast_to(name, build.cast(node, x.dtype), x.shape)
+
+
+def transform(op: str | int | Op, x: ArrayLike, /, *extra: Any) -> Array:
+    """Return a unary op of x, with x's shape and dtype. An op that would change the dtype raises DTypeError.
+
+    `extra` are the op's parameters, each cast to x's dtype. A binary row is unary once its scalar is bound.
+
+    >>> import lazyops as xp
+    >>> xp.transform("clip", xp.arange(5), 1, 3).compute()
+    array([1, 1, 2, 3, 3])
+    """
+    row, node = catalog.find(op), node_of("transform", x)
+    if row.arity - len(row.bound) > 1 and not (row.token and extra):
+        raise TypeError(f"transform: {row.signature} is not unary. Use scalar_op or apply_op.")
+    values = _completed(row, extra, node.dtype)
+    if not row.token:  # Before the parameters are cast, since a float default would hide why integers are refused.
+        _require_same_dtype(row, node, row.rule(row.name, (node.dtype,) * (1 + len(values))).result)
+    result = apply(row, node, *[_parameter(row.name, value, node) for value in values])
+    _require_same_dtype(row, node, result.dtype)
+    return Array(result)
+
+
+def _require_same_dtype(row: Op, x: Node, dtype: DType) -> None:
+    if dtype != x.dtype:
+        raise DTypeError(
+            f"transform: {row.name} would turn {x.dtype} into {dtype}, and a transform keeps its input's dtype. "
+            "Cast x first, or use apply_op."
+        )
+
+
+def scalar_op(op: str | int | Op, x: ArrayLike, /, scalar: Any = None) -> Array:
+    """Return a binary op of x and one scalar, which is cast to x's dtype. The result has x's shape.
+
+    The scalar is a number, numeric text or a one-element array, lazy or not. If it is left out, the row's own is used.
+
+    >>> import lazyops as xp
+    >>> xp.scalar_op("rsubtract", xp.arange(3), " 1e1 ").compute()
+    array([10,  9,  8])
+    """
+    row, node = catalog.find(op), node_of("scalar_op", x)
+    if not row.arity <= 2 <= row.arity + len(row.parameters):
+        raise TypeError(f"scalar_op: {row.signature} does not take one scalar. Use transform or apply_op.")
+    if scalar is None and not row.bound:
+        raise TypeError(f"scalar_op: {row.name} needs a scalar. Pass one, or store one in the row with bind.")
+    values = _completed(row, [] if scalar is None else [scalar], node.dtype)
+    return Array(apply(row, node, *[scalars.scalar(row.name, value, node.dtype, node.device) for value in values]))
+
+
+def apply_op(op: str | int | Op, x: ArrayLike, /, *others: Any) -> Array:
+    """Return any row applied to its operands and parameters, which promote and broadcast as in `add`.
+
+    >>> import lazyops as xp
+    >>> xp.apply_op("sigmoid", xp.asarray([0, 0])).compute()
+    array([0.5, 0.5])
+    """
+    row = catalog.find(op)
+    like = node_of(row.name, x)
+    operands = [
+        scalars.scalar(row.name, value, like.dtype, like.device)
+        if len(others) <= place < len(row.bound)
+        else operand_of(row.name, value)
+        for place, value in enumerate(_completed(row, others, like.dtype))
+    ]
+    return Array(apply(row, like if like.ndim else operand_of(row.name, x), *operands))
+
+
+@overload
+def scale(arrays: Array | NDArray[Any], scale: Any = 1.0) -> Array: ...  # type: ignore[overload-overlap]
+@overload
+def scale(arrays: Iterable[ArrayLike], scale: Any = 1.0) -> list[Array]: ...
+def scale(arrays: Any, scale: Any = 1.0) -> Array | list[Array]:
+    """Return each array multiplied by one factor, keeping its shape and dtype. A lone array gives a lone result.
+
+    The factor is read as `scalar_op` reads its scalar. Computed together, small arrays share tasks and kernel calls.
+
+    >>> import lazyops as xp
+    >>> xp.compute(*xp.scale([xp.ones(2), xp.ones((), dtype=xp.float32)], 0.5))
+    (array([0.5, 0.5]), array(0.5, dtype=float32))
+    """
+    lone = hasattr(arrays, "dtype")
+    if not lone and not isinstance(arrays, Iterable):
+        raise DTypeError(f"scale: expected an array or a list of arrays, not {type(arrays).__name__}.")
+    factors: dict[tuple[DType, str], tuple[Node, ElementwiseParams]] = {}
+    results = []
+    for array in (arrays,) if lone else arrays:
+        node = array._node if isinstance(array, Handle) else node_of("scale", array)
+        known = factors.get((node.dtype, node.device))
+        if known is None:
+            factor = scalars.scalar("scale", scale, node.dtype, node.device)
+            build.same_device("scale", (node, factor))
+            known = factors[node.dtype, node.device] = factor, ElementwiseParams("multiply", node.dtype)
+        results.append(Array(Elementwise.intern((node, known[0]), known[1])))
+    if not results:
+        raise ValueError("scale: the list of arrays is empty.")
+    return results[0] if lone else results

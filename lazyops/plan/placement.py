@@ -11,10 +11,12 @@ from dask.utils import format_bytes
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.plan import costs
 from lazyops.plan.holding import place_on_workers
+from lazyops.plan.ordering import steps_in
 from lazyops.plan.settings import Settings, padded
 from lazyops.plan.staging import block_of, partial_bytes
 from lazyops_scheduler.stages import Stage
 from lazyops_scheduler.tasks.buffers import Buffer
+from lazyops_scheduler.tasks.calls import Call
 
 
 def _task_bytes(stage: Stage) -> int:
@@ -73,8 +75,11 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
     for number, (stage, peak) in enumerate(zip(stages, peaks, strict=True), 1):
         if peak + settings.reserved > settings.memory:
             beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
+            # A call needs whole lines or matrices, however they are chunked.
+            whole = any(isinstance(step, Call) for one in stage.passes for step in steps_in(one))
             raise MemoryBudgetError(
                 f"stage {number} ({stage.label}) needs {format_bytes(peak)}{beside} for one block of shape "
-                f"{block_of(stage.passes[0].grid)}, and memory is {format_bytes(settings.memory)}. Raise memory=."
+                f"{block_of(stage.passes[0].grid)}, and memory is {format_bytes(settings.memory)}. "
+                f"Raise memory={'' if whole else ', or use smaller chunks'}."
             )
     return peaks

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from lazyops_scheduler.tasks.buffers import Buffer
+
 ELEMENT_BYTES = 8
 _BLOCKS_PER_SHARE = 6
 """A task holds a few blocks at once: inputs, a result and scratch."""
@@ -60,6 +62,12 @@ class Settings:
         if self.device_memory is not None:
             left = min(left, self.device_memory - self.device_reserved)
         return unpadded(max(left, 0))
+
+    def may_hold(self, buffer: Buffer) -> bool:
+        """Return whether a buffer may end up as Dask keys, so that each of its cells needs a task of its own."""
+        if buffer.place == "workers" or self.processes is None:
+            return buffer.place == "workers"
+        return self.exported or buffer.dtype.hasobject or buffer.nbytes // self.processes <= self.room
 
     @property
     def share(self) -> int:

@@ -16,7 +16,6 @@ from distributed import Future, KilledWorker
 from lazyops_scheduler import parcels, probes
 from lazyops_scheduler.backends import Backend
 from lazyops_scheduler.delivery import Receiver
-from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.graph import RemoteGraph
 from lazyops_scheduler.progress import Progress
 from lazyops_scheduler.tasks.buffers import Key
@@ -91,8 +90,6 @@ class Submission:
         """Return whether a borrowed value is a future of this cluster, which a graph has only to name."""
         if not isinstance(value, Future):
             return False
-        if value.client is not None and (value.cancelled() or value.client.status != "running"):
-            raise StorageError("a persisted array's chunks are gone: its Client was closed or its cluster restarted.")
         if value.client is not None and value.client.scheduler.address != self._client.scheduler.address:
             raise ValueError("an array that is persisted on one cluster cannot be used on another.")
         return True

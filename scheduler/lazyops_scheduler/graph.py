@@ -16,6 +16,7 @@ from typing import Any
 from dask._task_spec import DataNode, Task, TaskRef
 
 from lazyops_scheduler import execute
+from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.grids import Cell, Grid, Region, cell_count, cell_region, touched_cells, volume
 from lazyops_scheduler.parcels import Parcel
 from lazyops_scheduler.stages import Pass, Stage, Target
@@ -26,6 +27,11 @@ from lazyops_scheduler.tasks.step import visits
 FAN_IN = 16
 _BARRIER_FAN_IN = 256
 LOG = logging.getLogger("lazyops")
+
+
+def is_future(value: Any) -> bool:
+    """Return whether a graph's value is a distributed Future, without importing that."""
+    return isinstance(value, TaskRef) and hasattr(value, "result")
 
 
 def _is_held(target: Target) -> bool:
@@ -79,7 +85,11 @@ class Graph:
     def borrowed(self) -> dict[Key, Any]:
         """Return the futures and the Dask tasks that give the chunks which are read here and made elsewhere."""
         layers = (buffer.layer(list(keys)) for buffer, keys in self._borrowed.items() if buffer.layer)
-        return {key: value for layer in layers for key, value in layer.items()}
+        found = {key: value for layer in layers for key, value in layer.items()}
+        for future in filter(is_future, found.values()):
+            if future.client is not None and (future.cancelled() or future.client.status != "running"):
+                raise StorageError("a persisted array is gone: its Client was closed, or its cluster restarted.")
+        return found
 
     def add_chunks(self, name: str, buffer: Buffer, grid: Grid) -> None:
         """Add a task for each cell of a grid, under dask.array's keys, that cuts it from a buffer's chunks."""

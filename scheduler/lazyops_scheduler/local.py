@@ -11,12 +11,12 @@ from typing import Any
 
 import dask.local
 import dask.threaded
-from dask._task_spec import DataNode, Task, TaskRef
+from dask._task_spec import DataNode, Task
 from dask.callbacks import Callback
 
 from lazyops_scheduler import execute
 from lazyops_scheduler.delivery import Receiver
-from lazyops_scheduler.graph import LOG, Graph, LocalGraph
+from lazyops_scheduler.graph import LOG, Graph, LocalGraph, is_future
 from lazyops_scheduler.progress import PATIENCE, Progress
 from lazyops_scheduler.stages import Stage
 from lazyops_scheduler.tasks.buffers import Key
@@ -37,7 +37,7 @@ def in_this_process(stages: Sequence[Stage], threads: int, stop: threading.Event
     graph = LocalGraph(stop)
     graph.add(stages)
     borrowed = graph.borrowed()
-    tasks = {key: Task(key, value.result) if _is_future(value) else value for key, value in borrowed.items()}
+    tasks = {key: Task(key, value.result) if is_future(value) else value for key, value in borrowed.items()}
     tasks.update(graph.tasks)
     with _watching(graph, progress) as callbacks:
         if threads == 1 or (serial and not borrowed):
@@ -73,7 +73,7 @@ def on_processes(
             raise CancelledError
         receiver.receive_and_drop(key, made)
 
-    tasks = {key: DataNode(key, v.result()) if _is_future(v) else v for key, v in graph.borrowed().items()}
+    tasks = {key: DataNode(key, v.result()) if is_future(v) else v for key, v in graph.borrowed().items()}
     wanted = [*kept, *receiver.places, *graph.ends]
     with _watching(graph, progress, arrived) as callbacks:
         values = get(tasks | graph.tasks, wanted, pool=pool, optimize_graph=False, chunksize=1, callbacks=callbacks)
@@ -82,10 +82,6 @@ def on_processes(
 
 def _reads_chunks(stage: Stage) -> bool:
     return any(buffer.place == "workers" for buffer in stage.reads)
-
-
-def _is_future(value: Any) -> bool:
-    return isinstance(value, TaskRef) and hasattr(value, "result")
 
 
 @contextlib.contextmanager

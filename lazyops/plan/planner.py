@@ -84,6 +84,9 @@ def plan(request: Request, settings: Settings) -> Planned:
             for output in outputs
             if isinstance(writer := output.target, Writer) and writer in postponed
         }
+        for writer, buffer in holding.items():
+            if not (settings.local or writer.portable):
+                buffer.kept, buffer.place = True, "workers"
         redirected = [
             Output(node, holding[target] if isinstance(target, Writer) and target in holding else target)
             for node, target in outputs
@@ -101,7 +104,6 @@ def plan(request: Request, settings: Settings) -> Planned:
             buffer.pinned = not settings.local  # Files outlive a worker; chunks would be computed again from new data.
             copier.add([Job(viewed(Load(buffer), ViewParams.identity(buffer.shape)), (writer,))])
         else:
-            buffer.kept, buffer.place = True, "workers"
             deliveries.append(Delivery(buffer, writer, writer in disturbed))
     schedule = Schedule(
         [as_stages(stager.passes, settings) for stager in (builder.stager, copier) if stager.passes], deliveries

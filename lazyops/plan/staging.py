@@ -184,9 +184,7 @@ class Stager:
         settings = self.settings
         # Dask brings all of a task's chunks together before it starts, so such a task takes one block.
         chunked = any(
-            isinstance(step, Load)
-            and step.buffer.nbytes > settings.share // 4
-            and (step.buffer.place == "workers" or not settings.local)
+            isinstance(step, Load) and step.buffer.nbytes > settings.share // 4 and settings.may_hold(step.buffer)
             for step in costs.steps_of(job.step for job in one.jobs)
         )
         if one.inner_cells > 1:
@@ -202,7 +200,7 @@ class Stager:
             one.spans = (
                 one.inner_cells if chunked or not settings.block else min(one.spans, affordable, one.inner_cells)
             )
-        to_dask = not settings.local and any(isinstance(slot.target, Buffer) for slot in one.slots)
+        to_dask = any(isinstance(slot.target, Buffer) and settings.may_hold(slot.target) for slot in one.slots)
         if settings.block and not (chunked or to_dask) and all(map(one.completes, one.slots)):
             one.run = -(-one.outer_cells // (_TASKS_PER_WORKER * settings.workers))
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from types import SimpleNamespace
+
+import numpy as np
 
 from lazyops_scheduler.devices import Device
 from lazyops_scheduler.errors import StorageError
@@ -33,9 +36,16 @@ class Resident:
     @property
     def contiguous(self) -> bool:
         """Whether the elements follow each other in C order."""
-        return all(
+        return self.strides == (self.dtype.itemsize,) or all(
             length == 1 or stride == self.dtype.itemsize * math.prod(self.shape[axis + 1 :])
             for axis, (length, stride) in enumerate(zip(self.shape, self.strides, strict=True))
+        )
+
+    def outline(self) -> Block:
+        """Return a NumPy array at the same addresses, for NumPy to judge overlaps by. It must never be read."""
+        interface = {"version": 3, "data": (self.address, True), "typestr": self.dtype.str}
+        return np.asarray(
+            SimpleNamespace(__array_interface__=interface | {"shape": self.shape, "strides": self.strides})
         )
 
     def footprint(self, extents: Extents) -> int:

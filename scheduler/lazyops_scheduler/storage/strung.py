@@ -17,7 +17,7 @@ from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.resident import Resident
 
 
-class _EndToEnd:
+class EndToEnd:
     """Contiguous arrays of one device and dtype, none of them empty, as a vector."""
 
     portable = False
@@ -48,7 +48,7 @@ class _EndToEnd:
             yield flat, slices((shifted(share, -span.start),)), slices((placed(share, region[0]),))
 
 
-class StrungReader(_EndToEnd, Reader):
+class StrungReader(EndToEnd, Reader):
     """The elements of several arrays, in C order and end to end."""
 
     decodes = False
@@ -61,8 +61,8 @@ class StrungReader(_EndToEnd, Reader):
         return 8 * len(self.words) + math.prod(extents) * self.dtype.itemsize
 
 
-class StrungWriter(_EndToEnd, Writer):
-    """Several arrays that are filled as one. Each must be no source, or the same member of a `StrungReader`."""
+class StrungWriter(EndToEnd, Writer):
+    """Several arrays that are filled as one. What it disturbs is whatever its members do."""
 
     def write(self, region: Region, data: Block) -> None:
         with self.device.current():
@@ -74,9 +74,6 @@ class StrungWriter(_EndToEnd, Writer):
 
     def footprint(self, extents: Extents) -> int:
         return 8 * len(self.words)
-
-    def disturbs(self, reader: Reader) -> bool:
-        return self.mirrors(reader)
 
     def mirrors(self, reader: Reader) -> bool:
         return isinstance(reader, StrungReader) and (self.words, self.dtype) == (reader.words, reader.dtype)

@@ -16,6 +16,7 @@ from lazyops.ir.node import Handle as Handle
 from lazyops.ir.node import Node
 from lazyops.ops.promotion import SCALAR_TYPES, Operand, Scalar, ScalarOverflowError, as_dtype, default_dtype
 from lazyops_scheduler import storage
+from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.program import Block, DType
 
 ArrayLike: TypeAlias = Handle | Scalar | Block | np.generic | Sequence[Any]
@@ -52,7 +53,7 @@ def as_operand(op: str, value: Any) -> Operand | None:
         return Const.of(np.asarray(value))
     if isinstance(value, (list, tuple, range)):
         return nested(op, value)
-    return None
+    return None if holding(value) is HOST else wrap(value)
 
 
 def operand_of(op: str, value: Any) -> Operand:

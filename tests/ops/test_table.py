@@ -13,12 +13,13 @@ FIRST_ROWS = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwi
 bitwise_right_shift bitwise_xor ceil conj copysign cos cosh divide equal exp expm1 floor floor_divide greater
 greater_equal hypot imag isfinite isinf isnan less less_equal log log1p log2 log10 logaddexp logical_and logical_not
 logical_or logical_xor maximum minimum multiply negative nextafter not_equal positive pow real reciprocal remainder
-round sign signbit sin sinh sqrt square subtract tan tanh trunc where erf erfc"""
+round sign signbit sin sinh sqrt square subtract tan tanh trunc where erf erfc clip cube one_minus relu leaky_relu
+sigmoid softplus gelu rsubtract rdivide rpow rremainder"""
 UFUNCS = [name for name in FIRST_ROWS.split() if isinstance(getattr(np, name, None), np.ufunc)]
 
 
 def test_numbers_never_change():
-    assert [OPS[name].number for name in FIRST_ROWS.split()] == list(range(1, 70))
+    assert [OPS[name].number for name in FIRST_ROWS.split()] == list(range(1, 82))
     assert len({row.number for row in OPS.values()}) == len(OPS)
 
 

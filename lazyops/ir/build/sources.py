@@ -19,7 +19,7 @@ from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage.base import Reader
 
 
-def source(reader: Reader, chunks: Chunks = "auto", device: str = CPU) -> Node:
+def source(reader: Reader, chunks: Chunks = "auto") -> Node:
     """Return the array that a reader reads. Automatic chunks are whole numbers of the storage's own."""
     grid: Hints
     if isinstance(chunks, str) and chunks == "auto" and chunking.fits_one_chunk(reader):
@@ -28,7 +28,7 @@ def source(reader: Reader, chunks: Chunks = "auto", device: str = CPU) -> Node:
     else:
         request = chunking.parse(chunks, len(reader.shape))
         grid = chunking.resolve(request, reader.shape, reader.dtype.itemsize, units=reader.chunks)
-    return Source.intern((), SourceParams(reader, grid, None, device))
+    return Source.intern((), SourceParams(reader, grid, None, reader.device.name))
 
 
 def constant(value: Any, dtype: DType, device: str = CPU) -> Node:

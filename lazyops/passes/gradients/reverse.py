@@ -60,12 +60,11 @@ def pull_back(outputs: Sequence[Node], cotangents: Sequence[Node], arguments: Se
     totals: dict[Node, Node] = {}
 
     def add(node: Node, part: Node) -> None:
-        if node.dtype.kind != "f":
-            raise _not_real(node, varying)
         totals[node] = build.elementwise("add", (totals[node], part), node.dtype) if node in totals else part
 
     for output, cotangent in zip(outputs, cotangents, strict=True):
         if output in varying:
+            _require_real(output, varying)
             add(output, cotangent)
     for node in reversed(order):
         if node in ends or node not in totals:
@@ -78,6 +77,7 @@ def pull_back(outputs: Sequence[Node], cotangents: Sequence[Node], arguments: Se
             if operand in varying:
                 if parts is None or (part := parts[position]) is None:
                     raise _no_gradient(node)
+                _require_real(operand, varying)
                 if isinstance(part, Node):
                     add(operand, part)
     return [totals.get(argument) or zeros_like(argument) for argument in arguments]
@@ -109,12 +109,14 @@ def _no_gradient(node: Node) -> GradientError:
     return GradientError(f"{_name(node)} has no gradient.")
 
 
-def _not_real(node: Node, varying: set[Node]) -> GradientError:
+def _require_real(node: Node, varying: set[Node]) -> None:
+    if node.dtype.kind == "f":
+        return
     upstream = topological([node], lambda inner: inner in varying and inner.dtype.kind != "f")
     for inner in reversed(upstream):
         if inner in varying and isinstance(inner, (Apply, Blockwise)):
-            return _no_gradient(inner)
-    return GradientError(f"{_name(node)} has no gradient for {node.dtype}: only real floating values have one.")
+            raise _no_gradient(inner)
+    raise GradientError(f"{_name(node)} has no gradient for {node.dtype}: only real floating values have one.")
 
 
 def _deferred(node: Node, g: Node) -> Parts:

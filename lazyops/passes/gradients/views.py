@@ -37,7 +37,8 @@ def padded(node: Node, axis: int, before: Dim, after: Dim) -> Node:
 
 def transposed(g: Node, view: ViewParams, shape: Shape) -> Node:
     """Return the cotangent of an array of this shape, given that of a view of it."""
-    moving = [axis for axis in view.axes if axis.source is not None]
+    still = [place for place, axis in enumerate(view.axes) if axis.source is None or axis.step == 0]
+    moving = [axis for place, axis in enumerate(view.axes) if place not in still]
     followers = [[axis for axis in moving if axis.source == source] for source in range(len(shape))]
     cut = [
         source
@@ -49,7 +50,7 @@ def transposed(g: Node, view: ViewParams, shape: Shape) -> Node:
         return build.deferred(transposed, [g], (view, shape), shape, g.dtype)
     if 0 in g.shape:
         return build.full(OP, shape, 0, g.dtype, g.device)
-    g = summed(g, [place for place, axis in enumerate(view.axes) if axis.source is None])
+    g = summed(g, still)
     g = build.permute(g, sorted(range(len(moving)), key=lambda place: moving[place].source or 0))
     for source, axes in enumerate(followers):
         if source not in cut:

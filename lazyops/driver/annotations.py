@@ -38,7 +38,7 @@ def _merged(several: Iterable[Annotations]) -> Annotations:
     """Merge as Dask does when it fuses: the most retries, priority and resources, and the workers that all allow."""
     merged: Annotations = {}
     for name, value in (item for one in several for item in one.items()):
-        known = merged.get(name, value)
+        known: Any = merged.get(name, value)
         if known is value or callable(known) or callable(value):
             merged[name] = value
         elif name in ("retries", "priority"):

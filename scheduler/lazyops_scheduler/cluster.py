@@ -33,13 +33,13 @@ class Submission:
 
     def __init__(self, backend: Backend, graph: RemoteGraph, receiver: Receiver) -> None:
         self._backend, self._client, self._graph, self._receiver = backend, backend.client, graph, receiver
-        self._futures: dict[Key, Future] = {}
+        self._futures: dict[Key, Future[Any]] = {}
         self._pending: set[Key] = set()
         self._finished: queue.SimpleQueue[Key] = queue.SimpleQueue()
         self._anchors: set[Key] = set()
         self._polled = 0.0
 
-    def run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> dict[Key, Future]:
+    def run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> dict[Key, Future[Any]]:
         """Run the graph to its end, and return the futures of the kept keys. After an error no task is running."""
         try:
             self._run(kept, stop, progress)

@@ -184,14 +184,16 @@ class LocalGraph(Graph):
         return (execute.combine, stage, number) if combines else (execute.run_task, stage, number, self._stop)
 
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
-        return self.ends[-1:]
+        if len(self.ends) > 1:
+            self.ends = [self._add("done", _nothing, *map(TaskRef, self.ends))]
+        return self.ends
 
     def _turn(self, stage: Stage, name: str, number: int) -> Sequence[Key]:
         return [(name, number - stage.lanes)] if stage.lanes and number >= stage.lanes else ()
 
     def _end(self, name: str, stage: Stage, finals: list[Key]) -> None:
-        plain = len(finals) == 1 and not stage.frees and not LOG.isEnabledFor(logging.DEBUG)
-        self.ends.append(finals[0] if plain else self._add("done", self._finish, stage, *map(TaskRef, finals)))
+        plain = not stage.frees and not LOG.isEnabledFor(logging.DEBUG)
+        self.ends = finals if plain else [self._add("done", self._finish, stage, *map(TaskRef, finals))]
 
     def _finish(self, stage: Stage, *_: Any) -> None:
         for buffer in stage.frees:
@@ -260,6 +262,10 @@ def _note_holders(passes: Sequence[Pass], share: int, key: Key) -> None:
         if isinstance(slot.target, Buffer) and _is_held(slot.target) and one.completes(slot):
             cell = one.cell(next(one.sweeps(share))[0])
             slot.target.holders[one.target_cell(slot, cell)] = key, position
+
+
+def _nothing(*_: Any) -> None:
+    return None
 
 
 def _batches(keys: list[Key], size: int) -> list[list[Key]]:

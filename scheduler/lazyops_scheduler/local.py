@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor
@@ -20,6 +21,8 @@ from lazyops_scheduler.graph import LOG, Graph, LocalGraph, is_future
 from lazyops_scheduler.progress import PATIENCE, Progress
 from lazyops_scheduler.stages import Stage
 from lazyops_scheduler.tasks.buffers import Key
+
+_POOLS = threading.local()
 
 
 def in_this_process(stages: Sequence[Stage], threads: int, stop: threading.Event, progress: Progress | None) -> None:
@@ -43,13 +46,23 @@ def in_this_process(stages: Sequence[Stage], threads: int, stop: threading.Event
         if threads == 1 or (serial and not borrowed):
             dask.local.get_sync(tasks, graph.ends, callbacks=callbacks)
             return
-        # A pool for this run alone, because after an error no task may still be writing when the clean-up starts.
-        with dask.threaded.ContextAwareThreadPoolExecutor(threads) as pool:
-            try:
-                dask.threaded.get(tasks, graph.ends, pool=pool, callbacks=callbacks)
-            except BaseException:
-                stop.set()
-                raise
+        pool = _thread_pool(threads)
+        try:
+            dask.threaded.get(tasks, graph.ends, pool=pool, callbacks=callbacks)
+        except BaseException:
+            # No task may still be writing when the clean-up starts.
+            stop.set()
+            _POOLS.size = None
+            pool.shutdown(cancel_futures=True)
+            raise
+
+
+def _thread_pool(threads: int) -> Executor:
+    """Return the calling thread's pool. Dask keeps one in the same way, but gives no means to wait for its tasks."""
+    if getattr(_POOLS, "size", None) != (size := (threads, os.getpid())):
+        _POOLS.pool, _POOLS.size = dask.threaded.ContextAwareThreadPoolExecutor(threads), size
+    pool: Executor = _POOLS.pool
+    return pool
 
 
 def process_pool(processes: int) -> Executor:

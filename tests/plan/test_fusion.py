@@ -95,3 +95,11 @@ def test_users_function_runs_once_for_each_chunk_however_often_its_result_is_use
     assert calls == [(10,)] * 4
     assert 0 < len(selected) < 40
     assert abs(total) < 1e-12
+
+
+def test_take_of_a_few_long_runs_reads_only_those_runs():
+    a = RANDOM.random((400, 5000))
+    index = np.r_[300:330, -100:-60, 0:30, 5:35]
+    taken = xp.from_array(a, chunks=(50, -1))[index]
+    assert_eq(taken, a[index])
+    assert xp.explain(taken).bytes_read == a[index].nbytes

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from lazyops.api.arranging import flatten, with_length
 from lazyops.api.subscripts.keys import OP, Index, as_node, fit_mask, integer_indices, parse
-from lazyops.ir import build
+from lazyops.ir import build, dims
 from lazyops.ir.node import Node
 
 MOST_LISTED = 1 << 16
 """A concrete mask that selects no more than this becomes a list of positions, which needs no counting phase."""
+_MOST_RUNS = 256
+_LEAST_RUN = 1 << 15
 
 
 def select(node: Node, key: Any) -> Node:
@@ -23,8 +26,22 @@ def select(node: Node, key: Any) -> Node:
         return view
     if (mask := subscript.lone_mask) is not None:
         return _masked(view, mask, subscript.axis)
+    if len(subscript.arrays) == 1 and (runs := _long_runs(view, subscript.arrays[0], subscript.axis)):
+        return build.concat(OP, [build.slice_axis(view, subscript.axis, *run) for run in runs], subscript.axis)
     view, indices = integer_indices(view, subscript)
     return build.gather(OP, view, indices, subscript.axis)
+
+
+def _long_runs(view: Node, index: Index, axis: int) -> list[tuple[int, int]]:
+    """Return a concrete vector as runs of consecutive positions, if slices of them would beat a gather."""
+    if isinstance(index, Node) or index.ndim != 1 or not dims.is_static(view.shape) or 0 in view.shape:
+        return []
+    positions = index.astype(np.int64) % view.extents[axis]
+    breaks = np.flatnonzero(np.diff(positions) != 1) + 1
+    selected = index.size * math.prod(view.extents) // view.extents[axis]
+    if len(breaks) >= min(_MOST_RUNS, selected // _LEAST_RUN, index.size // 4):
+        return []
+    return [(int(run[0]), int(run[-1]) + 1) for run in np.split(positions, breaks)]
 
 
 def _masked(view: Node, mask: Index, axis: int) -> Node:

@@ -84,5 +84,6 @@ def array_html(node: Node) -> str:
     )
     return (
         '<div style="display:flex;flex-wrap:wrap;align-items:center;gap:8px;font:13px sans-serif">'
-        f'<table style="font:inherit;color:inherit"><caption style="text-align:left">lazyops.Array</caption>{rows}</table>{"".join(boxes)}</div>'
+        '<table style="font:inherit;color:inherit"><caption style="text-align:left">lazyops.Array</caption>'
+        f"{rows}</table>{''.join(boxes)}</div>"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,14 @@ from lazyops.ir import build
 from lazyops.ir.errors import DTypeError
 from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
+from lazyops.ops.promotion import Operand
+
+
+def _operand(op: str, other: ArrayLike) -> Operand | None:
+    # xarray chunks the NumPy side of an operation with dask.array, unless it is told otherwise.
+    if type(other).__module__ == "dask.array.core":
+        other = sys.modules["lazyops"].from_dask(other)
+    return as_operand(op, other)
 
 
 class Operators(Handle):
@@ -19,19 +28,19 @@ class Operators(Handle):
     __slots__ = ()
 
     def _forward(self, op: str, other: ArrayLike) -> Self:
-        operand = as_operand(op, other)
+        operand = _operand(op, other)
         if operand is None:
             return NotImplemented  # type: ignore[no-any-return]
         return type(self)(apply(OPS[op], self._node, operand))
 
     def _reflected(self, op: str, other: ArrayLike) -> Self:
-        operand = as_operand(op, other)
+        operand = _operand(op, other)
         if operand is None:
             return NotImplemented  # type: ignore[no-any-return]
         return type(self)(apply(OPS[op], operand, self._node))
 
     def _in_place(self, op: str, other: ArrayLike) -> Self:
-        operand = as_operand(op, other)
+        operand = _operand(op, other)
         if operand is None:
             return NotImplemented  # type: ignore[no-any-return]
         if isinstance(operand, Node) and operand.shape:

@@ -105,7 +105,7 @@ def spread(
     corrections: tuple[float, float],
     keepdims: bool,
 ) -> Array:
-    """Return a variance or its root. `corrections` holds the standard's keyword and NumPy's, of which one may be set."""
+    """Return a variance or its root. `corrections` holds the standard's keyword and NumPy's, of which one is set."""
     for correction in corrections:
         if not isinstance(correction, numbers.Real):
             raise DTypeError(f"{op}: correction must be a real number, not {correction!r}.")

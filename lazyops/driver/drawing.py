@@ -28,7 +28,7 @@ def _card(number: int, card: Card, scale: int, budget: int) -> str:
         'border-radius:6px;padding:6px 10px">'
         f'<div style="flex:1;min-width:0;overflow-wrap:anywhere"><b>{number}. {escape(card.title)}</b>{details}</div>'
         '<div style="flex:0 0 28%"><div style="background:#8883;height:10px">'
-        f'<div class="memory" style="background:{colour};height:10px;width:{100 * card.memory / scale:.1f}%"></div></div>'
+        f'<div class="memory" style="background:{colour};height:10px;width:{card.memory / scale:.1%}"></div></div>'
         f"{format_bytes(card.memory)}, {card.memory / budget:.0%} of the budget</div></div>"
     )
 

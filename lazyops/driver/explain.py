@@ -40,7 +40,7 @@ _SMALL_CHUNK = 2**16
 
 @dataclass(frozen=True)
 class StageSummary:
-    """One stage of a plan. `kernel` is "llvm", "cuda", "interpreter", several, or "none" if it runs no fused program."""
+    """One stage of a plan. `kernel` is "llvm", "cuda", "interpreter", several, or "none" with no fused program."""
 
     label: str
     kernel: str

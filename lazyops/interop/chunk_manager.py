@@ -8,14 +8,13 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from xarray.core import indexing
 from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 
 import lazyops as xp
 from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.operands import node_of
-from lazyops.interop import xarray_backends
+from lazyops.interop import xarray_backends, xarray_patches
 from lazyops.ir import build
 from lazyops.ir import chunks as chunking
 from lazyops.ir.config import byte_count, setting
@@ -23,27 +22,6 @@ from lazyops.ir.node import Node
 
 _FAN_IN = 16
 """How many partial results of a reduction one task combines."""
-
-
-def _allow_pointwise_indexing() -> None:
-    """Let xarray index lazy arrays pointwise, which it refuses for every Array API library. Others are untouched."""
-    adapter: Any = getattr(indexing, "ArrayApiIndexingAdapter", None)
-    refuse: Any = getattr(adapter, "_vindex_get", None)
-    if refuse is None:
-        return
-
-    def pointwise(self: Any, indexer: Any) -> Any:
-        if not isinstance(self.array, Array):
-            return refuse(self, indexer)
-        # xarray wants the indexed axes first, wherever they were, as NumPy has them if they start at the front.
-        key = indexer.tuple
-        order = sorted(range(len(key)), key=lambda axis: isinstance(key[axis], slice))
-        return self.array.transpose(order)[tuple(key[axis] for axis in order)]
-
-    adapter._vindex_get = pointwise
-
-
-_allow_pointwise_indexing()
 
 
 def _replacing(run: Callable[..., Sequence[Any]], data: Sequence[Any], options: dict[str, Any]) -> tuple[Any, ...]:
@@ -66,6 +44,7 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
 
     def __init__(self) -> None:
         self.array_cls = Array
+        xarray_patches.install()
 
     @property
     def array_api(self) -> ModuleType:

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 
 from lazyops.api import statistical
-from lazyops.api.arranging import integer
+from lazyops.api.arranging import flatten, integer
 from lazyops.api.array import Array
 from lazyops.api.extras.guards import concrete, guarded
 from lazyops.api.manipulation import stack
 from lazyops.api.mapping.blocks import map_blocks
 from lazyops.api.operands import ArrayLike, holds_lazy, node_of, wrap
+from lazyops.api.sorting import searchsorted
 from lazyops.api.utility import diff
 from lazyops.ir import build, dims
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import INDEX
-from lazyops.ir.node import Length, Node
+from lazyops.ir.node import CPU, Length, Node
+from lazyops.ir.transfer import transfer
 from lazyops.ops import OPS, apply
 from lazyops.ops.promotion import FLOAT64
 from lazyops_scheduler.program import Block, DType
@@ -68,7 +70,7 @@ def _bincount(*operands: Any) -> Node:
     zeros = build.full("bincount", (bins,), 0, dtype, nodes[0].device)
     if not bins or not nodes[0].size:
         return zeros
-    if bins * dtype.itemsize <= byte_count("lazyops.chunk-size", setting("chunk-size")):
+    if zeros.device == CPU and bins * dtype.itemsize <= byte_count("lazyops.chunk-size", setting("chunk-size")):
         return _summed("bincount", functools.partial(_count_positions, bins), nodes, bins, dtype)
     values = nodes[1] if len(nodes) > 1 else build.constant(1, dtype, zeros.device)
     return build.scatter("bincount", zeros, nodes[:1], values, 0, "add")
@@ -118,6 +120,16 @@ def _count_between(values: Block, weights: Block | None, edges: Block) -> Block:
     return np.histogram(values, edges, weights=weights)[0]
 
 
+def _located_and_added(op: str, nodes: list[Node], edges: Node, bins: int) -> Node:
+    """Count on a GPU. What is in no bin goes to a spare one, which is both number `bins` and number -1."""
+    values, *weights = (flatten(op, node) for node in nodes)
+    places = searchsorted(Array(edges), Array(values), side="right") - 1
+    places = apply(OPS["where"], (Array(values) == Array(edges)[-1])._node, bins - 1, places._node)
+    added = weights[0] if weights else build.constant(1, INDEX, values.device)
+    zeros = build.full(op, (bins + 1,), 0, added.dtype, values.device)
+    return build.slice_axis(build.scatter(op, zeros, [places], added, 0, "add"), 0, stop=bins)
+
+
 def histogram(
     x: Array,
     /,
@@ -146,6 +158,7 @@ def histogram(
         raise ValueError(f"{op}: bins={bins!r} would make their number depend on data. Give a number, or the edges.")
     if holds_lazy([bins]) or np.ndim(bins):  # type: ignore[arg-type]
         edges = node_of(op, bins if holds_lazy([bins]) else np.histogram_bin_edges([], bins))  # type: ignore[arg-type]
+        edges = edges if holds_lazy([bins]) else transfer(op, edges, node.device)
         if edges.ndim != 1 or not isinstance(edges.shape[0], int) or edges.shape[0] < 2:
             raise ShapeError(f"{op}: the edges must be a vector of a known length, at least 2, not {edges.shape}.")
         number, count, whole = edges.shape[0] - 1, _count_between, {"edges": edges}
@@ -157,8 +170,14 @@ def histogram(
         if limits is None:
             whole = {"extremes": build.deferred(_extremes, [node], (), (2,), node.dtype)}
             result = ((number + 1,), known.dtype)
-            (edges,) = build.apply(op, functools.partial(_even_edges, number), [whole["extremes"]], [1], [result])
-    counts = Array(_summed(op, count, nodes, number, INDEX if weights is None else nodes[1].dtype, **whole))
+            (edges,) = build.apply(
+                op, functools.partial(_even_edges, number), [transfer(op, whole["extremes"], CPU)], [1], [result]
+            )
+        edges = transfer(op, edges, node.device)
+    if node.device == CPU:
+        counts = Array(_summed(op, count, nodes, number, INDEX if weights is None else nodes[1].dtype, **whole))
+    else:
+        counts = Array(_located_and_added(op, nodes, edges, number))
     if density:
         counts = counts / Array(build.cast(diff(Array(edges))._node, FLOAT64)) / statistical.sum(counts)
     return counts, Array(edges)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazyops.api.array import Array
+from lazyops.api.extras.guards import require_host
 from lazyops.api.operands import operand_of
 from lazyops.ir import build
 from lazyops.ir.errors import DTypeError
@@ -36,6 +37,7 @@ def blockwise(name: str, function: Callable[..., Any], *arguments: Any, **keywor
     if not any(isinstance(operand, Node) for operand in operands):
         operands = [operand_of(name, np.asarray(operand)) for operand in operands]
     nodes = [operand for operand in operands if isinstance(operand, Node)]
+    require_host(name, nodes)
     call = _Call(function, tuple(None if isinstance(operand, Node) else operand for operand in operands), keywords)
     try:
         trial = call(*(np.empty(0, node.dtype) for node in nodes))

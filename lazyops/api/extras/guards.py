@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from lazyops.api.array import Array
 from lazyops.api.operands import holds_lazy, in_memory
 from lazyops.ir import build
-from lazyops.ir.errors import DTypeError
+from lazyops.ir.errors import DeviceError, DTypeError
+from lazyops.ir.node import CPU, Node
+from lazyops_scheduler.devices import holding
 from lazyops_scheduler.program import Block
 
 
@@ -19,8 +22,17 @@ def concrete(op: str, name: str, value: Any) -> Block:
     return in_memory(op, value)
 
 
+def require_host(op: str, nodes: Sequence[Node]) -> None:
+    """Refuse arrays on a GPU for a function that only NumPy or SciPy can compute."""
+    for node in nodes:
+        if node.device != CPU:
+            raise DeviceError(
+                f"{op} runs only on the host, and its operand is on {node.device}. Move it with to_device."
+            )
+
+
 def _checked(message: str, values: Block, wrong: Block) -> Block:
-    if wrong.any():
+    if holding(wrong).xp.any(wrong):
         raise ValueError(message)
     return values
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyops.api.arranging import dimension, span
 from lazyops.api.array import Array
-from lazyops.api.operands import ArrayLike, node_of, operand_of
+from lazyops.api.operands import ArrayLike, holds_lazy, node_of, operand_of
 from lazyops.api.statistical import Axes
 from lazyops.ir import build
 from lazyops.ir.dims import Dim
@@ -54,6 +54,10 @@ def _slope(node: Node, axis: int, spacing: Any, edge_order: int) -> Node:
     if isinstance(places, Node) and places.ndim:
         message = _OP + ": coordinates of shape {} do not match axis {} of shape {}."
         places = build.conform(places, (length,), message, places.shape, axis, node.shape)
+        if isinstance(spacing, (np.ndarray, list, tuple)) and not holds_lazy([spacing]):
+            steps = np.diff(np.asarray(spacing, floating(places.dtype)))
+            if (steps == steps[0]).all():  # As in NumPy, a NaN then spoils its neighbours' slopes and not its own.
+                return _slope(node, axis, steps[0], edge_order)
         places = build.expand(build.cast(places, floating(places.dtype)), range(1, node.ndim - axis))
 
     def value(start: Dim, count: Dim) -> Array:

@@ -18,7 +18,7 @@ from lazyops.api.statistical import Axes
 from lazyops.ir import build
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.errors import DTypeError
-from lazyops.ir.node import Node
+from lazyops.ir.node import CPU, Node
 from lazyops.ops.reductions import floating
 from lazyops_scheduler.program import DType
 
@@ -26,7 +26,7 @@ _LINES_IN_A_CHUNK = 16
 """A line is short if this many fit in a chunk."""
 
 Rank = Callable[[Any, Any, Any], Any]
-"""Takes a namespace, the number of values and the fractions. Returns places among the sorted values, or between them."""
+"""Takes a namespace, the number of values and the fractions. Returns ranks, which need not be whole."""
 
 
 def _plotting_position(alpha: float, beta: float) -> Rank:
@@ -102,7 +102,8 @@ def _of_lines(lines: Node, op: str, quantiles: _Quantiles) -> Node:
         if quantiles.dtype.kind not in "fmM":
             raise DTypeError(f"{op}: there are no values to choose from, and {quantiles.dtype} cannot hold NaN.")
         return build.full(op, shape, math.nan if quantiles.dtype.kind == "f" else "NaT", quantiles.dtype, lines.device)
-    if length * lines.dtype.itemsize * _LINES_IN_A_CHUNK <= byte_count("lazyops.chunk-size", setting("chunk-size")):
+    short = length * lines.dtype.itemsize * _LINES_IN_A_CHUNK <= byte_count("lazyops.chunk-size", setting("chunk-size"))
+    if short and lines.device == CPU:
         return build.apply(op, quantiles, [lines], [1], [(shape[-1:], quantiles.dtype)], workspace=4)[0]
     return node_of(op, quantiles(Array(lines)))
 

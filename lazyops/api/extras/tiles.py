@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyops.api.extras.guards import require_host
 from lazyops.ir import build
 from lazyops.ir import chunks as chunking
 from lazyops.ir.calls import Blockwise, BlockwiseParams
@@ -66,6 +67,7 @@ def drawn(*operands: Any) -> Node:
     """
     *parameters, blank, boxed = operands
     draw: Draw = boxed.value
+    require_host(f"random.{draw.method}", parameters)
     shape, steps = blank.extents, _tile_extents(blank.extents)
     grid = regular_grid(shape, steps)
     reaches = [tuple(Reach(axis, cuts) for axis, cuts in enumerate(grid))] * len(parameters)

@@ -37,10 +37,15 @@ class _LoopCall:
     dtypes: tuple[DType, ...] | None = None
 
     def __call__(self, *chunks: Block) -> Any:
-        function = self.function
-        if self.vectorized_as is not None:
-            function = np.vectorize(function, signature=self.vectorized_as, otypes=self.dtypes)
-        return function(*(chunk[key] for chunk, key in zip(chunks, self.keys, strict=True)))
+        arguments = [chunk[key] for chunk, key in zip(chunks, self.keys, strict=True)]
+        if self.vectorized_as is None:
+            return self.function(*arguments)
+        # NumPy drops the width or the unit of a dtype in otypes, so it would cut text to one character.
+        held = self.dtypes and [object if dtype.kind in "SUTmM" else dtype for dtype in self.dtypes]
+        made = np.vectorize(self.function, signature=self.vectorized_as, otypes=held)(*arguments)
+        if self.dtypes is None:
+            return made
+        return tuple(map(np.asarray, made if isinstance(made, tuple) else (made,), self.dtypes))
 
 
 def _parse(label: str, signature: str) -> tuple[Cores, Cores]:

@@ -1,0 +1,33 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.interop.consumers import CALLS
+
+LAZY = """stats.entropy stats.sem stats.trim_mean stats.circmean stats.chisquare stats.f_oneway stats.kruskal special.
+    fft. integrate. optimize. constants. signal.oaconvolve signal.envelope xpx.isclose xpx.kron xpx.one_hot xpx.at"""
+ONLY_CHECKED = "stats.gmean stats.moment stats.iqr stats.rankdata stats.zscore stats.levene stats.mannwhitneyu Rotation"
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.interop.consumers"],
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, "SCIPY_ARRAY_API": "1"},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_call_matches_numpy_and_is_as_lazy_as_the_manual_says(outcomes, name):
+    allowed = ["lazy"]
+    if not name.startswith(tuple(LAZY.split())):
+        allowed += ["checks"] if name.startswith(tuple(ONLY_CHECKED.split())) else ["checks", "computes"]
+    assert outcomes[name] in allowed, outcomes[name]

@@ -1,5 +1,23 @@
 """Lazy Array API arrays, fused into compiled kernels and run on Dask."""
 
+# NumPy's own names, not dtype instances: those cannot be called, and np.dtype("float64") equals None.
+from numpy import (
+    bool,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+
 from lazyops import fft, lib, linalg, random, special
 from lazyops.api.array import Array
 from lazyops.api.constants import e, inf, nan, newaxis, pi
@@ -20,28 +38,7 @@ from lazyops.api.creation import (
     zeros,
     zeros_like,
 )
-from lazyops.api.data_types import (
-    astype,
-    bool,
-    can_cast,
-    complex64,
-    complex128,
-    finfo,
-    float16,
-    float32,
-    float64,
-    iinfo,
-    int8,
-    int16,
-    int32,
-    int64,
-    isdtype,
-    result_type,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+from lazyops.api.data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
 from lazyops.api.differentiation import grad, value_and_grad, vjp
 from lazyops.api.elementwise import (
     abs,

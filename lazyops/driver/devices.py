@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 from dask.utils import format_bytes
@@ -11,6 +12,7 @@ from lazyops.ir.config import byte_count, setting
 from lazyops.ir.errors import DeviceError, MemoryBudgetError
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.transfer import devices_in, transfer
+from lazyops.ir.walk import topological
 from lazyops.plan.ordering import steps_in
 from lazyops.plan.planner import Output, Planned
 from lazyops.plan.settings import Settings
@@ -20,6 +22,8 @@ from lazyops_scheduler.storage import Writer
 
 _DEFAULT_SHARE = 0.8
 """Of a GPU's free memory. The rest is for CuPy's pool to fragment in, and for cuBLAS and cuFFT."""
+_MOSTLY_GPU = 64
+"""A run is planned for the GPU alone if its largest array is this many times the largest on the host."""
 
 
 def delivered(outputs: Sequence[Output]) -> list[Output]:
@@ -44,9 +48,10 @@ def fitted(backend: Backend, settings: Settings, roots: Sequence[Node], dry: boo
             f"the results take {format_bytes(settings.device_reserved)} on the GPU, which has room for "
             f"{format_bytes(settings.device_memory)}. Raise lazyops.device-memory, or write them out with to_zarr."
         )
-    if CPU in names:
+    sizes = [(node.device == CPU, math.prod(node.extents)) for node in topological(roots)]
+    if max((size for on_host, size in sizes if on_host), default=0) * _MOSTLY_GPU > max(size for _, size in sizes):
         return backend, settings
-    # A GPU is kept busy by few large launches. With nothing to read or write, more threads would only queue up.
+    # A GPU is kept busy by few large launches. With little to read or write, more threads would only queue up.
     size = setting("device-block-size")
     block = None if size == "chunks" else byte_count("lazyops.device-block-size", size)
     if settings.local:

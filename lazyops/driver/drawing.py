@@ -27,8 +27,8 @@ def _card(number: int, card: Card, scale: int, budget: int) -> str:
         '<div class="stage" style="display:flex;gap:12px;align-items:center;border:1px solid #8888;'
         'border-radius:6px;padding:6px 10px">'
         f'<div style="flex:1;min-width:0;overflow-wrap:anywhere"><b>{number}. {escape(card.title)}</b>{details}</div>'
-        '<div style="flex:0 0 28%"><div style="background:#8883;height:10px">'
-        f'<div class="memory" style="background:{colour};height:10px;width:{card.memory / scale:.1%}"></div></div>'
+        '<div style="flex:0 0 28%">'
+        f'<div class="memory" style="background:{colour};height:10px;width:{card.memory / scale:.1%}"></div>'
         f"{format_bytes(card.memory)}, {card.memory / budget:.0%} of the budget</div></div>"
     )
 

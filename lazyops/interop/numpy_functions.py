@@ -23,8 +23,8 @@ _SAME = """
     cumulative_prod cumulative_sum diff einsum empty empty_like expand_dims flip full full_like gradient histogram imag
     isin matrix_transpose max mean median meshgrid min moveaxis nanargmax nanargmin nancumprod nancumsum nanmax nanmean
     nanmedian nanmin nanprod nanquantile nanstd nansum nanvar nonzero ones ones_like pad prod quantile real repeat
-    reshape result_type roll searchsorted stack std sum take_along_axis tensordot tile tril triu unique_all unique_counts
-    unique_inverse unique_values unstack var zeros zeros_like
+    reshape result_type roll searchsorted stack std sum take_along_axis tensordot tile tril triu unique_all
+    unique_counts unique_inverse unique_values unstack var zeros zeros_like
 """
 _METHODS = "argsort copy dot ravel round squeeze swapaxes take"
 

@@ -35,7 +35,7 @@ def _rechunk(manager: Any, data: Array, chunks: Any, **_: Any) -> Array:
 
 
 def _divert(owner: Any, name: str, ours: Callable[..., Any], subject: Callable[..., Any]) -> None:
-    """Send a method's calls to `ours` when their subject is a lazy array. A method that xarray has dropped is let be."""
+    """Send a method's calls to `ours` when their subject is a lazy array. One that xarray has dropped is let be."""
     theirs = getattr(owner, name, None)
     if theirs is None:
         return

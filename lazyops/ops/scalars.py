@@ -18,7 +18,8 @@ from lazyops.ir.dims import Expr
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import Const
 from lazyops.ir.marks import Tag, TagParams
-from lazyops.ir.node import Handle, Node, Opaque
+from lazyops.ir.node import CPU, Handle, Node, Opaque
+from lazyops.ir.transfer import transfer
 from lazyops.ops.promotion import ScalarOverflowError
 from lazyops_scheduler.program import Block, DType
 
@@ -122,8 +123,10 @@ def _lazily_held(op: str, node: Node, dtype: DType) -> Node:
         raise DTypeError(f"{op}: a lazy scalar must be a number, not {node.dtype}.")
     if np.can_cast(node.dtype, dtype):
         return build.cast(node, dtype)
-    (checked,) = build.apply(op, functools.partial(_checked_cast, op, dtype), [node], [0], [((), dtype)])
-    return Tag.intern((checked, node), TagParams(op, Opaque(_passed_on)))
+    (checked,) = build.apply(
+        op, functools.partial(_checked_cast, op, dtype), [transfer(op, node, CPU)], [0], [((), dtype)]
+    )
+    return Tag.intern((transfer(op, checked, node.device), node), TagParams(op, Opaque(_passed_on)))
 
 
 def _checked_cast(op: str, dtype: DType, block: Block) -> Block:

@@ -8,6 +8,7 @@ from lazyops.ir.layout import ViewAxis, ViewParams
 from lazyops.plan.blocks import choose_grid, wanted_blocks
 from lazyops.plan.fusion import viewed
 from lazyops.plan.staging import Stager
+from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.grids import Cuts, Grid
 from lazyops_scheduler.stages import Job
 from lazyops_scheduler.tasks.folds import Folded, Products
@@ -20,13 +21,20 @@ _LEAST_SCANNED_ROW = 64
 _LEAST_GAP = 4
 _LEAST_RUN = 16
 _LEAST_SIDE = 256
+_GPU_ELEMENT_BYTES = 256
+"""What a task may hold for each element of a piece on a GPU, where sorts, scans and scatters take more workspace."""
+
+
+def _piece(step: Step, stager: Stager) -> int:
+    settings = stager.settings
+    return settings.piece if step.device is HOST else min(settings.piece, max(settings.share // _GPU_ELEMENT_BYTES, 1))
 
 
 def pieces_of(step: Step, stager: Stager, elements: int | None = None) -> Grid:
     """Return cells in which a step can be pulled one at a time, leaving room for whatever pulls them."""
     if 0 in step.shape:
         return tuple(map(Cuts.whole, step.shape))
-    return choose_grid([Job(step, ())], stager.settings, stager.settings.piece if elements is None else elements)
+    return choose_grid([Job(step, ())], stager.settings, _piece(step, stager) if elements is None else elements)
 
 
 def folded(partial: Step, stager: Stager) -> Folded:
@@ -78,7 +86,7 @@ def _tiling(rows: int, columns: int, area: int, workers: int) -> tuple[int, int]
 
 def scan(operand: Step, kind: str, axis: int, stager: Stager) -> Step:
     """Return a running fold: in one pass if whole lines fit a block, else from the running fold of segments' totals."""
-    length, piece = operand.shape[axis], stager.settings.piece
+    length, piece = operand.shape[axis], _piece(operand, stager)
     others = [cuts.widest for other, cuts in enumerate(operand.grain) if other != axis and cuts]
     across = max(math.prod(others), min(math.prod(operand.shape[axis + 1 :]), _LEAST_SCANNED_ROW))
     segments = Cuts.whole(length)
@@ -99,7 +107,7 @@ def sort(operand: Step, positions: bool, stager: Stager) -> Step:
     """Return a stable sort along the last axis, or the positions that sort it."""
     length, settings = operand.shape[-1], stager.settings
     grain = operand.grain[-1]
-    longest = settings.piece or (grain.widest if grain else length)
+    longest = _piece(operand, stager) or (grain.widest if grain else length)
     if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
         longest = max(longest // 8, min(longest, -(-length // wanted_blocks(length * Runs.cost, settings.workers))))
     longest = max(longest, _LEAST_RUN)

@@ -13,6 +13,7 @@ from lazyops_scheduler.grids import Region
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
 from lazyops_scheduler.storage.blocks import index_of
 from lazyops_scheduler.storage.memory import share_memory
+from lazyops_scheduler.storage.resident import Resident
 
 
 class Destination(NamedTuple):
@@ -28,13 +29,20 @@ def colliding(destinations: Sequence[Destination]) -> tuple[int, int] | None:
     if len(destinations) < 2:
         return None
     filled = {at: each for at, each in enumerate(destinations) if all(each.window)}
-    held = {at: each for at, each in filled.items() if isinstance(each.target, np.ndarray)}
+    held = {
+        at: each
+        for at, each in filled.items()
+        if isinstance(each.target, np.ndarray) or isinstance(each.writer, Resident)
+    }
     stored = {at: each for at, each in filled.items() if at not in held}
     return next(itertools.chain(_in_memory(held), _in_storage(stored)), None)
 
 
 def _in_memory(destinations: dict[int, Destination]) -> Iterator[tuple[int, int]]:
-    views = {at: np.asarray(target)[index_of(window)] for at, (target, window, _) in destinations.items()}
+    views = {
+        at: writer.outline() if isinstance(writer, Resident) else np.asarray(target)[index_of(window)]
+        for at, (target, window, writer) in destinations.items()
+    }
     reaching: list[tuple[int, int]] = []
     for (low, high), at in sorted((byte_bounds(view), at) for at, view in views.items()):
         reaching = [(end, other) for end, other in reaching if end > low]

@@ -14,6 +14,7 @@ from lazyops_scheduler.stages import Pass
 from lazyops_scheduler.storage import MemoryReader, MemoryWriter
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.resident import Resident
+from lazyops_scheduler.storage.strung import EndToEnd
 from lazyops_scheduler.tasks.buffers import BufferReader
 from lazyops_scheduler.tasks.fused import Fused
 from lazyops_scheduler.tasks.leaves import Read
@@ -40,7 +41,7 @@ def disturbed_sources(writers: Sequence[Writer], sources: Sequence[Source]) -> d
 
 
 def _members(end: Any) -> Sequence[Any]:
-    return end.members if isinstance(end, Packed) else (end,)
+    return end.members if isinstance(end, (Packed, EndToEnd)) else (end,)
 
 
 def _addresses(end: Reader | Writer) -> tuple[int, int] | None:

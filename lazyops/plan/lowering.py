@@ -26,7 +26,8 @@ from lazyops_scheduler.tasks.folds import Lookups
 from lazyops_scheduler.tasks.fused import Fused
 from lazyops_scheduler.tasks.layout import Joined, Reshaped
 from lazyops_scheduler.tasks.leaves import Count
-from lazyops_scheduler.tasks.selection import Gathered, Positions, Scattered
+from lazyops_scheduler.tasks.scatter import Scattered
+from lazyops_scheduler.tasks.selection import Gathered, Positions
 from lazyops_scheduler.tasks.step import Step
 from lazyops_scheduler.tasks.transfer import Moved
 

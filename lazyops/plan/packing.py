@@ -10,8 +10,11 @@ from lazyops.ir.compute import Elementwise
 from lazyops.ir.leaves import Const, Source, SourceParams
 from lazyops.ir.marks import Tag
 from lazyops.ir.node import Node
+from lazyops_scheduler.devices import holding
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import MemoryReader, MemoryWriter, Writer
+from lazyops_scheduler.storage.resident import Resident
+from lazyops_scheduler.storage.strung import StrungReader, StrungWriter
 from lazyops_scheduler.tasks.packed import PackedReader, PackedWriter
 
 LEAST_MEMBERS = 8
@@ -33,7 +36,8 @@ def _form(node: Node, leaves: list[Node], shaped: bool, depth: int) -> Hashable:
         return node  # A scalar, which the members of a family have in common.
     if kind is Source:
         reader, _, window, _ = node.params
-        if type(reader) is not MemoryReader or window or not 0 < reader.array.size <= _LARGEST_MEMBER:
+        small = type(reader) is MemoryReader and 0 < reader.array.size <= _LARGEST_MEMBER
+        if window or not (small or _can_string(reader)):
             return None
         if node not in leaves:
             leaves.append(node)
@@ -49,6 +53,11 @@ def _form(node: Node, leaves: list[Node], shaped: bool, depth: int) -> Hashable:
             return None
         form.append(part)
     return tuple(form)
+
+
+def _can_string(end: Any) -> bool:
+    """Return whether a GPU's kernels can reach an array through a table. Nothing is copied, so any size will do."""
+    return isinstance(end, Resident) and end.contiguous and 0 not in end.shape
 
 
 def _expression(form: Any, sources: Sequence[Node]) -> Node:
@@ -85,7 +94,8 @@ def pack(outputs: Sequence[Node]) -> Packing:
 
 
 def _joined(sources: Sequence[Node]) -> Node:
-    reader = PackedReader([source.params.reader for source in sources])
+    members = [source.params.reader for source in sources]
+    reader = StrungReader(members) if isinstance(members[0], Resident) else PackedReader(members)
     return Source.intern((), SourceParams(reader, (None,), None, sources[0].device))
 
 
@@ -96,22 +106,31 @@ def unpack(packing: Packing, outputs: Sequence[Node], results: Sequence[Block]) 
         if len(members) == 1:
             found[members[0]] = result
             continue
-        start = 0
+        start, device = 0, holding(result)
         for position in members:
             shape: Any = outputs[position].shape
             stop = start + (shape[0] if len(shape) == 1 else math.prod(shape))
-            found[position] = result[start:stop] if len(shape) == 1 else result[start:stop].reshape(shape)
+            found[position] = result[start:stop] if len(shape) == 1 else device.reshape(result[start:stop], shape)
             start = stop
     return found
 
 
 def pack_writes(outputs: Sequence[Node], writers: Sequence[Writer]) -> tuple[list[Node], list[Writer]]:
     """Return outputs and their targets, with each family that goes into memory as one vector and one target."""
-    held = [(node, writer) for node, writer in zip(outputs, writers, strict=True) if type(writer) is MemoryWriter]
-    others = [at for at, writer in enumerate(writers) if type(writer) is not MemoryWriter]
-    packing = pack([node for node, _ in held])
-    targets = [
-        PackedWriter([held[at][1] for at in members]) if len(members) > 1 else held[members[0]][1]
-        for members in packing.members
-    ]
-    return [*packing.outputs, *(outputs[at] for at in others)], [*targets, *(writers[at] for at in others)]
+    nodes, targets = [], []
+    by_device: dict[str, list[tuple[Node, Any]]] = {}
+    for node, writer in zip(outputs, writers, strict=True):
+        if type(writer) is MemoryWriter or _can_string(writer):
+            by_device.setdefault(writer.device.name, []).append((node, writer))
+        else:
+            nodes.append(node)
+            targets.append(writer)
+    for held in by_device.values():
+        packing = pack([node for node, _ in held])
+        joined = PackedWriter if type(held[0][1]) is MemoryWriter else StrungWriter
+        nodes += packing.outputs
+        targets += [
+            joined([held[at][1] for at in members]) if len(members) > 1 else held[members[0]][1]
+            for members in packing.members
+        ]
+    return nodes, targets

@@ -124,10 +124,14 @@ class Stager:
     def commit(self, one: Pass) -> None:
         """Add a drafted pass, after passes for whatever it should not compute itself."""
         roots = [job.step for job in one.jobs]
-        if cell_count(one.grid) > 1 or isinstance(roots[0], Assembled):
-            self._store_repeated(roots, one.grid)
-        if self.task_bytes(one) > self.settings.room and self._store_inputs(roots):
-            one = self.draft(one.jobs)
+        if (cell_count(one.grid) > 1 or isinstance(roots[0], Assembled)) and (loads := self._store_repeated(one)):
+            # The blocks were sized for computing what is now only loaded.
+            one = self._drafted_again(one)
+            largest = costs.traffic([job.step for job in one.jobs], one.grid, _SAMPLES).largest
+            for load in filter(largest.__contains__, loads):
+                load.buffer.tile = extents(largest[load])
+        if self.task_bytes(one) > self.settings.room and self._store_inputs([job.step for job in one.jobs]):
+            one = self._drafted_again(one)
         for job in one.jobs:
             for target in job.targets:
                 if isinstance(target, Buffer):
@@ -138,23 +142,31 @@ class Stager:
                 slot.target.grid = (*kept, *map(Cuts.whole, slot.target.shape[len(kept) :]))
         self.passes.append(one)
 
-    def _store_repeated(self, roots: Sequence[Step], grid: Grid) -> None:
+    def _drafted_again(self, one: Pass) -> Pass:
+        return self.draft([Job(step.inputs[0] if isinstance(step, Assembled) else step, to) for step, to in one.jobs])
+
+    def _store_repeated(self, one: Pass) -> list[Load]:
+        """Store the steps that a pass would compute many times over. Return the loads that no other pass reads."""
+        roots, grid = [job.step for job in one.jobs], one.grid
         steps = costs.steps_of(roots)
         if all(step in roots or not (step.inputs or any(step.unit)) for step in steps):
-            return
+            return []
         used = costs.traffic(
             roots, grid, 2 if all(isinstance(step, (Fused, Read, Load)) for step in steps) else _SAMPLES
         )
-        pending, seen = list(roots), set(roots)
+        pending, seen, loads = list(roots), set(roots), []
         while pending:
             parent = pending.pop()
             for position, step in enumerate(parent.inputs):
                 if self._is_wasted(step, used):
                     parent.inputs[position] = load = self.stored(step)
-                    load.buffer.tile = load.buffer.tile or extents(used.largest[step])
+                    if load.buffer.tile is None:
+                        load.buffer.tile = extents(used.largest[step])
+                        loads.append(load)
                 elif step not in seen:
                     seen.add(step)
                     pending.append(step)
+        return loads
 
     def _is_wasted(self, step: Step, used: costs.Traffic) -> bool:
         size, paid = math.prod(step.shape), used.paid[step]

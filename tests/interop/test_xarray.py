@@ -210,9 +210,9 @@ def test_write_can_be_put_off(tmp_path, engine):
 def test_variable_overwritten_by_a_function_of_itself(tmp_path, engine):
     FORMATS[engine](temperature().chunk(CHUNKS, **LAZY), tmp_path / "a")
     options = {"mode": "a"} if engine == "netcdf4" else {}
-    with xr.open_dataset(tmp_path / "a", engine=engine, chunks=CHUNKS, **LAZY, **options) as data:
-        with dask.config.set({"lazyops.block-size": "chunks"}):
-            FORMATS[engine](data.roll(time=30).chunk(CHUNKS), tmp_path / "a", mode="a")
+    data = xr.open_dataset(tmp_path / "a", engine=engine, chunks=CHUNKS, **LAZY, **options)
+    with data, dask.config.set({"lazyops.block-size": "chunks"}):
+        FORMATS[engine](data.roll(time=30).chunk(CHUNKS), tmp_path / "a", mode="a")
     assert_same(xr.load_dataset(tmp_path / "a", engine=engine).temp, temperature().roll(time=30))
 
 

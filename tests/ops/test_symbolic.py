@@ -172,15 +172,15 @@ def passes_run(monkeypatch):
     [
         lambda xp, x: xp.tanh(x * 1.0 - xp.mean(x, axis=0)) * 3,
         lambda xp, x: xp.sum((x[1:] - x[:-1]) ** 2, axis=1),
-        lambda xp, x: xp.reshape(x, (-1,))[::2] + xp.max(x @ xp.ones((8, 2))),
+        lambda xp, x: xp.reshape(x, (-1,))[::2] + xp.max(x @ xp.ones((32, 2))),
     ],
 )
 def test_a_second_call_at_a_new_size_runs_no_pass_and_compiles_no_kernel(expression, passes_run):
-    p = xp.placeholder((n, 8), xp.float64)
+    p = xp.placeholder((n, 32), xp.float64)
     f = xp.function([p], expression(xp, p))
     counts = []
-    for rows in (50, 70, 100_003):
-        a = np.random.default_rng(rows).normal(size=(rows, 8))
+    for rows in (50, 70, 30_011):
+        a = np.random.default_rng(rows).normal(size=(rows, 32))
         np.testing.assert_allclose(f(a).compute(scheduler="threads"), expression(np, a), atol=1e-12)
         counts.append((len(passes_run), compilations()))
     assert counts[0][0] == 1

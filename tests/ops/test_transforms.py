@@ -38,7 +38,7 @@ def test_rows_are_found_by_name_and_number_and_are_documented():
 
 
 def test_an_unknown_op_is_named():
-    with pytest.raises(ValueError, match="no op 'Sigmod'. Did you mean 'sigmoid'"):
+    with pytest.raises(ValueError, match=r"no op 'Sigmod'\. Did you mean 'sigmoid'"):
         xp.transform("Sigmod", xp.ones(2))
     with pytest.raises(KeyError, match="no op number 0"):
         xp.get_op(0)

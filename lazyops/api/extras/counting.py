@@ -123,8 +123,8 @@ def _count_between(values: Block, weights: Block | None, edges: Block) -> Block:
 def _located_and_added(op: str, nodes: list[Node], edges: Node, bins: int) -> Node:
     """Count on a GPU. What is in no bin goes to a spare one, which is both number `bins` and number -1."""
     values, *weights = (flatten(op, node) for node in nodes)
-    places = searchsorted(Array(edges), Array(values), side="right") - 1
-    places = apply(OPS["where"], (Array(values) == Array(edges)[-1])._node, bins - 1, places._node)
+    found = searchsorted(Array(edges), Array(values), side="right") - 1
+    places = apply(OPS["where"], (Array(values) == Array(edges)[-1])._node, bins - 1, found._node)
     added = weights[0] if weights else build.constant(1, INDEX, values.device)
     zeros = build.full(op, (bins + 1,), 0, added.dtype, values.device)
     return build.slice_axis(build.scatter(op, zeros, [places], added, 0, "add"), 0, stop=bins)

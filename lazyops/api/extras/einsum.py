@@ -122,7 +122,7 @@ def _order(terms: Sequence[_Term], output: str, lengths: dict[str, Dim]) -> list
     sizes = {label: max(n, 1) if isinstance(n, int) else _SUPPOSED_LENGTH for label, n in lengths.items()}
     stand_ins = [np.broadcast_to(False, [sizes[label] for label in term.labels]) for term in terms]
     subscripts = f"{','.join(term.labels for term in terms)}->{output}"
-    return np.einsum_path(subscripts, *stand_ins, optimize=("greedy", 2**62))[0][1:]  # type: ignore[no-any-return]
+    return np.einsum_path(subscripts, *stand_ins, optimize=("greedy", 2**62))[0][1:]
 
 
 def einsum(subscripts: Any, /, *operands: Any, dtype: DTypeLike | None = None, optimize: Any = True) -> Array:

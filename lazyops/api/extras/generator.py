@@ -47,7 +47,7 @@ class Generator:
     def __init__(self, seed: Seed = None) -> None:
         if not isinstance(seed, np.random.SeedSequence):
             seed = np.random.SeedSequence(seed)
-        self._seed = np.random.SeedSequence(**seed.state)  # type: ignore[arg-type]
+        self._seed = np.random.SeedSequence(**seed.state)
 
     def _draw(self, method: str, size: Size, chunks: Chunks, fixed: dict[str, Any], **parameters: Any) -> Array:
         op = f"random.{method}"

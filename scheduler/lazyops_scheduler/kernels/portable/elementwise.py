@@ -53,7 +53,7 @@ def convert(device: Device, x: Block, dtype: DType) -> Block:
     below, above = x < float(bounds.min), x >= float(bounds.max + 1)
     result = device.cast(xp.where(below | above | xp.isnan(x), xp.zeros_like(x), x), dtype)
     for beyond, bound in ((below, bounds.min), (above, bounds.max)):
-        result = xp.where(beyond, xp.full_like(result, bound), result)
+        result = xp.where(beyond, device.upload(np.array(bound, dtype)), result)
     return result
 
 

@@ -1,0 +1,114 @@
+"""GPUs made of host memory, which take the place of "cuda:0"."""
+
+import contextlib
+from unittest import mock
+
+import array_api_strict as strict
+import numpy as np
+import scipy.special
+
+from lazyops_scheduler import devices
+from lazyops_scheduler.devices import Gpu, Span
+from tests.gpu.toolchains import host_launchers
+
+_LAUNCHERS = {}
+
+
+class StrictGpu(Gpu):
+    """Chunks of array-api-strict on a device that refuses conversion to NumPy. CUDA source is built for the host."""
+
+    xp = strict
+    free = 2**32
+
+    def __init__(self, number=0):
+        self.name, self.handle = f"cuda:{number}", strict.Device(f"device{number + 1}")
+        self.uploads, self.downloads, self.launches = [], [], []
+
+    def dtype(self, dtype):
+        return getattr(strict, np.dtype(dtype).name)
+
+    def dtype_of(self, block):
+        return self.inside(block).dtype
+
+    def inside(self, block):
+        assert self.holds(block), f"{type(block).__name__} is not an array of {self.name}"
+        return block._array
+
+    def outside(self, array):
+        return strict.asarray(array, device=self.handle)
+
+    def holds(self, array):
+        return type(array).__module__.startswith("array_api_strict") and array.device == self.handle
+
+    def upload(self, block):
+        assert type(block) is np.ndarray
+        self.uploads.append(np.array(block, order="C"))
+        return self.outside(self.uploads[-1])
+
+    def download(self, block):
+        self.downloads.append(self.inside(block).copy())
+        return self.downloads[-1]
+
+    def span(self, block):
+        return Span(self.inside(block).ctypes.data, self.inside(block).strides)
+
+    def strided(self, block, shape, strides):
+        return self.outside(super().strided(self.inside(block), shape, strides))
+
+    def special(self, name, block):
+        return self.outside(np.asarray(getattr(scipy.special, name)(self.inside(block))))
+
+    def free_bytes(self):
+        return self.free
+
+    def launch(self, source, blocks, threads, words):
+        self.launches.append(source)
+        build([source])
+        assert 0 < blocks < 2**31
+        assert _LAUNCHERS[source](blocks, threads, words.ctypes.data, words.nbytes), "wrong words, or uneven barriers"
+
+
+class BareGpu(StrictGpu):
+    """The same over plain NumPy arrays, which can hold float16, for calling kernels directly."""
+
+    xp = np
+
+    def __init__(self):
+        super().__init__()
+        self.handle, self.only_collects = "cpu", False
+
+    def dtype(self, dtype):
+        return dtype
+
+    def inside(self, block):
+        return block
+
+    outside = inside
+
+    def launch(self, source, *arguments):
+        if self.only_collects:
+            self.launches.append(source)
+        else:
+            super().launch(source, *arguments)
+
+    def sources_of(self, work):
+        """Return the sources that some work would launch, without running them."""
+        self.launches, self.only_collects = [], True
+        try:
+            work()
+        finally:
+            self.only_collects = False
+        return list(dict.fromkeys(self.launches))
+
+
+def build(sources):
+    """Build for the host, in one go, those sources that have not been."""
+    if new := [source for source in sources if source not in _LAUNCHERS]:
+        _LAUNCHERS.update(zip(new, host_launchers(new), strict=True))
+
+
+@contextlib.contextmanager
+def standing_in(*gpus):
+    """Make some stand-ins the only GPUs."""
+    with mock.patch.dict(devices._KNOWN, {"cpu": devices.HOST, **{gpu.name: gpu for gpu in gpus}}, clear=True):
+        yield

@@ -26,7 +26,10 @@ def draw_step(draw, pool):
     shape = pool[first].shape
     partners = st.sampled_from([at for at, other in enumerate(pool) if broadcasts(shape, other.shape)])
     kind = draw(
-        st.sampled_from(["binary"] * 4 + "unary scalar where cast slice permute reshape concat reduce shift".split())
+        st.sampled_from(
+            ["binary"] * 4
+            + ["unary", "scalar", "where", "cast", "slice", "permute", "reshape", "concat", "reduce", "shift"]
+        )
     )
     if kind in ("unary", "binary"):
         name = draw(st.sampled_from(UNARY if kind == "unary" else BINARY))

@@ -70,7 +70,9 @@ def test_exchange_is_in_memory_when_it_fits_and_spilled_when_not(source, scratch
     assert [sum(stage.spilled_bytes for stage in plan.stages) for plan in (roomy, tight)] == [0, DATA.nbytes]
 
 
-@pytest.mark.parametrize("name", ["rechunk", "transpose and reshape", "sort", "take of rows", "take of elements", "gram"])
+@pytest.mark.parametrize(
+    "name", ["rechunk", "transpose and reshape", "sort", "take of rows", "take of elements", "gram"]
+)
 @pytest.mark.parametrize("chunks", [(8, 500, 500), (100, 100, 100)])
 def test_exchange_of_gigabytes_spills_at_most_twice_the_data_and_decodes_it_about_once(name, chunks, tmp_path):
     x = xp.from_zarr(zarr.create_array(tmp_path / "x.zarr", shape=(1000, 500, 500), chunks=chunks, dtype="f8"))

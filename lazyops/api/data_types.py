@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -18,22 +17,7 @@ from lazyops.ir.errors import DTypeError
 from lazyops.ops.promotion import SCALAR_TYPES, promote
 from lazyops_scheduler.program import DType
 
-bool = np.dtype(np.bool_)
-int8 = np.dtype(np.int8)
-int16 = np.dtype(np.int16)
-int32 = np.dtype(np.int32)
-int64 = np.dtype(np.int64)
-uint8 = np.dtype(np.uint8)
-uint16 = np.dtype(np.uint16)
-uint32 = np.dtype(np.uint32)
-uint64 = np.dtype(np.uint64)
-float16 = np.dtype(np.float16)
-float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
-complex64 = np.dtype(np.complex64)
-complex128 = np.dtype(np.complex128)
-
-STANDARD = (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64, complex64, complex128)
 
 _KINDS = {
     "bool": "b",
@@ -102,7 +86,7 @@ def astype(
     dtype: DTypeLike,
     /,
     *,
-    copy: builtins.bool = True,
+    copy: bool = True,
     device: Device | None = None,
     casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "unsafe",
 ) -> Array:
@@ -118,7 +102,7 @@ def astype(
     return x if not copy and result is node and isinstance(x, Array) else Array(result)
 
 
-def can_cast(from_: DTypeLike | Array, to: DTypeLike, /) -> builtins.bool:
+def can_cast(from_: DTypeLike | Array, to: DTypeLike, /) -> bool:
     """Return whether promotion can take one dtype to another."""
     return np.can_cast(_dtype_of("can_cast", from_), normalize_dtype("can_cast", to))
 
@@ -142,7 +126,7 @@ def iinfo(type: DTypeLike | Array, /) -> IntegerInfo:
     return IntegerInfo(info.bits, info.max, info.min, dtype)
 
 
-def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> builtins.bool:
+def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
     """Return whether a dtype is of a kind such as "integral", or equals a dtype; or any of a tuple of those."""
     given = normalize_dtype("isdtype", dtype)
     if isinstance(kind, tuple):

@@ -4,10 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from lazyops.api import data_types, devices
 from lazyops.api.devices import Device
 from lazyops.ir.node import CPU, MAX_RANK
 from lazyops_scheduler.program import DType
+
+_STANDARD = (
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+)
 
 
 class Info:
@@ -25,16 +36,16 @@ class Info:
         """Return the dtypes of arrays for which none is named."""
         devices.resolve("default_dtypes", device)
         return {
-            "real floating": data_types.float64,
-            "complex floating": data_types.complex128,
-            "integral": data_types.int64,
-            "indexing": data_types.int64,
+            "real floating": np.dtype(np.float64),
+            "complex floating": np.dtype(np.complex128),
+            "integral": np.dtype(np.int64),
+            "indexing": np.dtype(np.int64),
         }
 
     def dtypes(self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None) -> dict[str, DType]:
         """Return the standard's dtypes by name, all of them or those of some kinds."""
         devices.resolve("dtypes", device)
-        return {dtype.name: dtype for dtype in data_types.STANDARD if kind is None or data_types.isdtype(dtype, kind)}
+        return {name: np.dtype(name) for name in _STANDARD if kind is None or data_types.isdtype(np.dtype(name), kind)}
 
     def devices(self) -> tuple[Device, ...]:
         """Return the devices on which arrays can be computed."""

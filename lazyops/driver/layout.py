@@ -62,8 +62,10 @@ class Layout:
                         ),
                     )
                 )
+            if isinstance(value, np.dtype):
+                return value.str  # Equal dtypes can differ in repr, and a node keeps whichever came first.
             if isinstance(value, Reader):
-                return f"{value.shape}{value.dtype}{value.fingerprint() or _contents(value, thorough)}"
+                return f"{value.shape}{text(value.dtype)}{value.fingerprint() or _contents(value, thorough)}"
             return _token(value.value) if isinstance(value, Opaque) else repr(value)
 
         digest = hashlib.sha256()

@@ -47,3 +47,8 @@ def test_the_namespace_describes_itself():
     assert info.default_device() == xp.ones(1).device == info.devices()[0]
     assert info.default_dtypes()["integral"] == xp.asarray(1).dtype
     assert list(info.dtypes(kind="real floating")) == ["float32", "float64"]
+
+
+def test_dtype_names_are_numpys_and_equal_no_other_object():
+    assert all(getattr(xp, np.dtype(dtype).name) is np.dtype(dtype).type for dtype in DTYPES)
+    assert xp.float64 not in (None, float)

@@ -177,3 +177,8 @@ def test_s3_array_is_written_and_overwritten_from_itself(request):
     x = xp.from_zarr(url, chunks=6, storage_options=options)
     xp.to_zarr(x.T - x, url, overwrite=True, storage_options=options)
     assert_same(zarr.open_array(url, mode="r", storage_options=options)[...], VALUES.T - VALUES)
+
+
+def test_stored_dtype_is_spelled_as_numpy_spells_it(tmp_path):
+    xp.to_zarr(xp.ones(3), tmp_path / "ones")
+    assert repr(xp.from_zarr(tmp_path / "ones").dtype) == "dtype('float64')"

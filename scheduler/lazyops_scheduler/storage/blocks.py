@@ -15,8 +15,8 @@ Index = tuple[slice | EllipsisType, ...]
 
 
 def native(dtype: DType) -> DType:
-    """Return the dtype in this machine's byte order."""
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
+    """Return the dtype in this machine's byte order, spelled as NumPy does by default."""
+    return dtype if dtype.byteorder in "=|" and dtype.isnative else dtype.newbyteorder("=")
 
 
 def size_of(extents: Extents, dtype: DType) -> int:

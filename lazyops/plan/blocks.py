@@ -92,14 +92,17 @@ class _Search:
         base = self.grid[axis]
         low, high = 1, base.cells if most is None else min(base.cells, most // base.widest)
         factor = high
-        while low < high:
-            if _within(self.burden(axis, base.merged(factor)), limit):
+        while high - low > low // 16:
+            burden, was_all = self.burden(axis, base.merged(factor)), factor == base.cells
+            if _within(burden, limit):
                 low = factor
             else:
-                high = factor - 1
-            if high - low <= low // 16:
-                break
-            factor = max(low + 1, math.isqrt(low * high))
+                # A burden grows at most in proportion to the cells, and often exactly so.
+                high = min(
+                    factor - 1,
+                    *(factor * allowed // max(taken, 1) for allowed, taken in zip(limit, burden, strict=True)),
+                )
+            factor = high if was_all else max(low + 1, math.isqrt(low * high))
         return low
 
     def grow(self, limit: Burden, workers: int) -> None:

@@ -14,7 +14,7 @@ from lazyops_scheduler.program import DType
 from lazyops_scheduler.stages import Job, Pass, Target
 from lazyops_scheduler.storage import Writer
 from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.calls import Call
+from lazyops_scheduler.tasks.calls import Call, PerCell
 from lazyops_scheduler.tasks.folds import Folded
 from lazyops_scheduler.tasks.fused import Fused, state_bytes
 from lazyops_scheduler.tasks.layout import Assembled, Reshaped
@@ -29,6 +29,9 @@ _MOST_PAGE_WASTE = 4
 _STORING_COST = 8
 """Additions that storing an element and loading it again are worth."""
 _TASKS_PER_WORKER = 64
+_LEAST_TASKS_PER_WORKER = 4
+_WORK_PER_TASK = 2**25
+"""Additions beside which the wait between two tasks hardly counts."""
 _LONGEST_SWEEP = 64
 _SAMPLES = 16
 _MOST_HALVINGS = 6
@@ -192,6 +195,16 @@ class Stager:
                     changed = True
         return changed
 
+    def _tasks_per_worker(self, roots: Sequence[Step]) -> int:
+        """Return few for light work, unless users' functions or storage may take any time or workers may join."""
+        if not self.settings.local or any(
+            isinstance(step, Call | PerCell) or (isinstance(step, Read) and step.reader.decodes)
+            for step in costs.steps_of(roots)
+        ):
+            return _TASKS_PER_WORKER
+        worth = costs.work(roots) // (_WORK_PER_TASK * self.settings.workers)
+        return min(max(worth, _LEAST_TASKS_PER_WORKER), _TASKS_PER_WORKER)
+
     def _cut_into_tasks(self, one: Pass) -> None:
         settings = self.settings
         # Dask brings all of a task's chunks together before it starts, so such a task takes one block.
@@ -199,10 +212,11 @@ class Stager:
             isinstance(step, Load) and step.buffer.nbytes > settings.share // 4 and settings.may_hold(step.buffer)
             for step in costs.steps_of(job.step for job in one.jobs)
         )
+        each = self._tasks_per_worker([job.step for job in one.jobs])
         if one.inner_cells > 1:
             states = one.outer_cells * sum(state_bytes(job.step, block_of(one.grid)) for job in one.jobs)
             small = states * 64 < math.prod(block_of(one.grid)) * one.outer_cells
-            wanted = -(-settings.workers * (8 if small else 2) // one.outer_cells)
+            wanted = -(-settings.workers * (min(each, 8) if small else 2) // one.outer_cells)
             if one.outer_cells < 4 * settings.workers and settings.workers > 1:
                 one.spans = max(wanted, min(one.inner_cells // _LONGEST_SWEEP, _TASKS_PER_WORKER * settings.workers))
             affordable = max(
@@ -214,7 +228,7 @@ class Stager:
             )
         to_dask = any(isinstance(slot.target, Buffer) and settings.may_hold(slot.target) for slot in one.slots)
         if settings.block and not (chunked or to_dask) and all(map(one.completes, one.slots)):
-            one.run = -(-one.outer_cells // (_TASKS_PER_WORKER * settings.workers))
+            one.runs = min(one.outer_cells, each * settings.workers)
 
 
 def block_of(grid: Grid) -> Extents:

@@ -78,15 +78,17 @@ def assemble(buffer: Buffer, region: Region, wiring: Wiring, *arguments: Any) ->
 def _run_pass(one: Pass, number: int, task: Task, stop: threading.Event | None) -> list[Made]:
     made: list[Any] = []
     for sweep in one.sweeps(number):
-        made = [None] * len(one.slots)
+        made = [slot.fold and reducers.Running(slot.fold.kind) for slot in one.slots]
         last = None
         for last in one.regions(sweep):
             if stop is not None and stop.is_set():
                 raise CancelledError
             _run_block(one, last, task, made)
         for position, slot in enumerate(one.slots):
-            if slot.fold is not None and last is not None and one.completes(slot):
-                made[position] = _finish(slot, last, made[position])
+            if slot.fold is not None:
+                made[position] = made[position].state or None
+                if last is not None and one.completes(slot):
+                    made[position] = _finish(slot, last, made[position])
     return made
 
 
@@ -107,8 +109,8 @@ def _run_block(one: Pass, region: Region, task: Task, made: list[Any]) -> None:
             elif block is not view:
                 made[position] = _write(target, place, block)
             position += 1
-        for fold, state in zip(job.step.folds, states, strict=True):
-            made[position] = state if made[position] is None else reducers.merge(fold.kind, made[position], state)
+        for state in states:
+            made[position].add(state)
             position += 1
     for target, place, block in waiting:
         _write(target, place, block)

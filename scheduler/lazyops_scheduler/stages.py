@@ -40,13 +40,14 @@ class Slot(NamedTuple):
 class Pass:
     """Jobs that go together through the blocks of one grid.
 
-    Blocks are numbered with the `inner` axes, which every reduction folds, varying fastest. A task takes either `run`
-    cells of the other axes in full, or one of `spans` parts of one such cell.
+    Blocks are numbered with the `inner` axes, which every reduction folds, varying fastest. A task takes either one of
+    `runs` equal shares of the other axes' cells in full, or one of `spans` parts of one such cell.
     """
 
     jobs: Sequence[Job]
     grid: Grid
-    run: int = 1
+    runs: int | None = None
+    """None for as many as there are cells."""
     spans: int = 1
     buffered: bool = False
     """Whether a block's results must all be computed before any is stored, because they overwrite its inputs."""
@@ -78,7 +79,7 @@ class Pass:
 
     @property
     def tasks(self) -> int:
-        return -(-self.outer_cells // self.run) * self.spans
+        return (self.runs or self.outer_cells) * self.spans
 
     def completes(self, slot: Slot) -> bool:
         """Return whether each task finishes its part of a result, so that nothing is left to combine."""
@@ -95,7 +96,8 @@ class Pass:
         """Yield the numbers of a task's blocks, as one range for each cell of the outer axes."""
         group, span = divmod(task, self.spans)
         first, stop = (self.inner_cells * edge // self.spans for edge in (span, span + 1))
-        for outer in range(group * self.run, min((group + 1) * self.run, self.outer_cells)):
+        runs = self.runs or self.outer_cells
+        for outer in range(self.outer_cells * group // runs, self.outer_cells * (group + 1) // runs):
             yield range(outer * self.inner_cells + first, outer * self.inner_cells + stop)
 
     def regions(self, numbers: Iterable[int]) -> Iterator[Region]:

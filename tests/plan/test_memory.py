@@ -179,3 +179,16 @@ def test_limits_of_control_groups_and_of_their_parents_count(membership, files, 
 def test_unreadable_budget_is_named(memory):
     with pytest.raises(ValueError, match="memory must be"):
         xp.arange(3).compute(memory=memory)
+
+
+def test_persist_keeps_chunks_reads_once_and_counts_its_results():
+    source = Watched(DATA)
+    doubled = xp.from_array(source, chunks=(30, 150, 100)) * 2
+    with pytest.raises(MemoryError, match="the results take"):
+        xp.persist(doubled, memory=BUDGET)
+    assert not source.reads
+    (kept,) = xp.persist(doubled)
+    source.reads.clear()
+    assert kept.chunks == doubled.chunks
+    np.testing.assert_array_equal(kept.compute(), DATA * 2)
+    assert not source.reads

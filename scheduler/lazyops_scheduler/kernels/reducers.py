@@ -113,6 +113,29 @@ def merge(kind: str, earlier: State, later: State) -> State:
     return _merge(HOST, kind, earlier, later)
 
 
+class Running:
+    """A reduction's state so far. After the first merge its memory is its own, so later ones can reuse it."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.state: State = ()
+        self._owned = False
+
+    def add(self, later: State) -> None:
+        """Take in the state of the next part of the data."""
+        state = self.state
+        if not state:
+            self.state = later
+        elif self._owned and (len(state) == 1 or _plain_merges(state, later)):
+            with np.errstate(all="ignore"):
+                fold(self.kind, state[0].dtype)(state[0], later[0], out=state[0])
+            if isinstance(state, _ShortSum):
+                state.merges = _plain_merges(state, later)
+        else:
+            self.state = merge(self.kind, state, later)
+            self._owned = holding(state[0]) is HOST and self.state[0].dtype == later[0].dtype
+
+
 def _merge(device: Device, kind: str, earlier: State, later: State) -> State:
     if kind in INDEXED:
         return _merge_indexed(device, kind, earlier, later)
@@ -143,12 +166,18 @@ def _short_sum(total: Block, merges: int) -> State:
     return state
 
 
+def _plain_merges(earlier: State, later: State) -> int:
+    """Return how many merges the sum of two states will have been through, or zero if it must track its error."""
+    if not (isinstance(earlier, _ShortSum) and isinstance(later, _ShortSum)):
+        return 0
+    merges = max(earlier.merges, later.merges) + 1
+    return merges if merges <= PLAIN_ADDITIONS else 0
+
+
 def _merge_sums(earlier: State, later: State) -> State:
     total = earlier[0] + later[0]
-    if isinstance(earlier, _ShortSum) and isinstance(later, _ShortSum):
-        merges = max(earlier.merges, later.merges) + 1
-        if merges <= PLAIN_ADDITIONS:
-            return _short_sum(total, merges)
+    if merges := _plain_merges(earlier, later):
+        return _short_sum(total, merges)
     # Knuth's two-sum: the exact rounding error of the addition above.
     added = total - earlier[0]
     error = earlier[0] - (total - added)

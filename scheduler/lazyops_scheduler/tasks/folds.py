@@ -40,11 +40,11 @@ class Folded(Step):
     def compute(self, region: Region, task: Task) -> Block:
         (partial,) = self.inputs
         (fold,) = partial.folds
-        total: State = ()
+        total = reducers.Running(fold.kind)
         for cell in touched_cells(self.cuts, whole(cuts.length for cuts in self.cuts)):
             (state,) = task.produce(partial, self._with_reduced(region, cell_region(self.cuts, cell)), ())[1]
-            total = reducers.merge(fold.kind, total, state) if total else state
-        return finished(fold, total, partial.axes)
+            total.add(state)
+        return finished(fold, total.state, partial.axes)
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         return [(0, extents(self._with_reduced(whole(block), whole(cuts.widest for cuts in self.cuts))))]

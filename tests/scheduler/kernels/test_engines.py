@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lazyops_scheduler.kernels import compilations, kernel_for, reducers, scratch_bytes
+from lazyops_scheduler.kernels import compilations, compiles, kernel_for, reducers, scratch_bytes
+from lazyops_scheduler.kernels.llvm import jit
+from lazyops_scheduler.kernels.llvm.kernel import CompiledKernel
+from lazyops_scheduler.program import Instruction
 from tests.scheduler.kernels.tracing import ENGINES, assert_same_bits, compute, run, trace
 
 STEPS = [
@@ -202,3 +205,17 @@ x = np.linspace(0, 3, 1001)
 assert_same_bits(compute(function, "llvm", x), function(x))
 assert compilations() == 1
 """)
+
+
+@pytest.mark.parametrize("bits", [128, 256, 512])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_every_vector_width_gives_the_same_answers(bits, dtype, monkeypatch):
+    host = jit.host()
+    if bits > host.vector_bits or not compiles(Instruction("exp", (0,), np.dtype(dtype)), [np.dtype(dtype)]):
+        pytest.skip(f"this machine has no {bits}-bit exp")
+    monkeypatch.setattr(jit, "host", lambda: host._replace(vector_bits=bits))
+    x = np.random.default_rng(0).normal(size=(5, 1003)).astype(dtype)
+    program, scalars = trace(lambda x: np.exp(x * x) + x * 0.5, [x])
+    result = np.empty_like(x)
+    CompiledKernel(program)(x.shape, [x], scalars, [result])
+    np.testing.assert_allclose(result, np.exp(x * x) + x * 0.5, rtol=8 * np.finfo(dtype).eps)

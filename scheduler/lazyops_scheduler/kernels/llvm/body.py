@@ -34,17 +34,28 @@ class Body:
         sizes = [dtype.itemsize for dtype in leaf_dtypes(program, "scalar")]
         self._scalar_offsets = [0, *itertools.accumulate(sizes)]
         self._varying = _varying_values(program, variant.accesses)
-        bits = jit.host().vector_bits
+        # Only transcendentals repay 512 bits. Other work waits for memory, and its tails would be twice as long.
+        self._inexact = any(program.instructions[value].op in INEXACT for value in self._varying)
+        bits = min(jit.host().vector_bits, 512 if self._inexact else 256)
         # Bytes go no further than 16 lanes, since their tails are loaded one by one.
         self.narrow = bits // 8 // max(2, *(instruction.dtype.itemsize for instruction in program.instructions))
         self.wide = self.narrow * (1 if variant.short_rows else self._unrolling(variant.accesses, folds, bits))
 
     def sweep(
-        self, rows: Sequence[Row], start: Value, stop: Value, reduce: Reducer, after: Callable[[Span], None]
+        self,
+        rows: Sequence[Row],
+        start: Value,
+        stop: Value,
+        length: Value,
+        reduce: Reducer,
+        after: Callable[[Span], None],
     ) -> None:
         """Compute, store and reduce along a stretch of a row, calling `after` at the end of each iteration."""
         invariants = self._invariants(rows)
         for span in self.spans(start, stop):
+            if span.tail is None:
+                for row, dtype in zip(rows, self.input_dtypes, strict=False):
+                    memory.prefetch(self._ir, row, span, length, dtype.itemsize)
             self._iterate(rows, span, invariants, reduce)
             after(span)
 
@@ -118,7 +129,7 @@ class Body:
         live = max((sum(arg <= value < end for arg, end in last_use.items()) for value in ops), default=0)
         state_bits = sum(8 * self.narrow * part.itemsize for fold in folds for part in fold.part_dtypes)
         pressure = max(live, 1) + state_bits // bits
-        if any(instructions[value].op in INEXACT for value in ops):
+        if self._inexact:
             return 2
         if len(ops) >= _LONG_CHAIN and pressure <= 2:
             return 8

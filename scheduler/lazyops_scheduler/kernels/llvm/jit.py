@@ -58,8 +58,8 @@ def host() -> Host:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # LLVM cannot list them on every system
         return Host("", "", 128)
-    # AVX-512 machines use 256 bits too, so that they call the same transcendentals as their neighbours in a cluster.
-    return Host(llvm.get_host_cpu_name(), features.flatten(), 256 if features.get("avx2") else 128)
+    bits = 512 if features.get("avx512dq") else 256 if features.get("avx2") else 128
+    return Host(llvm.get_host_cpu_name(), features.flatten(), bits)
 
 
 def _machine() -> Any:

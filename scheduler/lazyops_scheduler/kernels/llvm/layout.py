@@ -21,7 +21,7 @@ Access = Literal["unit", "broadcast", "strided"]
 LENGTH, STRIP, INNER_GROUP, STRIDES = range(4)
 GROUP_HEADER = 2
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _ROW_CYCLES = 20  # starting a pass along the vector axis, and finishing its tail
 _LANE_MERGE_CYCLES = 30
 _SHORT_ROW = 32
@@ -79,7 +79,7 @@ def plan_loops(
     inner = [axis for axis, inside in zip(others, is_inner, strict=True) if inside]
     if any(_shares_cache_lines(axis, vector, accesses) for axis in inner):
         aliased = any(stride and stride % _ALIASING_STRIDE == 0 for stride in vector.strides)
-        two_lines = 2 * _CACHE_LINE // max(stream.itemsize for stream in streams)
+        two_lines = 2 * CACHE_LINE // max(stream.itemsize for stream in streams)
         strip = min(strip, two_lines if aliased else _STRIDED_STRIP)
     header = [vector.length, strip, STRIDES + len(streams) + len(outer), *vector.strides]
     short_rows = not vector.reduced and vector.length < _SHORT_ROW and math.prod(shape) >= _MANY_ROWS * vector.length
@@ -128,14 +128,14 @@ def _cycles(axis: _Axis, streams: Sequence[Stream], reduced_count: int) -> float
             cycles += _LANE_MERGE_CYCLES / reduced_count
         elif _access(stride, stream) == "strided":
             weight = {"input": 1, "output": 1.5, "state": 1 / reduced_count}[stream.role]
-            cycles += weight * (1 + 4 * min(abs(stride), _CACHE_LINE) / _CACHE_LINE)
+            cycles += weight * (1 + 4 * min(abs(stride), CACHE_LINE) / CACHE_LINE)
     return cycles
 
 
 def _shares_cache_lines(axis: _Axis, vector: _Axis, accesses: Sequence[Access]) -> bool:
     """Say whether the next step along an axis finds its data in the lines that a strided pass has just loaded."""
     return any(
-        access == "strided" and 0 < abs(across) < min(abs(along), _CACHE_LINE)
+        access == "strided" and 0 < abs(across) < min(abs(along), CACHE_LINE)
         for across, along, access in zip(axis.strides, vector.strides, accesses, strict=True)
     )
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
-from lazyops_scheduler.kernels.llvm.layout import Access
+from lazyops_scheduler.kernels.llvm.layout import CACHE_LINE, Access
 
 _ALIGNMENT = constant(1, "i32")
+_AHEAD = 2048  # bytes
+_READ_DATA = [constant(flag, "i32") for flag in (0, 3, 1)]  # to be read, into every level, as data
 # Most CPUs cannot mask narrower elements, and LLVM's stand-in, a branch for each lane, is slow to compile.
 _MASKABLE = ("float", "double", "i32", "i64")
 
@@ -63,6 +65,18 @@ def store(ir: Builder, row: Row, span: Span, value: Value) -> None:
         ir.store(cell, value)
     with ir.when(ir.compare("slt", span.tail.left, span.lanes)):
         ir.call(f"llvm.masked.store.{value.suffix}.p0", [value, cell.pointer, _ALIGNMENT, span.tail.mask], "void")
+
+
+def prefetch(ir: Builder, row: Row, span: Span, length: Value, itemsize: int) -> None:
+    """Ask for the cache lines of a later span of the row, since the CPU's own prefetcher stops at each page's end."""
+    if row.access == "unit":
+        later = ir.intrinsic(
+            "smin", ir.binary("add", span.position, _AHEAD // itemsize), ir.binary("sub", length, span.lanes)
+        )
+        for line in range(0, span.lanes * itemsize, CACHE_LINE):
+            ir.call(
+                "llvm.prefetch.p0", [ir.offset(ir.offset(row.start, later, row.element), line), *_READ_DATA], "void"
+            )
 
 
 def _is_one_access(row: Row, span: Span) -> bool:

@@ -159,7 +159,7 @@ class _StripNest(_Nest):
             for cell, part in zip(cells, updated, strict=True):
                 ir.store(cell, part)
 
-        self.body.sweep(rows, start, stop, reduce, after=lambda span: None)
+        self.body.sweep(rows, start, stop, self.length, reduce, after=lambda span: None)
 
     def store_states(self, states: Sequence[Row], start: Value, stop: Value) -> None:
         for span in self.body.spans(start, stop):
@@ -193,7 +193,7 @@ class _LaneNest(_Nest):
                         folds.absorb(ir, registers[span.lanes][position][0], self.carry(position, span.lanes), first)
 
         with self.walk_inner(arrays) as rows:
-            self.body.sweep(rows, constant(0), self.length, reduce, compensate)
+            self.body.sweep(rows, constant(0), self.length, self.length, reduce, compensate)
             ir.increment(passed, self.length)
         for lanes in widths if self.sums else ():
             with ir.when(ir.compare("sge", ir.load(additions[lanes]), PLAIN_ADDITIONS)):

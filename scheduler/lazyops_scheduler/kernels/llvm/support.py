@@ -30,6 +30,7 @@ _OPS = {
 }
 # The letter that the vector function ABI gives to each architecture's 128-bit instruction set.
 _BASELINE_ISA = {"x86_64": "b", "aarch64": "n"}
+_WIDE_ISA = {256: "d", 512: "e"}
 
 
 def compiles(instruction: Instruction, operand_dtypes: Sequence[DType]) -> bool:
@@ -45,11 +46,11 @@ def compiles_reduction(kind: str, dtype: DType) -> bool:
 
 
 def vector_function(op: str, dtype: DType, bits: int) -> tuple[str, int] | None:
-    """Return the name and address of libmvec's routine for vectors of 128 bits, or of 256 with AVX2."""
+    """Return the name and address of libmvec's routine for vectors of 128 bits, or wider with AVX2 or AVX-512."""
     library = _libmvec()
     if library is None:
         return None
-    isa = "d" if bits == 256 else _BASELINE_ISA[platform.machine()]
+    isa = _WIDE_ISA.get(bits) or _BASELINE_ISA[platform.machine()]
     arguments = "vv" if op in ("atan2", "hypot", "pow") else "v"
     name = f"_ZGV{isa}N{bits // 8 // dtype.itemsize}{arguments}_{op}{'f' if dtype.itemsize == 4 else ''}"
     address = ctypes.cast(getattr(library, name, ctypes.c_void_p()), ctypes.c_void_p).value

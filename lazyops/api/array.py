@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Collection, Iterator
@@ -31,6 +32,13 @@ if TYPE_CHECKING:
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
+@functools.cache
+def _adapt_xarray() -> None:
+    from lazyops.interop import xarray_patches
+
+    xarray_patches.install()
+
+
 class Array(Methods):
     """A lazy array. Make one with `asarray`, `from_zarr` or another function of the namespace."""
 
@@ -54,6 +62,8 @@ class Array(Methods):
     @property
     def shape(self) -> tuple[int | None, ...]:
         """The lengths of the axes. One that depends on data is counted now; an unbound symbol is None."""
+        if "xarray" in sys.modules:  # It reads the shape of whatever it wraps, but may never load the chunk manager.
+            _adapt_xarray()
         if dims.is_static(self._node.shape):
             return self._node.extents
         if implicit.depends_on_data(self._node.shape) and implicit.allowed():

@@ -7,18 +7,25 @@ from lazyops.api.array import Array
 from lazyops.api.operands import ArrayLike, node_of, operand_of
 from lazyops.api.statistical import Axes, reduction
 from lazyops.ir import build, dims
+from lazyops.ir.errors import DTypeError
 from lazyops.ops import OPS, apply
 from lazyops.ops.promotion import BOOL, as_dtype, kind_of, promote
 
 
-def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Return whether every element is true."""
-    return reduction("all", x, axis, keepdims)
+def _truth(op: str, x: Array, axis: Axes, keepdims: bool, out: object) -> Array:
+    if out is not None:
+        raise DTypeError(f"{op}: writing a lazy result into out= would compute it. Use lazyops.store, or compute().")
+    return reduction(op, x, axis, keepdims)
 
 
-def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Return whether some element is true."""
-    return reduction("any", x, axis, keepdims)
+def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False, out: None = None) -> Array:
+    """Return whether every element is true. `out` is there because xarray passes None for it."""
+    return _truth("all", x, axis, keepdims, out)
+
+
+def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False, out: None = None) -> Array:
+    """Return whether some element is true. `out` is there because xarray passes None for it."""
+    return _truth("any", x, axis, keepdims, out)
 
 
 def diff(

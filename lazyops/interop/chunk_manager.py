@@ -14,7 +14,7 @@ import lazyops as xp
 from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.operands import node_of
-from lazyops.interop import xarray_backends, xarray_patches
+from lazyops.interop import xarray_backends
 from lazyops.ir import build
 from lazyops.ir import chunks as chunking
 from lazyops.ir.config import byte_count, setting
@@ -44,7 +44,6 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
 
     def __init__(self) -> None:
         self.array_cls = Array
-        xarray_patches.install()
 
     @property
     def array_api(self) -> ModuleType:

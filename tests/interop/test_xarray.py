@@ -1,6 +1,8 @@
 """xarray on lazy arrays, against xarray on NumPy's."""
 
 import pickle
+import subprocess
+import sys
 
 import dask
 import numpy as np
@@ -89,6 +91,12 @@ CALLS = {
     "dot": lambda t: xr.dot(t.fillna(0), t.fillna(1).rename(lon="other"), dim=["time", "lat"]),
     "corr": lambda t: xr.corr(t, t.shift(time=1), dim="time"),
     "apply_ufunc": detrended,
+    "ffill and bfill": lambda t: t.ffill("time") + t.bfill("lat", limit=1),
+    "polyfit": lambda t: t[:, 1:].polyfit("lon", 2, skipna=True).polyfit_coefficients,
+    "polyfit of a line": lambda t: t[:, 2, 2].fillna(0).polyfit("time", 1, skipna=False, full=True).polyfit_residuals,
+    "NumPy's any": lambda t: np.any(t > 300) & np.all(t > 0),
+    "groupby of a dataset": lambda t: t.to_dataset().groupby("time.month").std().temp,
+    "groupby cumsum": lambda t: t.groupby("time.year").cumsum(),
     "polyval": lambda t: xr.polyval(t, xr.DataArray([1.0, 2.0, 0.5], coords={"degree": [0, 1, 2]})),
     "diff, shift and roll": lambda t: t.diff("time").shift(lat=-2).roll(lon=3),
     "differentiate": lambda t: t.differentiate("time", datetime_unit="D", edge_order=2),
@@ -131,7 +139,16 @@ def test_call_is_lazy_and_matches_numpy(name):
     repr(result), result._repr_html_()
     assert isinstance(result.data, xp.Array)
     assert not source.reads
-    assert_same(result.compute(), CALLS[name](temperature()))
+    with xr.set_options(use_flox=False):
+        assert_same(result.compute(), CALLS[name](temperature()))
+
+
+def test_array_wrapped_by_hand_stays_lazy_before_any_chunk_manager_is_loaded():
+    code = (
+        "import lazyops as xp; x = xp.ones(4); import xarray as xr\n"
+        "assert isinstance(xr.DataArray(x, dims='t').ffill('t').data, xp.Array)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def mixed():

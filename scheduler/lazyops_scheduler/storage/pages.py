@@ -80,6 +80,6 @@ def load(file: BinaryIO, start: int, size: int) -> Block:
 
 def write_all(file: BinaryIO, data: bytes | Block) -> None:
     """Write contiguous bytes to an unbuffered file, which may take them in parts."""
-    rest = memoryview(data)
+    rest = memoryview(data) if isinstance(data, bytes) else data.data
     while rest:
         rest = rest[file.write(rest) :]

@@ -147,6 +147,7 @@ from lazyops.api.manipulation import (
     squeeze,
     stack,
     tile,
+    transpose,
     unstack,
 )
 from lazyops.api.mapping.blocks import map_blocks, map_overlap
@@ -403,6 +404,7 @@ __all__ = [
     "to_npy",
     "to_zarr",
     "transform",
+    "transpose",
     "tril",
     "triu",
     "trunc",

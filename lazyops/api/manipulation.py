@@ -71,6 +71,11 @@ def flip(x: Array, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
     return Array(build.flip(node, build.normalize_axes("flip", axis, node.shape)))
 
 
+def transpose(x: Array, /, axes: tuple[int, ...] | None = None) -> Array:
+    """Return `permute_dims`, by default with the axes reversed. xarray looks for this name."""
+    return permute_dims(x, tuple(range(node_of("transpose", x).ndim))[::-1] if axes is None else axes)
+
+
 def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Array:
     """Return x with some axes at new places, and the others in their old order."""
     node = node_of("moveaxis", x)

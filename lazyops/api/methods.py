@@ -69,8 +69,7 @@ class Methods(Operators):
 
     def transpose(self, *axes: Any) -> Self:
         """Return the array with its axes in this order, by default reversed."""
-        order = _gathered(axes) if axes else None
-        return self._call("permute_dims", range(self._node.ndim)[::-1] if order is None else order)
+        return self._call("transpose", _gathered(axes) if axes else None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Self:
         """Return the array with two axes exchanged."""

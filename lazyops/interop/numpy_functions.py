@@ -24,7 +24,7 @@ _SAME = """
     isin matrix_transpose max mean median meshgrid min moveaxis nanargmax nanargmin nancumprod nancumsum nanmax nanmean
     nanmedian nanmin nanprod nanquantile nanstd nansum nanvar nonzero ones ones_like pad prod quantile real repeat
     reshape result_type roll searchsorted stack std sum take_along_axis tensordot tile tril triu unique_all
-    unique_counts unique_inverse unique_values unstack var zeros zeros_like
+    transpose unique_counts unique_inverse unique_values unstack var zeros zeros_like
 """
 _METHODS = "argsort copy dot ravel round squeeze swapaxes take"
 
@@ -46,7 +46,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.flipud: lambda x, /: xp.flip(x, axis=0),
     np.flatnonzero: lambda x, /: x.ravel().nonzero()[0],
     np.argwhere: lambda x, /: xp.stack(x.nonzero(), axis=1),
-    np.transpose: lambda x, /, axes=None: x.transpose(axes),
     np.outer: lambda x1, x2, /: xp.linalg.outer(_lazy(x1).ravel(), _lazy(x2).ravel()),
     np.cross: xp.linalg.cross,
     np.ptp: lambda x, /, axis=None, keepdims=False: x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims),

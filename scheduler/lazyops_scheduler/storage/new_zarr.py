@@ -28,6 +28,8 @@ def _design(shape: Extents, dtype: DType, options: dict[str, Any], label: str) -
 
     if dtype.kind == "O":
         raise DTypeError(f"cannot write {label}: the dtype {dtype} would have to be pickled")
+    if options["zarr_format"] not in (2, 3):
+        raise ValueError(f"cannot create the Zarr array {label}: zarr_format is 2 or 3, not {options['zarr_format']!r}")
     if options.get("compressors", "auto") == "auto":
         # zarr-python's own default, but with the checksum that makes a damaged chunk an error.
         zstd = ZstdCodec if options["zarr_format"] == 3 else numcodecs.Zstd

@@ -48,14 +48,15 @@ def config_of(array: Any) -> Any:
 
 
 def _guarded(array: Any) -> Any:
-    """Return the array, with its chunks checked first if Blosc is to decode them."""
-    if array.shards or not array.compressors or "Blosc" not in type(array.compressors[-1]).__name__:
+    """Return the array, with its objects checked first if they are shards or Blosc is to decode them."""
+    if not array.shards and not (array.compressors and "Blosc" in type(array.compressors[-1]).__name__):
         return array
     from zarr.storage import StorePath
 
-    from lazyops_scheduler.storage.zarr_blosc import BloscGuard
+    from lazyops_scheduler.storage.zarr_guards import BloscGuard, ShardGuard
 
-    return bound_to(array.metadata, StorePath(BloscGuard(array.store), array.path), config_of(array))
+    guard = ShardGuard if array.shards else BloscGuard
+    return bound_to(array.metadata, StorePath(guard(array.store), array.path), config_of(array))
 
 
 class LibraryChunks:

@@ -127,6 +127,9 @@ def windows(draw, name):
 def special_functions(draw, name):
     name = name.removeprefix("special.")
     x = draw(arrays(dtypes("biuf" if name == "expit" else "biufc")))
-    oracle = getattr(special, name)
+
+    def oracle(x):  # Before 1.18, SciPy takes narrow dtypes to float64.
+        return getattr(special, name)(x.astype(np.promote_types(x.dtype, np.float32)))
+
     tolerances = {**close(oracle(x).dtype, 256), "atol": 1e-37}
     return Call(lambda xp, x: getattr(xp.special, name)(x), x, oracle=oracle, **tolerances)

@@ -78,11 +78,11 @@ def moveaxis(draw, name):
     return Call(lambda xp, x: xp.moveaxis(x, source, destination), x)
 
 
-@case("permute_dims")
+@case("permute_dims", "transpose")
 def permute_dims(draw, name):
     x = draw(arrays())
     order = tuple(draw(st.permutations(range(x.ndim))))
-    return Call(lambda xp, x: xp.permute_dims(x, order), x)
+    return Call(lambda xp, x: getattr(xp, name)(x, order), x)
 
 
 @case("Array.T", "Array.mT")

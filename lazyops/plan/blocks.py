@@ -24,6 +24,7 @@ from lazyops_scheduler.tasks.step import Step, coarser
 LEAST_TASK_WORK = 2**19
 """Additions that repay the cost of a task."""
 _BLOCKS_PER_WORKER = 4
+_STRETCH = 4
 _LEAST_MAPPED = 2**18
 _LEAST_MAPPED_FOLD = 8
 _LEAST_ROW = 4096
@@ -154,8 +155,11 @@ def wanted_blocks(work: int, workers: int) -> int:
     )
 
 
-def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = None) -> Grid:
-    """Return the blocks for a pass. They aim for `elements`, by default the block size, and stay within memory."""
+def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = None, stretch: int = _STRETCH) -> Grid:
+    """Return the blocks for a pass. They aim for `elements`, by default the block size, and stay within memory.
+
+    They may be `stretch` times as large rather than cut through the grain.
+    """
     shape = jobs[0].step.shape
     target = settings.block if elements is None else elements
     steps = costs.steps_of(job.step for job in jobs)
@@ -170,7 +174,7 @@ def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = 
     # When fixed costs, such as decoding one chunk, take most of a share, fewer tasks at once beat tiny blocks.
     memory = max(settings.share, min(least.memory * 3 // 2, settings.room))
     natural = max(math.prod(cuts.widest for cuts in step.unit if cuts) for step in steps)
-    search.shrink(Burden(memory, max(4 * target, 2 * natural, least.bulk) if settings.block else entire.bulk))
+    search.shrink(Burden(memory, max(stretch * target, 2 * natural, least.bulk) if settings.block else entire.bulk))
     if settings.block and _tiles_every_worker(jobs[0].step, settings):
         search.grid[-1] = search.grid[-1].merged(search.widened(len(shape) - 1, Burden(memory, 4 * settings.block)))
     if settings.block and not _maps_chunks(steps, search.grid):

@@ -18,6 +18,8 @@ from lazyops_scheduler.stages import Stage
 from lazyops_scheduler.tasks.buffers import Buffer
 from lazyops_scheduler.tasks.calls import Call
 
+_WORTH_WATCHING = 2**22
+
 
 def _task_bytes(stage: Stage) -> int:
     return max(costs.burden(one.jobs, block_of(one.grid), one.buffered).memory for one in stage.passes)
@@ -73,6 +75,9 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
         resident += place_on_workers(stages, spans, settings, free)
     peaks = [padded(_stage_bytes(stage, settings, int(held))) for stage, held in zip(stages, resident, strict=True)]
     for number, (stage, peak) in enumerate(zip(stages, peaks, strict=True), 1):
+        if settings.local and peak >= _WORTH_WATCHING:
+            binds = 4 * peak > settings.memory - settings.reserved
+            stage.headroom = 0 if binds else settings.reserved + peak // 2
         if peak + settings.reserved > settings.memory:
             beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
             # A call needs whole lines or matrices, however they are chunked.

@@ -86,9 +86,9 @@ class Stager:
         """Add a pass."""
         self.commit(self.draft(jobs))
 
-    def draft(self, jobs: Sequence[Job]) -> Pass:
+    def draft(self, jobs: Sequence[Job], grid: Grid | None = None) -> Pass:
         """Return the pass that some jobs would make, without adding it."""
-        one = Pass(jobs, choose_grid(jobs, self.settings))
+        one = Pass(jobs, choose_grid(jobs, self.settings) if grid is None else grid)
         refuse_too_many(f"{jobs[0].step.label} over shape {jobs[0].step.shape}", cell_count(one.grid))
         if len(one.slots) == 1 and isinstance(one.slots[0].target, Writer) and one.slots[0].target.grain:
             one = self._assembling(one)
@@ -146,7 +146,9 @@ class Stager:
         self.passes.append(one)
 
     def _drafted_again(self, one: Pass) -> Pass:
-        return self.draft([Job(step.inputs[0] if isinstance(step, Assembled) else step, to) for step, to in one.jobs])
+        jobs = [Job(step.inputs[0] if isinstance(step, Assembled) else step, to) for step, to in one.jobs]
+        # The steps' grain still comes from what is now stored, so it is not worth larger blocks.
+        return self.draft(jobs, choose_grid(jobs, self.settings, stretch=1))
 
     def _store_repeated(self, one: Pass) -> list[Load]:
         """Store the steps that a pass would compute many times over. Return the loads that no other pass reads."""
@@ -196,8 +198,8 @@ class Stager:
         return changed
 
     def _tasks_per_worker(self, roots: Sequence[Step]) -> int:
-        """Return few for light work, unless users' functions or storage may take any time or workers may join."""
-        if not self.settings.local or any(
+        """Return few for light work, unless users' functions or storage may take any time."""
+        if any(
             isinstance(step, Call | PerCell) or (isinstance(step, Read) and step.reader.decodes)
             for step in costs.steps_of(roots)
         ):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -61,7 +61,7 @@ def run_task(stage: Stage, number: int, stop: threading.Event | None, wiring: Wi
     task = Task(_chunks(wiring, arguments))
     passes, number = stage.share(number)
     with _BLAS.held() if stage.uses_blas else contextlib.nullcontext():
-        return [made for one in passes for made in _run_pass(one, number, task, stop)]
+        return [made for one in passes for made in _run_pass(one, number, task, stop, stage.before_block)]
 
 
 def _chunks(wiring: Wiring, arguments: Sequence[Any]) -> dict[tuple[str, Cell], Block]:
@@ -75,7 +75,9 @@ def assemble(buffer: Buffer, region: Region, wiring: Wiring, *arguments: Any) ->
     return buffer.read(region, _chunks(wiring, arguments))
 
 
-def _run_pass(one: Pass, number: int, task: Task, stop: threading.Event | None) -> list[Made]:
+def _run_pass(
+    one: Pass, number: int, task: Task, stop: threading.Event | None, before_block: Callable[[], None] | None
+) -> list[Made]:
     made: list[Any] = []
     for sweep in one.sweeps(number):
         made = [slot.fold and reducers.Running(slot.fold.kind) for slot in one.slots]
@@ -83,6 +85,8 @@ def _run_pass(one: Pass, number: int, task: Task, stop: threading.Event | None) 
         for last in one.regions(sweep):
             if stop is not None and stop.is_set():
                 raise CancelledError
+            if before_block is not None:
+                before_block()
             _run_block(one, last, task, made)
         for position, slot in enumerate(one.slots):
             if slot.fold is not None:

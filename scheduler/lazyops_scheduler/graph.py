@@ -250,7 +250,7 @@ class RemoteGraph(Graph):
 def _loads(passes: Sequence[Pass], share: int) -> Iterable[tuple[Buffer, Region]]:
     """Yield the regions of chunks held by Dask that a task may read."""
     for one in passes:
-        for region in (region for sweep in one.sweeps(share) for region in one.regions(sweep)):
+        for region in one.outlines(share):
             for step, part in visits([job.step for job in one.jobs], region):
                 if isinstance(step, Load) and _is_held(step.buffer):
                     yield step.buffer, step.located(part)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Self
 
-from lazyops_scheduler import local, probes
+from lazyops_scheduler import heap, local, probes
 from lazyops_scheduler.backends import Backend
 from lazyops_scheduler.background import stop_flag
 from lazyops_scheduler.delivery import Receiver
@@ -37,12 +38,15 @@ class Run:
         self._spill_directory, self._progress, self._weigh = spill_directory, progress, weigh
         self._folder: Folder | None = None
         self._pool: Executor | None = None
+        self._watch: heap.Watch | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._close_pool()
+        if self._watch is not None:
+            self._watch.close()
         if self._folder is not None:
             self._folder.remove()
 
@@ -75,6 +79,7 @@ class Run:
             progress = Progress(schedule.stages, self._weigh, 0 if self._progress else PATIENCE)
         try:
             if self.backend.processes is None:
+                self._watch_heap(schedule.stages)
                 for stages in schedule.rounds:
                     local.in_this_process(stages, self.backend.threads, stop, progress)
             elif schedule.rounds:
@@ -85,6 +90,13 @@ class Run:
                 self._close_pool()
             if progress:
                 progress.close(finished)
+
+    def _watch_heap(self, stages: Sequence[Stage]) -> None:
+        for stage in stages:
+            if stage.headroom is not None:
+                self._watch = self._watch or heap.Watch.start()
+                if self._watch is not None:
+                    stage.before_block = functools.partial(self._watch.check, stage.headroom)
 
     def _elsewhere(self, schedule: Schedule, stop: threading.Event, progress: Progress | None) -> None:
         backend, deliveries = self.backend, schedule.deliveries

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from lazyops_scheduler.flat import unravel
-from lazyops_scheduler.grids import Cell, Grid, Region, cell_count, cell_region, volume
+from lazyops_scheduler.flat import exact_boxes, unravel
+from lazyops_scheduler.grids import Cell, Cuts, Grid, Region, cell_count, cell_region, volume
 from lazyops_scheduler.storage.base import Writer
 from lazyops_scheduler.tasks.buffers import Buffer
 from lazyops_scheduler.tasks.step import Fold, Step
 
 Target = Buffer | Writer
+_FEW_BLOCKS = 4
+
+
+def _covered(cuts: Cuts, cells: range) -> range:
+    return range(cuts.span(cells[0]).start, cuts.span(cells[-1]).stop)
 
 
 class Job(NamedTuple):
@@ -104,6 +109,16 @@ class Pass:
         """Yield the regions of blocks, leaving out empty ones."""
         return filter(volume, (cell_region(self.grid, self.cell(number)) for number in numbers))
 
+    def outlines(self, task: int) -> Iterable[Region]:
+        """Return a few regions that together are a task's blocks, however many those are."""
+        sweeps = list(self.sweeps(task))
+        first, stop = sweeps[0].start, sweeps[-1].stop
+        if stop - first <= _FEW_BLOCKS:
+            return self.regions(range(first, stop))
+        boxes = exact_boxes(range(first, stop), tuple([self.grid[axis].cells for axis in self._order]))
+        cells = ([span for _, span in sorted(zip(self._order, box, strict=True))] for box in boxes)
+        return filter(volume, (tuple(map(_covered, self.grid, box)) for box in cells))
+
     def target_cell(self, slot: Slot, cell: Cell) -> Cell:
         """Return the cell of a result to which a block contributes."""
         kept = tuple([index for axis, index in enumerate(cell) if axis not in slot.axes])
@@ -125,6 +140,10 @@ class Stage:
     lanes: int | None = None
     """How many tasks may run at once in one process, if fewer than there are threads."""
     uses_blas: bool = False
+    headroom: int | None = None
+    """What the run may add to this process before freed memory must be given back. None if that cannot matter."""
+    before_block: Callable[[], None] | None = None
+    """Set by a run in this process, to look after that."""
     annotations: dict[str, Any] | None = None
     """What `dask.annotate` asked for its operations."""
 

@@ -68,14 +68,19 @@ def load(file: BinaryIO, start: int, size: int) -> Block:
     if size >= WORTH_MAPPING and (pages := mapped(file, start, size)) is not None:
         return pages
     data = np.empty(size, np.uint8)
+    read_into(file, start, data)
+    return data
+
+
+def read_into(file: BinaryIO, start: int, data: Block) -> None:
+    """Fill a vector of bytes from an unbuffered file, which may give them in parts."""
     file.seek(start)
-    done = 0
+    done, size = 0, data.size
     while done < size:
         count = file.readinto(data[done:].data)  # type: ignore[attr-defined]
         if not count:
             raise EOFError(f"it is truncated: {size - done} bytes are missing")
         done += count
-    return data
 
 
 def write_all(file: BinaryIO, data: bytes | Block) -> None:

@@ -30,6 +30,7 @@ from lazyops_scheduler.grids import (
     whole,
 )
 from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage.pages import read_into
 
 _LEAST_MAPPED = 2**18
 """Below this many bytes, reading is faster than mapping."""
@@ -106,20 +107,22 @@ def read_region(files: Files, region: Region) -> Block:
         try:
             with open(files.path(cell), "rb", buffering=0) as file:
                 for tile, inner, within in pieces(tiles, part):
-                    data = _read_tile(file, files.dtype, tiles, tile, inner)
-                    if data.shape == shape:
-                        return data
+                    if extents(inner) == shape:
+                        return _read_tile(file, files.dtype, tiles, tile, inner)
                     if result is None:
                         result = np.empty(shape, files.dtype)
-                    result[slices(at)][slices(within)] = data
+                    into = result[slices(at)][slices(within)]
+                    if (data := _read_tile(file, files.dtype, tiles, tile, inner, into)) is not into:
+                        into[...] = data
                     del data
-        except (OSError, ValueError) as error:
+        except (OSError, EOFError, ValueError) as error:
             raise StorageError(f"the spill file {files.path(cell)} is missing or damaged: {error}") from error
     assert result is not None
     return result
 
 
-def _read_tile(file: BinaryIO, dtype: DType, tiles: Grid, tile: Cell, part: Region) -> Block:
+def _read_tile(file: BinaryIO, dtype: DType, tiles: Grid, tile: Cell, part: Region, into: Block | None = None) -> Block:
+    """Return part of a tile. That is `into` itself, filled, if the file has the same bytes in the same order."""
     spans = cell_region(tiles, tile)
     shape = extents(spans)
     before = sum(
@@ -129,6 +132,9 @@ def _read_tile(file: BinaryIO, dtype: DType, tiles: Grid, tile: Cell, part: Regi
     box = enclosing_box(flat_span(part, shape), shape)
     run = flat_span(box, shape)
     offset, size = (before + run.start) * dtype.itemsize, len(run) * dtype.itemsize
+    if into is not None and into.flags.c_contiguous and into.nbytes == size:
+        read_into(file, offset, into.reshape(-1).view(np.uint8))
+        return into
     if size < _LEAST_MAPPED:
         file.seek(offset)
         values = np.frombuffer(file.read(size), dtype)

@@ -1,0 +1,61 @@
+"""Keeping memory that has been freed from counting against the budget.
+
+Left to itself, glibc serves blocks of up to 32 MiB from a heap for each thread, and keeps up to 64 MiB of each when
+they are freed, where `malloc_trim` cannot reach. That can double a run's peak. Mapping each block afresh costs page
+faults instead, so glibc is told to do that only once a run is large enough for it to matter.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+
+from lazyops_scheduler.storage.pages import CAN_MAP, PAGE, libc, return_free_memory
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_STRICT, _RELAXED = 2**20, 2**25
+"""Sizes from which blocks are mapped. The second is where glibc's own rule, which cannot be restored, ends up."""
+_SET_BY_USER = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES")
+
+_lock = threading.Lock()
+_strict: set[Watch] = set()
+
+
+def _map_from(size: int) -> None:
+    libc().mallopt(_M_MMAP_THRESHOLD, size)
+    libc().mallopt(_M_TRIM_THRESHOLD, 2 * size)
+
+
+def _resident_bytes() -> int:
+    with open("/proc/self/statm", "rb", buffering=0) as file:
+        return int(file.read(128).split()[1]) * PAGE
+
+
+class Watch:
+    """Follows what one run adds to this process."""
+
+    def __init__(self) -> None:
+        self._baseline = _resident_bytes()
+
+    @staticmethod
+    def start() -> Watch | None:
+        """Return a new watch, or None if the allocator is not glibc's or has been tuned already."""
+        tunable = sys.platform == "linux" and CAN_MAP and hasattr(libc(), "malloc_trim")
+        usable = tunable and os.environ.keys().isdisjoint(_SET_BY_USER) and os.path.exists("/proc/self/statm")
+        return Watch() if usable else None
+
+    def check(self, headroom: int) -> None:
+        """Have freed blocks given back from now on, if the run has added this much."""
+        if self not in _strict and max(_resident_bytes() - self._baseline, 0) >= headroom:
+            with _lock:
+                _strict.add(self)
+                _map_from(_STRICT)
+            return_free_memory()
+
+    def close(self) -> None:
+        """Let the allocator keep freed blocks again, unless another run minds."""
+        with _lock:
+            if _strict == {self}:
+                _map_from(_RELAXED)
+            _strict.discard(self)

@@ -182,3 +182,16 @@ def test_s3_array_is_written_and_overwritten_from_itself(request):
 def test_stored_dtype_is_spelled_as_numpy_spells_it(tmp_path):
     xp.to_zarr(xp.ones(3), tmp_path / "ones")
     assert repr(xp.from_zarr(tmp_path / "ones").dtype) == "dtype('float64')"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"zarr_format": 2}, {"shards": 400_000}, *({"compressors": zarr.codecs.ZstdCodec(level=n)} for n in (-5, 9))],
+)
+def test_large_zstd_chunks_read_back_through_zarr_python(tmp_path, options):
+    values = np.random.default_rng(0).integers(1000, size=450_000)
+    xp.to_zarr(xp.asarray(values), tmp_path / "a", chunks=200_000, **options)
+    stored = zarr.open_array(tmp_path / "a")
+    np.testing.assert_array_equal(stored[...], values)
+    np.testing.assert_array_equal(xp.from_zarr(tmp_path / "a").compute(), values)
+    assert stored.nbytes_stored() < values.nbytes * 0.7

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import struct
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +18,7 @@ from lazyops_scheduler.storage.raw import RawArray
 _COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_ZSTD_PART = 2**19
 
 
 @dataclass(frozen=True)
@@ -56,16 +60,18 @@ class ChunkCodec:
         """Return an uninitialised chunk that `encode` need not copy."""
         return self.layout.over(np.empty(self.layout.span, np.uint8))
 
-    def encode(self, chunk: Block) -> Block:
-        """Return the bytes to store for a whole chunk."""
+    def encode(self, chunk: Block) -> Iterable[Block]:
+        """Return the bytes to store for a whole chunk, in parts."""
         slowest_first = sorted(range(chunk.ndim), key=lambda axis: -self.layout.strides[axis])
         data = np.ascontiguousarray(chunk.transpose(slowest_first), self.layout.dtype).reshape(-1)
         if data.dtype.kind in "mM":
             data = data.view(np.int64)
+        if self._name == "zstd" and self.checksum is None and data.nbytes > _ZSTD_PART:
+            return _zstd_frame(self.compressor, data.view(np.uint8))
         for codec in (self.compressor, self.checksum):
             if codec is not None:
                 data = np.frombuffer(codec.encode(data), np.uint8)
-        return data.view(np.uint8)
+        return [data.view(np.uint8)]
 
     def decoding_memory(self) -> int:
         """Return the most bytes that decoding holds, with the stored bytes and the chunk."""
@@ -87,6 +93,20 @@ class ChunkCodec:
     def _with_state(self, copies: int, state: int) -> int:
         size = self.layout.span
         return copies * size + size // 64 + (0 if self.compressor is None else min(state, 2**19 + 24 * size))
+
+
+def _zstd_frame(compressor: Any, data: Block) -> Iterator[Block]:
+    """Yield one frame in parts that stay in the cache. Faulting in one large buffer takes as long as zstd."""
+    zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    level, checksum = zstd.CompressionParameter.compression_level, zstd.CompressionParameter.checksum_flag
+    least, most = level.bounds()
+    stream = zstd.ZstdCompressor(
+        options={level: min(max(compressor.level, least), most), checksum: int(compressor.checksum)}
+    )
+    stream.set_pledged_input_size(data.size)  # Readers size their buffers from the frame's header.
+    for start in range(0, data.size, _ZSTD_PART):
+        yield np.frombuffer(stream.compress(data[start : start + _ZSTD_PART]), np.uint8)
+    yield np.frombuffer(stream.flush(), np.uint8)
 
 
 def declared_size(compressor: str | None, stored: Block) -> int | None:

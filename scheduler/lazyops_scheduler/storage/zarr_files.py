@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -166,9 +166,11 @@ class ChunkFiles:
         index = np.full((*counts, 2), _ABSENT, np.uint64)
         new.seek(self._index_size if self.index_first else 0)
 
-        def append(chunk: Cell, stored: Block) -> None:
-            index[chunk] = new.tell(), stored.size
-            write_all(new, stored)
+        def append(chunk: Cell, parts: Iterable[Block]) -> None:
+            start = new.tell()
+            for stored in parts:
+                write_all(new, stored)
+            index[chunk] = start, new.tell() - start
 
         for chunk, in_chunk, place in pieces(grid, part):
             values = data[index_of(place)]
@@ -178,11 +180,12 @@ class ChunkFiles:
         if old is not None:
             for chunk in itertools.product(*whole(counts)):
                 if index[chunk][0] == _ABSENT and (extent := self._find(table, chunk)) is not None:
-                    append(chunk, load(old, *extent))
+                    append(chunk, [load(old, *extent)])
         if self.index is not None:
             if self.index_first:
                 new.seek(0)
-            write_all(new, self.index.encode(index))
+            for stored in self.index.encode(index):
+                write_all(new, stored)
 
     def _padded(self, old: BinaryIO | None, extent: Extent | None, part: Region, values: Block) -> Block:
         chunk = self.codec.empty()

@@ -129,8 +129,11 @@ def _read_tile(file: BinaryIO, dtype: DType, tiles: Grid, tile: Cell, part: Regi
         math.prod(shape[:axis]) * span.start * math.prod(cuts.length for cuts in tiles[axis + 1 :])
         for axis, span in enumerate(spans)
     )
-    box = enclosing_box(flat_span(part, shape), shape)
-    run = flat_span(box, shape)
+    if part == whole(shape):
+        box, run = part, range(math.prod(shape))
+    else:
+        box = enclosing_box(flat_span(part, shape), shape)
+        run = flat_span(box, shape)
     offset, size = (before + run.start) * dtype.itemsize, len(run) * dtype.itemsize
     if into is not None and into.flags.c_contiguous and into.nbytes == size:
         read_into(file, offset, into.reshape(-1).view(np.uint8))

@@ -1,6 +1,7 @@
 """Run jobs from Zarr to Zarr under a memory budget, beside dask.array with none. Linux only.
 
-Each run has a process of its own. Its peak is the resident memory that the write adds to that process.
+The libraries take turns, and each run has a process of its own.
+Its peak is the resident memory that the write adds to that process.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import array_api_compat.dask.array
@@ -69,6 +71,12 @@ def in_new_process(name: str, source: Path, memory: str | None) -> tuple[float, 
         shutil.rmtree(target, ignore_errors=True)
 
 
+def summary(runs: Sequence[tuple[float, int, int]]) -> tuple[float, int, int]:
+    """Return the best time, and the worst peaks."""
+    seconds, peaks, planned = zip(*runs, strict=True)
+    return min(seconds), max(peaks), max(planned)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="JOB", help=f"default: all of {', '.join(JOBS)}")
@@ -76,7 +84,7 @@ def main() -> None:
         "--gigabytes", type=float, default=2, help="the size of the source; the disk needs three times this"
     )
     parser.add_argument("--memory", default="200MB")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="leave dask.array out, as for data larger than memory")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in JOBS]:
@@ -90,12 +98,11 @@ def main() -> None:
         data = lazyops.random.default_rng(0).random((round(arguments.gigabytes * PLANES_IN_A_GB), *PLANE))
         lazyops.to_zarr(data, source, chunks=(8, *PLANE), compressors=None)
         for name in arguments.names or JOBS:
-            seconds, peak, planned = min(
-                in_new_process(name, source, arguments.memory) for _ in range(arguments.rounds)
-            )
-            theirs = " | "
-            if not arguments.alone:
-                their_seconds, their_peak, _ = min(in_new_process(name, source, None) for _ in range(arguments.rounds))
+            budgets = [arguments.memory] if arguments.alone else [arguments.memory, None]
+            rounds = [[in_new_process(name, source, budget) for budget in budgets] for _ in range(arguments.rounds)]
+            ours, *others = (summary(runs) for runs in zip(*rounds, strict=True))
+            (seconds, peak, planned), theirs = ours, " | "
+            for their_seconds, their_peak, _ in others:
                 theirs = f"{their_seconds:.1f} | {their_peak / 1e6:.0f}"
             print(f"| {name} | {seconds:.1f} | {peak / 1e6:.0f} | {planned / 1e6:.0f} | {theirs} |", flush=True)
 

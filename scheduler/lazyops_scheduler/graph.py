@@ -26,6 +26,9 @@ from lazyops_scheduler.tasks.step import visits
 
 FAN_IN = 16
 _BARRIER_FAN_IN = 256
+_SLOW_TO_DELETE = 2**24
+"""Bytes of spill files from which threads share the work of freeing their pages."""
+_DELETING_TASKS = 8
 LOG = logging.getLogger("lazyops")
 
 
@@ -192,6 +195,14 @@ class LocalGraph(Graph):
         return [(name, number - stage.lanes)] if stage.lanes and number >= stage.lanes else ()
 
     def _end(self, name: str, stage: Stage, finals: list[Key]) -> None:
+        large = [buffer for buffer in stage.frees if buffer.place == "spill" and buffer.nbytes >= _SLOW_TO_DELETE]
+        if large:
+            waits = TaskRef(self._add("done", _nothing, *map(TaskRef, finals)))
+            finals = [
+                self._add("delete", _delete, buffer, share, waits)
+                for buffer in large
+                for share in range(_DELETING_TASKS)
+            ]
         plain = not stage.frees and not LOG.isEnabledFor(logging.DEBUG)
         self.ends = finals if plain else [self._add("done", self._finish, stage, *map(TaskRef, finals))]
 
@@ -262,6 +273,10 @@ def _note_holders(passes: Sequence[Pass], share: int, key: Key) -> None:
         if isinstance(slot.target, Buffer) and _is_held(slot.target) and one.completes(slot):
             cell = one.cell(next(one.sweeps(share))[0])
             slot.target.holders[one.target_cell(slot, cell)] = key, position
+
+
+def _delete(buffer: Buffer, share: int, *_: Any) -> None:
+    buffer.delete_files(share, _DELETING_TASKS)
 
 
 def _nothing(*_: Any) -> None:

@@ -18,7 +18,7 @@ from lazyops_scheduler.storage.raw import RawArray
 _COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_ZSTD_PART = 2**19
+_ZSTD_PART = 2**18
 
 
 @dataclass(frozen=True)

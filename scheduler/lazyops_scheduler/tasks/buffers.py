@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +14,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.errors import DTypeError, ShapeError
+from lazyops_scheduler.flat import unravel
 from lazyops_scheduler.grids import Cell, Extents, Grid, Region, cell_region, extents, pieces, slices, subscript
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader
@@ -126,6 +129,13 @@ class Buffer:
         if self.tile is not None and len(cell) == len(block):
             mapped = min(mapped, math.prod(min(n, max(t, b)) for n, t, b in zip(cell, self.tile, block, strict=True)))
         return (math.prod(block) + mapped) * self.dtype.itemsize
+
+    def delete_files(self, share: int, shares: int) -> None:
+        """Delete one of several equal shares of the spill files, ahead of `release`."""
+        files, counts = self._files(), [cuts.cells for cuts in self.grid]
+        for number in range(share, math.prod(counts), shares):
+            with contextlib.suppress(OSError):  # An empty cell has no file.
+                os.unlink(files.path(unravel(number, counts)))
 
     def release(self) -> None:
         """Free the memory or the files."""

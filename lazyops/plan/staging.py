@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.plan import costs
 from lazyops.plan.blocks import choose_grid
+from lazyops.plan.exchanges import halfway
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.grids import Cuts, Extents, Grid, cell_count, extents, regular_grid
+from lazyops_scheduler.grids import Cuts, Extents, Grid, cell_count, extents, regular_grid, whole
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.stages import Job, Pass, Target
 from lazyops_scheduler.storage import Writer
@@ -164,7 +165,7 @@ class Stager:
             parent = pending.pop()
             for position, step in enumerate(parent.inputs):
                 if self._is_wasted(step, used):
-                    parent.inputs[position] = load = self.stored(step)
+                    parent.inputs[position] = load = self._exchanged(step, one)
                     if load.buffer.tile is None:
                         load.buffer.tile = extents(used.largest[step])
                         loads.append(load)
@@ -172,6 +173,27 @@ class Stager:
                     seen.add(step)
                     pending.append(step)
         return loads
+
+    def _exchanged(self, step: Step, reader: Pass) -> Load:
+        """Store a step for a pass that reads it, by way of blocks of another shape if that helps."""
+        buffer = Buffer(step.shape, step.dtype)
+        if step in self._loads or buffer.nbytes <= self.settings.room or self.settings.may_hold(buffer):
+            return self.stored(step)
+        grid = choose_grid(reader.jobs, self.settings, stretch=1)
+        read = extents(
+            costs.traffic([job.step for job in reader.jobs], grid, _SAMPLES).largest.get(step, whole(step.shape))
+        )
+        copies = not isinstance(step, Read) or step.reader.decodes
+        written = block_of(choose_grid([Job(step, (buffer,))], self.settings))
+        if (block := halfway(written, read, step.dtype.itemsize, copies)) is None:
+            return self.stored(step)
+        source = step
+        if copies:
+            source = self.stored(step)
+            source.buffer.tile = block
+        self.commit(self.draft([Job(source, (buffer,))], regular_grid(step.shape, block)))
+        self._loads[step] = self.load(buffer)
+        return self._loads[step]
 
     def _is_wasted(self, step: Step, used: costs.Traffic) -> bool:
         size, paid = math.prod(step.shape), used.paid[step]

@@ -192,3 +192,16 @@ def test_persist_keeps_chunks_reads_once_and_counts_its_results():
     assert kept.chunks == doubled.chunks
     np.testing.assert_array_equal(kept.compute(), DATA * 2)
     assert not source.reads
+
+
+@pytest.mark.parametrize(("compressors", "spills"), [(None, 1), ("auto", 2)])
+def test_exchange_of_tiny_pieces_goes_by_way_of_blocks_between_the_two(compressors, spills, scratch, tmp_path):
+    values = DATA.reshape(600, 40, 100)
+    stored = zarr.create_array(tmp_path / "x.zarr", data=values, chunks=(1, 40, 100), compressors=compressors)
+    result = xp.from_zarr(stored, chunks=stored.chunks).rechunk((-1, 1, 10))
+    with dask.config.set({"lazyops.block-size": "48kB"}):
+        plan = xp.explain(result, memory=BUDGET, num_workers=2)
+        xp.to_zarr(result, tmp_path / "out.zarr", memory=BUDGET, num_workers=2)
+    assert [stage.spilled_bytes for stage in plan.stages] == [values.nbytes] * spills + [0]
+    assert 8 <= plan.stages[-2].block[0] <= 100
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out.zarr")[...], values)

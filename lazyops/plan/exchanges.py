@@ -1,0 +1,41 @@
+"""Keeping the pieces of a spilled exchange large.
+
+Every block that reads a spill takes a piece from every block that wrote it, so the pieces of a rechunk shrink as the
+array grows, and their number grows with its square. Blocks of a shape half-way between the two undo that.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lazyops_scheduler.grids import Extents
+
+_WANTED_PIECE = 2**18
+"""Bytes beside which opening a file and seeking hardly count."""
+_LEAST_PIECE = 2**16
+_LEAST_PIECE_IF_COPIED = 2**15
+_LEAST_GAIN_IF_COPIED = 8
+
+
+def halfway(written: Extents, read: Extents, itemsize: int, copies: bool) -> Extents | None:
+    """Return blocks no larger than those `written` that share large pieces with both, or None if none is needed.
+
+    `copies` says that they cost one more pass over the data.
+    """
+    piece = math.prod(map(min, written, read))
+    if piece * itemsize >= (_LEAST_PIECE_IF_COPIED if copies else _LEAST_PIECE):
+        return None
+    factor = math.isqrt(min(math.prod(written), math.prod(read)) // piece)
+    if not copies:
+        factor = min(factor, _WANTED_PIECE // (piece * itemsize))
+    block, grown = list(written), 1
+    for axis in reversed(range(len(block))):
+        times = max(min(factor // grown, read[axis] // block[axis]), 1)
+        block[axis], grown = block[axis] * times, grown * times
+    if grown < (_LEAST_GAIN_IF_COPIED if copies else 2):
+        return None
+    # Leading axes give way first, so that rows stay whole.
+    for axis, length in enumerate(read):
+        fitting = block[axis] * math.prod(written) // math.prod(block)
+        block[axis] = min(block[axis], max(fitting // length, 1) * length)
+    return tuple(block)

@@ -27,7 +27,7 @@ def _task_bytes(stage: Stage) -> int:
 
 def _stage_bytes(stage: Stage, settings: Settings, resident: int = 0) -> int:
     """Return what a stage's tasks and the resident buffers hold, limiting how many tasks run at once if need be."""
-    task = _task_bytes(stage)
+    task = stage.task_bytes = _task_bytes(stage)
     partials = sum(map(partial_bytes, stage.passes)) // (settings.processes or 1)
     possible = min(settings.threads, stage.tasks)
     lanes = max(1, min(possible, (settings.room - partials - resident) // max(task, 1)))

@@ -33,6 +33,7 @@ _TASKS_PER_WORKER = 64
 _LEAST_TASKS_PER_WORKER = 4
 _WORK_PER_TASK = 2**25
 """Additions beside which the wait between two tasks hardly counts."""
+_WORK_PER_REMOTE_TASK = 2**27
 _LONGEST_SWEEP = 64
 _SAMPLES = 16
 _MOST_HALVINGS = 6
@@ -100,10 +101,10 @@ class Stager:
         """Return a pass that makes each of its target's chunks in parts, if a whole one takes too much at once."""
         ((step, targets),), needed = one.jobs, self.task_bytes(one)
         block = list(block_of(one.grid))
-        # Cutting through the grain repeats work, so it is only for what would not run at all.
-        least = [cuts.widest if cuts else 1 for cuts in (step.firm if needed > self.settings.room else step.grain)]
         best = one
         for _ in range(_MOST_HALVINGS if needed > self.settings.share and step.inputs else 0):
+            # Cutting through the grain repeats work, so it is only for what would not run at all.
+            least = [cuts.widest if cuts else 1 for cuts in (step.firm if needed > self.settings.room else step.grain)]
             axis = next(
                 (axis for axis, length in enumerate(block) if -(-length // 2) >= least[axis] and length > 1), None
             )
@@ -226,7 +227,8 @@ class Stager:
             for step in costs.steps_of(roots)
         ):
             return _TASKS_PER_WORKER
-        worth = costs.work(roots) // (_WORK_PER_TASK * self.settings.workers)
+        least = _WORK_PER_TASK if self.settings.local else _WORK_PER_REMOTE_TASK
+        worth = costs.work(roots) // (least * self.settings.workers)
         return min(max(worth, _LEAST_TASKS_PER_WORKER), _TASKS_PER_WORKER)
 
     def _cut_into_tasks(self, one: Pass) -> None:

@@ -14,15 +14,19 @@ import threading
 from lazyops_scheduler.storage.pages import CAN_MAP, PAGE, libc, return_free_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_STRICT, _RELAXED = 2**20, 2**25
-"""Sizes from which blocks are mapped. The second is where glibc's own rule, which cannot be restored, ends up."""
+_RELAXED = 2**25
+"""The size from which blocks are mapped when glibc's own rule, which cannot be restored, has run its course."""
+_STRICTEST, _LEAST_STRICT = 2**17, 2**22
+"""From the second size, NumPy asks for huge pages, which are cheap to fault in."""
+_SHARE_OF_TASK = 12
 _SET_BY_USER = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES")
 
 _lock = threading.Lock()
-_strict: set[Watch] = set()
+_strict: dict[Watch, int] = {}
 
 
-def _map_from(size: int) -> None:
+def _set_thresholds() -> None:
+    size = min(_strict.values(), default=_RELAXED)
     libc().mallopt(_M_MMAP_THRESHOLD, size)
     libc().mallopt(_M_TRIM_THRESHOLD, 2 * size)
 
@@ -45,17 +49,17 @@ class Watch:
         usable = tunable and os.environ.keys().isdisjoint(_SET_BY_USER) and os.path.exists("/proc/self/statm")
         return Watch() if usable else None
 
-    def check(self, headroom: int) -> None:
-        """Have freed blocks given back from now on, if the run has added this much."""
-        if self not in _strict and max(_resident_bytes() - self._baseline, 0) >= headroom:
+    def check(self, headroom: int, task_bytes: int) -> None:
+        """Once the run has added `headroom`, have glibc keep only blocks that are small beside a task's memory."""
+        size = min(max(task_bytes // _SHARE_OF_TASK, _STRICTEST), _LEAST_STRICT)
+        if _strict.get(self) != size and (self in _strict or max(_resident_bytes() - self._baseline, 0) >= headroom):
             with _lock:
-                _strict.add(self)
-                _map_from(_STRICT)
+                _strict[self] = size
+                _set_thresholds()
             return_free_memory()
 
     def close(self) -> None:
         """Let the allocator keep freed blocks again, unless another run minds."""
         with _lock:
-            if _strict == {self}:
-                _map_from(_RELAXED)
-            _strict.discard(self)
+            if _strict.pop(self, None):
+                _set_thresholds()

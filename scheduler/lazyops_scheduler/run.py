@@ -96,7 +96,7 @@ class Run:
             if stage.headroom is not None:
                 self._watch = self._watch or heap.Watch.start()
                 if self._watch is not None:
-                    stage.before_block = functools.partial(self._watch.check, stage.headroom)
+                    stage.before_block = functools.partial(self._watch.check, stage.headroom, stage.task_bytes)
 
     def _elsewhere(self, schedule: Schedule, stop: threading.Event, progress: Progress | None) -> None:
         backend, deliveries = self.backend, schedule.deliveries

@@ -140,6 +140,8 @@ class Stage:
     lanes: int | None = None
     """How many tasks may run at once in one process, if fewer than there are threads."""
     uses_blas: bool = False
+    task_bytes: int = 0
+    """The most memory that one task holds."""
     headroom: int | None = None
     """What the run may add to this process before freed memory must be given back. None if that cannot matter."""
     before_block: Callable[[], None] | None = None

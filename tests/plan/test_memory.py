@@ -9,6 +9,7 @@ import pytest
 import zarr
 
 import lazyops as xp
+from lazyops_scheduler import heap
 from lazyops_scheduler.backends import cgroup_limits
 from tests.oracle import Watched
 
@@ -205,3 +206,21 @@ def test_exchange_of_tiny_pieces_goes_by_way_of_blocks_between_the_two(compresso
     assert [stage.spilled_bytes for stage in plan.stages] == [values.nbytes] * spills + [0]
     assert 8 <= plan.stages[-2].block[0] <= 100
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "out.zarr")[...], values)
+
+
+def test_mask_of_gigabytes_is_not_recomputed_for_every_small_part_of_the_result(tmp_path):
+    x = xp.from_zarr(
+        zarr.create_array(tmp_path / "x", shape=(1000, 500, 500), chunks=(8, 500, 500), dtype="f8", compressors=None)
+    )
+    assert xp.explain(x[x > 0.5], memory="200MB", num_workers=2).bytes_read <= 3.5 * x.nbytes
+
+
+@pytest.mark.skipif(heap.Watch.start() is None, reason="needs glibc's allocator with its default settings")
+def test_allocator_is_strict_only_during_a_run_that_its_budget_binds(source, scratch, tmp_path, monkeypatch):
+    thresholds = []
+    monkeypatch.setattr(heap.libc(), "mallopt", lambda key, size: key == -3 and thresholds.append(size))
+    xp.sum(xp.arange(1000)).compute()
+    assert not thresholds
+    xp.to_zarr(JOBS["sort"](xp, xp.from_zarr(source)), tmp_path / "out.zarr", memory=BUDGET, num_workers=2)
+    assert max(thresholds[:-1]) < BUDGET / 10
+    assert thresholds[-1] == 2**25

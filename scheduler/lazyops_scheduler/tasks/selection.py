@@ -60,6 +60,8 @@ class Positions(Step):
     def __init__(self, counts: Step, counted: Cuts, made: Cuts) -> None:
         self.counted, self.made = counted, made
         super().__init__((made.length,), np.dtype(np.int64), [counts], [(None,)])
+        # Any part of a cell goes through all of that cell's counts.
+        self.grain = (Cuts.regular(made.length, max(made.widest, 1)),)
 
     def reach(self, positions: range) -> range:
         """Return a range that holds the values at these positions."""

@@ -7,8 +7,7 @@ faults instead, so glibc is told to do that only once a run is large enough for 
 
 from __future__ import annotations
 
-import os
-import sys
+import functools
 import threading
 
 from lazyops_scheduler.storage.pages import CAN_MAP, PAGE, libc, return_free_memory
@@ -19,7 +18,7 @@ _RELAXED = 2**25
 _STRICTEST, _LEAST_STRICT = 2**17, 2**22
 """From the second size, NumPy asks for huge pages, which are cheap to fault in."""
 _SHARE_OF_TASK = 12
-_SET_BY_USER = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES")
+_SET_BY_USER = (b"MALLOC_MMAP_THRESHOLD_", b"MALLOC_TRIM_THRESHOLD_", b"GLIBC_TUNABLES")
 
 _lock = threading.Lock()
 _strict: dict[Watch, int] = {}
@@ -36,18 +35,23 @@ def _resident_bytes() -> int:
         return int(file.read(128).split()[1]) * PAGE
 
 
+@functools.cache
+def is_tunable() -> bool:
+    """Return whether the allocator is glibc's, with its default settings."""
+    try:
+        # Not os.environ: glibc reads these once, and a LocalCluster sets one later for its workers' sake.
+        with open("/proc/self/environ", "rb") as file:
+            names = {entry.partition(b"=")[0] for entry in file.read().split(b"\0")}
+    except OSError:
+        return False
+    return CAN_MAP and hasattr(libc(), "malloc_trim") and names.isdisjoint(_SET_BY_USER)
+
+
 class Watch:
     """Follows what one run adds to this process."""
 
     def __init__(self) -> None:
         self._baseline = _resident_bytes()
-
-    @staticmethod
-    def start() -> Watch | None:
-        """Return a new watch, or None if the allocator is not glibc's or has been tuned already."""
-        tunable = sys.platform == "linux" and CAN_MAP and hasattr(libc(), "malloc_trim")
-        usable = tunable and os.environ.keys().isdisjoint(_SET_BY_USER) and os.path.exists("/proc/self/statm")
-        return Watch() if usable else None
 
     def check(self, headroom: int, task_bytes: int) -> None:
         """Once the run has added `headroom`, have glibc keep only blocks that are small beside a task's memory."""

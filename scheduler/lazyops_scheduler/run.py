@@ -93,10 +93,9 @@ class Run:
 
     def _watch_heap(self, stages: Sequence[Stage]) -> None:
         for stage in stages:
-            if stage.headroom is not None:
-                self._watch = self._watch or heap.Watch.start()
-                if self._watch is not None:
-                    stage.before_block = functools.partial(self._watch.check, stage.headroom, stage.task_bytes)
+            if stage.headroom is not None and heap.is_tunable():
+                self._watch = self._watch or heap.Watch()
+                stage.before_block = functools.partial(self._watch.check, stage.headroom, stage.task_bytes)
 
     def _elsewhere(self, schedule: Schedule, stop: threading.Event, progress: Progress | None) -> None:
         backend, deliveries = self.backend, schedule.deliveries

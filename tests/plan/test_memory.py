@@ -215,9 +215,10 @@ def test_mask_of_gigabytes_is_not_recomputed_for_every_small_part_of_the_result(
     assert xp.explain(x[x > 0.5], memory="200MB", num_workers=2).bytes_read <= 3.5 * x.nbytes
 
 
-@pytest.mark.skipif(heap.Watch.start() is None, reason="needs glibc's allocator with its default settings")
+@pytest.mark.skipif(not heap.is_tunable(), reason="needs glibc's allocator with its default settings")
 def test_allocator_is_strict_only_during_a_run_that_its_budget_binds(source, scratch, tmp_path, monkeypatch):
     thresholds = []
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")  # as starting a LocalCluster does
     monkeypatch.setattr(heap.libc(), "mallopt", lambda key, size: key == -3 and thresholds.append(size))
     xp.sum(xp.arange(1000)).compute()
     assert not thresholds

@@ -77,7 +77,7 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
     for number, (stage, peak) in enumerate(zip(stages, peaks, strict=True), 1):
         if settings.local and peak >= _WORTH_WATCHING:
             binds = 4 * peak > settings.memory - settings.reserved
-            stage.headroom = 0 if binds else settings.reserved + peak // 2
+            stage.headroom = 0 if binds else settings.reserved + peak // 3
         if peak + settings.reserved > settings.memory:
             beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
             # A call needs whole lines or matrices, however they are chunked.

@@ -30,9 +30,11 @@ def _set_thresholds() -> None:
     libc().mallopt(_M_TRIM_THRESHOLD, 2 * size)
 
 
-def _resident_bytes() -> int:
+def _allocated_bytes() -> int:
+    """Return the resident memory, less the mapped pages of files."""
     with open("/proc/self/statm", "rb", buffering=0) as file:
-        return int(file.read(128).split()[1]) * PAGE
+        resident, mapped = map(int, file.read(128).split()[1:3])
+    return (resident - mapped) * PAGE
 
 
 @functools.cache
@@ -51,12 +53,12 @@ class Watch:
     """Follows what one run adds to this process."""
 
     def __init__(self) -> None:
-        self._baseline = _resident_bytes()
+        self._baseline = _allocated_bytes()
 
     def check(self, headroom: int, task_bytes: int) -> None:
         """Once the run has added `headroom`, have glibc keep only blocks that are small beside a task's memory."""
         size = min(max(task_bytes // _SHARE_OF_TASK, _STRICTEST), _LEAST_STRICT)
-        if _strict.get(self) != size and (self in _strict or max(_resident_bytes() - self._baseline, 0) >= headroom):
+        if _strict.get(self) != size and (self in _strict or max(_allocated_bytes() - self._baseline, 0) >= headroom):
             with _lock:
                 _strict[self] = size
                 _set_thresholds()

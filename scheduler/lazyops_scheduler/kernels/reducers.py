@@ -114,26 +114,28 @@ def merge(kind: str, earlier: State, later: State) -> State:
 
 
 class Running:
-    """A reduction's state so far. After the first merge its memory is its own, so later ones can reuse it."""
+    """A reduction's state so far. It takes over the memory of the first state that it is given."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self.state: State = ()
-        self._owned = False
 
     def add(self, later: State) -> None:
         """Take in the state of the next part of the data."""
         state = self.state
         if not state:
             self.state = later
-        elif self._owned and (len(state) == 1 or _plain_merges(state, later)):
+        elif _can_take(state[0], later[0]) and (len(state) == 1 or _plain_merges(state, later)):
             with np.errstate(all="ignore"):
                 fold(self.kind, state[0].dtype)(state[0], later[0], out=state[0])
             if isinstance(state, _ShortSum):
                 state.merges = _plain_merges(state, later)
         else:
             self.state = merge(self.kind, state, later)
-            self._owned = holding(state[0]) is HOST and self.state[0].dtype == later[0].dtype
+
+
+def _can_take(total: Block, part: Block) -> bool:
+    return holding(total) is HOST and total.flags.writeable and total.dtype == part.dtype
 
 
 def _merge(device: Device, kind: str, earlier: State, later: State) -> State:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import struct
 import threading
@@ -24,6 +25,7 @@ _Layout = tuple[_Shape, _Shape, DType]  # shape, strides, dtype
 _PACKED_BYTES = 2**18  # for all the inputs of a call that are copied to make them contiguous
 _PACKED_REUSE = 8
 _ALIGNMENT = 64
+_LARGE_STATE = 2**14
 _compiling = threading.Lock()
 
 
@@ -70,7 +72,7 @@ class CompiledKernel:
         if not self._reductions:
             launch.code.run(launch.table, self._addresses.pack(*addresses, 0), constants)
             return []
-        states = [[np.empty(launch.state_shape, dtype) for dtype in parts] for parts in self._parts]
+        states = _new_states(launch.state_shape, self._parts)
         scratch = np.empty(self._scratch.nbytes + _ALIGNMENT, np.uint8)
         addresses += [part.ctypes.data for parts in states for part in parts]
         addresses.append((scratch.ctypes.data + _ALIGNMENT) & -_ALIGNMENT)
@@ -105,6 +107,16 @@ class CompiledKernel:
                 raise ValueError(f"kernel: an input of shape {own} does not broadcast to the block's {shape}")
         if 0 in shape or any(own != shape for own, _, _ in outputs):
             raise ValueError(f"kernel: the block's shape {shape} is empty, or is not that of every output")
+
+
+def _new_states(shape: _Shape, parts: Sequence[Sequence[DType]]) -> list[list[Block]]:
+    """Allocate large states together: one block gets huge pages, and malloc keeps it for the next call."""
+    count = math.prod(shape)
+    if count < _LARGE_STATE:
+        return [[np.empty(shape, dtype) for dtype in dtypes] for dtypes in parts]
+    sizes = [(count * dtype.itemsize | _ALIGNMENT - 1) + 1 for dtypes in parts for dtype in dtypes]
+    memory, starts = np.empty(sum(sizes), np.uint8), itertools.accumulate(sizes, initial=0)
+    return [[np.ndarray(shape, dtype, memory.data, next(starts)) for dtype in dtypes] for dtypes in parts]
 
 
 def _worth_packing(shape: _Shape, inputs: Sequence[_Layout]) -> list[int]:

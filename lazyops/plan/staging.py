@@ -242,7 +242,9 @@ class Stager:
         if one.inner_cells > 1:
             states = one.outer_cells * sum(state_bytes(job.step, block_of(one.grid)) for job in one.jobs)
             small = states * 64 < math.prod(block_of(one.grid)) * one.outer_cells
-            wanted = -(-settings.workers * (min(each, 8) if small else 2) // one.outer_cells)
+            # Each task allocates a set of partial results, which light work does not repay if they are large.
+            per_worker = min(each, 8) if small else 1 if each < _TASKS_PER_WORKER else 2
+            wanted = -(-settings.workers * per_worker // one.outer_cells)
             if one.outer_cells < 4 * settings.workers and settings.workers > 1:
                 one.spans = max(wanted, min(one.inner_cells // _LONGEST_SWEEP, _TASKS_PER_WORKER * settings.workers))
             affordable = max(

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import operator
-from typing import Any
 
 from numpy.typing import DTypeLike
 
+from lazyops.api.arranging import integer
 from lazyops.api.array import Array
 from lazyops.api.data_types import cast_target
 from lazyops.api.linalg.matrices import eye, factorable, square
@@ -20,15 +19,8 @@ from lazyops.ir.node import Node
 from lazyops.ops import reductions
 
 
-def _integer(op: str, name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise DTypeError(f"{op}: {name} must be an integer, not {value!r}.") from None
-
-
 def _diagonal(op: str, x: Array, offset: int) -> Node:
-    node, offset = matrices(op, node_of(op, x)), _integer(op, "offset", offset)
+    node, offset = matrices(op, node_of(op, x)), integer(op, "offset", offset)
     corner = build.index(node, (..., slice(max(-offset, 0), None), slice(max(offset, 0), None)))
     positions = build.iota(dims.minimum(*corner.shape[-2:]), node.device)
     return build.gather(op, corner, (positions, positions), node.ndim - 2)
@@ -78,7 +70,7 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 def matrix_power(x: Array, n: int, /) -> Array:
     """Return square matrices raised to an integer power, by repeated squaring."""
     op = "matrix_power"
-    node, n = square(op, factors(op, x, x)[0]), _integer(op, "the exponent", n)
+    node, n = square(op, factors(op, x, x)[0]), integer(op, "the exponent", n)
     if n == 0:
         return Array(build.broadcast_to(op, eye(node.shape[-2], node.shape[-1], node), node.shape))
     if n < 0:

@@ -74,10 +74,12 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
         free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
         resident += place_on_workers(stages, spans, settings, free)
     peaks = [padded(_stage_bytes(stage, settings, int(held))) for stage, held in zip(stages, resident, strict=True)]
+    promised = max(peaks, default=0)
     for number, (stage, peak) in enumerate(zip(stages, peaks, strict=True), 1):
         if settings.local and peak >= _WORTH_WATCHING:
             binds = 4 * peak > settings.memory - settings.reserved
-            stage.headroom = 0 if binds else settings.reserved + peak // 3
+            # A small stage may leave freed memory lying, up to what the plan's largest is promised.
+            stage.headroom = 0 if binds else settings.reserved + max(peak // 3, promised - peak)
         if peak + settings.reserved > settings.memory:
             beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
             # A call needs whole lines or matrices, however they are chunked.

@@ -90,7 +90,7 @@ def _run_pass(
             _run_block(one, last, task, made)
         for position, slot in enumerate(one.slots):
             if slot.fold is not None:
-                made[position] = made[position].state or None
+                made[position] = made[position].settle() or None
                 if last is not None and one.completes(slot):
                     made[position] = _finish(slot, last, made[position])
     return made
@@ -106,7 +106,8 @@ def _run_block(one: Pass, region: Region, task: Task, made: list[Any]) -> None:
     for job in one.jobs:
         places = [(target, (*region, *whole(target.shape[len(region) :]))) for target in job.stored]
         views = [None if one.buffered else target.view(place) for target, place in places]
-        blocks, states = task.produce(job.step, region, views)
+        running = made[position + len(places) : position + len(job.targets)]
+        blocks, states = task.produce(job.step, region, [*views, *[each.total for each in running]])
         for (target, place), view, block in zip(places, views, blocks, strict=True):
             if one.buffered:
                 waiting.append((target, place, job.step.device.owned(block)))

@@ -54,10 +54,14 @@ class Kernel(Protocol):
         scalars: Sequence[Block],
         outputs: Sequence[Block],
         axes: tuple[int, ...] = (),
+        totals: Sequence[Block | None] = (),
     ) -> list[State]:
         """Fill `outputs`, and return one state for each reduction over `axes`.
 
         `shape` has no zero, and may be (). Inputs have its rank, with length one where they broadcast, and any
         strides; they may be read-only. Scalars are 0-d. Outputs have the whole shape and any strides. When there is
         one output and no reduction, it may be the very memory of an input, element for element.
+
+        `totals` is empty, or may hold for each reduction whose state is one value that of earlier blocks. A kernel is
+        free to merge this block into it, and then returns that very array in the state.
         """

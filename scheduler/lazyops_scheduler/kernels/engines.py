@@ -75,6 +75,7 @@ class _WholeKernel:
         self._inputs = [plan.inputs[register] for register in call.operands]
         self._scalars = call.scalar_slots
         self._outputs = [plan.outputs.index(target.register) for target in call.targets]
+        self._positions = call.positions
         self._states = [call.positions.index(position) for position in range(len(call.positions))]
         self.scratch_bytes = call.kernel.scratch_bytes
 
@@ -85,6 +86,7 @@ class _WholeKernel:
         scalars: Sequence[Block],
         outputs: Sequence[Block],
         axes: tuple[int, ...] = (),
+        totals: Sequence[Block | None] = (),
     ) -> list[State]:
         states = self._kernel(
             shape,
@@ -92,6 +94,7 @@ class _WholeKernel:
             [scalars[slot] for slot in self._scalars],
             [outputs[slot] for slot in self._outputs],
             axes,
+            totals and [totals[position] for position in self._positions],
         )
         return [states[place] for place in self._states]
 

@@ -114,24 +114,44 @@ def merge(kind: str, earlier: State, later: State) -> State:
 
 
 class Running:
-    """A reduction's state so far. It takes over the memory of the first state that it is given."""
+    """A reduction's state so far. It takes over the memory of the states that it is given.
+
+    A sum of doubles goes in short plain runs, and only the total of each run is added with compensation.
+    """
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
-        self.state: State = ()
+        self._settled: State = ()
+        self._recent: State = ()
+
+    @property
+    def total(self) -> Block | None:
+        """The array, if there is one, into which a kernel may merge the next part of the data."""
+        recent = self._recent
+        return recent[0] if len(recent) == 1 or isinstance(recent, _ShortSum) else None
 
     def add(self, later: State) -> None:
-        """Take in the state of the next part of the data."""
-        state = self.state
-        if not state:
-            self.state = later
-        elif _can_take(state[0], later[0]) and (len(state) == 1 or _plain_merges(state, later)):
-            with np.errstate(all="ignore"):
-                fold(self.kind, state[0].dtype)(state[0], later[0], out=state[0])
-            if isinstance(state, _ShortSum):
-                state.merges = _plain_merges(state, later)
+        """Take in the state of the next part of the data, or else `total` with that part merged into it."""
+        recent, total = self._recent, self.total
+        if not recent:
+            self._recent = later
+        elif total is not None and _can_take(total, later[0]) and (len(recent) == 1 or _plain_merges(recent, later)):
+            if later[0] is not total:
+                with np.errstate(all="ignore"):
+                    fold(self.kind, total.dtype)(total, later[0], out=total)
+            if isinstance(recent, _ShortSum):
+                recent.merges = _plain_merges(recent, later)
         else:
-            self.state = merge(self.kind, state, later)
+            self._recent = merge(self.kind, recent, later)
+        if isinstance(self._recent, _ShortSum) and self._recent.merges == PLAIN_ADDITIONS:
+            self.settle()
+
+    def settle(self) -> State:
+        """Return the state of all that has been added."""
+        settled, recent = self._settled, self._recent
+        self._settled = merge(self.kind, settled, recent) if settled and recent else settled or recent
+        self._recent = ()
+        return self._settled
 
 
 def _can_take(total: Block, part: Block) -> bool:
@@ -180,13 +200,16 @@ def _merge_sums(earlier: State, later: State) -> State:
     total = earlier[0] + later[0]
     if merges := _plain_merges(earlier, later):
         return _short_sum(total, merges)
-    # Knuth's two-sum: the exact rounding error of the addition above.
+    # Knuth's two-sum: the exact rounding error of the addition above, negated so that it can be built in place.
     added = total - earlier[0]
-    error = earlier[0] - (total - added)
-    error += later[0] - added
-    error += earlier[1]
-    error += later[1]
-    return total, error
+    excess = total - added
+    excess -= earlier[0]
+    added -= later[0]
+    excess += added
+    del added
+    excess -= earlier[1]
+    excess -= later[1]
+    return total, -excess
 
 
 def _merge_indexed(device: Device, kind: str, earlier: State, later: State) -> State:

@@ -58,6 +58,7 @@ class TiledKernel:
         scalars: Sequence[Block],
         outputs: Sequence[Block],
         axes: tuple[int, ...] = (),
+        totals: Sequence[Block | None] = (),
     ) -> list[State]:
         schedule = self._schedule
         arrays = {register: inputs[slot] for register, slot in schedule.inputs.items()}

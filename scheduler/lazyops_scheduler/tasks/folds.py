@@ -40,11 +40,11 @@ class Folded(Step):
     def compute(self, region: Region, task: Task) -> Block:
         (partial,) = self.inputs
         (fold,) = partial.folds
-        total = reducers.Running(fold.kind)
+        running = reducers.Running(fold.kind)
         for cell in touched_cells(self.cuts, whole(cuts.length for cuts in self.cuts)):
-            (state,) = task.produce(partial, self._with_reduced(region, cell_region(self.cuts, cell)), ())[1]
-            total.add(state)
-        return finished(fold, total.state, partial.axes)
+            piece = self._with_reduced(region, cell_region(self.cuts, cell))
+            running.add(*task.produce(partial, piece, [running.total])[1])
+        return finished(fold, running.settle(), partial.axes)
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         return [(0, extents(self._with_reduced(whole(block), whole(cuts.widest for cuts in self.cuts))))]

@@ -82,7 +82,8 @@ class Fused(Step):
             np.empty(shape, dtype) if memory is None else memory
             for dtype, memory in zip(self.dtypes, given, strict=False)
         ]
-        return outputs, self._placed(self._kernel(shape, operands, self.scalars, outputs, self.axes), region)
+        states = self._kernel(shape, operands, self.scalars, outputs, self.axes, into[len(outputs) :])
+        return outputs, self._placed(states, region)
 
     def _on_device(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
         device, shape = self.device, extents(region)

@@ -82,7 +82,11 @@ class Step:
         return self.produce(region, task, (None,))[0][0]
 
     def produce(self, region: Region, task: Task, into: Sequence[Block | None]) -> tuple[list[Block], list[State]]:
-        """Return a region's arrays and partial reductions. An array may be made in, and returned as, one of `into`."""
+        """Return a region's arrays and partial reductions.
+
+        `into` may offer memory for each, in that order: to make an array in, or a running total to merge a reduction
+        into. A step that takes up the offer returns that very memory.
+        """
         return [self.compute(region, task)], []
 
     def followed(self, position: int, region: Region) -> Region:

@@ -141,11 +141,50 @@ def test_states_without_axes_merge_to_arrays(dtype):
 @pytest.mark.parametrize("kind", ["sum", "prod", "max", "argmax", "deviations"])
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 def test_running_state_has_the_bits_of_merges(kind, dtype):
-    blocks = np.random.default_rng(0).uniform(0.9, 1.1, (40, 3, 5)).astype(dtype)
+    blocks = np.random.default_rng(0).uniform(0.9, 1.1, (reducers.PLAIN_ADDITIONS + 2, 3, 5)).astype(dtype)
     states = [states_of(block, [kind], (0,), "interpreter")[0] for block in blocks]
     expected = [part.copy() for part in functools.reduce(functools.partial(reducers.merge, kind), states)]
     running = reducers.Running(kind)
     for state in states:
         running.add(state)
-    for ours, merged in zip(running.state, expected, strict=True):
+    for ours, merged in zip(running.settle(), expected, strict=True):
         np.testing.assert_array_equal(ours, merged, strict=True)
+
+
+def run_through(blocks, kinds, axes, engine):
+    """Return the results of reductions over many blocks, and how many the kernel merged in place."""
+    running, in_place = [reducers.Running(kind) for kind in kinds], 0
+    for block in blocks:
+        totals = [each.total for each in running]
+        states = run(trace(lambda x: x, [block], *kinds)[0], engine, [block], (), axes, totals=totals)[1]
+        in_place += all(state[0] is total for state, total in zip(states, totals, strict=True))
+        for each, state in zip(running, states, strict=True):
+            each.add(state)
+    return [reducers.finish(each.kind, each.settle(), blocks.dtype) for each in running], in_place
+
+
+@pytest.mark.parametrize("width", [64, 2_051])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "u1", "bool"])
+def test_compiled_kernel_merges_into_running_totals(dtype, width):
+    blocks = np.random.default_rng(0).choice([0, 1, 2, 3], (40, 3, width), p=[0.01, 0.93, 0.03, 0.03]).astype(dtype)
+    if blocks.dtype.kind == "f":
+        blocks[0, 0, 5] = blocks[20, 1, -1] = np.nan
+    oracles = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum, "nanmax": np.fmax}
+    results, in_place = run_through(blocks, list(oracles), (0,), "llvm")
+    assert in_place >= 37
+    for result, oracle in zip(results, oracles.values(), strict=True):
+        np.testing.assert_array_equal(result[0], oracle.reduce(blocks, (0, 1), blocks.dtype), strict=True)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_running_sum_of_many_blocks_does_not_drift(engine):
+    (total,), _ = run_through(np.full((3_000, 1, 64), 0.1), ["sum"], (0,), engine)
+    np.testing.assert_array_max_ulp(total, np.full((1, 64), math.fsum([0.1] * 3_000)), 2)
+
+
+@pytest.mark.parametrize("total", [np.ones((1, 63)), np.ones((1, 64), "f4"), np.ones((1, 128))[:, ::2], None])
+def test_total_of_another_layout_is_left_alone(total):
+    block = np.ones((3, 64))
+    (state,) = run(trace(lambda x: x, [block], "sum")[0], "llvm", [block], (), (0,), totals=[total])[1]
+    np.testing.assert_array_equal(state[0], np.full((1, 64), 3.0))
+    assert total is None or (total == 1).all()

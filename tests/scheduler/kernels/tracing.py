@@ -46,12 +46,12 @@ def trace(function, inputs, *kinds):
     return Program(tuple(instructions), () if reductions else values, reductions), scalars
 
 
-def run(program, engine, inputs, scalars=(), axes=(), shape=None):
+def run(program, engine, inputs, scalars=(), axes=(), shape=None, totals=()):
     """Return the outputs and the states of a program."""
     if shape is None:
         shape = np.broadcast_shapes(*(x.shape for x in inputs))
     outputs = [np.empty(shape, program.instructions[value].dtype) for value in program.outputs]
-    return outputs, kernel_for(program, engine)(shape, inputs, scalars, outputs, axes)
+    return outputs, kernel_for(program, engine)(shape, inputs, scalars, outputs, axes, totals)
 
 
 def compute(function, engine, *inputs):

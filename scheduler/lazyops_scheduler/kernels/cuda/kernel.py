@@ -77,6 +77,7 @@ class _Segment:
         scalars: Sequence[Block],
         outputs: Sequence[Operand],
         axes: tuple[int, ...] = (),
+        totals: Sequence[Block | None] = (),
     ) -> list[State]:
         device, arrays = self._device, [*inputs, *outputs]
         axes = axes if self._parts else ()

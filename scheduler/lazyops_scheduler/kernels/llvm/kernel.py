@@ -16,7 +16,7 @@ from lazyops_scheduler.kernels import reducers
 from lazyops_scheduler.kernels.llvm.body import leaf_dtypes
 from lazyops_scheduler.kernels.llvm.jit import MachineCode
 from lazyops_scheduler.kernels.llvm.layout import Stream, plan_loops
-from lazyops_scheduler.kernels.llvm.nest import Scratch, compile_nest
+from lazyops_scheduler.kernels.llvm.nest import Scratch, can_merge, compile_nest
 from lazyops_scheduler.program import Block, DType, Program, State
 
 _Shape = tuple[int, ...]
@@ -34,6 +34,7 @@ class _Launch(NamedTuple):
     table: bytes
     state_shape: _Shape
     packed: Sequence[int]  # the inputs to copy first
+    merges: bool  # whether the code can merge its states into earlier ones
 
 
 class CompiledKernel:
@@ -46,7 +47,7 @@ class CompiledKernel:
         self._reductions = [(kind, program.instructions[value].dtype) for kind, value in program.reductions]
         self._parts = [reducers.part_dtypes(kind, dtype) for kind, dtype in self._reductions]
         self._scratch = Scratch(program)
-        self._addresses = struct.Struct(f"{len(self._inputs) + len(self._outputs) + sum(map(len, self._parts)) + 1}P")
+        self._addresses = struct.Struct(f"{len(self._inputs) + len(self._outputs) + sum(map(len, self._parts)) + 2}P")
         self._code = functools.lru_cache(maxsize=16)(functools.partial(compile_nest, program))
         self._launch = functools.lru_cache(maxsize=256)(self._plan)
         self.scratch_bytes = self._scratch.nbytes + _PACKED_BYTES + 2**14
@@ -58,6 +59,7 @@ class CompiledKernel:
         scalars: Sequence[Block],
         outputs: Sequence[Block],
         axes: _Shape = (),
+        totals: Sequence[Block | None] = (),
     ) -> list[State]:
         arrays = [*inputs, *outputs]
         launch = self._launch(shape, axes, *[(array.shape, array.strides, array.dtype) for array in arrays])
@@ -70,14 +72,24 @@ class CompiledKernel:
             arrays[slot] = np.ascontiguousarray(arrays[slot])
         addresses = [array.ctypes.data for array in arrays]
         if not self._reductions:
-            launch.code.run(launch.table, self._addresses.pack(*addresses, 0), constants)
+            launch.code.run(launch.table, self._addresses.pack(*addresses, 0, 0), constants)
             return []
-        states = _new_states(launch.state_shape, self._parts)
+        earlier = self._fitting(totals, launch.state_shape) if launch.merges else []
+        states = earlier or _new_states(launch.state_shape, self._parts)
         scratch = np.empty(self._scratch.nbytes + _ALIGNMENT, np.uint8)
         addresses += [part.ctypes.data for parts in states for part in parts]
         addresses.append((scratch.ctypes.data + _ALIGNMENT) & -_ALIGNMENT)
-        launch.code.run(launch.table, self._addresses.pack(*addresses), constants)
+        launch.code.run(launch.table, self._addresses.pack(*addresses, bool(earlier)), constants)
         return [reducers.from_parts(*pair, parts) for pair, parts in zip(self._reductions, states, strict=True)]
+
+    def _fitting(self, totals: Sequence[Block | None], shape: _Shape) -> list[list[Block]]:
+        """Return the totals as states, if there is one for every reduction and each is laid out as a new one is."""
+        fitting = [
+            [total]
+            for total, parts in zip(totals, self._parts, strict=False)
+            if total is not None and (total.shape, (total.dtype,)) == (shape, parts) and total.flags.carray
+        ]
+        return fitting if len(fitting) == len(self._parts) else []
 
     def _plan(self, shape: _Shape, axes: _Shape, *layouts: _Layout) -> _Launch:
         inputs, outputs = list(layouts[: len(self._inputs)]), layouts[len(self._inputs) :]
@@ -95,7 +107,7 @@ class CompiledKernel:
         ordered = any(kind in reducers.INDEXED for kind, _ in self._reductions)
         variant, table = plan_loops(shape, axes, streams, ordered, self._scratch.strip)
         with _compiling:
-            return _Launch(self._code(variant), table, state_shape, packed)
+            return _Launch(self._code(variant), table, state_shape, packed, can_merge(variant, self._scratch.folds))
 
     def _check(self, shape: _Shape, inputs: Sequence[_Layout], outputs: Sequence[_Layout]) -> None:
         """Machine code would run off the end of an array that is not as the program says."""

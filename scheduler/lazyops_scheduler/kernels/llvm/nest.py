@@ -33,11 +33,17 @@ class Scratch:
         self.nbytes = self.starts[-1]
 
 
+def can_merge(variant: Variant, reductions: Sequence[Fold]) -> bool:
+    """Say whether a segment's code can merge its states into those of earlier blocks, saving a pass over them."""
+    is_plain = all(len(fold.elements) == 1 for fold in reductions)
+    return bool(reductions) and is_plain and not variant.reduces_lanes and variant.accesses[-1] == "unit"
+
+
 def compile_nest(program: Program, variant: Variant) -> jit.MachineCode:
     """Compile a segment.
 
-    Its function takes the table; the addresses of the inputs, the outputs, the states' parts and the scratch memory;
-    and the scalars, packed end to end.
+    Its function takes the table; the addresses of the inputs, the outputs, the states' parts and the scratch memory,
+    followed by a word that says whether to merge into the states; and the scalars, packed end to end.
     """
     ir = Builder()
     (_LaneNest if variant.reduces_lanes else _StripNest)(ir, program, variant).emit()
@@ -58,6 +64,7 @@ class _Nest:
         self.length = ir.item(_TABLE, layout.LENGTH)
         self.strides = [ir.item(_TABLE, layout.STRIDES + stream) for stream in range(len(self.elements))]
         self.memory = ir.item(_POINTERS, len(self.elements), "ptr")
+        self.merging = ir.item(_POINTERS, len(self.elements) + 1) if can_merge(variant, self.folds) else None
 
     def emit(self) -> None:
         ir = self.ir
@@ -162,10 +169,15 @@ class _StripNest(_Nest):
         self.body.sweep(rows, start, stop, self.length, reduce, after=lambda span: None)
 
     def store_states(self, states: Sequence[Row], start: Value, stop: Value) -> None:
+        ir = self.ir
         for span in self.body.spans(start, stop):
             cells = [cell for position in range(len(self.folds)) for cell in self.parts(position, start, span)]
+            if self.merging is not None:
+                with ir.when(ir.compare("ne", self.merging, 0)):
+                    for fold, row, cell in zip(self.folds, states, cells, strict=True):
+                        ir.store(cell, *fold.combine(ir, [memory.load(ir, row, span)], [ir.load(cell)]))
             for row, cell in zip(states, cells, strict=True):
-                memory.store(self.ir, row, span, self.ir.load(cell))
+                memory.store(ir, row, span, ir.load(cell))
 
 
 class _LaneNest(_Nest):

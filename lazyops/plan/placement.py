@@ -9,11 +9,10 @@ import numpy as np
 from dask.utils import format_bytes
 
 from lazyops.ir.errors import MemoryBudgetError
-from lazyops.plan import costs
 from lazyops.plan.holding import place_on_workers
 from lazyops.plan.ordering import steps_in
 from lazyops.plan.settings import Settings, padded
-from lazyops.plan.staging import block_of, partial_bytes
+from lazyops.plan.staging import block_of, partial_bytes, task_bytes
 from lazyops_scheduler.stages import Stage
 from lazyops_scheduler.tasks.buffers import Buffer
 from lazyops_scheduler.tasks.calls import Call
@@ -21,13 +20,9 @@ from lazyops_scheduler.tasks.calls import Call
 _WORTH_WATCHING = 2**22
 
 
-def _task_bytes(stage: Stage) -> int:
-    return max(costs.burden(one.jobs, block_of(one.grid), one.buffered).memory for one in stage.passes)
-
-
 def _stage_bytes(stage: Stage, settings: Settings, resident: int = 0) -> int:
     """Return what a stage's tasks and the resident buffers hold, limiting how many tasks run at once if need be."""
-    task = stage.task_bytes = _task_bytes(stage)
+    task = stage.task_bytes = max(map(task_bytes, stage.passes))
     partials = sum(map(partial_bytes, stage.passes)) // (settings.processes or 1)
     possible = min(settings.threads, stage.tasks)
     lanes = max(1, min(possible, (settings.room - partials - resident) // max(task, 1)))

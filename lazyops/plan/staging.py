@@ -99,7 +99,7 @@ class Stager:
 
     def _assembling(self, one: Pass) -> Pass:
         """Return a pass that makes each of its target's chunks in parts, if a whole one takes too much at once."""
-        ((step, targets),), needed = one.jobs, self.task_bytes(one)
+        ((step, targets),), needed = one.jobs, task_bytes(one)
         block = list(block_of(one.grid))
         best = one
         for _ in range(_MOST_HALVINGS if needed > self.settings.share and step.inputs else 0):
@@ -112,7 +112,7 @@ class Stager:
                 break
             block[axis] = -(-block[axis] // 2)
             parted = Pass([Job(Assembled(step, regular_grid(step.shape, block)), targets)], one.grid)
-            if (taken := self.task_bytes(parted)) < 0.9 * needed:
+            if (taken := task_bytes(parted)) < 0.9 * needed:
                 best, needed = parted, taken
             if needed <= self.settings.share:
                 break
@@ -120,11 +120,7 @@ class Stager:
 
     def fits(self, one: Pass) -> bool:
         """Return whether a pass fits the budget with every thread at work."""
-        return self.task_bytes(one) * min(one.tasks, self.settings.threads) + partial_bytes(one) <= self.settings.room
-
-    def task_bytes(self, one: Pass) -> int:
-        """Return the most memory that one task of a pass holds."""
-        return costs.burden(one.jobs, block_of(one.grid), one.buffered).memory
+        return task_bytes(one) * min(one.tasks, self.settings.threads) + partial_bytes(one) <= self.settings.room
 
     def commit(self, one: Pass) -> None:
         """Add a drafted pass, after passes for whatever it should not compute itself."""
@@ -135,7 +131,7 @@ class Stager:
             largest = costs.traffic([job.step for job in one.jobs], one.grid, _SAMPLES).largest
             for load in filter(largest.__contains__, loads):
                 load.buffer.tile = extents(largest[load])
-        if self.task_bytes(one) > self.settings.room and self._store_inputs([job.step for job in one.jobs]):
+        if task_bytes(one) > self.settings.room and self._store_inputs([job.step for job in one.jobs]):
             one = self._drafted_again(one)
         for job in one.jobs:
             for target in job.targets:
@@ -262,6 +258,11 @@ class Stager:
 def block_of(grid: Grid) -> Extents:
     """Return the extents of a grid's largest block."""
     return tuple([cuts.widest for cuts in grid])
+
+
+def task_bytes(one: Pass) -> int:
+    """Return the most memory that one task of a pass holds."""
+    return costs.burden(one.jobs, block_of(one.grid), one.buffered).memory
 
 
 def partial_bytes(one: Pass) -> int:

@@ -188,7 +188,7 @@ class LocalGraph(Graph):
 
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
         if len(self.ends) > 1:
-            self.ends = [self._add("done", _nothing, *map(TaskRef, self.ends))]
+            self.ends = [self._barrier(self.ends)]
         return self.ends
 
     def _turn(self, stage: Stage, name: str, number: int) -> Sequence[Key]:
@@ -197,7 +197,7 @@ class LocalGraph(Graph):
     def _end(self, name: str, stage: Stage, finals: list[Key]) -> None:
         large = [buffer for buffer in stage.frees if buffer.place == "spill" and buffer.nbytes >= _SLOW_TO_DELETE]
         if large:
-            waits = TaskRef(self._add("done", _nothing, *map(TaskRef, finals)))
+            waits = TaskRef(self._barrier(finals))
             finals = [
                 self._add("delete", _delete, buffer, share, waits)
                 for buffer in large
@@ -205,6 +205,9 @@ class LocalGraph(Graph):
             ]
         plain = not stage.frees and not LOG.isEnabledFor(logging.DEBUG)
         self.ends = finals if plain else [self._add("done", self._finish, stage, *map(TaskRef, finals))]
+
+    def _barrier(self, keys: Sequence[Key]) -> Key:
+        return self._add("done", _nothing, *map(TaskRef, keys))
 
     def _finish(self, stage: Stage, *_: Any) -> None:
         for buffer in stage.frees:

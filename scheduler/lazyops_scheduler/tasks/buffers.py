@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +12,6 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.errors import DTypeError, ShapeError
-from lazyops_scheduler.flat import unravel
 from lazyops_scheduler.grids import Cell, Extents, Grid, Region, cell_region, extents, pieces, slices, subscript
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader
@@ -132,10 +129,7 @@ class Buffer:
 
     def delete_files(self, share: int, shares: int) -> None:
         """Delete one of several equal shares of the spill files, ahead of `release`."""
-        files, counts = self._files(), [cuts.cells for cuts in self.grid]
-        for number in range(share, math.prod(counts), shares):
-            with contextlib.suppress(OSError):  # An empty cell has no file.
-                os.unlink(files.path(unravel(number, counts)))
+        spill.remove_share(self._files(), share, shares)
 
     def release(self) -> None:
         """Free the memory or the files."""

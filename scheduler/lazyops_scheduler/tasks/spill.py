@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import mmap
 import os
@@ -27,6 +29,7 @@ from lazyops_scheduler.grids import (
     shifted,
     slices,
     subscript,
+    touched_cells,
     whole,
 )
 from lazyops_scheduler.program import Block, DType
@@ -147,6 +150,14 @@ def _read_tile(file: BinaryIO, dtype: DType, tiles: Grid, tile: Cell, part: Regi
         values = np.frombuffer(mapped, dtype, offset=slack)
     inside = tuple(shifted(positions, -span.start) for positions, span in zip(part, box, strict=True))
     return values.reshape(extents(box))[subscript(inside)]
+
+
+def remove_share(files: Files, share: int, shares: int) -> None:
+    """Delete one of several equal shares of a buffer's files. What cannot be deleted is left to `remove`."""
+    cells = touched_cells(files.grid, whole(cuts.length for cuts in files.grid))
+    for cell in itertools.islice(cells, share, None, shares):
+        with contextlib.suppress(OSError):
+            os.unlink(files.path(cell))
 
 
 def remove(files: Files) -> None:

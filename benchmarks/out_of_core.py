@@ -98,11 +98,15 @@ def main() -> None:
         data = lazyops.random.default_rng(0).random((round(arguments.gigabytes * PLANES_IN_A_GB), *PLANE))
         lazyops.to_zarr(data, source, chunks=(8, *PLANE), compressors=None)
         for name in arguments.names or JOBS:
-            budgets = [arguments.memory] if arguments.alone else [arguments.memory, None]
-            rounds = [[in_new_process(name, source, budget) for budget in budgets] for _ in range(arguments.rounds)]
-            ours, *others = (summary(runs) for runs in zip(*rounds, strict=True))
-            (seconds, peak, planned), theirs = ours, " | "
-            for their_seconds, their_peak, _ in others:
+            our_runs, their_runs = [], []
+            for _ in range(arguments.rounds):
+                our_runs.append(in_new_process(name, source, arguments.memory))
+                if not arguments.alone:
+                    their_runs.append(in_new_process(name, source, None))
+            seconds, peak, planned = summary(our_runs)
+            theirs = " | "
+            if their_runs:
+                their_seconds, their_peak, _ = summary(their_runs)
                 theirs = f"{their_seconds:.1f} | {their_peak / 1e6:.0f}"
             print(f"| {name} | {seconds:.1f} | {peak / 1e6:.0f} | {planned / 1e6:.0f} | {theirs} |", flush=True)
 

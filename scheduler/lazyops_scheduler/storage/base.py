@@ -23,6 +23,10 @@ class Reader(ABC):
     """Reading any element costs as much as reading the cell of these extents around it. None if there is none."""
     decodes: bool = True
     """Whether a read costs more than touching bytes, so that reading twice is worth avoiding."""
+    codec: str | None = None
+    """The compressor of the stored chunks, such as "zstd", "blosc", "lz4" or "gzip". None if none is known."""
+    remote: bool = False
+    """Whether a read is a request over a network."""
     portable: bool = True
     """Whether a pickled copy reads the same data in another process without carrying the data itself."""
     opaque: bool = False

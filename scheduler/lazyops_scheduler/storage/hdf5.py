@@ -21,6 +21,8 @@ from lazyops_scheduler.storage.sliced import grain_within, window_of, within
 
 _CHUNKS_PER_CALL = 256
 """HDF5 keeps some kilobytes of selection for each chunk that one call touches."""
+_COMPRESSORS = {1: "gzip", 4: "szip", 307: "bz2", 32000: "lzf", 32001: "blosc", 32004: "lz4", 32015: "zstd"}
+"""By the number under which the filter is registered."""
 _LIBRARY_BUFFERS = 3 * 2**20
 _INDEX_ENTRY = 512
 """What the library caches about each chunk that it has looked up."""
@@ -46,6 +48,12 @@ def batches(chunks: Extents | None, shape: Extents, region: Region) -> Iterator[
     cell = shape if chunks is None else batch_of(chunks, shape, _CHUNKS_PER_CALL)
     for _, _, place in pieces(regular_grid(shape, cell), region):
         yield tuple(span[at.start : at.stop] for span, at in zip(region, place, strict=True)), place
+
+
+def _codec_of(dataset: Any) -> str | None:
+    properties = dataset.id.get_create_plist()
+    filters = (properties.get_filter(position)[0] for position in range(properties.get_nfilters()))
+    return next((_COMPRESSORS[number] for number in filters if number in _COMPRESSORS), None)
 
 
 def _cache_size(dataset: Any) -> int:
@@ -80,6 +88,7 @@ class HDF5Reader(Reader):
         self.dtype = native(dataset.dtype if dataset.dtype.names else np.dtype(dataset.dtype.str))
         self.chunks = dataset.chunks
         self.decodes = dataset.id.get_create_plist().get_nfilters() > 0
+        self.codec = _codec_of(dataset)
         self.grain = self.chunks or RawArray.dense(0, self.shape, self.dtype).page()
         self.portable = self.path is not None and self.name is not None and (not keep_open or dataset.file.mode == "r")
         self.indirect = bool(dataset.is_virtual or dataset.external)

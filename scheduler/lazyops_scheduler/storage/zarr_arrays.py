@@ -17,13 +17,21 @@ from lazyops_scheduler.storage.drafts import displaced_copy
 from lazyops_scheduler.storage.places import ZARR_ARRAY, ZARR_GROUP, kind_of, read_json, require_kind, stamp
 from lazyops_scheduler.storage.sliced import grain_within, window_of, within
 from lazyops_scheduler.storage.zarr_files import ChunkFiles
-from lazyops_scheduler.storage.zarr_library import LibraryChunks, bound_to, chunk_extents, config_of, file_grid
+from lazyops_scheduler.storage.zarr_library import (
+    LibraryChunks,
+    bound_to,
+    chunk_extents,
+    codec_name,
+    config_of,
+    file_grid,
+)
 from lazyops_scheduler.storage.zarr_stores import (
     Options,
     anchored,
     folder_fingerprint,
     folder_of,
     identity,
+    is_remote,
     is_shared,
     label_of,
     listing_fingerprint,
@@ -85,6 +93,7 @@ class ZarrReader(Reader):
         self.shape = tuple(array.shape)
         self.dtype = native(array.dtype)
         self.portable = is_shared(self.place)
+        self.codec, self.remote = codec_name(array), is_remote(self.place)
         self._folder = folder_of(self.place)
         self._watch = None if self._folder is None else _MetadataWatch(self._folder, array)
         self._objects = math.prod(cuts.cells for cuts in file_grid(array))

@@ -42,6 +42,15 @@ def chunk_extents(array: Any) -> Extents:
         return tuple(max(1, cuts.widest) for cuts in file_grid(array))
 
 
+def codec_name(array: Any) -> str | None:
+    """Return the name of a zarr.Array's first compressor."""
+    for codec in array.compressors:
+        name = str(getattr(codec, "codec_id", None) or codec.to_dict()["name"]).removeprefix("numcodecs.")
+        if name != "crc32c":
+            return name
+    return None
+
+
 def config_of(array: Any) -> Any:
     """Return the runtime configuration of a zarr.Array, which only newer versions make public."""
     return array.config if hasattr(array, "config") else array._async_array._config

@@ -124,6 +124,20 @@ def is_shared(place: Any) -> bool:
     return isinstance(store, LocalStore) or (isinstance(store, ZipStore) and store.read_only)
 
 
+def is_remote(place: Any) -> bool:
+    """Return whether a store may be across a network, as one of an unknown kind may."""
+    from zarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, WrapperStore, ZipStore
+
+    store = place.store
+    while isinstance(store, WrapperStore):
+        store = store._store
+    if isinstance(store, FsspecStore):
+        return not _protocols(store) & {"file", "memory"}
+    if isinstance(store, ObjectStore):
+        return type(store.store).__name__ not in ("LocalStore", "MemoryStore")
+    return not isinstance(store, LocalStore | MemoryStore | ZipStore)
+
+
 def folder_fingerprint(folder: str) -> str:
     """Return a digest of the name, size and time of every file under a folder."""
     digest = hashlib.sha256(os.fsencode(os.path.realpath(folder)))

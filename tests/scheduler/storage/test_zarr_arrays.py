@@ -208,3 +208,12 @@ def test_irregular_grid_goes_through_zarr(tmp_path):
         array = zarr.create_array(tmp_path, shape=(10, 6), chunks=[[2, 5, 3], [4, 2]], dtype="f8")
         fill(writer_for(array), sample((10, 6)))
         assert_reads(open_zarr(tmp_path), sample((10, 6)))
+
+
+@pytest.mark.parametrize(
+    ("layout", "codec"),
+    {"raw": None, "checksum": "zstd", "shards": "zstd", "v2 blosc": "blosc", "gzip": "gzip"}.items(),
+)
+def test_reader_names_its_codec(tmp_path, layout, codec):
+    reader = reader_for(create(tmp_path, layout))
+    assert (reader.codec, reader.remote) == (codec, False)

@@ -25,7 +25,7 @@ import lazyops as xp
 from lazyops.driver.session import Session
 from lazyops.passes import optimize
 from lazyops.plan.planner import Output
-from lazyops_scheduler.graph import RemoteGraph
+from lazyops_scheduler.runtime.graph import RemoteGraph
 from lazyops_scheduler.storage import writer_for
 
 

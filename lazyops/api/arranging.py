@@ -14,7 +14,7 @@ from lazyops.ir.errors import DTypeError
 from lazyops.ir.leaves import Const
 from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
-from lazyops_scheduler.grids import Hints
+from lazyops_scheduler.geometry.grids import Hints
 
 
 def integer(op: str, name: str, value: Any) -> int:

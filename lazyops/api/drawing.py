@@ -11,7 +11,7 @@ from dask.utils import format_bytes
 from lazyops.ir import chunks as chunking
 from lazyops.ir import dims
 from lazyops.ir.node import Node
-from lazyops_scheduler.grids import Cuts, Grid, cell_count
+from lazyops_scheduler.geometry.grids import Cuts, Grid, cell_count
 
 _LONGEST, _SHORTEST, _MARGIN = 140, 16, 22
 _CLOSEST_LINES = 3

@@ -18,7 +18,7 @@ from lazyops.ir.chunks import Chunks
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import Node
 from lazyops_scheduler import storage
-from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.storage import Intent, Writer
 from lazyops_scheduler.storage.places import PathLike
 

@@ -13,7 +13,7 @@ from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.operands import ArrayLike, node_of
 from lazyops.driver import Plan, RunOptions
-from lazyops_scheduler.background import Submitted
+from lazyops_scheduler.runtime.background import Submitted
 
 P = ParamSpec("P")
 T = TypeVar("T")

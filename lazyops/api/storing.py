@@ -17,7 +17,7 @@ from lazyops.ops import OPS, apply
 from lazyops.plan.collisions import Destination, colliding
 from lazyops.plan.packing import pack_writes
 from lazyops_scheduler import storage
-from lazyops_scheduler.grids import slices
+from lazyops_scheduler.geometry.grids import slices
 from lazyops_scheduler.storage.sliced import Lock, window_of
 
 Mode: TypeAlias = Literal["write", "add", "skip"]

@@ -16,8 +16,8 @@ from lazyops.ir.walk import topological
 from lazyops.plan.ordering import steps_in
 from lazyops.plan.planner import Output, Planned
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.backends import Backend
 from lazyops_scheduler.devices import HOST, free_bytes
+from lazyops_scheduler.runtime.backends import Backend
 from lazyops_scheduler.storage import Writer
 
 _DEFAULT_SHARE = 0.8

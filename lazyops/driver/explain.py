@@ -23,16 +23,16 @@ from lazyops.plan import costs, packing
 from lazyops.plan.ordering import steps_in
 from lazyops.plan.planner import Output
 from lazyops.plan.staging import block_of
-from lazyops_scheduler.graph import task_count
-from lazyops_scheduler.grids import Extents, Region, volume
+from lazyops_scheduler.geometry.grids import Extents, Region, volume
+from lazyops_scheduler.operators.base import visits
+from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.operators.fused import Fused
+from lazyops_scheduler.operators.read import Load, Read
+from lazyops_scheduler.operators.transfer import Transferred
 from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.runtime.graph import task_count
 from lazyops_scheduler.stages import Pass, Stage
 from lazyops_scheduler.storage import Intent, NewZarr, Writer
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.fused import Fused
-from lazyops_scheduler.tasks.leaves import Load, Read
-from lazyops_scheduler.tasks.step import visits
-from lazyops_scheduler.tasks.transfer import Moved
 
 _SAMPLED_BLOCKS = 256
 _SMALL_CHUNK = 2**16
@@ -179,7 +179,7 @@ def _summary(stage: Stage, peak: int) -> StageSummary:
         bytes_read=sum(map(_bytes_read, passes)),
         spilled_bytes=sum(buffer.nbytes for buffer in buffers if buffer.place == "spill"),
         peak_memory=peak,
-        transfers=tuple(dict.fromkeys(step.label for step in steps if isinstance(step, Moved))),
+        transfers=tuple(dict.fromkeys(step.label for step in steps if isinstance(step, Transferred))),
     )
 
 

@@ -12,9 +12,9 @@ from lazyops.ir import chunks
 from lazyops.ir.node import Node
 from lazyops.passes import optimize
 from lazyops.plan.planner import Output
-from lazyops_scheduler.graph import RemoteGraph
-from lazyops_scheduler.grids import Grid
-from lazyops_scheduler.tasks.buffers import Key
+from lazyops_scheduler.geometry.grids import Grid
+from lazyops_scheduler.operators.buffers import Key
+from lazyops_scheduler.runtime.graph import RemoteGraph
 
 
 class Exported(NamedTuple):

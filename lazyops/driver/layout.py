@@ -17,10 +17,10 @@ from lazyops.ir.marks import Tag
 from lazyops.ir.node import Length, Node, Opaque
 from lazyops.ir.walk import topological
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.grids import Extents, cell_region, touched_cells, whole
+from lazyops_scheduler.geometry.grids import Extents, cell_region, touched_cells, whole
+from lazyops_scheduler.operators.buffers import BufferReader
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage import Reader
-from lazyops_scheduler.tasks.buffers import BufferReader
 
 _ALWAYS_HASHED = 2**24
 """Bytes of in-memory data that are worth hashing even for a write that may never be resumed."""

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from lazyops.ir.config import byte_count, setting
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.backends import Backend, choose_backend
+from lazyops_scheduler.runtime.backends import Backend, choose_backend
 
 _KERNELS = ("auto", "interpreter", "llvm")
 

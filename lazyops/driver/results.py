@@ -17,8 +17,8 @@ from lazyops.ir.node import Length, Node, atoms_in
 from lazyops.passes import optimize
 from lazyops.plan import packing
 from lazyops.plan.planner import Output
-from lazyops_scheduler.backends import usable_memory
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.runtime.backends import usable_memory
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
 
 

@@ -25,10 +25,10 @@ from lazyops.plan.planner import Counting, Output, Planned, Request, plan
 from lazyops.plan.settings import padded
 from lazyops.plan.sharing import COSTLY
 from lazyops_scheduler.devices import HOST, named
-from lazyops_scheduler.grids import Cuts, Hints
-from lazyops_scheduler.run import Run
+from lazyops_scheduler.geometry.grids import Cuts, Hints
+from lazyops_scheduler.operators.buffers import Buffer, BufferReader
+from lazyops_scheduler.runtime.run import Run
 from lazyops_scheduler.stages import Stage
-from lazyops_scheduler.tasks.buffers import Buffer, BufferReader
 
 
 class Session(Run):

@@ -16,7 +16,7 @@ from lazyops.passes import optimize
 from lazyops.plan.planner import Output
 from lazyops.plan.settings import padded
 from lazyops.plan.sharing import COSTLY
-from lazyops_scheduler.grids import Cuts
+from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.program import Block
 
 

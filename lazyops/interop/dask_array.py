@@ -17,10 +17,10 @@ from lazyops.driver.session import buffer_source
 from lazyops.ir.config import setting
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops_scheduler.devices import named
-from lazyops_scheduler.grids import Cell, Cuts
+from lazyops_scheduler.geometry.grids import Cell, Cuts
+from lazyops_scheduler.operators.buffers import Buffer, Holder, Key
 from lazyops_scheduler.storage import reader_for
 from lazyops_scheduler.storage.blocks import native
-from lazyops_scheduler.tasks.buffers import Buffer, Holder, Key
 
 
 class _Chunks(Mapping[Cell, Holder]):

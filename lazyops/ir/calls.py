@@ -7,9 +7,9 @@ from typing import NamedTuple
 from lazyops.ir import chunks
 from lazyops.ir.dims import Shape
 from lazyops.ir.node import AxisMap, Facts, Node, Opaque
-from lazyops_scheduler.grids import Cuts, Grid
+from lazyops_scheduler.geometry.grids import Cuts, Grid
+from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import DType
-from lazyops_scheduler.tasks.calls import Reach
 
 
 class ApplyParams(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.errors import AxisError, ShapeError
-from lazyops_scheduler.grids import Cuts, Extents, Grid, Hints, regular_grid
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, regular_grid
 from lazyops_scheduler.storage.base import Reader
 
 AxisChunks: TypeAlias = int | str | Sequence[int] | None

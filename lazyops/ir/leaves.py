@@ -8,7 +8,7 @@ import numpy as np
 
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.node import CPU, Facts, Node, Opaque
-from lazyops_scheduler.grids import Cuts, Hints, Region, extents
+from lazyops_scheduler.geometry.grids import Cuts, Hints, Region, extents
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader
 

@@ -15,7 +15,7 @@ from dask.base import get_annotations
 from lazyops.ir import dims
 from lazyops.ir.dims import Atom, Dim, Expr, Shape
 from lazyops.ir.errors import ShapeError
-from lazyops_scheduler.grids import Extents, Hints
+from lazyops_scheduler.geometry.grids import Extents, Hints
 from lazyops_scheduler.program import DType
 
 MAX_RANK = 32

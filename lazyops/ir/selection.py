@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from lazyops.ir import chunks, dims
 from lazyops.ir.node import AxisMap, Facts, Length, Node
-from lazyops_scheduler.grids import Cuts
+from lazyops_scheduler.geometry.grids import Cuts
 
 
 class GatherParams(NamedTuple):

@@ -8,8 +8,8 @@ from weakref import WeakSet
 
 from lazyops.ir.compute import Elementwise
 from lazyops.ir.errors import DTypeError
-from lazyops.ir.layout import View
 from lazyops.ir.leaves import Const, Iota
+from lazyops.ir.movement import View
 from lazyops.ir.node import CPU, AxisMap, Facts, Node
 from lazyops.ir.walk import topological
 from lazyops_scheduler.program import DType

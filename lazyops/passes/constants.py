@@ -6,8 +6,8 @@ import numpy as np
 
 from lazyops.ir import build, dims
 from lazyops.ir.compute import Elementwise, Reduce, Sort
-from lazyops.ir.layout import Concat, Reshape, View, ViewAxis, ViewParams
 from lazyops.ir.leaves import Const
+from lazyops.ir.movement import Concat, Reshape, View, ViewAxis, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ir.walk import remade
 from lazyops_scheduler.kernels import evaluate

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from lazyops.ir import dims
 from lazyops.ir.dims import Atom, Dim
 from lazyops.ir.errors import LazyopsError
-from lazyops.ir.layout import Reshape, ReshapeParams, View, ViewParams
 from lazyops.ir.marks import Require
+from lazyops.ir.movement import Reshape, ReshapeParams, View, ViewParams
 from lazyops.ir.node import Length, Node
 from lazyops.ir.selection import Repeat, Tally
 from lazyops.ir.walk import rebuilt, remade, topological

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 from lazyops.ir import dims
 from lazyops.ir.calls import Pick
-from lazyops.ir.layout import Concat, Reshape, ReshapeParams, View, ViewAxis, ViewParams
 from lazyops.ir.leaves import Source
+from lazyops.ir.movement import Concat, Reshape, ReshapeParams, View, ViewAxis, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ir.walk import rebuilt, remade, topological
-from lazyops_scheduler.flat import enclosing_box, flat_span, unravel
-from lazyops_scheduler.grids import Region, extents, overlap, shifted, volume, whole, with_axis
-from lazyops_scheduler.tasks.leaves import through
-from lazyops_scheduler.tasks.taps import Feed
+from lazyops_scheduler.geometry.flat import enclosing_box, flat_span, unravel
+from lazyops_scheduler.geometry.grids import Region, extents, overlap, shifted, volume, whole, with_axis
+from lazyops_scheduler.operators.read import through
+from lazyops_scheduler.operators.strided_input import StridedInput
 
 Wanted = Region | None
 """A region of a node, or None for all of it."""
@@ -86,10 +86,10 @@ def _narrow(node: Node, wanted: Region) -> tuple[Region, list[Region]]:
     ]
 
 
-def feed_of(params: ViewParams) -> Feed:
+def feed_of(params: ViewParams) -> StridedInput:
     """Return a view of known dimensions as the tasks' affine map."""
     steps = dims.static(tuple([axis.step for axis in params.axes]))
-    return Feed(
+    return StridedInput(
         tuple([(axis.source, step) for axis, step in zip(params.axes, steps, strict=True)]),
         (dims.static(params.starts),),
     )

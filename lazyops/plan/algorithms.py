@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 
-from lazyops.ir.layout import ViewAxis, ViewParams
+from lazyops.ir.movement import ViewAxis, ViewParams
 from lazyops.plan.blocks import choose_grid, wanted_blocks
 from lazyops.plan.fusion import viewed
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.grids import Cuts, Grid
+from lazyops_scheduler.geometry.grids import Cuts, Grid
+from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.matmul import MatrixProducts
+from lazyops_scheduler.operators.reduce import Folded
+from lazyops_scheduler.operators.scan import Scanned, Totals
+from lazyops_scheduler.operators.sort import Merged, Runs, SampleCounts
 from lazyops_scheduler.stages import Job
-from lazyops_scheduler.tasks.folds import Folded, Products
-from lazyops_scheduler.tasks.scan import Scanned, Totals
-from lazyops_scheduler.tasks.sort import Merged, Runs, SampleCounts
-from lazyops_scheduler.tasks.step import Step
 
 _LEAST_SEGMENT = 8
 _LEAST_SCANNED_ROW = 64
@@ -25,19 +26,19 @@ _GPU_ELEMENT_BYTES = 256
 """What a task may hold for each element of a piece on a GPU, where sorts, scans and scatters take more workspace."""
 
 
-def _piece(step: Step, stager: Stager) -> int:
+def _piece(step: Operator, stager: Stager) -> int:
     settings = stager.settings
     return settings.piece if step.device is HOST else min(settings.piece, max(settings.share // _GPU_ELEMENT_BYTES, 1))
 
 
-def pieces_of(step: Step, stager: Stager, elements: int | None = None) -> Grid:
+def pieces_of(step: Operator, stager: Stager, elements: int | None = None) -> Grid:
     """Return cells in which a step can be pulled one at a time, leaving room for whatever pulls them."""
     if 0 in step.shape:
         return tuple(map(Cuts.whole, step.shape))
     return choose_grid([Job(step, ())], stager.settings, _piece(step, stager) if elements is None else elements)
 
 
-def folded(partial: Step, stager: Stager) -> Folded:
+def folded(partial: Operator, stager: Stager) -> Folded:
     """Return the step that completes a partial reduction within a task."""
     grid = pieces_of(partial, stager)
     step = Folded(partial, [grid[axis] for axis in partial.axes])
@@ -45,9 +46,9 @@ def folded(partial: Step, stager: Stager) -> Folded:
     return step
 
 
-def matmul(left: Step, right: Step, stager: Stager) -> Step:
+def matmul(left: Operator, right: Operator, stager: Stager) -> Operator:
     """Return a blocked matrix product. Square blocks read each operand the fewest times."""
-    products, settings = Products(left, right), stager.settings
+    products, settings = MatrixProducts(left, right), stager.settings
     *batch, rows, columns, inner = products.shape
     if settings.block:
         area = settings.piece
@@ -60,11 +61,11 @@ def matmul(left: Step, right: Step, stager: Stager) -> Step:
             )
             area = min(area, max(shared, _LEAST_SIDE**2))
         down, across = _tiling(rows, columns, area, settings.workers if not batch else 1)
-        grain = list(products.grain)
+        alignment = list(products.alignment)
         for axis, length, cells in ((-3, rows, down), (-2, columns, across)):
-            base = grain[axis] or Cuts.regular(length, 1)
-            grain[axis] = base.merged(-(-base.cells // cells))
-        products.grain = tuple(grain)
+            base = alignment[axis] or Cuts.regular(length, 1)
+            alignment[axis] = base.merged(-(-base.cells // cells))
+        products.alignment = tuple(alignment)
     return folded(products, stager)
 
 
@@ -84,10 +85,10 @@ def _tiling(rows: int, columns: int, area: int, workers: int) -> tuple[int, int]
             across += 1 + across // 16
 
 
-def scan(operand: Step, kind: str, axis: int, stager: Stager) -> Step:
+def scan(operand: Operator, kind: str, axis: int, stager: Stager) -> Operator:
     """Return a running fold: in one pass if whole lines fit a block, else from the running fold of segments' totals."""
     length, piece = operand.shape[axis], _piece(operand, stager)
-    others = [cuts.widest for other, cuts in enumerate(operand.grain) if other != axis and cuts]
+    others = [cuts.widest for other, cuts in enumerate(operand.alignment) if other != axis and cuts]
     across = max(math.prod(others), min(math.prod(operand.shape[axis + 1 :]), _LEAST_SCANNED_ROW))
     segments = Cuts.whole(length)
     if length * across > piece:
@@ -103,11 +104,11 @@ def scan(operand: Step, kind: str, axis: int, stager: Stager) -> Step:
     return Scanned([operand, stager.stored(scan(totals, kind, axis, stager))], kind, axis, segments)
 
 
-def sort(operand: Step, positions: bool, stager: Stager) -> Step:
+def sort(operand: Operator, positions: bool, stager: Stager) -> Operator:
     """Return a stable sort along the last axis, or the positions that sort it."""
     length, settings = operand.shape[-1], stager.settings
-    grain = operand.grain[-1]
-    longest = _piece(operand, stager) or (grain.widest if grain else length)
+    alignment = operand.alignment[-1]
+    longest = _piece(operand, stager) or (alignment.widest if alignment else length)
     if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
         longest = max(longest // 8, min(longest, -(-length // wanted_blocks(length * Runs.cost, settings.workers))))
     longest = max(longest, _LEAST_RUN)

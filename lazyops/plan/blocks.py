@@ -1,6 +1,6 @@
 """Choosing the blocks of a pass.
 
-Start from the grain, the cells that its inputs and targets come in. Cut through the grain if a block is too large,
+Start from the cells that its inputs and targets come in. Cut through them if a block is too large,
 and otherwise join cells, last axis first, until a block reaches its target size or the task's share of memory.
 """
 
@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from lazyops.plan import costs
 from lazyops.plan.costs import Burden
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.grids import Cuts, Grid, Hints, cell_count
+from lazyops_scheduler.geometry.grids import Cuts, Grid, Hints, cell_count
+from lazyops_scheduler.operators.base import Operator, coarser
+from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.operators.fused import Fused
+from lazyops_scheduler.operators.matmul import MatrixProducts
+from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.stages import Job
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.folds import Products
-from lazyops_scheduler.tasks.fused import Fused
-from lazyops_scheduler.tasks.leaves import Load, Read
-from lazyops_scheduler.tasks.step import Step, coarser
 
 LEAST_TASK_WORK = 2**19
 """Additions that repay the cost of a task."""
@@ -39,7 +39,7 @@ def _coarsest(rank: int, hints: Sequence[Hints]) -> list[Cuts | None]:
 def _floors(jobs: Sequence[Job]) -> list[Cuts | None]:
     """Return the cells that no block may cut: a target's chunks, or else what a step can only make whole."""
     shape = jobs[0].step.shape
-    floors = _coarsest(len(shape), [job.step.unit for job in jobs if not isinstance(job.step, Read)])
+    floors = _coarsest(len(shape), [job.step.grain for job in jobs if not isinstance(job.step, Read)])
     for target in (target for job in jobs for target in job.stored):
         if not isinstance(target, Buffer) and target.grain is not None:
             floors = [Cuts.regular(length, *cell) for length, cell in zip(shape, target.grain, strict=True)]
@@ -53,15 +53,15 @@ class _Search:
         self.jobs = jobs
         self.shape = jobs[0].step.shape
         self.floors = _floors(jobs)
-        self.firm = _coarsest(len(self.shape), [job.step.firm for job in jobs])
+        self.compute_alignment = _coarsest(len(self.shape), [job.step.compute_alignment for job in jobs])
         self.grid: list[Cuts] = []
-        for length, floor, grain in zip(
-            self.shape, self.floors, _coarsest(len(self.shape), [job.step.grain for job in jobs]), strict=True
+        for length, floor, alignment in zip(
+            self.shape, self.floors, _coarsest(len(self.shape), [job.step.alignment for job in jobs]), strict=True
         ):
             if floor is None:
-                self.grid.append(grain or Cuts.regular(length, 1 if settings.block else length))
+                self.grid.append(alignment or Cuts.regular(length, 1 if settings.block else length))
             else:
-                self.grid.append(floor.merged(-(-grain.widest // floor.widest)) if grain else floor)
+                self.grid.append(floor.merged(-(-alignment.widest // floor.widest)) if alignment else floor)
 
     def burden(self, axis: int | None = None, cuts: Cuts | None = None) -> Burden:
         """Return the burden of a block, with one axis cut otherwise if that is given."""
@@ -85,8 +85,8 @@ class _Search:
 
     def _turn(self, axis: int) -> tuple[int, int]:
         """Order the axes to cut: leading ones first, to keep rows whole, but in a matrix product the longest side."""
-        is_side = isinstance(self.jobs[0].step, Products) and axis >= len(self.shape) - 3
-        return (2, -self.grid[axis].widest) if is_side else (self.firm[axis] is not None, axis)
+        is_side = isinstance(self.jobs[0].step, MatrixProducts) and axis >= len(self.shape) - 3
+        return (2, -self.grid[axis].widest) if is_side else (self.compute_alignment[axis] is not None, axis)
 
     def widened(self, axis: int, limit: Burden, most: int | None = None) -> int:
         """Return how many cells along an axis can be joined, to a length of `most` at most."""
@@ -130,20 +130,20 @@ def _within(burden: Burden, limit: Burden) -> bool:
     return burden.memory <= limit.memory and burden.bulk <= limit.bulk
 
 
-def _maps_chunks(steps: Sequence[Step], grid: Sequence[Cuts]) -> bool:
+def _maps_chunks(steps: Sequence[Operator], grid: Sequence[Cuts]) -> bool:
     """Return whether blocks are large uncompressed chunks, which joining would turn from mappings into copies."""
     if any(math.prod(grid[axis].widest for axis in step.axes) < _LEAST_MAPPED_FOLD for step in steps[:1] if step.axes):
         return False
     mapped = [step for step in steps if isinstance(step, Read) and step.reader.chunks and not step.reader.decodes]
-    return any(math.prod(cuts.widest for cuts in step.grain if cuts) >= _LEAST_MAPPED for step in mapped) and (
+    return any(math.prod(cuts.widest for cuts in step.alignment if cuts) >= _LEAST_MAPPED for step in mapped) and (
         math.prod(cuts.widest for cuts in grid) >= _LEAST_MAPPED
         and all(isinstance(step, (Fused, Read, Load)) for step in steps)
     )
 
 
-def _tiles_every_worker(step: Step, settings: Settings) -> bool:
+def _tiles_every_worker(step: Operator, settings: Settings) -> bool:
     """Return whether a matrix product's tiles keep all workers busy, so that BLAS may as well sum each in one call."""
-    return isinstance(step, Products) and cell_count(filter(None, step.grain[-3:-1])) >= settings.workers
+    return isinstance(step, MatrixProducts) and cell_count(filter(None, step.alignment[-3:-1])) >= settings.workers
 
 
 def wanted_blocks(work: int, workers: int) -> int:
@@ -158,7 +158,7 @@ def wanted_blocks(work: int, workers: int) -> int:
 def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = None, stretch: int = _STRETCH) -> Grid:
     """Return the blocks for a pass. They aim for `elements`, by default the block size, and stay within memory.
 
-    They may be `stretch` times as large rather than cut through the grain.
+    They may be `stretch` times as large rather than cut through the alignment.
     """
     shape = jobs[0].step.shape
     target = settings.block if elements is None else elements
@@ -173,7 +173,7 @@ def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = 
     least = search.least()
     # When fixed costs, such as decoding one chunk, take most of a share, fewer tasks at once beat tiny blocks.
     memory = max(settings.share, min(least.memory * 3 // 2, settings.room))
-    natural = max(math.prod(cuts.widest for cuts in step.unit if cuts) for step in steps)
+    natural = max(math.prod(cuts.widest for cuts in step.grain if cuts) for step in steps)
     search.shrink(Burden(memory, max(stretch * target, 2 * natural, least.bulk) if settings.block else entire.bulk))
     if settings.block and _tiles_every_worker(jobs[0].step, settings):
         search.grid[-1] = search.grid[-1].merged(search.widened(len(shape) - 1, Burden(memory, 4 * settings.block)))

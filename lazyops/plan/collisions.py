@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from lazyops_scheduler.grids import Region
+from lazyops_scheduler.geometry.grids import Region
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
 from lazyops_scheduler.storage.blocks import index_of
 from lazyops_scheduler.storage.memory import share_memory
@@ -64,8 +64,8 @@ def _in_storage(destinations: dict[int, Destination]) -> Iterator[tuple[int, int
 
 
 def _cells(destination: Destination) -> Region:
-    grain = destination.writer.grain or ((1, 0),) * len(destination.window)
+    alignment = destination.writer.grain or ((1, 0),) * len(destination.window)
     return tuple(
         range(span.start // step, span[-1] // step + 1)
-        for span, (step, _) in zip(destination.window, grain, strict=True)
+        for span, (step, _) in zip(destination.window, alignment, strict=True)
     )

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from lazyops_scheduler.flat import unravel
-from lazyops_scheduler.grids import Extents, Grid, Region, cell_count, cell_region, volume
+from lazyops_scheduler.geometry.flat import unravel
+from lazyops_scheduler.geometry.grids import Extents, Grid, Region, cell_count, cell_region, volume
+from lazyops_scheduler.operators.base import Operator, visits
+from lazyops_scheduler.operators.buffers import Buffer
 from lazyops_scheduler.stages import Job, Target
 from lazyops_scheduler.storage import MemoryWriter
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.step import Step, visits
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -25,7 +25,7 @@ class Burden(NamedTuple):
     """The most elements that any step goes through at once."""
 
 
-def steps_of(roots: Iterable[Step]) -> list[Step]:
+def steps_of(roots: Iterable[Operator]) -> list[Operator]:
     """Return every step under the roots, once each."""
     found = dict.fromkeys(roots)
     pending = list(found)
@@ -37,7 +37,7 @@ def steps_of(roots: Iterable[Step]) -> list[Step]:
     return list(found)
 
 
-def _step_burden(step: Step, block: Extents, in_place: bool = False) -> Burden:
+def _step_burden(step: Operator, block: Extents, in_place: bool = False) -> Burden:
     if 0 in block:
         return Burden(0, 0)
     below = [_step_burden(step.inputs[position], pulled) for position, pulled in step.pulls(block)]
@@ -70,7 +70,7 @@ def burden(jobs: Sequence[Job], block: Extents, buffered: bool = False) -> Burde
     return Burden(memory, bulk)
 
 
-def work(roots: Iterable[Step]) -> int:
+def work(roots: Iterable[Operator]) -> int:
     """Return the additions that computing each step once would take."""
     steps = steps_of(roots)
     # Only as much is read of a leaf as some other step goes through.
@@ -92,12 +92,12 @@ def sample(grid: Grid, most: int) -> tuple[list[Region], float]:
 class Traffic(NamedTuple):
     """Estimates, for each step under a pass, of its use over the whole grid."""
 
-    asked: Counter[Step]
-    paid: Counter[Step]
-    largest: dict[Step, Region]
+    asked: Counter[Operator]
+    paid: Counter[Operator]
+    largest: dict[Operator, Region]
 
 
-def traffic(roots: Sequence[Step], grid: Grid, samples: int) -> Traffic:
+def traffic(roots: Sequence[Operator], grid: Grid, samples: int) -> Traffic:
     """Return how many elements of each step a pass asks for, and how many are computed to serve them."""
     result = Traffic(Counter(), Counter(), {})
     regions, weight = sample(grid, samples)

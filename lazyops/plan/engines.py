@@ -9,8 +9,8 @@ from lazyops.ir import dims
 from lazyops.ir.node import Node
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.program import Engine
-from lazyops_scheduler.tasks.fused import Fused
 
 LEAST_COMPILED_ELEMENTS = 2**16
 LEAST_COMPILED_WORK = 2**21

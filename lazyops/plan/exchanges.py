@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents
 
 _WANTED_PIECE = 2**18
 """Bytes beside which opening a file and seeking hardly count."""

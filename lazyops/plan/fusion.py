@@ -6,18 +6,18 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from lazyops.ir.compute import Elementwise
-from lazyops.ir.layout import View, ViewAxis, ViewParams
 from lazyops.ir.leaves import Const
+from lazyops.ir.movement import View, ViewAxis, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ops import cost_of
 from lazyops.passes.slices import feed_of
-from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.kernels import INEXACT, compiles
 from lazyops_scheduler.kernels.reducers import state_itemsize
+from lazyops_scheduler.operators.base import Fold, Operator
+from lazyops_scheduler.operators.fused import Fused
+from lazyops_scheduler.operators.strided_input import StridedInput
 from lazyops_scheduler.program import Block, DType, Instruction, Program, Reduction
-from lazyops_scheduler.tasks.fused import Fused
-from lazyops_scheduler.tasks.step import Fold, Step
-from lazyops_scheduler.tasks.taps import Feed
 
 _WIDEST_HALO = 16
 _NAMED_OPS = 4
@@ -28,7 +28,7 @@ Term = tuple[Node, ViewParams | None]
 
 @dataclass
 class _Pull:
-    step: Step
+    step: Operator
     axes: tuple[tuple[int | None, int], ...]
     starts: list[Extents] = field(default_factory=list)
     values: list[int] = field(default_factory=list)
@@ -37,12 +37,12 @@ class _Pull:
 class Fusion:
     """Builds the program of one domain. `step_of` gives the step for a node that is not computed in the program."""
 
-    def __init__(self, shape: Extents, stored: Collection[Node], step_of: Callable[[Node], Step]) -> None:
+    def __init__(self, shape: Extents, stored: Collection[Node], step_of: Callable[[Node], Operator]) -> None:
         self.shape, self.stored, self.step_of = shape, stored, step_of
         self.instructions: list[Instruction] = []
         self.scalars: list[Block] = []
         self.values: dict[Term, int] = {}
-        self.pulls: dict[tuple[Step, tuple[tuple[int | None, int], ...]], list[_Pull]] = {}
+        self.pulls: dict[tuple[Operator, tuple[tuple[int | None, int], ...]], list[_Pull]] = {}
         self.inexact: list[Node] = []
         """Nodes whose last bits depend on the engine."""
         self.origin: str | None = None
@@ -101,7 +101,7 @@ class Fusion:
         self.origin = self.origin or node.origin
         return value
 
-    def _tap(self, step: Step, view: ViewParams | None) -> int:
+    def _tap(self, step: Operator, view: ViewParams | None) -> int:
         axes, (start,) = feed_of(view or ViewParams.identity(self.shape))
         axes = tuple([(None, 0) if length == 1 else axis for axis, length in zip(axes, self.shape, strict=True)])
         known = self.pulls.setdefault((step, axes), [])
@@ -131,7 +131,7 @@ class Fusion:
             self.shape,
             Program(tuple(self.instructions), tuple(outputs), folded),
             [pull.step for pull in pulls],
-            [Feed(pull.axes, tuple(pull.starts)) for pull in pulls],
+            [StridedInput(pull.axes, tuple(pull.starts)) for pull in pulls],
             self.scalars,
             folds,
             reductions[0][0].params.axes if reductions else (),
@@ -145,7 +145,7 @@ class Fusion:
         return step
 
 
-def viewed(step: Step, view: ViewParams) -> Fused:
+def viewed(step: Operator, view: ViewParams) -> Fused:
     """Return a view of a step."""
     program = Program((Instruction("input", (0,), step.dtype),), (0,))
     shape = tuple(int(axis.length) for axis in view.axes if isinstance(axis.length, int))
@@ -154,7 +154,7 @@ def viewed(step: Step, view: ViewParams) -> Fused:
     return result
 
 
-def unwrapped(step: Fused) -> Step:
+def unwrapped(step: Fused) -> Operator:
     """Return the input of a program that only passes it on, or else the program's step."""
     passes_on = not step.computes and step.inputs and step.inputs[0].shape == step.shape
     return step.inputs[0] if passes_on and step.feeds[0].is_identity(step.shape) and 0 not in step.shape else step

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from lazyops.plan import costs
 from lazyops.plan.settings import Settings
+from lazyops_scheduler.operators.base import visits
+from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.operators.read import Load
 from lazyops_scheduler.stages import Stage
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.leaves import Load
-from lazyops_scheduler.tasks.step import visits
 
 _SAMPLES = 8
 

@@ -10,15 +10,15 @@ from numpy.lib.array_utils import byte_bounds
 
 from lazyops.ir.leaves import Source
 from lazyops.plan.ordering import predecessors, steps_in
+from lazyops_scheduler.operators.buffers import BufferReader
+from lazyops_scheduler.operators.fused import Fused
+from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.stages import Pass
 from lazyops_scheduler.storage import MemoryReader, MemoryWriter
 from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.packed import Packed
 from lazyops_scheduler.storage.resident import Resident
 from lazyops_scheduler.storage.strung import EndToEnd
-from lazyops_scheduler.tasks.buffers import BufferReader
-from lazyops_scheduler.tasks.fused import Fused
-from lazyops_scheduler.tasks.leaves import Read
-from lazyops_scheduler.tasks.packed import Packed
 
 
 def disturbed_sources(writers: Sequence[Writer], sources: Sequence[Source]) -> dict[Writer, list[Source]]:

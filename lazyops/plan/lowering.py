@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from lazyops.ir import chunks, dims
 from lazyops.ir.calls import Apply, Blockwise, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
-from lazyops.ir.layout import Concat, Reshape, View
 from lazyops.ir.leaves import Const, Iota, Source
+from lazyops.ir.movement import Concat, Reshape, View
 from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer
@@ -20,16 +20,17 @@ from lazyops.plan.sharing import Sharing
 from lazyops.plan.sources import source_step
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.devices import HOST, named
-from lazyops_scheduler.grids import Cuts, Grid
-from lazyops_scheduler.tasks.calls import Call, PerCell, Picked
-from lazyops_scheduler.tasks.folds import Lookups
-from lazyops_scheduler.tasks.fused import Fused
-from lazyops_scheduler.tasks.layout import Joined, Reshaped
-from lazyops_scheduler.tasks.leaves import Count
-from lazyops_scheduler.tasks.scatter import Scattered
-from lazyops_scheduler.tasks.selection import Gathered, Positions
-from lazyops_scheduler.tasks.step import Step
-from lazyops_scheduler.tasks.transfer import Moved
+from lazyops_scheduler.geometry.grids import Cuts, Grid
+from lazyops_scheduler.operators.arange import Arange
+from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.calls import BlockCall, GufuncCall, Picked
+from lazyops_scheduler.operators.concat import Concatenated
+from lazyops_scheduler.operators.fused import Fused
+from lazyops_scheduler.operators.gather import Gathered, Positions
+from lazyops_scheduler.operators.lookup import Lookups
+from lazyops_scheduler.operators.reshape import Reshaped
+from lazyops_scheduler.operators.scatter import Scattered
+from lazyops_scheduler.operators.transfer import Transferred
 
 FUSED = (Elementwise, View, Const)
 
@@ -43,20 +44,23 @@ class Lowering:
 
     def __init__(self, sharing: Sharing, stager: Stager, vector_math: bool, phased: bool) -> None:
         self.sharing, self.stager, self.vector_math, self.phased = sharing, stager, vector_math, phased
-        self.steps: dict[Node, Step] = {}
+        self.steps: dict[Node, Operator] = {}
 
-    def step(self, node: Node) -> Step:
+    def step(self, node: Node) -> Operator:
         """Return the step from which consumers pull a node. Those of stored nodes are entered as they are staged."""
         if node not in self.steps:
             self.steps[node] = self.computed(node)
         return self.steps[node]
 
-    def computed(self, node: Node) -> Step:
+    def computed(self, node: Node) -> Operator:
         """Return a step that computes a node, even one that is stored."""
         step = unwrapped(self.fused([node], own=True)) if isinstance(node, FUSED) else self._primitive(node)
         step.origin = step.origin or node.origin
         if not self.stager.settings.block and not isinstance(node, FUSED):
-            step.grain = tuple(firm or cuts for firm, cuts in zip(step.firm, node.grid, strict=True))
+            step.alignment = tuple(
+                compute_alignment or cuts
+                for compute_alignment, cuts in zip(step.compute_alignment, node.grid, strict=True)
+            )
         return step
 
     def fused(self, outputs: Sequence[Node], reductions: Sequence[Node] = (), own: bool = False) -> Fused:
@@ -70,21 +74,21 @@ class Lowering:
         step.engine = choose_engine(step, self.stager.settings, self.vector_math if pinned else None)
         return step
 
-    def call(self, node: Node, wanted: Sequence[int]) -> Call:
+    def call(self, node: Node, wanted: Sequence[int]) -> GufuncCall:
         """Return the step of an Apply, making some of its results."""
         label, function, _, results, workspace = node.params
         known = [(dims.static(core), dtype) for core, dtype in results]
-        step = Call(function.value, node.extents, list(map(self.step, node.inputs)), known, wanted, workspace)
+        step = GufuncCall(function.value, node.extents, list(map(self.step, node.inputs)), known, wanted, workspace)
         step.label, step.origin = label, node.origin
         return step
 
-    def _primitive(self, node: Node) -> Step:
+    def _primitive(self, node: Node) -> Operator:
         stager = self.stager
         if isinstance(node, Source):
             return source_step(node, stager.settings)
         if isinstance(node, Iota):
             length, start = dims.static((node.params.length, node.params.start))
-            return Count(length, start, named(node.device))
+            return Arange(length, start, named(node.device))
         if isinstance(node, Reduce):
             return algorithms.folded(self.fused([], [node]), stager)
         if isinstance(node, Pick):
@@ -92,11 +96,11 @@ class Lowering:
         assert not isinstance(node, Apply)
         inputs = list(map(self.step, node.inputs))
         if isinstance(node, Transfer):
-            return Moved(inputs[0], named(node.device))
+            return Transferred(inputs[0], named(node.device))
         if isinstance(node, Reshape):
             return Reshaped(inputs[0], node.extents)
         if isinstance(node, Concat):
-            return Joined(inputs, node.params.axis)
+            return Concatenated(inputs, node.params.axis)
         if isinstance(node, Scan):
             return algorithms.scan(inputs[0], node.params.kind, node.params.axis, stager)
         if isinstance(node, Sort):
@@ -106,12 +110,12 @@ class Lowering:
                 return algorithms.matmul(inputs[0], inputs[1], stager)
             return algorithms.folded(Lookups(inputs[0], inputs[1], node.params.kind), stager)
         if isinstance(node, Blockwise):
-            step = PerCell(node.params.function.value, node.params.grid, node.dtype, inputs, node.params.reaches)
+            step = BlockCall(node.params.function.value, node.params.grid, node.dtype, inputs, node.params.reaches)
             step.label = node.params.label
             return step
         return self._selection(node, inputs)
 
-    def _selection(self, node: Node, inputs: list[Step]) -> Step:
+    def _selection(self, node: Node, inputs: list[Operator]) -> Operator:
         axis = node.params.axis
         maps = [node.axis_map(position) for position in range(len(inputs))]
         if isinstance(node, Scatter):
@@ -128,7 +132,7 @@ class Lowering:
             assert isinstance(node, Gather)
         return Gathered(node.extents, inputs, maps, axis, self._lookup_cells(inputs[0])[axis : axis + len(inputs) - 1])
 
-    def _lookup_cells(self, step: Step) -> Grid:
+    def _lookup_cells(self, step: Operator) -> Grid:
         """Return the cells in which a gather pulls from a step. Memory that is there already needs no cutting."""
         if self.stager.settings.block and step.device is HOST and not step.inputs and step.scratch(step.shape) == 0:
             return tuple(map(Cuts.whole, step.shape))

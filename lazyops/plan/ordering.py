@@ -9,20 +9,20 @@ from graphlib import TopologicalSorter
 from lazyops.plan import costs
 from lazyops.plan.blocks import LEAST_TASK_WORK
 from lazyops.plan.settings import Settings
+from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.operators.read import Load
 from lazyops_scheduler.stages import Pass, Stage
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.leaves import Load
-from lazyops_scheduler.tasks.step import Step
 
 _MOST_BATCHES = 64
 
 
-def steps_in(one: Pass) -> list[Step]:
+def steps_in(one: Pass) -> list[Operator]:
     """Return every step of a pass."""
     return costs.steps_of(job.step for job in one.jobs)
 
 
-def buffers_read(steps: Sequence[Step]) -> list[Buffer]:
+def buffers_read(steps: Sequence[Operator]) -> list[Buffer]:
     """Return the buffers that some steps load."""
     return list(dict.fromkeys(step.buffer for step in steps if isinstance(step, Load)))
 

@@ -13,9 +13,9 @@ from lazyops.plan.holding import place_on_workers
 from lazyops.plan.ordering import steps_in
 from lazyops.plan.settings import Settings, padded
 from lazyops.plan.staging import block_of, partial_bytes, task_bytes
+from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.operators.calls import GufuncCall
 from lazyops_scheduler.stages import Stage
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.calls import Call
 
 _WORTH_WATCHING = 2**22
 
@@ -78,7 +78,7 @@ def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
         if peak + settings.reserved > settings.memory:
             beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
             # A call needs whole lines or matrices, however they are chunked.
-            whole = any(isinstance(step, Call) for one in stage.passes for step in steps_in(one))
+            whole = any(isinstance(step, GufuncCall) for one in stage.passes for step in steps_in(one))
             raise MemoryBudgetError(
                 f"stage {number} ({stage.label}) needs {format_bytes(peak)}{beside} for one block of shape "
                 f"{block_of(stage.passes[0].grid)}, and memory is {format_bytes(settings.memory)}. "

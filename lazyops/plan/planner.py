@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from lazyops.ir.calls import Apply, Pick
 from lazyops.ir.compute import Reduce
-from lazyops.ir.layout import ViewParams
 from lazyops.ir.leaves import Source
+from lazyops.ir.movement import ViewParams
 from lazyops.ir.node import Node
 from lazyops.ir.walk import topological
 from lazyops.plan import algorithms, in_place, placement
@@ -20,12 +20,12 @@ from lazyops.plan.ordering import as_stages
 from lazyops.plan.settings import Settings
 from lazyops.plan.sharing import COSTLY, decide, related
 from lazyops.plan.staging import Stager, refuse_too_many
-from lazyops_scheduler.grids import Cuts, cell_count, regular_grid
+from lazyops_scheduler.geometry.grids import Cuts, cell_count, regular_grid
+from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.operators.read import Load
+from lazyops_scheduler.operators.scan import Totals
 from lazyops_scheduler.stages import Delivery, Job, Schedule, Target
 from lazyops_scheduler.storage.base import Writer
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.leaves import Load
-from lazyops_scheduler.tasks.scan import Totals
 
 _MOST_SHARING = 64
 

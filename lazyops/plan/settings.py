@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from lazyops_scheduler.tasks.buffers import Buffer
+from lazyops_scheduler.operators.buffers import Buffer
 
 ELEMENT_BYTES = 8
 _BLOCKS_PER_SHARE = 6

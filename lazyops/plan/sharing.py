@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from lazyops.ir.calls import Apply, Blockwise, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
-from lazyops.ir.layout import View, ViewParams
 from lazyops.ir.leaves import Source
+from lazyops.ir.movement import View, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ops import cost_of
 from lazyops.plan.settings import Settings

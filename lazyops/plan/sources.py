@@ -11,14 +11,14 @@ from lazyops.ir import chunks
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source
 from lazyops.plan.settings import ELEMENT_BYTES, Settings
-from lazyops_scheduler.backends import usable_memory
-from lazyops_scheduler.grids import Region, whole
+from lazyops_scheduler.geometry.grids import Region, whole
+from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.operators.buffers import Buffer, BufferReader
+from lazyops_scheduler.operators.held import Fetch
+from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.runtime.backends import usable_memory
 from lazyops_scheduler.storage import MemoryReader, Reader
-from lazyops_scheduler.tasks.buffers import Buffer, BufferReader
-from lazyops_scheduler.tasks.held import Fetch
-from lazyops_scheduler.tasks.leaves import Load, Read
-from lazyops_scheduler.tasks.step import Step, Task
 
 _LARGEST_EMBEDDED = 2**16
 """Bytes of a client's array that may travel with a stage's program instead of as chunks."""
@@ -46,7 +46,7 @@ def _is_handle(reader: Reader) -> bool:
     return True
 
 
-def source_step(node: Source, settings: Settings) -> Step:
+def source_step(node: Source, settings: Settings) -> Operator:
     """Return the step that reads a source: directly if tasks can, and otherwise from chunks that Dask holds."""
     reader, _, window, _ = node.params
     if isinstance(reader, BufferReader):
@@ -59,7 +59,7 @@ def source_step(node: Source, settings: Settings) -> Step:
         return read
 
     def supply(region: Region) -> Block:
-        return Task({}).pull(read, region)
+        return Context({}).pull(read, region)
 
     size = math.prod(read.shape) * read.dtype.itemsize
     if size <= _LARGEST_EMBEDDED and in_memory:
@@ -72,7 +72,7 @@ def source_step(node: Source, settings: Settings) -> Step:
     buffer = Buffer(read.shape, read.dtype)
     buffer.device = read.device
     free = (None,) * node.ndim
-    units = tuple(cuts.widest if cuts else 1 for cuts in read.grain)
+    units = tuple(cuts.widest if cuts else 1 for cuts in read.alignment)
     buffer.grid = chunks.complete(
         free if settings.block else node.grid,
         read.shape,

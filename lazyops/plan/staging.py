@@ -10,17 +10,18 @@ from lazyops.plan import costs
 from lazyops.plan.blocks import choose_grid
 from lazyops.plan.exchanges import halfway
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.grids import Cuts, Extents, Grid, cell_count, extents, regular_grid, whole
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, cell_count, extents, regular_grid, whole
+from lazyops_scheduler.operators.assemble import Assembled
+from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.operators.calls import BlockCall, GufuncCall
+from lazyops_scheduler.operators.fused import Fused, state_bytes
+from lazyops_scheduler.operators.read import Load, Read
+from lazyops_scheduler.operators.reduce import Folded
+from lazyops_scheduler.operators.reshape import Reshaped
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.stages import Job, Pass, Target
 from lazyops_scheduler.storage import Writer
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.calls import Call, PerCell
-from lazyops_scheduler.tasks.folds import Folded
-from lazyops_scheduler.tasks.fused import Fused, state_bytes
-from lazyops_scheduler.tasks.layout import Assembled, Reshaped
-from lazyops_scheduler.tasks.leaves import Load, Read
-from lazyops_scheduler.tasks.step import Step
 
 MOST_CHUNKS = 10**8
 """No pass may have more blocks, and no array that is computed more chunks."""
@@ -54,15 +55,15 @@ class Stager:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.passes: list[Pass] = []
-        self._loads: dict[Step, Load] = {}
+        self._loads: dict[Operator, Load] = {}
 
-    def stored(self, step: Step) -> Load:
+    def stored(self, step: Operator) -> Load:
         """Give a step a pass of its own, and return the step that reads what that stores."""
         if step not in self._loads:
             (self._loads[step],) = self.stored_all(step, [(step.shape, step.dtype)])
         return self._loads[step]
 
-    def stored_all(self, step: Step, results: Sequence[tuple[Extents, DType]]) -> list[Load]:
+    def stored_all(self, step: Operator, results: Sequence[tuple[Extents, DType]]) -> list[Load]:
         """Do the same for a step that makes several arrays."""
         buffers = [Buffer(shape, dtype) for shape, dtype in results]
         self.fill(step, buffers)
@@ -71,9 +72,9 @@ class Stager:
     def load(self, buffer: Buffer) -> Load:
         """Return the step that reads a buffer. Where Dask moves its chunks, blocks had better follow them."""
         follows = not (self.settings.local and self.settings.block)
-        return Load(buffer, grain=buffer.grid if follows and buffer.grid else None)
+        return Load(buffer, alignment=buffer.grid if follows and buffer.grid else None)
 
-    def fill(self, step: Step, targets: Sequence[Target]) -> None:
+    def fill(self, step: Operator, targets: Sequence[Target]) -> None:
         """Add a pass that stores a step. A fold is cut along its reduced axes too, if that keeps more threads busy."""
         self.add(
             [
@@ -103,8 +104,11 @@ class Stager:
         block = list(block_of(one.grid))
         best = one
         for _ in range(_MOST_HALVINGS if needed > self.settings.share and step.inputs else 0):
-            # Cutting through the grain repeats work, so it is only for what would not run at all.
-            least = [cuts.widest if cuts else 1 for cuts in (step.firm if needed > self.settings.room else step.grain)]
+            # Cutting through the alignment repeats work, so it is only for what would not run at all.
+            least = [
+                cuts.widest if cuts else 1
+                for cuts in (step.compute_alignment if needed > self.settings.room else step.alignment)
+            ]
             axis = next(
                 (axis for axis, length in enumerate(block) if -(-length // 2) >= least[axis] and length > 1), None
             )
@@ -145,14 +149,14 @@ class Stager:
 
     def _drafted_again(self, one: Pass) -> Pass:
         jobs = [Job(step.inputs[0] if isinstance(step, Assembled) else step, to) for step, to in one.jobs]
-        # The steps' grain still comes from what is now stored, so it is not worth larger blocks.
+        # The steps' alignment still comes from what is now stored, so it is not worth larger blocks.
         return self.draft(jobs, choose_grid(jobs, self.settings, stretch=1))
 
     def _store_repeated(self, one: Pass) -> list[Load]:
         """Store the steps that a pass would compute many times over. Return the loads that no other pass reads."""
         roots, grid = [job.step for job in one.jobs], one.grid
         steps = costs.steps_of(roots)
-        if all(step in roots or not (step.inputs or any(step.unit)) for step in steps):
+        if all(step in roots or not (step.inputs or any(step.grain)) for step in steps):
             return []
         used = costs.traffic(
             roots, grid, 2 if all(isinstance(step, (Fused, Read, Load)) for step in steps) else _SAMPLES
@@ -171,7 +175,7 @@ class Stager:
                     pending.append(step)
         return loads
 
-    def _exchanged(self, step: Step, reader: Pass) -> Load:
+    def _exchanged(self, step: Operator, reader: Pass) -> Load:
         """Store a step for a pass that reads it, by way of blocks of another shape if that helps."""
         buffer = Buffer(step.shape, step.dtype)
         if step in self._loads or buffer.nbytes <= self.settings.room or self.settings.may_hold(buffer):
@@ -192,34 +196,34 @@ class Stager:
         self._loads[step] = self.load(buffer)
         return self._loads[step]
 
-    def _is_wasted(self, step: Step, used: costs.Traffic) -> bool:
+    def _is_wasted(self, step: Operator, used: costs.Traffic) -> bool:
         size, paid = math.prod(step.shape), used.paid[step]
-        if paid <= _MOST_REPEATS * size or step.folds or isinstance(step, Call):
+        if paid <= _MOST_REPEATS * size or step.folds or isinstance(step, GufuncCall):
             return False
         if isinstance(step, Reshaped) and paid <= _MOST_REPEATS * used.asked[step]:
             return False  # It only passes on what is asked for, so storing its input does as well.
         if isinstance(step, Read) and not step.reader.decodes:
             return paid > _MOST_PAGE_WASTE * max(used.asked[step], size, self.settings.block)
         saved = costs.work([step]) * (paid / size - 1)
-        storable = bool(step.inputs) or isinstance(step, Read) or any(step.unit)
+        storable = bool(step.inputs) or isinstance(step, Read) or any(step.grain)
         return storable and saved > _STORING_COST * size + 2 * self.settings.block
 
-    def _store_inputs(self, roots: Sequence[Step]) -> bool:
+    def _store_inputs(self, roots: Sequence[Operator]) -> bool:
         """Store what a pass pulls from, so that it no longer has to hold their scratch beside its own."""
         changed = False
         for parent in roots:
             for position, step in enumerate(parent.inputs):
-                if step.folds or isinstance(step, (Call, Reshaped)):
+                if step.folds or isinstance(step, (GufuncCall, Reshaped)):
                     changed |= self._store_inputs([step])
                 elif step.inputs or (isinstance(step, Read) and step.reader.decodes):
                     parent.inputs[position] = self.stored(step)
                     changed = True
         return changed
 
-    def _tasks_per_worker(self, roots: Sequence[Step]) -> int:
+    def _tasks_per_worker(self, roots: Sequence[Operator]) -> int:
         """Return few for light work, unless users' functions or storage may take any time."""
         if any(
-            isinstance(step, Call | PerCell) or (isinstance(step, Read) and step.reader.decodes)
+            isinstance(step, GufuncCall | BlockCall) or (isinstance(step, Read) and step.reader.decodes)
             for step in costs.steps_of(roots)
         ):
             return _TASKS_PER_WORKER

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from lazyops_scheduler.flat import exact_boxes, unravel
-from lazyops_scheduler.grids import Cell, Cuts, Grid, Region, cell_count, cell_region, volume
+from lazyops_scheduler.geometry.flat import exact_boxes, unravel
+from lazyops_scheduler.geometry.grids import Cell, Cuts, Grid, Region, cell_count, cell_region, volume
+from lazyops_scheduler.operators.base import Fold, Operator
+from lazyops_scheduler.operators.buffers import Buffer
 from lazyops_scheduler.storage.base import Writer
-from lazyops_scheduler.tasks.buffers import Buffer
-from lazyops_scheduler.tasks.step import Fold, Step
 
 Target = Buffer | Writer
 _FEW_BLOCKS = 4
@@ -25,7 +25,7 @@ def _covered(cuts: Cuts, cells: range) -> range:
 class Job(NamedTuple):
     """A step, and where each of its arrays and then each of its reductions goes."""
 
-    step: Step
+    step: Operator
     targets: tuple[Target, ...]
 
     @property

@@ -68,7 +68,7 @@ class Terminal(io.StringIO):
 
 
 def shown(monkeypatch, stream, lazy, patience, **run):
-    monkeypatch.setattr("lazyops_scheduler.run.PATIENCE", patience)
+    monkeypatch.setattr("lazyops_scheduler.runtime.run.PATIENCE", patience)
     monkeypatch.setattr(sys, "stderr", stream)
     lazy.compute(**run)
     return stream.getvalue()
@@ -76,7 +76,7 @@ def shown(monkeypatch, stream, lazy, patience, **run):
 
 @pytest.mark.parametrize("scheduler", ["threads", "sync"])
 def test_bar_shows_stages_and_time_left(x, monkeypatch, scheduler):
-    monkeypatch.setattr("lazyops_scheduler.progress._REDRAW", -1)
+    monkeypatch.setattr("lazyops_scheduler.runtime.progress._REDRAW", -1)
     text = shown(monkeypatch, io.StringIO(), x - xp.max(x), 1000, progress=True, scheduler=scheduler)
     lines = text.strip().split("\r")
     assert any(line.startswith("stage 1/2 max (3/8 tasks)") and line.rstrip().endswith(" left") for line in lines)

@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 import lazyops as xp
-from lazyops_scheduler.backends import worker_budget
+from lazyops_scheduler.runtime.backends import worker_budget
 from tests.cluster.support import keys_on, recorded, stored, wait_until
 from tests.oracle import Watched, assert_eq, assert_same
 
@@ -89,7 +89,7 @@ def test_store_fills_the_clients_arrays(x, tmp_path):
 
 
 def test_large_result_is_made_as_the_client_takes_it(client, monkeypatch):
-    monkeypatch.setattr("lazyops_scheduler.backends.worker_budget", lambda limit: 20_000_000)
+    monkeypatch.setattr("lazyops_scheduler.runtime.backends.worker_budget", lambda limit: 20_000_000)
     ramp, held = xp.arange(2**21, chunks=2**15), []
 
     class Slow(Watched):

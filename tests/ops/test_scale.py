@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lazyops as xp
-from lazyops_scheduler.tasks.fused import Fused
+from lazyops_scheduler.operators.fused import Fused
 from tests.oracle import assert_same
 
 FLOATS = ("float64", "float32", "float16", "complex64")

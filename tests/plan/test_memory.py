@@ -9,8 +9,8 @@ import pytest
 import zarr
 
 import lazyops as xp
-from lazyops_scheduler import heap
-from lazyops_scheduler.backends import cgroup_limits
+from lazyops_scheduler.runtime import heap
+from lazyops_scheduler.runtime.backends import cgroup_limits
 from tests.oracle import Watched
 
 DATA = np.random.default_rng(0).random((80, 150, 200))  # 19 MB

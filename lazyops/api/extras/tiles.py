@@ -15,9 +15,9 @@ from lazyops.ir import chunks as chunking
 from lazyops.ir.calls import Blockwise, BlockwiseParams
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node, Opaque
-from lazyops_scheduler.grids import Cell, Extents, Grid, cell_region, extents, regular_grid
+from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, cell_region, extents, regular_grid
+from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block, DType
-from lazyops_scheduler.tasks.calls import Reach
 
 # Changing either of these changes every seeded array.
 _TILE = 2**15

@@ -22,9 +22,9 @@ from lazyops.ir.dims import Dim
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Length, Node, Opaque
-from lazyops_scheduler.grids import Cuts, Grid
+from lazyops_scheduler.geometry.grids import Cuts, Grid
+from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block, DType
-from lazyops_scheduler.tasks.calls import Reach
 
 BlockSizes = Sequence[int | Sequence[int]]
 Axes = int | Sequence[int]

@@ -14,9 +14,9 @@ from lazyops.api.mapping.halos import Halo
 from lazyops.api.mapping.layout import block_info
 from lazyops.ir.errors import ShapeError
 from lazyops.ir.node import Node
-from lazyops_scheduler.grids import Cell, Cuts, Grid, cell_region, extents
+from lazyops_scheduler.geometry.grids import Cell, Cuts, Grid, cell_region, extents
+from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block, DType
-from lazyops_scheduler.tasks.calls import Reach
 
 
 @dataclass(frozen=True, eq=False)

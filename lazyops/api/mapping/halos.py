@@ -12,8 +12,8 @@ from lazyops.api.extras.padding import extended
 from lazyops.ir import build
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import Node
-from lazyops_scheduler.grids import Cuts
-from lazyops_scheduler.tasks.calls import Reach
+from lazyops_scheduler.geometry.grids import Cuts
+from lazyops_scheduler.operators.calls import Reach
 
 _OP = "map_overlap"
 _KINDS = ("none", "periodic", "reflect", "nearest")

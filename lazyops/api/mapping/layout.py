@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from lazyops.ir import build
 from lazyops.ir.errors import ShapeError
-from lazyops_scheduler.grids import Cell, Cuts, Grid
+from lazyops_scheduler.geometry.grids import Cell, Cuts, Grid
+from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import DType
-from lazyops_scheduler.tasks.calls import Reach
 
 
 class OutputAxis(NamedTuple):

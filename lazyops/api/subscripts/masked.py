@@ -10,8 +10,8 @@ from lazyops.api.subscripts.regions import OP, fit_value, without_spare_axes
 from lazyops.ir import build, dims
 from lazyops.ir.compute import Elementwise, Scan, ScanParams
 from lazyops.ir.dims import Dim, Shape
-from lazyops.ir.layout import View
 from lazyops.ir.leaves import INDEX
+from lazyops.ir.movement import View
 from lazyops.ir.node import Length, Node
 from lazyops.ir.selection import Repeat
 from lazyops.ir.walk import topological

@@ -8,8 +8,8 @@ from typing import Any
 from lazyops.api.arranging import chunked_as, positions_along, repeat_each, span
 from lazyops.ir import build, dims
 from lazyops.ir.dims import Dim, Shape
-from lazyops.ir.layout import Concat, ConcatParams, View, ViewAxis, ViewParams
 from lazyops.ir.marks import Rechunk
+from lazyops.ir.movement import Concat, ConcatParams, View, ViewAxis, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
 

@@ -9,8 +9,8 @@ from typing import Any
 from lazyops.ir import dims
 from lazyops.ir.dims import Dim, Expr, Shape
 from lazyops.ir.errors import AxisError, DeviceError, DTypeError, LazyopsError, ShapeError
-from lazyops.ir.layout import View, ViewParams
 from lazyops.ir.marks import Deferred, DeferredParams, Require, RequireParams
+from lazyops.ir.movement import View, ViewParams
 from lazyops.ir.node import Node, Opaque
 from lazyops_scheduler.program import DType
 

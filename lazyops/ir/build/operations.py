@@ -12,8 +12,8 @@ from lazyops.ir.calls import Apply, ApplyParams, Pick, PickParams
 from lazyops.ir.compute import Contract, ContractParams, Elementwise, ElementwiseParams, Reduce, ReduceParams
 from lazyops.ir.dims import Shape
 from lazyops.ir.errors import IndexingError, ShapeError
-from lazyops.ir.layout import Concat, ConcatParams, Reshape, ReshapeParams
 from lazyops.ir.leaves import INDEX, Const
+from lazyops.ir.movement import Concat, ConcatParams, Reshape, ReshapeParams
 from lazyops.ir.node import Node, Opaque, calling_line
 from lazyops.ir.selection import Gather, GatherParams, Repeat, RepeatParams, Scatter, ScatterParams
 from lazyops.ir.transfer import with_scalars_placed

@@ -14,7 +14,7 @@ from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.leaves import Const, Iota, IotaParams, Source, SourceParams
 from lazyops.ir.marks import Rechunk, RechunkParams
 from lazyops.ir.node import CPU, Node
-from lazyops_scheduler.grids import Hints
+from lazyops_scheduler.geometry.grids import Hints
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage.base import Reader
 

@@ -10,7 +10,7 @@ from lazyops.ir import dims
 from lazyops.ir.build.checks import require, require_at_least
 from lazyops.ir.dims import Dim, Expr, Shape, maximum, minimum
 from lazyops.ir.errors import IndexingError, ShapeError
-from lazyops.ir.layout import View, ViewAxis, ViewParams
+from lazyops.ir.movement import View, ViewAxis, ViewParams
 from lazyops.ir.node import Node
 
 

@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias
 
 from lazyops.ir import build, dims
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, ScanParams
-from lazyops.ir.layout import Concat, Reshape, ReshapeParams, View
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.marks import Rechunk, Require, Tag
+from lazyops.ir.movement import Concat, Reshape, ReshapeParams, View
 from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer, transfer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lazyops.ir import build, dims
 from lazyops.ir.dims import Dim, Shape
-from lazyops.ir.layout import ViewParams
+from lazyops.ir.movement import ViewParams
 from lazyops.ir.node import Node, atoms_in
 
 OP = "gradient"

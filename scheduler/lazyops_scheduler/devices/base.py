@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.program import Block, DType
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from lazyops_scheduler.devices.base import Gpu, Span
 from lazyops_scheduler.errors import DeviceError
-from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.program import Block
 
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")

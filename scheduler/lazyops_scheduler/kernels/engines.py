@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from lazyops_scheduler.devices import Device, Gpu
+from lazyops_scheduler.kernels.array_api.interpreter import PortableKernel
 from lazyops_scheduler.kernels.cuda.kernel import CudaKernel
+from lazyops_scheduler.kernels.interpreter.actions import RunSegment, SizedKernel
+from lazyops_scheduler.kernels.interpreter.registers import Allocation, allocate
+from lazyops_scheduler.kernels.interpreter.tiled import TiledKernel
 from lazyops_scheduler.kernels.llvm.kernel import CompiledKernel
-from lazyops_scheduler.kernels.portable.interpreter import PortableKernel
-from lazyops_scheduler.kernels.schedule import Schedule, schedule
-from lazyops_scheduler.kernels.steps import Call, SizedKernel
-from lazyops_scheduler.kernels.tiled import TiledKernel
 from lazyops_scheduler.program import Block, Engine, Kernel, Program, State
 
 _Made = TypeVar("_Made")
@@ -70,7 +70,7 @@ class _Cache(Generic[_Made]):
 class _WholeKernel:
     """The kernel of a program that is one compiled segment. It has no temporaries, so it needs no tiles."""
 
-    def __init__(self, plan: Schedule, call: Call) -> None:
+    def __init__(self, plan: Allocation, call: RunSegment) -> None:
         self._kernel = call.kernel
         self._inputs = [plan.inputs[register] for register in call.operands]
         self._scalars = call.scalar_slots
@@ -101,9 +101,9 @@ class _WholeKernel:
 
 def _cache_for(engine: Engine) -> _Cache[SizedKernel]:
     def make(program: Program) -> SizedKernel:
-        plan = schedule(program, engine, _SEGMENTS.get)
-        if len(plan.steps) == 1 and isinstance(plan.steps[0], Call):
-            return _WholeKernel(plan, plan.steps[0])
+        plan = allocate(program, engine, _SEGMENTS.get)
+        if len(plan.actions) == 1 and isinstance(plan.actions[0], RunSegment):
+            return _WholeKernel(plan, plan.actions[0])
         return TiledKernel(plan)
 
     return _Cache(make)

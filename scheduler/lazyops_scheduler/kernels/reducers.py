@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lazyops_scheduler.devices import HOST, Device, holding
-from lazyops_scheduler.kernels.portable.elementwise import apply, combine
+from lazyops_scheduler.kernels.array_api.elementwise import apply, combine
 from lazyops_scheduler.program import Block, DType, State
 
 INDEXED = frozenset({"argmin", "argmax"})

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lazyops_scheduler.kernels.elementwise import INEXACT
+from lazyops_scheduler.kernels.interpreter.elementwise import INEXACT
 from lazyops_scheduler.kernels.llvm.support import compiles, compiles_reduction
 from lazyops_scheduler.program import Engine, Instruction, Program
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from lazyops_scheduler.devices import HOST, Device
-from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from types import EllipsisType
 
 from lazyops_scheduler.errors import LazyopsError, StorageError
-from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType
 
 Index = tuple[slice | EllipsisType, ...]

@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.errors import DTypeError, StorageError
-from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import index_of, reporting
 from lazyops_scheduler.storage.hdf5 import HDF5Reader, HDF5Writer

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.grids import Extents, Region, cell_region, extents, pieces, regular_grid, slices, touched_cells
+from lazyops_scheduler.geometry.grids import (
+    Extents,
+    Region,
+    cell_region,
+    extents,
+    pieces,
+    regular_grid,
+    slices,
+    touched_cells,
+)
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import batch_of, describe, index_of, native, reporting, size_of

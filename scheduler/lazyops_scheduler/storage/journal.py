@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from lazyops_scheduler.grids import Region
+from lazyops_scheduler.geometry.grids import Region
 from lazyops_scheduler.storage.pages import write_all
 
 _HOST_TOKEN = uuid.uuid4().hex

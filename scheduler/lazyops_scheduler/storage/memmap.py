@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import Index, index_of, native, reporting, size_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, size_of

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.errors import DTypeError, StorageError
-from lazyops_scheduler.grids import Extents, Region, cell_region, regular_grid, slices, touched_cells, whole
+from lazyops_scheduler.geometry.grids import Extents, Region, cell_region, regular_grid, slices, touched_cells, whole
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage import journal
 from lazyops_scheduler.storage.base import Writer

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from lazyops_scheduler.errors import DTypeError, StorageError
-from lazyops_scheduler.grids import Extents, Region, touched_cells
+from lazyops_scheduler.geometry.grids import Extents, Region, touched_cells
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Writer
 from lazyops_scheduler.storage.blocks import reporting

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.grids import Extents, Region
+from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.blocks import native, reporting

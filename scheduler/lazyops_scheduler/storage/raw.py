@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from lazyops_scheduler.grids import Extents, Region, extents, whole
+from lazyops_scheduler.geometry.grids import Extents, Region, extents, whole
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.blocks import index_of, native, size_of
 from lazyops_scheduler.storage.pages import PAGE, load, mapped, write_all

@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import Device
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.grids import Extents, Region, subscript
+from lazyops_scheduler.geometry.grids import Extents, Region, subscript
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
 

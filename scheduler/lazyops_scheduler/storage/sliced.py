@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.errors import DTypeError, ShapeError, StorageError
-from lazyops_scheduler.grids import Extents, Region, extents, pieces, regular_grid, shifted, slices, whole
+from lazyops_scheduler.geometry.grids import Extents, Region, extents, pieces, regular_grid, shifted, slices, whole
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import conformed, describe, index_of, native, size_of

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.devices.strung import Strung
-from lazyops_scheduler.grids import Cuts, Extents, Region, overlap, placed, shifted, slices
+from lazyops_scheduler.devices.gpu_batch import Strung
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, overlap, placed, shifted, slices
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.resident import Resident

@@ -9,7 +9,7 @@ import os
 from typing import Any
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.grids import Extents, Region, extents
+from lazyops_scheduler.geometry.grids import Extents, Region, extents
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import native, reporting

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.raw import RawArray
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from lazyops_scheduler.grids import Cell, Extents, Region, extents, pieces, regular_grid, whole
+from lazyops_scheduler.geometry.grids import Cell, Extents, Region, extents, pieces, regular_grid, whole
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
 from lazyops_scheduler.storage.pages import PAGE, load, write_all

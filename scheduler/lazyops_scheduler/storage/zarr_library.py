@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.grids import Cuts, Extents, Grid, Region, cell_region, extents, pieces, regular_grid, slices
+from lazyops_scheduler.geometry.grids import (
+    Cuts,
+    Extents,
+    Grid,
+    Region,
+    cell_region,
+    extents,
+    pieces,
+    regular_grid,
+    slices,
+)
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
 from lazyops_scheduler.storage.pages import return_free_memory

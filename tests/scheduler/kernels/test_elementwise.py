@@ -8,8 +8,9 @@ import mpmath
 import numpy as np
 import pytest
 
-from lazyops_scheduler.kernels import INEXACT, compiles, corrections, evaluate, segments
-from lazyops_scheduler.kernels.elementwise import names
+from lazyops_scheduler.kernels import INEXACT, compiles, evaluate, segments
+from lazyops_scheduler.kernels.interpreter import corrections
+from lazyops_scheduler.kernels.interpreter.elementwise import names
 from lazyops_scheduler.program import Instruction, Program
 from tests.scheduler.kernels.tracing import ENGINES, assert_same_bits, run
 

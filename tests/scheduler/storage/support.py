@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from lazyops_scheduler.grids import cell_region, regular_grid, slices, touched_cells, whole
+from lazyops_scheduler.geometry.grids import cell_region, regular_grid, slices, touched_cells, whole
 
 
 def sample(shape, dtype="f8"):

@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.grids import whole
+from lazyops_scheduler.geometry.grids import whole
 from lazyops_scheduler.storage import open_hdf5, open_npy, open_zarr, reader_for, writer_for
 from tests.scheduler.storage.support import assert_reads, cells, fill, sample
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import zarr
 
-from lazyops_scheduler.grids import extents, whole
+from lazyops_scheduler.geometry.grids import extents, whole
 from lazyops_scheduler.storage import Intent, NewNpy, NewZarr, open_hdf5, open_npy, open_zarr, reader_for
 from lazyops_scheduler.storage.pages import return_free_memory
 from tests.scheduler.storage.support import sample

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lazyops_scheduler.errors import DTypeError, ShapeError, StorageError
-from lazyops_scheduler.grids import whole
+from lazyops_scheduler.geometry.grids import whole
 from lazyops_scheduler.storage import MemoryReader, MemoryWriter, open_npy, reader_for, writer_for
 from tests.scheduler.storage.support import assert_reads, fill, sample
 

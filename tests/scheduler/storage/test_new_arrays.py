@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 from lazyops_scheduler.errors import DTypeError, StorageError
-from lazyops_scheduler.grids import slices, whole
+from lazyops_scheduler.geometry.grids import slices, whole
 from lazyops_scheduler.storage import Intent, NewHDF5, NewNpy, NewZarr, drafts, open_zarr
 from tests.scheduler.storage.support import cells, fill, sample, tree
 

@@ -6,7 +6,7 @@ import zarr
 from zarr.codecs import BloscCodec
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.grids import slices, whole
+from lazyops_scheduler.geometry.grids import slices, whole
 from lazyops_scheduler.storage import Intent, NewZarr, open_zarr, open_zarr_target
 from lazyops_scheduler.storage.zarr_stores import Keys
 from tests.scheduler.storage.s3 import bucket, s3, s3_options  # noqa: F401

@@ -9,7 +9,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Sharding
 from zarr.storage import LocalStore, WrapperStore
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.grids import Cuts, cell_region, slices, touched_cells, whole
+from lazyops_scheduler.geometry.grids import Cuts, cell_region, slices, touched_cells, whole
 from lazyops_scheduler.storage import open_zarr, reader_for, writer_for
 from tests.scheduler.storage.support import assert_reads, fill, sample
 

@@ -10,14 +10,14 @@ from typing import cast
 import numpy as np
 
 from lazyops_scheduler.devices import Gpu
-from lazyops_scheduler.devices.strung import Strung
-from lazyops_scheduler.grids import Extents
+from lazyops_scheduler.devices.gpu_batch import Strung
+from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.kernels import reducers
-from lazyops_scheduler.kernels.cuda import layout
+from lazyops_scheduler.kernels.array_api.elementwise import NEGATIVE_POWER
+from lazyops_scheduler.kernels.cuda import launch
 from lazyops_scheduler.kernels.cuda.source import THREADS, Variant, can_fault, function_source, prelude
-from lazyops_scheduler.kernels.portable.elementwise import NEGATIVE_POWER
-from lazyops_scheduler.kernels.schedule import schedule
-from lazyops_scheduler.kernels.steps import Call
+from lazyops_scheduler.kernels.interpreter.actions import RunSegment
+from lazyops_scheduler.kernels.interpreter.registers import allocate
 from lazyops_scheduler.program import Block, Program, State
 
 Operand = Block | Strung
@@ -29,9 +29,9 @@ class CudaKernel:
 
     def __init__(self, program: Program, device: Gpu) -> None:
         self._device = device
-        self._plan = schedule(program, "cuda", lambda segment: _Segment(segment, device))
+        self._plan = allocate(program, "cuda", lambda segment: _Segment(segment, device))
         self.bytes_per_element = sum(dtype.itemsize for dtype in self._plan.scratch)
-        self.scratch_bytes = len(program.reductions) * layout.MOST_PARTIALS * _SLOT_WORDS * 8
+        self.scratch_bytes = len(program.reductions) * launch.MOST_PARTIALS * _SLOT_WORDS * 8
 
     def __call__(
         self,
@@ -46,7 +46,7 @@ class CudaKernel:
         registers.update(zip(plan.outputs, outputs, strict=True))
         registers.update({-1 - at: self._device.empty(shape, dtype) for at, dtype in enumerate(plan.scratch)})
         states: dict[int, State] = {}
-        for call in cast("Sequence[Call]", plan.steps):
+        for call in cast("Sequence[RunSegment]", plan.actions):
             made = call.kernel(
                 shape,
                 [registers[register] for register in call.operands],
@@ -86,9 +86,9 @@ class _Segment:
         places, strides = zip(*map(self._located, arrays), strict=True) if arrays else ((), ())
         if states:
             strides += (tuple(math.prod(state_shape[at + 1 :]) * (at not in axes) for at in range(len(shape))),)
-        every = [layout.Axis(length, tuple(own[at] for own in strides)) for at, length in enumerate(shape)]
-        kept = layout.loop_axes([axis for at, axis in enumerate(every) if at not in axes])
-        reduced = layout.loop_axes([axis for at, axis in enumerate(every) if at in axes], self._indexed)
+        every = [launch.Axis(length, tuple(own[at] for own in strides)) for at, length in enumerate(shape)]
+        kept = launch.loop_axes([axis for at, axis in enumerate(every) if at not in axes])
+        reduced = launch.loop_axes([axis for at, axis in enumerate(every) if at in axes], self._indexed)
 
         words = [axis.length for axis in (*kept, *reduced)]
         for stream, place in enumerate(places):
@@ -103,11 +103,11 @@ class _Segment:
         fault = device.upload(np.zeros((), bool)) if self._can_fault else None
         words.insert(0, 0 if fault is None else device.span(fault).address)
         if states:
-            self._reduce(source, layout.share(kept, reduced), words)
+            self._reduce(source, launch.share(kept, reduced), words)
         else:
             size = math.prod(shape)
             device.launch(
-                source, layout.map_blocks(size), THREADS, np.array([size, 1, 1, 1, 1, 0, 0, *words], np.int64)
+                source, launch.map_blocks(size), THREADS, np.array([size, 1, 1, 1, 1, 0, 0, *words], np.int64)
             )
         if fault is not None and bool(fault):
             raise ValueError(NEGATIVE_POWER)
@@ -121,7 +121,7 @@ class _Segment:
         address, strides = self._device.span(array)
         return (address,), tuple(stride * (length > 1) for length, stride in zip(array.shape, strides, strict=True))
 
-    def _reduce(self, source: str, first: layout.Sharing, words: Sequence[int]) -> None:
+    def _reduce(self, source: str, first: launch.Sharing, words: Sequence[int]) -> None:
         device, launches, address = self._device, [first], 0
         if first.splits > 1:
             partials = device.empty((first.splits * first.kept * len(self._parts), _SLOT_WORDS), np.dtype(np.int64))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from lazyops_scheduler.kernels.elementwise import INEXACT
+from lazyops_scheduler.kernels.interpreter.elementwise import INEXACT
 from lazyops_scheduler.kernels.llvm import jit, memory, operations
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant, stored_element
-from lazyops_scheduler.kernels.llvm.folds import Fold
-from lazyops_scheduler.kernels.llvm.layout import Access, Variant
+from lazyops_scheduler.kernels.llvm.folds import LaneFold
+from lazyops_scheduler.kernels.llvm.loop_order import Access, Variant
 from lazyops_scheduler.kernels.llvm.memory import Row, Span, Tail
 from lazyops_scheduler.kernels.segments import LEAVES
 from lazyops_scheduler.program import DType, Program
@@ -26,7 +26,9 @@ Reducer = Callable[[int, Value, Span], None]
 class Body:
     """Emits a segment along one row: several registers at a time, and then one masked register at a time."""
 
-    def __init__(self, ir: Builder, program: Program, variant: Variant, folds: Sequence[Fold], scalars: Value) -> None:
+    def __init__(
+        self, ir: Builder, program: Program, variant: Variant, folds: Sequence[LaneFold], scalars: Value
+    ) -> None:
         self._ir = ir
         self._program = program
         self._scalars = scalars
@@ -121,7 +123,7 @@ class Body:
     def _from_memory(self, vector: Value, dtype: DType) -> Value:
         return self._ir.compare("ne", vector, 0) if dtype.kind == "b" else vector
 
-    def _unrolling(self, accesses: Sequence[Access], folds: Sequence[Fold], bits: int) -> int:
+    def _unrolling(self, accesses: Sequence[Access], folds: Sequence[LaneFold], bits: int) -> int:
         """Choose how many registers of each value are in flight: enough to hide latency, few enough not to spill."""
         instructions = self._program.instructions
         ops = [value for value in sorted(self._varying) if instructions[value].op not in LEAVES]

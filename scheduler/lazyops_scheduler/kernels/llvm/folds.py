@@ -18,7 +18,7 @@ _BYTE = np.dtype(np.uint8)
 _ON_BOOLS = {"sum": "max", "any": "max", "prod": "min", "all": "min"}
 
 
-class Fold:
+class LaneFold:
     """A reduction whose state is one value."""
 
     def __init__(self, kind: str, dtype: DType) -> None:
@@ -59,7 +59,7 @@ class Fold:
         return operations.compare(ir, "lt" if self.seeks_least else "gt", (x, y), (self.dtype, self.dtype))
 
 
-class _Indexed(Fold):
+class _Indexed(LaneFold):
     def identity(self) -> Sequence[float]:
         # If no value beats the identity then all are equal to it, and the first is the answer.
         return (*super().identity(), 0)
@@ -82,7 +82,7 @@ class _Indexed(Fold):
         return ir.binary("and", ir.compare("ult" if self.seeks_least else "ugt", x, y), ir.compare("ord", y, y))
 
 
-class _Deviations(Fold):
+class _Deviations(LaneFold):
     def identity(self) -> Sequence[float]:
         return (0, 0, 0)
 
@@ -109,8 +109,10 @@ class _Deviations(Fold):
         return [count, ir.binary("fadd", state[1], shift), ir.binary("fadd", within, between)]
 
 
-def fold_for(kind: str, dtype: DType) -> Fold:
-    return (_Indexed if kind in reducers.INDEXED else _Deviations if kind in reducers.DEVIATIONS else Fold)(kind, dtype)
+def fold_for(kind: str, dtype: DType) -> LaneFold:
+    return (_Indexed if kind in reducers.INDEXED else _Deviations if kind in reducers.DEVIATIONS else LaneFold)(
+        kind, dtype
+    )
 
 
 def absorb(ir: Builder, recent: Cell, carry: Sequence[Cell], first: Value) -> None:

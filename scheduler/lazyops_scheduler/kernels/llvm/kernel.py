@@ -15,7 +15,7 @@ import numpy as np
 from lazyops_scheduler.kernels import reducers
 from lazyops_scheduler.kernels.llvm.body import leaf_dtypes
 from lazyops_scheduler.kernels.llvm.jit import MachineCode
-from lazyops_scheduler.kernels.llvm.layout import Stream, plan_loops
+from lazyops_scheduler.kernels.llvm.loop_order import Stream, plan_loops
 from lazyops_scheduler.kernels.llvm.nest import Scratch, can_merge, compile_nest
 from lazyops_scheduler.program import Block, DType, Program, State
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
-from lazyops_scheduler.kernels.llvm.layout import CACHE_LINE, Access
+from lazyops_scheduler.kernels.llvm.loop_order import CACHE_LINE, Access
 
 _ALIGNMENT = constant(1, "i32")
 _AHEAD = 2048  # bytes

@@ -1,15 +1,15 @@
-"""The loops around the body, and the states that they carry. `layout` describes the table that drives them."""
+"""The loops around the body, and the states that they carry. `loop_order` describes the table that drives them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lazyops_scheduler.kernels.llvm import folds, jit, layout, memory
+from lazyops_scheduler.kernels.llvm import folds, jit, loop_order, memory
 from lazyops_scheduler.kernels.llvm.body import MOST_LANES, Body
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant, stored_element
-from lazyops_scheduler.kernels.llvm.folds import Fold, Parts
-from lazyops_scheduler.kernels.llvm.layout import Variant
+from lazyops_scheduler.kernels.llvm.folds import LaneFold, Parts
+from lazyops_scheduler.kernels.llvm.loop_order import Variant
 from lazyops_scheduler.kernels.llvm.memory import Row, Span
 from lazyops_scheduler.kernels.reducers import PLAIN_ADDITIONS
 from lazyops_scheduler.program import Program
@@ -33,7 +33,7 @@ class Scratch:
         self.nbytes = self.starts[-1]
 
 
-def can_merge(variant: Variant, reductions: Sequence[Fold]) -> bool:
+def can_merge(variant: Variant, reductions: Sequence[LaneFold]) -> bool:
     """Say whether a segment's code can merge its states into those of earlier blocks, saving a pass over them."""
     is_plain = all(len(fold.elements) == 1 for fold in reductions)
     return bool(reductions) and is_plain and not variant.reduces_lanes and variant.accesses[-1] == "unit"
@@ -61,15 +61,15 @@ class _Nest:
         dtypes = [*self.body.input_dtypes, *(program.instructions[value].dtype for value in program.outputs)]
         self.swept = len(dtypes)  # the inputs and outputs come before the states' parts
         self.elements = [*map(stored_element, dtypes), *(element for fold in self.folds for element in fold.elements)]
-        self.length = ir.item(_TABLE, layout.LENGTH)
-        self.strides = [ir.item(_TABLE, layout.STRIDES + stream) for stream in range(len(self.elements))]
+        self.length = ir.item(_TABLE, loop_order.LENGTH)
+        self.strides = [ir.item(_TABLE, loop_order.STRIDES + stream) for stream in range(len(self.elements))]
         self.memory = ir.item(_POINTERS, len(self.elements), "ptr")
         self.merging = ir.item(_POINTERS, len(self.elements) + 1) if can_merge(variant, self.folds) else None
 
     def emit(self) -> None:
         ir = self.ir
         pointers = [ir.item(_POINTERS, stream, "ptr") for stream in range(len(self.elements))]
-        with self.walk(ir.offset(_TABLE, layout.STRIDES + len(pointers), "i64"), pointers) as rows:
+        with self.walk(ir.offset(_TABLE, loop_order.STRIDES + len(pointers), "i64"), pointers) as rows:
             self.emit_inner(rows[: self.swept], rows[self.swept :])
 
     def emit_inner(self, arrays: Sequence[Row], states: Sequence[Row]) -> None:
@@ -80,7 +80,7 @@ class _Nest:
     def walk(self, group: Value, pointers: Sequence[Value]) -> Iterator[list[Row]]:
         """Loop over a group of axes in C order, giving the rows that start at each position."""
         ir = self.ir
-        innermost = ir.offset(group, layout.GROUP_HEADER, "i64")
+        innermost = ir.offset(group, loop_order.GROUP_HEADER, "i64")
         strides = [ir.item(innermost, 1 + stream) for stream in range(len(pointers))]
         with ir.loop(ir.item(group, 0)) as number:
             rest = ir.variable(number)
@@ -99,7 +99,7 @@ class _Nest:
 
     @contextmanager
     def walk_inner(self, arrays: Sequence[Row]) -> Iterator[list[Row]]:
-        group = self.ir.offset(_TABLE, self.ir.item(_TABLE, layout.INNER_GROUP), "i64")
+        group = self.ir.offset(_TABLE, self.ir.item(_TABLE, loop_order.INNER_GROUP), "i64")
         with self.walk(group, [row.start for row in arrays]) as rows:
             yield rows
 
@@ -122,7 +122,7 @@ class _StripNest(_Nest):
     """The vector axis is kept. It is cut into strips, whose states stay in scratch memory while the inner axes run."""
 
     def emit_inner(self, arrays: Sequence[Row], states: Sequence[Row]) -> None:
-        ir, strip = self.ir, self.ir.item(_TABLE, layout.STRIP)
+        ir, strip = self.ir, self.ir.item(_TABLE, loop_order.STRIP)
         with ir.loop(self.length, step=strip) as start:
             stop = ir.intrinsic("smin", ir.binary("add", start, strip), self.length)
             count = ir.binary("sub", stop, start)
@@ -144,7 +144,7 @@ class _StripNest(_Nest):
             if self.folds:
                 self.store_states(states, start, stop)
 
-    def along_strip(self, positions: Sequence[int], count: Value) -> Iterator[tuple[Fold, list[Cell]]]:
+    def along_strip(self, positions: Sequence[int], count: Value) -> Iterator[tuple[LaneFold, list[Cell]]]:
         """Open a loop along the strips, and give the cells of each of these reductions inside it."""
         if positions:
             with self.ir.loop(count, step=self.body.narrow) as offset:
@@ -218,14 +218,14 @@ class _LaneNest(_Nest):
         for row, part in zip(states, parts, strict=True):
             ir.store(Cell(row.start, row.element), ir.lane(part, 0))
 
-    def start(self, fold: Fold, lanes: int) -> list[Cell]:
+    def start(self, fold: LaneFold, lanes: int) -> list[Cell]:
         pairs = zip(fold.identity(), fold.elements, strict=True)
         return [self.ir.variable(constant(number, element, lanes)) for number, element in pairs]
 
     def carry(self, position: int, lanes: int) -> list[Cell]:
         return self.cells(position, 0 if lanes == self.body.wide else MOST_LANES, lanes)[1:]
 
-    def shrink(self, fold: Fold, state: Parts, lanes: int) -> Parts:
+    def shrink(self, fold: LaneFold, state: Parts, lanes: int) -> Parts:
         """Merge the halves of a state until it has this many lanes."""
         while (half := state[0].lanes // 2) >= lanes:
             low = [self.ir.shuffle(part, range(half)) for part in state]

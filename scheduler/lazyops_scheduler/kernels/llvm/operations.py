@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lazyops_scheduler.kernels.elementwise import INEXACT
+from lazyops_scheduler.kernels.interpreter.elementwise import INEXACT
 from lazyops_scheduler.kernels.llvm import transcendentals
 from lazyops_scheduler.kernels.llvm.builder import Builder, Value, constant, element_of, like
 from lazyops_scheduler.kernels.llvm.support import COMPARISONS

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazyops_scheduler.kernels import reducers
-from lazyops_scheduler.kernels.elementwise import INEXACT, names
+from lazyops_scheduler.kernels.interpreter.elementwise import INEXACT, names
 from lazyops_scheduler.program import DType, Instruction
 
 COMPARISONS = names("equal not_equal less less_equal greater greater_equal")

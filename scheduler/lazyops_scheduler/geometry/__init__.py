@@ -1,0 +1,1 @@
+"""Regions, grids and C-order positions."""

@@ -1,0 +1,214 @@
+"""Operators that call a function of chunks, and check what it returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyops_scheduler.devices import HOST, Device, holding
+from lazyops_scheduler.errors import DeviceError, DTypeError, ShapeError
+from lazyops_scheduler.geometry.grids import (
+    Cell,
+    Cuts,
+    Extents,
+    Grid,
+    Region,
+    cell_region,
+    extents,
+    pieces,
+    slices,
+    subscript,
+    touched_cells,
+    whole,
+)
+from lazyops_scheduler.operators.base import Context, Operator, describe
+from lazyops_scheduler.program import Block, DType, State
+
+
+def _read_only(device: Device, block: Block) -> Block:
+    if device is not HOST:  # CuPy has no read-only arrays, and a function must not change a source.
+        return device.copy(block)
+    view = block.view()
+    view.flags.writeable = False
+    return view
+
+
+def _verified(operator: Operator, result: Any, region: Region, dtype: DType) -> Block:
+    label, device = operator.label, operator.device
+    if result is not None and (made_on := holding(result)) is not device:
+        raise DeviceError(
+            f"{label}: the function returned {type(result).__name__} on {made_on.name} for chunk {describe(region)}, "
+            f"and its arguments are on {device.name}."
+        )
+    block = np.asarray(result) if device is HOST or result is None else result
+    if block.shape != extents(region) or result is None:
+        found = "None" if result is None else f"shape {block.shape}"
+        raise ShapeError(
+            f"{label}: the function returned {found} for chunk {describe(region)}, which has shape {extents(region)}."
+        )
+    returned = device.dtype_of(block)
+    narrower_text = returned.kind == dtype.kind and dtype.kind in "SU" and returned.itemsize <= dtype.itemsize
+    if not (narrower_text or np.can_cast(returned, dtype, "equiv")):
+        raise DTypeError(
+            f"{label}: the function returned {returned} for chunk {describe(region)}, and {dtype} was declared."
+        )
+    return device.cast(block, dtype)
+
+
+class GufuncCall(Operator):
+    """A generalised ufunc over a region of its loop axes. It makes the `wanted` results, with whole core axes."""
+
+    uses_blas = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        shape: Extents,
+        inputs: Sequence[Operator],
+        results: Sequence[tuple[Extents, DType]],
+        wanted: Sequence[int],
+        workspace: float,
+    ) -> None:
+        self.function, self.results, self.wanted, self.workspace = function, results, wanted, workspace
+        cores = [(operator.shape[len(shape) :], operator.dtype) for operator in inputs]
+        self.core_bytes = [sum(math.prod(core) * dtype.itemsize for core, dtype in side) for side in (cores, results)]
+        self.core_size = max(math.prod(core) for core, _ in (*cores, *results))
+        self.cost = 20 * max(self.core_size, 1)
+        maps = [(*range(len(shape)), *(None,) * len(core)) for core, _ in cores]
+        super().__init__(shape, results[wanted[0]][1], inputs, maps)
+
+    def produce(
+        self, region: Region, context: Context, into: Sequence[Block | None]
+    ) -> tuple[list[Block], list[State]]:
+        made = self.function(
+            *[
+                _read_only(self.device, context.pull(self.inputs[position], part))
+                for position, part in self.demands(region)
+            ]
+        )
+        if len(self.results) == 1 and not (isinstance(made, tuple) and len(made) == 1):
+            made = (made,)
+        if not isinstance(made, (tuple, list)) or len(made) != len(self.results):
+            raise ShapeError(
+                f"{self.label}: the function must return {len(self.results)} arrays for chunk {describe(region)}."
+            )
+        return [
+            _verified(self, made[result], (*region, *map(range, self.results[result][0])), self.results[result][1])
+            for result in self.wanted
+        ], []
+
+    def bulk(self, block: Extents) -> int:
+        return math.prod(block) * self.core_size
+
+    def scratch(self, block: Extents) -> int:
+        copies = 0 if self.device is HOST else self.core_bytes[0]
+        return int(math.prod(block) * (copies + self.core_bytes[1] + self.workspace * sum(self.core_bytes)))
+
+
+class Picked(Operator):
+    """The one result of a call, as an array with loop and core axes."""
+
+    def __init__(self, call: GufuncCall) -> None:
+        self.label = call.label
+        core, dtype = call.results[call.wanted[0]]
+        rank = len(call.shape)
+        super().__init__(
+            call.shape + core, dtype, [call], [tuple(range(rank))], (*(None,) * rank, *map(Cuts.whole, core))
+        )
+
+    def compute(self, region: Region, context: Context) -> Block:
+        rank = len(self.inputs[0].shape)
+        loop = whole(extents(region[:rank]))
+        return context.pull(self.inputs[0], region[:rank])[subscript(loop + region[rank:])]
+
+    def scratch(self, block: Extents) -> int:
+        return 0
+
+
+class Reach(NamedTuple):
+    """Which part of one input axis an output cell sees.
+
+    The cell's index along output axis `axis` picks a cell of `cuts`, which is widened by `before` and `after` as far as
+    the input goes. With no `axis`, it sees all of it.
+    """
+
+    axis: int | None
+    cuts: Cuts
+    before: int = 0
+    after: int = 0
+
+
+class BlockCall(Operator):
+    """A function called once for each cell of a fixed grid."""
+
+    uses_blas = True
+    cost = 20
+
+    def __init__(
+        self,
+        function: Callable[[list[Block], Cell], Any],
+        grid: Grid,
+        dtype: DType,
+        inputs: Sequence[Operator],
+        reaches: Sequence[Sequence[Reach]],
+    ) -> None:
+        self.function, self.grid, self.reaches = function, grid, reaches
+        maps = [(None,) * len(operator.shape) for operator in inputs]
+        super().__init__(tuple(cuts.length for cuts in grid), dtype, inputs, maps, grid)
+
+    def _seen(self, position: int, cell: Cell) -> Region:
+        spans = []
+        for reach, length in zip(self.reaches[position], self.inputs[position].shape, strict=True):
+            span = range(length) if reach.axis is None else reach.cuts.span(cell[reach.axis])
+            spans.append(range(max(span.start - reach.before, 0), min(span.stop + reach.after, length)))
+        return tuple(spans)
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        cells = touched_cells(self.grid, region)
+        return [(position, self._seen(position, cell)) for cell in cells for position in range(len(self.inputs))]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        for position, (operator, reaches) in enumerate(zip(self.inputs, self.reaches, strict=True)):
+            yield (
+                position,
+                tuple(
+                    length if reach.axis is None else min(length, reach.cuts.widest + reach.before + reach.after)
+                    for reach, length in zip(reaches, operator.shape, strict=True)
+                ),
+            )
+
+    def bulk(self, block: Extents) -> int:
+        cells = math.prod(-(-length // max(cuts.widest, 1)) for length, cuts in zip(block, self.grid, strict=True))
+        return max(math.prod(block), cells * max(math.prod(seen) for _, seen in self.pulls(block)))
+
+    def scratch(self, block: Extents) -> int:
+        # What a user's function allocates cannot be known; allow its result and two temporaries of its largest chunk.
+        made = math.prod(self.rounded(block)) * self.dtype.itemsize
+        largest = max(
+            made, *(math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in self.pulls(block))
+        )
+        return (
+            made
+            + (2 if self.device is HOST else 2 + len(self.inputs)) * largest
+            + math.prod(block) * self.dtype.itemsize
+        )
+
+    def compute(self, region: Region, context: Context) -> Block:
+        result = None
+        for cell, part, at in pieces(self.grid, region):
+            chunks = [
+                _read_only(self.device, context.pull(operator, self._seen(position, cell)))
+                for position, operator in enumerate(self.inputs)
+            ]
+            made = _verified(self, self.function(chunks, cell), cell_region(self.grid, cell), self.dtype)
+            if extents(part) == extents(region):
+                return made[subscript(part)]
+            if result is None:
+                result = self.device.empty(extents(region), self.dtype)
+            result[slices(at)] = made[slices(part)]
+            del chunks, made
+        assert result is not None
+        return result

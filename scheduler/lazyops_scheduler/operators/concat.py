@@ -1,0 +1,79 @@
+"""The operator that lays arrays end to end."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from lazyops_scheduler.geometry.grids import (
+    Cuts,
+    Extents,
+    Hints,
+    Region,
+    extents,
+    overlap,
+    placed,
+    shifted,
+    slices,
+    whole,
+    with_axis,
+)
+from lazyops_scheduler.operators.base import Context, Operator, coarser
+from lazyops_scheduler.program import Block
+
+_MOST_RAGGED_CELLS = 10_000
+
+
+class Concatenated(Operator):
+    """Operators laid end to end along an axis."""
+
+    label = "concat"
+    one_input_at_a_time = True
+
+    def __init__(self, parts: Sequence[Operator], axis: int) -> None:
+        self.axis = axis
+        lengths = [part.shape[axis] for part in parts]
+        self.parts = Cuts(sum(lengths), max(lengths), 0, (0, *itertools.accumulate(lengths)))
+        shape = (*parts[0].shape[:axis], sum(lengths), *parts[0].shape[axis + 1 :])
+        follows = tuple(None if other == axis else other for other in range(len(shape)))
+        super().__init__(shape, parts[0].dtype, parts, [follows] * len(parts))
+        self.alignment = self._along([part.alignment[axis] for part in parts], self.alignment)
+        self.compute_alignment = self._along([part.compute_alignment[axis] for part in parts], self.compute_alignment)
+
+    def _along(self, parts: Sequence[Cuts | None], others: Hints) -> Hints:
+        widest = None
+        for cuts in parts:
+            widest = coarser(widest, cuts)
+        if widest is None:
+            return others
+        known = [
+            cuts or Cuts.regular(operator.shape[self.axis], widest.widest)
+            for cuts, operator in zip(parts, self.inputs, strict=True)
+        ]
+        if sum(cuts.cells for cuts in known) > _MOST_RAGGED_CELLS:
+            joined = Cuts.regular(self.parts.length, widest.widest)
+        else:
+            joined = Cuts.of_sizes([size for cuts in known for size in cuts.sizes()])
+        return (*others[: self.axis], joined, *others[self.axis + 1 :])
+
+    def _shares(self, region: Region) -> Iterator[tuple[int, Region, range]]:
+        positions = region[self.axis]
+        for position in self.parts.touched(positions):
+            span = self.parts.span(position)
+            share = overlap(positions, span)
+            yield position, with_axis(region, self.axis, shifted(share, -span.start)), placed(share, positions)
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        return [(position, share) for position, share, _ in self._shares(region)]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(position, tuple(map(min, block, part.shape))) for position, part in enumerate(self.inputs)]
+
+    def compute(self, region: Region, context: Context) -> Block:
+        shares = list(self._shares(region))
+        if len(shares) == 1:
+            return context.pull(self.inputs[shares[0][0]], shares[0][1])
+        result = self.device.empty(extents(region), self.dtype)
+        for position, share, at in shares:
+            result[slices(with_axis(whole(result.shape), self.axis, at))] = context.pull(self.inputs[position], share)
+        return result

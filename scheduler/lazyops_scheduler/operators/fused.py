@@ -1,0 +1,149 @@
+"""The operator that runs a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyops_scheduler import kernels
+from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.devices.gpu_batch import Strung
+from lazyops_scheduler.geometry.flat import ravel
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents
+from lazyops_scheduler.kernels.reducers import INDEXED
+from lazyops_scheduler.operators.base import Context, Fold, Operator
+from lazyops_scheduler.operators.read import Read
+from lazyops_scheduler.operators.strided_input import StridedInput
+from lazyops_scheduler.program import Block, Engine, Kernel, Program, State
+from lazyops_scheduler.storage.strung import StrungReader
+
+_STATE_COPIES = 3
+"""A task holds its running state, the block's, and their merge."""
+
+
+class Fused(Operator):
+    """Elementwise ops, views and reductions as one program, with one feed for each input."""
+
+    engine: Engine = "interpreter"
+
+    def __init__(
+        self,
+        shape: Extents,
+        program: Program,
+        inputs: Sequence[Operator],
+        feeds: Sequence[StridedInput],
+        scalars: Sequence[Block] = (),
+        folds: Sequence[Fold] = (),
+        axes: tuple[int, ...] = (),
+    ) -> None:
+        self.program = program
+        self.feeds = feeds
+        self.scalars = scalars
+        self.folds = folds
+        self.axes = axes
+        self.dtypes = [program.instructions[value].dtype for value in program.outputs]
+        self.computes = bool(folds) or len(program.instructions) > 1 or len(program.outputs) > 1
+        """False if the program only passes one input or scalar on, so that no kernel is needed."""
+        self._kernel: Kernel | None = None
+        self._kernel_bytes: int | None = None
+        super().__init__(shape, self.dtypes[0] if self.dtypes else folds[0].dtype, inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_kernel": None}
+
+    def inherited(self, position: int, alignment: Hints) -> Iterable[tuple[int, Cuts | None]]:
+        feed = self.feeds[position]
+        for axis, (source, step) in enumerate(feed.axes):
+            if source is not None and (cuts := alignment[source]) is not None:
+                start = feed.starts[0][source]
+                yield axis, cuts.select(range(start, start + step * self.shape[axis], step))
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        return [(position, feed.hull(region)) for position, feed in enumerate(self.feeds)]
+
+    def produce(
+        self, region: Region, context: Context, into: Sequence[Block | None]
+    ) -> tuple[list[Block], list[State]]:
+        if self.device is not HOST:
+            return self._on_device(region, context, into)
+        shape = extents(region)
+        operands: list[Block] = []
+        for operator, feed in zip(self.inputs, self.feeds, strict=True):
+            hull = feed.hull(region)
+            operands += feed.views(region, hull, context.pull(operator, hull))
+        if not self.computes:
+            (only,) = operands or self.scalars
+            return [only if only.shape == shape else np.broadcast_to(only, shape)], []
+        if self._kernel is None:
+            self._kernel = kernels.kernel_for(self.program, self.engine)
+        given = [*into, *[None] * len(self.dtypes)]
+        outputs = [
+            np.empty(shape, dtype) if memory is None else memory
+            for dtype, memory in zip(self.dtypes, given, strict=False)
+        ]
+        states = self._kernel(shape, operands, self.scalars, outputs, self.axes, into[len(outputs) :])
+        return outputs, self._placed(states, region)
+
+    def _on_device(
+        self, region: Region, context: Context, into: Sequence[Block | None]
+    ) -> tuple[list[Block], list[State]]:
+        device, shape = self.device, extents(region)
+        tables = self.computes and self.engine == "cuda"
+        operands: list[Any] = []
+        for operator, feed in zip(self.inputs, self.feeds, strict=True):
+            reader = operator.reader if isinstance(operator, Read) and not operator.window else None
+            if tables and isinstance(reader, StrungReader) and feed.is_identity(self.shape):
+                operands.append(reader.strung(region))
+            else:
+                hull = feed.hull(region)
+                operands += feed.views(region, hull, context.pull(operator, hull), device)
+        if not self.computes:
+            return [device.xp.broadcast_to(operands[0] if operands else device.upload(self.scalars[0]), shape)], []
+        outputs = [
+            device.empty(shape, dtype) if memory is None or (isinstance(memory, Strung) and not tables) else memory
+            for dtype, memory in zip(self.dtypes, [*into, *[None] * len(self.dtypes)], strict=False)
+        ]
+        kernel = kernels.device_kernel(self.program, self.engine, device)
+        return outputs, self._placed(kernel(shape, operands, self.scalars, outputs, self.axes), region)
+
+    def _placed(self, states: Sequence[State], region: Region) -> list[State]:
+        return [
+            (state[0], self._global_index(state[1], region)) if fold.kind in INDEXED else state
+            for fold, state in zip(self.folds, states, strict=True)
+        ]
+
+    def _global_index(self, local: Block, region: Region) -> Block:
+        """Turn positions among a block's reduced axes into positions among the whole array's."""
+        spans, lengths = [region[axis] for axis in self.axes], [self.shape[axis] for axis in self.axes]
+        result: Block = self.device.xp.full_like(local, ravel([span.start for span in spans], lengths))
+        weight = 1
+        for span, length in zip(reversed(spans), reversed(lengths), strict=True):
+            local, position = (outer := local // len(span)), local - outer * len(span)
+            result += position * (span.step * weight)
+            weight *= length
+        return result
+
+    def scratch(self, block: Extents) -> int:
+        made = math.prod(block) * sum(dtype.itemsize for dtype in self.dtypes) if self.computes else 0
+        return made + self.scratch_in_place(block)
+
+    def scratch_in_place(self, block: Extents) -> int:
+        if not self.computes:
+            return 0
+        if self.device is not HOST:
+            kernel = kernels.device_kernel(self.program, self.engine, self.device)
+            fixed = min(kernel.scratch_bytes, math.prod(block) * len(self.folds) * 32)
+            return fixed + math.prod(block) * kernel.bytes_per_element + state_bytes(self, block) * _STATE_COPIES
+        if self._kernel_bytes is None:
+            self._kernel_bytes = kernels.scratch_bytes(self.program, self.engine)
+        tiles = min(self._kernel_bytes, math.prod(block) * len(self.program.instructions) * 32)
+        return tiles + state_bytes(self, block) * _STATE_COPIES
+
+
+def state_bytes(operator: Operator, block: Extents) -> int:
+    """Return the bytes of the partial reductions that an operator makes for a block."""
+    kept = math.prod(length for axis, length in enumerate(block) if axis not in operator.axes)
+    return kept * sum(fold.state_itemsize for fold in operator.folds)

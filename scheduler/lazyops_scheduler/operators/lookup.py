@@ -1,0 +1,55 @@
+"""The operator that searches a sorted vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.geometry.grids import Extents, Region
+from lazyops_scheduler.operators import array_api
+from lazyops_scheduler.operators.base import Context, Fold, Operator
+from lazyops_scheduler.program import Block, State
+
+
+class Lookups(Operator):
+    """Searches for values in pieces of a sorted vector, which runs along the last axis of the domain."""
+
+    cost = 20
+
+    def __init__(self, values: Operator, table: Operator, kind: str) -> None:
+        self.kind = kind
+        self.label = kind.partition("_")[0]
+        rank = len(values.shape)
+        self.axes = (rank,)
+        self.folds = [Fold("any", np.dtype(bool), 1) if kind == "isin" else Fold("sum", np.dtype(np.int64), 8)]
+        super().__init__(
+            values.shape + table.shape, self.folds[0].dtype, [values, table], [tuple(range(rank)), (rank,)]
+        )
+
+    def produce(
+        self, region: Region, context: Context, into: Sequence[Block | None]
+    ) -> tuple[list[Block], list[State]]:
+        values = context.pull(self.inputs[0], region[:-1])[..., np.newaxis]
+        table = context.pull(self.inputs[1], region[-1:])
+        device, side = self.device, "right" if self.kind.endswith("right") else "left"
+        if device is not HOST:
+            places = array_api.searchsorted(device, table, values, side)
+            if self.kind != "isin":
+                return [], [(places,)]
+            nearest = device.xp.take(table, device.reshape(places % table.shape[0], (-1,)))
+            return [], [(device.reshape(nearest, values.shape) == values,)]
+        places = device.xp.searchsorted(table, values, side=side)
+        if self.kind == "isin":
+            return [], [(table.take(places, mode="clip") == values,)]
+        return [], [(places.astype(np.int64, copy=False),)]
+
+    def bulk(self, block: Extents) -> int:
+        return max(math.prod(block[:-1]), block[-1])
+
+    def scratch(self, block: Extents) -> int:
+        itemsize = self.inputs[0].dtype.itemsize
+        extra = array_api.workspace(self.device, math.prod(block[:-1]) + block[-1], itemsize)
+        return math.prod(block[:-1]) * (24 + itemsize) + block[-1] * itemsize + extra

@@ -1,0 +1,64 @@
+"""The operator that multiplies tiles of matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.geometry.grids import Extents, Region
+from lazyops_scheduler.operators.base import Context, Fold, Operator
+from lazyops_scheduler.program import Block, State
+
+
+class MatrixProducts(Operator):
+    """Matrix products over the domain (..., m, n, k), to be summed along k."""
+
+    label = "matmul"
+    uses_blas = True
+
+    def __init__(self, left: Operator, right: Operator) -> None:
+        shape = (*left.shape[:-1], right.shape[-1], left.shape[-1])
+        *batch, rows, columns, inner = range(len(shape))
+        self.axes = (inner,)
+        # Half precision is summed in single, as NumPy does within one product.
+        self.wide = np.dtype(np.float32) if left.dtype == np.float16 else left.dtype
+        self.folds = [Fold("any" if left.dtype == bool else "sum", left.dtype, self.wide.itemsize)]
+        super().__init__(shape, left.dtype, [left, right], [(*batch, rows, inner), (*batch, inner, columns)])
+
+    def produce(
+        self, region: Region, context: Context, into: Sequence[Block | None]
+    ) -> tuple[list[Block], list[State]]:
+        left, right = (
+            context.pull(operator, self.followed(position, region)) for position, operator in enumerate(self.inputs)
+        )
+        with np.errstate(all="ignore"):
+            if self.device is not HOST:
+                return [], [(self._on_device(left, right)[..., np.newaxis],)]
+            return [], [(np.matmul(self._for_blas(left), self._for_blas(right))[..., np.newaxis],)]
+
+    def _on_device(self, left: Block, right: Block) -> Block:
+        device = self.device
+        if self.dtype == bool:  # The standard does not multiply booleans.
+            left, right = (device.cast(block, np.dtype(np.float32)) for block in (left, right))
+            return device.cast(device.xp.matmul(left, right), self.dtype)
+        product: Block = device.xp.matmul(device.cast(left, self.wide), device.cast(right, self.wide))
+        return product
+
+    def _for_blas(self, block: Block) -> Block:
+        """Return the block, copied if its strides would send NumPy to its slow loop."""
+        strides = block.strides[-2:]
+        usable = min(strides) == block.itemsize and max(strides) >= min(block.shape[-2:]) * block.itemsize
+        return block.astype(self.wide, copy=False) if usable else np.ascontiguousarray(block, self.wide)
+
+    def bulk(self, block: Extents) -> int:
+        *batch, rows, columns, inner = block
+        return math.prod(batch) * max(rows * columns, rows * inner, inner * columns)
+
+    def scratch(self, block: Extents) -> int:
+        *batch, rows, columns, inner = block
+        copies = 3 if inner < self.shape[-1] else 1
+        itemsize = 4 if self.dtype == bool and self.device is not HOST else self.wide.itemsize
+        return math.prod(batch) * (copies * rows * columns + (rows + columns) * inner) * itemsize

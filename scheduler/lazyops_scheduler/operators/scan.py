@@ -1,0 +1,147 @@
+"""Operators of a two-pass scan: the total of each segment, then each segment's running fold from its carry."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.errors import ShapeError
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, extents, overlap, shifted, slices, whole, with_axis
+from lazyops_scheduler.kernels.reducers import fold
+from lazyops_scheduler.operators import array_api
+from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.program import Block
+
+_LEAST_ROW = 128
+"""From this many elements behind the axis, going row by row beats NumPy's accumulate, which strides."""
+
+
+def replaced(block: Extents, axis: int, length: int) -> Extents:
+    """Return extents with one axis changed."""
+    return (*block[:axis], length, *block[axis + 1 :])
+
+
+def across(rank: int, axis: int) -> tuple[int | None, ...]:
+    """Return the axis map of an operator that works along one axis."""
+    return tuple(None if other == axis else other for other in range(rank))
+
+
+class Totals(Operator):
+    """The fold of each segment along an axis. The kind "count" sums a mask or repeat counts, as int64."""
+
+    def __init__(self, operand: Operator, kind: str, axis: int, segments: Cuts) -> None:
+        self.kind, self.axis, self.segments = kind, axis, segments
+        self.label = "count" if kind == "count" else f"totals for a running {kind}"
+        dtype = np.dtype(np.int64) if kind == "count" else operand.dtype
+        super().__init__(
+            replaced(operand.shape, axis, segments.cells), dtype, [operand], [across(len(operand.shape), axis)]
+        )
+        if kind == "count":  # Counts are for the planner, so each goes to the host as it is made.
+            self.device = HOST
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        cells = region[self.axis]
+        return [
+            (
+                0,
+                with_axis(
+                    region, self.axis, range(self.segments.span(cells[0]).start, self.segments.span(cells[-1]).stop)
+                ),
+            )
+        ]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(0, replaced(block, self.axis, self.segments.widest))]
+
+    def bulk(self, block: Extents) -> int:
+        return math.prod(block) * self.segments.widest
+
+    def scratch(self, block: Extents) -> int:
+        operand = self.inputs[0]
+        elements = math.prod(replaced(block, self.axis, self.segments.widest))
+        return super().scratch(block) + array_api.workspace(operand.device, elements, operand.dtype.itemsize)
+
+    def compute(self, region: Region, context: Context) -> Block:
+        parts = (with_axis(region, self.axis, self.segments.span(cell)) for cell in region[self.axis])
+        totals = [self._total(context.pull(self.inputs[0], part)) for part in parts]
+        return self.device.concat(totals, self.axis)
+
+    @np.errstate(all="ignore")
+    def _total(self, data: Block) -> Block:
+        if self.kind == "count":
+            with self.inputs[0].device.current():
+                return np.array([self._count(data)], self.dtype)
+        if self.device is not HOST:
+            return array_api.total(self.device, self.kind, data, self.axis)
+        total: Block = fold(self.kind, self.dtype).reduce(data, self.axis, type(self.dtype), keepdims=True)
+        return total
+
+    def _count(self, data: Block) -> int:
+        xp = self.inputs[0].device.xp
+        if self.inputs[0].dtype == bool:
+            return int(xp.count_nonzero(data))
+        if data.size and (least := int(xp.min(data))) < 0:
+            raise ShapeError(f"repeat: a count of {least} is negative.")
+        return int(xp.sum(data))
+
+
+class Scanned(Operator):
+    """A running fold along an axis. With several segments, the second input is the running fold of their totals."""
+
+    cost = 4
+
+    def __init__(self, inputs: list[Operator], kind: str, axis: int, segments: Cuts) -> None:
+        self.kind, self.axis, self.segments = kind, axis, segments
+        self.label = f"running {kind}"
+        shape = inputs[0].shape
+        grain = tuple(segments if other == axis else None for other in range(len(shape)))
+        super().__init__(shape, inputs[0].dtype, inputs, [across(len(shape), axis)] * len(inputs), grain)
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        positions = region[self.axis]
+        first, last = self.segments.locate(positions[0]), self.segments.locate(positions[-1])
+        yield 0, with_axis(region, self.axis, range(self.segments.span(first).start, positions[-1] + 1))
+        if last:
+            yield 1, with_axis(region, self.axis, range(max(first - 1, 0), last))
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(0, self.rounded(block)), (1, replaced(block, self.axis, 1))][: len(self.inputs)]
+
+    def scratch(self, block: Extents) -> int:
+        segment, itemsize = math.prod(self.rounded(block)), self.dtype.itemsize
+        return (2 * math.prod(block) + segment) * itemsize + array_api.workspace(self.device, segment, itemsize)
+
+    def compute(self, region: Region, context: Context) -> Block:
+        parts = [self._segment(cell, region, context) for cell in self.segments.touched(region[self.axis])]
+        return parts[0] if len(parts) == 1 else self.device.concat(parts, self.axis)
+
+    @np.errstate(all="ignore")
+    def _segment(self, cell: int, region: Region, context: Context) -> Block:
+        span = self.segments.span(cell)
+        wanted = overlap(region[self.axis], span)
+        data = context.pull(self.inputs[0], with_axis(region, self.axis, range(span.start, wanted[-1] + 1)))
+        carry = context.pull(self.inputs[1], with_axis(region, self.axis, range(cell - 1, cell))) if cell else None
+        if self.device is HOST:
+            result = self._accumulated(data, carry)
+        else:
+            result = array_api.running(self.device, self.kind, data, self.axis, carry)
+        if len(wanted) == data.shape[self.axis]:
+            return result
+        inside = with_axis(whole(extents(region)), self.axis, shifted(wanted, -span.start))
+        return self.device.copy(result[slices(inside)])
+
+    def _accumulated(self, data: Block, carry: Block | None) -> Block:
+        combine = fold(self.kind, self.dtype)
+        result = np.array(data, order="C")
+        rows = np.moveaxis(result, self.axis, 0)
+        if carry is not None:
+            combine(np.moveaxis(carry, self.axis, 0), rows[:1], out=rows[:1])
+        if math.prod(data.shape[self.axis + 1 :]) >= _LEAST_ROW:
+            for row in range(1, len(rows)):
+                combine(rows[row - 1], rows[row], out=rows[row])
+        else:
+            combine.accumulate(result, self.axis, type(self.dtype), out=result)
+        return result

@@ -1,0 +1,29 @@
+"""The operator that moves chunks between devices."""
+
+from __future__ import annotations
+
+import math
+
+from lazyops_scheduler.devices import Device
+from lazyops_scheduler.geometry.grids import Extents, Region
+from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.program import Block
+
+
+class Transferred(Operator):
+    """An operator's elements on another device. From one GPU to another they go through the host."""
+
+    cost = 4
+
+    def __init__(self, operand: Operator, device: Device) -> None:
+        super().__init__(operand.shape, operand.dtype, [operand], [tuple(range(len(operand.shape)))])
+        self.device = device
+        self.label = f"{operand.device.name} to {device.name}"
+
+    def compute(self, region: Region, context: Context) -> Block:
+        (operand,) = self.inputs
+        return self.device.upload(operand.device.download(context.pull(operand, region)))
+
+    def scratch(self, block: Extents) -> int:
+        # The result, and the contiguous copy from which a strided block is sent.
+        return 2 * math.prod(block) * self.dtype.itemsize

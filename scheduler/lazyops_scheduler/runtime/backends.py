@@ -1,0 +1,136 @@
+"""The schedulers that a run can use, as Dask names them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import dask.config
+from dask.system import CPU_COUNT
+
+from lazyops_scheduler.runtime.probes import check_workers
+
+_NAMES: dict[str, Literal["threads", "sync", "processes", "cluster"]] = {
+    "threads": "threads",
+    "threading": "threads",
+    "sync": "sync",
+    "synchronous": "sync",
+    "single-threaded": "sync",
+    "processes": "processes",
+    "multiprocessing": "processes",
+    "distributed": "cluster",
+    "dask.distributed": "cluster",
+}
+_GETS = {"dask.threaded": "threads", "dask.local": "sync", "dask.multiprocessing": "processes"}
+"""Dask also names a scheduler by its function `get`."""
+_DEFAULT_SHARE = 0.6
+"""Of the memory that a process may use. It is also where a Dask worker starts spilling by itself."""
+_WORKER_CEILING = 0.78
+"""Of a worker's limit. At 0.8 Dask pauses it, and at 0.95 restarts it."""
+_IDLE_WORKER = 190_000_000
+"""The resident bytes of a worker that has loaded Dask, NumPy, Zarr and LLVM, and has room to receive a few chunks."""
+_LEAST_WORKER_SHARE = 0.1
+_ASSUMED_MEMORY = 8 * 2**30
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where tasks run."""
+
+    kind: Literal["threads", "sync", "processes", "cluster"]
+    threads: int
+    """In each process."""
+    processes: int | None
+    """None if tasks run in this process."""
+    memory: int
+    """The default budget of one process."""
+    client: Any = None
+    alike: bool = True
+    """Whether every process rounds transcendentals in the same way."""
+
+
+def choose_backend(scheduler: Any, workers: int | None) -> Backend:
+    """Return the backend that `scheduler=` means: by default Dask's own setting, the active Client, or threads."""
+    if scheduler is None:
+        # A task that waited for tasks of its own could leave the cluster with no thread to run them.
+        scheduler = "sync" if _in_worker_task() else dask.config.get("scheduler", None) or _active_client() or "threads"
+    scheduler = getattr(scheduler, "__self__", None) or _GETS.get(getattr(scheduler, "__module__", ""), scheduler)
+    if hasattr(scheduler, "scheduler_info"):
+        return _cluster(scheduler)
+    kind = _NAMES.get(scheduler.lower()) if isinstance(scheduler, str) else None
+    if kind is None:
+        raise ValueError(
+            f"scheduler must be 'threads', 'sync', 'processes' or a distributed Client, not {scheduler!r}."
+        )
+    if kind == "cluster":
+        if (client := _active_client()) is None:
+            raise ValueError(f"scheduler={scheduler!r} needs an active distributed Client, and there is none.")
+        return _cluster(client)
+    count = 1 if kind == "sync" else workers or dask.config.get("num_workers", None) or CPU_COUNT
+    budget = int(usable_memory() * _DEFAULT_SHARE)
+    return Backend(kind, 1, count, budget // count) if kind == "processes" else Backend(kind, count, None, budget)
+
+
+def _in_worker_task() -> bool:
+    return "distributed.worker" in sys.modules and hasattr(sys.modules["distributed.worker"].thread_state, "key")
+
+
+def _active_client() -> Any:
+    # Nobody has a Client who has not imported distributed, and importing it is slow.
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None
+
+
+def _cluster(client: Any) -> Backend:
+    if client.asynchronous:
+        raise ValueError("lazyops needs a Client that blocks, not an asynchronous one. Use submit not to wait.")
+    if client.status != "running":
+        raise ValueError(f"the distributed Client is {client.status}.")
+    found = client.scheduler_info(n_workers=-1)["workers"]
+    workers, processes = found.values(), max(len(found), 1)
+    limit = min((worker["memory_limit"] or usable_memory() // processes for worker in workers), default=usable_memory())
+    threads = max((worker["nthreads"] for worker in workers), default=1)
+    return Backend("cluster", threads, processes, worker_budget(limit), client, check_workers(client, found))
+
+
+def worker_budget(limit: int) -> int:
+    """Return what a run may add to a worker with this memory limit, without Dask pausing it."""
+    return int(max(min(limit * _DEFAULT_SHARE, limit * _WORKER_CEILING - _IDLE_WORKER), limit * _LEAST_WORKER_SHARE))
+
+
+def usable_memory() -> int:
+    """Return the bytes that this process may use: the machine's, or less under a control group."""
+    try:
+        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):
+        physical = _ASSUMED_MEMORY
+    return min([physical, *cgroup_limits(Path("/"))])
+
+
+@functools.cache
+def cgroup_limits(root: Path) -> tuple[int, ...]:
+    """Return the memory limits of this process's control groups and of their parents, in either version's layout."""
+    try:
+        memberships = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
+    except OSError:
+        return ()
+    limits = []
+    for _, controllers, group in memberships:
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+        relative = Path(group.lstrip("/"))
+        for folder in (relative, *relative.parents):
+            for name in ("memory.limit_in_bytes",) if controllers else ("memory.max", "memory.high"):
+                with contextlib.suppress(OSError, ValueError):  # Absent, or "max".
+                    limits.append(int((mount / folder / name).read_text()))
+    return tuple(limits)

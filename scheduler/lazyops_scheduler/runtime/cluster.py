@@ -1,0 +1,172 @@
+"""Running a round on a distributed Client."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import CancelledError
+from typing import Any
+
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from distributed import Future, KilledWorker
+
+from lazyops_scheduler.operators.buffers import Key
+from lazyops_scheduler.runtime import probes, worker
+from lazyops_scheduler.runtime.backends import Backend
+from lazyops_scheduler.runtime.delivery import Receiver
+from lazyops_scheduler.runtime.graph import RemoteGraph
+from lazyops_scheduler.runtime.progress import Progress
+
+_POLL = 0.2
+_HALT_PATIENCE = 10.0
+_MOST_FETCHED = 2**26
+"""Bytes that the client asks for at once."""
+_AHEAD = 4
+"""Chunks for each thread that may wait for the client, when a result is too large for the workers to hold."""
+
+
+class Submission:
+    """One graph on a cluster."""
+
+    def __init__(self, backend: Backend, graph: RemoteGraph, receiver: Receiver) -> None:
+        self._backend, self._client, self._graph, self._receiver = backend, backend.client, graph, receiver
+        self._futures: dict[Key, Future[Any]] = {}
+        self._pending: set[Key] = set()
+        self._finished: queue.SimpleQueue[Key] = queue.SimpleQueue()
+        self._anchors: set[Key] = set()
+        self._polled = 0.0
+
+    def run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> dict[Key, Future[Any]]:
+        """Run the graph to its end, and return the futures of the kept keys. After an error no task is running."""
+        try:
+            self._run(kept, stop, progress)
+            return {key: self._futures[key] for key in kept}
+        except BaseException as error:
+            self._cancel()
+            if isinstance(error, KilledWorker):
+                error.add_note("lazyops: if the workers ran out of memory, lower memory= or give them fewer threads")
+            elif isinstance(error, Exception) and not stop.is_set() and self._client.status == "running":
+                probes.check_workers(self._client)  # One may have joined since they were checked.
+            raise
+        finally:
+            self._futures = {}
+
+    def halt(self) -> None:
+        """Make sure that no task runs from now on, not even one that makes good the loss of a worker."""
+        with contextlib.suppress(OSError):  # The cluster is gone, or too busy to answer in time.
+            self._client.run(
+                worker.halt, self._graph.token, _HALT_PATIENCE, on_error="ignore", callback_timeout=2 * _HALT_PATIENCE
+            )
+
+    def _cancel(self) -> None:
+        if self._client.status == "running":
+            self._client.cancel(list(self._futures.values()))
+            self.halt()
+
+    def _run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> None:
+        graph, places = self._graph, self._receiver.places
+        foreign = {key: value for key, value in graph.borrowed().items() if not self._is_here(value)}
+        ahead = _AHEAD * self._backend.threads * (self._backend.processes or 1)
+        late = [] if foreign else self._late()
+        self._anchors = {need for key in late for need in graph.tasks[key].dependencies if need in graph.tasks}
+        self._anchors = (self._anchors - graph.supplied).union(kept, graph.ends)
+        self._submit(foreign, [*self._anchors, *places.keys() - set(late)], ())
+        late.reverse()
+        batch = max(_MOST_FETCHED * len(places) // max(self._receiver.nbytes, 1), 1)
+        while self._pending or late:
+            if stop.is_set():
+                raise CancelledError
+            if late and len(self._pending - self._anchors) <= ahead // 2:
+                self._submit({}, [late.pop() for _ in range(min(ahead // 2, len(late)))], self._anchors)
+                continue
+            self._collect(batch, progress)
+            if progress and progress.visible and time.monotonic() - self._polled > _POLL:
+                self._poll(progress)
+
+    def _is_here(self, value: Any) -> bool:
+        """Return whether a borrowed value is a future of this cluster, which a graph has only to name."""
+        if not isinstance(value, Future):
+            return False
+        if value.client is not None and value.client.scheduler.address != self._client.scheduler.address:
+            raise ValueError("an array that is persisted on one cluster cannot be used on another.")
+        return True
+
+    def _late(self) -> list[Key]:
+        """Return the keys to submit a few at a time, lest the workers make chunks faster than the client takes them."""
+        if self._receiver.nbytes <= self._backend.memory // 2:
+            return []
+        needed = {need for task in self._graph.tasks.values() for need in task.dependencies}
+        return [key for key in self._receiver.places if key not in needed]
+
+    def _submit(self, foreign: Mapping[Key, Any], keys: list[Key], known: Collection[Key]) -> None:
+        if not keys:
+            return
+        tasks = {**foreign, **_upstream(self._graph.tasks, keys, known)}
+        futures = self._client.get(self._annotated(tasks), keys, sync=False)
+        self._futures.update(zip(keys, futures, strict=True))
+        self._pending.update(keys)
+        put = self._finished.put
+        for future in futures:
+            future.add_done_callback(lambda future: put(future.key))
+
+    def _annotated(self, tasks: dict[Key, Any]) -> Any:
+        annotations = {name: stage.annotations for name, stage in self._graph.stages.items() if stage.annotations}
+        if not annotations:
+            return tasks
+        layers: dict[str, dict[Key, Any]] = {}
+        for key, task in tasks.items():
+            name = str(key[0]).removeprefix("combine-") if isinstance(key, tuple) else ""
+            layers.setdefault(name if name in annotations else "rest", {})[key] = task
+        return HighLevelGraph(
+            {name: MaterializedLayer(layer, annotations.get(name)) for name, layer in layers.items()},
+            {name: set() for name in layers},
+        )
+
+    def _collect(self, batch: int, progress: Progress | None) -> None:
+        """Wait briefly for keys to finish, and write the chunks among them."""
+        keys: list[Key] = []
+        with contextlib.suppress(queue.Empty):
+            keys.append(self._finished.get(timeout=_POLL))
+            while len(keys) < batch:
+                keys.append(self._finished.get_nowait())
+        for key in keys:
+            if self._futures[key].status in ("error", "cancelled"):
+                self._futures[key].result()
+        self._pending.difference_update(keys)
+        fetched = [key for key in keys if key in self._receiver.places]
+        values = self._client.gather([self._futures[key] for key in fetched]) if fetched else []
+        for key, made in zip(fetched, values, strict=True):
+            self._receiver.receive(key, made)
+            if key not in self._anchors:
+                self._futures.pop(key).release()
+            if progress and key[0] in self._graph.stages:
+                progress.advance(self._graph.stages[key[0]])
+
+    def _poll(self, progress: Progress) -> None:
+        for name, count in self._client.run_on_scheduler(_counter(), list(self._graph.stages)).items():
+            progress.reach(self._graph.stages[name], count)
+        progress.draw()
+        self._polled = time.monotonic()
+
+
+def _counter() -> Callable[..., dict[str, int]]:
+    # Local, so that it is pickled by value.
+    def finished_tasks(names: list[str], dask_scheduler: Any) -> dict[str, int]:
+        groups = {name: dask_scheduler.task_groups[name].states for name in names if name in dask_scheduler.task_groups}
+        return {name: states["memory"] + states["released"] + states["forgotten"] for name, states in groups.items()}
+
+    return finished_tasks
+
+
+def _upstream(tasks: Mapping[Key, Any], keys: Iterable[Key], known: Collection[Key]) -> dict[Key, Any]:
+    """Return the tasks that some keys need, short of those that the scheduler knows."""
+    found: dict[Key, Any] = {}
+    pending = list(keys)
+    while pending:
+        if (key := pending.pop()) in tasks and key not in found and key not in known:
+            found[key] = tasks[key]
+            pending += tasks[key].dependencies
+    return found

@@ -1,0 +1,124 @@
+"""Running a round on Dask's local schedulers: in this thread, on threads, or on a pool of processes."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor
+from typing import Any
+
+import dask.local
+import dask.threaded
+from dask._task_spec import DataNode, Task
+from dask.callbacks import Callback
+
+from lazyops_scheduler.operators.buffers import Key
+from lazyops_scheduler.runtime import execute
+from lazyops_scheduler.runtime.delivery import Receiver
+from lazyops_scheduler.runtime.graph import LOG, Graph, LocalGraph, is_future
+from lazyops_scheduler.runtime.progress import PATIENCE, Progress
+from lazyops_scheduler.stages import Stage
+
+_POOLS = threading.local()
+
+
+def in_this_process(stages: Sequence[Stage], threads: int, stop: threading.Event, progress: Progress | None) -> None:
+    """Run stages one after another."""
+    serial = all(stage.tasks == 1 for stage in stages)
+    if serial and not (Callback.active or LOG.isEnabledFor(logging.DEBUG) or any(map(_reads_chunks, stages))):
+        # There is nothing to schedule, and a graph would take longer to order than a small array does to compute.
+        for stage in stages:
+            execute.run_task(stage, 0, stop, ())
+            for buffer in stage.frees:
+                buffer.release()
+            if progress:
+                progress.advance(stage)
+        return
+    graph = LocalGraph(stop)
+    graph.add(stages)
+    borrowed = graph.borrowed()
+    tasks = {key: Task(key, value.result) if is_future(value) else value for key, value in borrowed.items()}
+    tasks.update(graph.tasks)
+    with _watching(graph, progress) as callbacks:
+        if threads == 1 or (serial and not borrowed):
+            dask.local.get_sync(tasks, graph.ends, callbacks=callbacks)
+            return
+        pool = _thread_pool(threads)
+        try:
+            dask.threaded.get(tasks, graph.ends, pool=pool, callbacks=callbacks)
+        except BaseException:
+            # No task may still be writing when the clean-up starts.
+            stop.set()
+            _POOLS.size = None
+            pool.shutdown(cancel_futures=True)
+            raise
+
+
+def _thread_pool(threads: int) -> Executor:
+    """Return the calling thread's pool. Dask keeps one in the same way, but gives no means to wait for its tasks."""
+    if getattr(_POOLS, "size", None) != (size := (threads, os.getpid())):
+        _POOLS.pool, _POOLS.size = dask.threaded.ContextAwareThreadPoolExecutor(threads), size
+    pool: Executor = _POOLS.pool
+    return pool
+
+
+def process_pool(processes: int) -> Executor:
+    """Return a pool such as Dask's multiprocessing scheduler makes, to serve every round of a run."""
+    from concurrent.futures import ProcessPoolExecutor
+
+    from dask.multiprocessing import get_context, initialize_worker_process
+
+    initializer = dask.config.get("multiprocessing.initializer", None)
+    return ProcessPoolExecutor(processes, get_context(), initialize_worker_process, (initializer,))
+
+
+def on_processes(
+    pool: Executor, graph: Graph, kept: list[Key], receiver: Receiver, stop: threading.Event, progress: Progress | None
+) -> dict[Key, Any]:
+    """Run a graph, and return what stands for each kept key in a later graph."""
+    from dask.multiprocessing import get
+
+    def arrived(key: Key, made: Any) -> None:
+        if stop.is_set():
+            raise CancelledError
+        receiver.receive_and_drop(key, made)
+
+    tasks = {key: DataNode(key, v.result()) if is_future(v) else v for key, v in graph.borrowed().items()}
+    wanted = [*kept, *receiver.places, *graph.ends]
+    with _watching(graph, progress, arrived) as callbacks:
+        values = get(tasks | graph.tasks, wanted, pool=pool, optimize_graph=False, chunksize=1, callbacks=callbacks)
+    return {key: DataNode(key, value) for key, value in zip(kept, values, strict=False)}
+
+
+def _reads_chunks(stage: Stage) -> bool:
+    return any(buffer.place == "workers" for buffer in stage.reads)
+
+
+@contextlib.contextmanager
+def _watching(
+    graph: Graph, progress: Progress | None, arrived: Callable[[Key, Any], None] | None = None
+) -> Iterator[list[Any] | None]:
+    """Yield the callbacks for Dask: the user's own, and ours if anything needs to know of finished tasks."""
+    if progress is None and arrived is None:
+        yield None
+        return
+
+    def finished(key: Key, made: Any, *_: Any) -> None:
+        if arrived:
+            arrived(key, made)
+        if progress and isinstance(key, tuple) and key[0] in graph.stages:
+            progress.advance(graph.stages[key[0]])
+
+    # The first task may take far longer than the bar should take to appear.
+    timer = threading.Timer(PATIENCE, progress.draw) if progress else None
+    if timer:
+        timer.start()
+    try:
+        with dask.callbacks.local_callbacks() as theirs:
+            yield [*theirs, (None, None, None, finished, None)]
+    finally:
+        if timer:
+            timer.cancel()

@@ -8,6 +8,7 @@ from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
 from lazyops_scheduler.storage.new_files import NewHDF5, NewNpy
 from lazyops_scheduler.storage.new_zarr import NewZarr
 from lazyops_scheduler.storage.npy import open_npy
+from lazyops_scheduler.storage.watch import SourceWatch
 from lazyops_scheduler.storage.zarr_arrays import open_zarr, open_zarr_target
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "NewNpy",
     "NewZarr",
     "Reader",
+    "SourceWatch",
     "Writer",
     "open_hdf5",
     "open_npy",

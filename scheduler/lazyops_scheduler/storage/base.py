@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage.places import version_of
 
 
 class Reader(ABC):
@@ -33,6 +36,8 @@ class Reader(ABC):
     """Whether it is unknown where the data is kept, so that any write in place may change it."""
     device: Device = HOST
     """Whose arrays `read` returns."""
+    ahead_bytes: int = 0
+    """The most bytes that the tasks of one process together can put to use in `read_ahead`. Zero if it is of no use."""
 
     @abstractmethod
     def read(self, region: Region) -> Block:
@@ -45,6 +50,28 @@ class Reader(ABC):
     def strided_footprint(self, extents: Extents, steps: tuple[int, ...]) -> int:
         """Return the footprint of a read with these steps. For most readers, steps make no difference."""
         return self.footprint(extents)
+
+    def read_ahead(self, regions: Iterable[Region], nbytes: int) -> AbstractContextManager[None]:
+        """Return a context in which the regions that this thread is about to `read` are fetched before it asks.
+
+        Fetching starts on entry, and holds at most `nbytes` beyond the `footprint` of the read in progress. `regions`
+        is in the order of the reads, and is consumed lazily by this thread. It is only a hint: a region may be left
+        unread, and one that was not announced is read as usual. A failed fetch is raised by the read that needs it.
+        Leaving cancels what is still in flight. Nothing is fetched across contexts, so each costs one round trip.
+        """
+        return nullcontext()
+
+    def probe(self, window: Region, *, written: bool) -> Callable[[], object]:
+        """Start finding out which version of a window is stored, and return a function that waits for the answer.
+
+        Two answers differ if the data was replaced or removed between them. `written` says that the run itself writes
+        where the data is kept, which must not count.
+        """
+        versions = [version_of(path, written=written) for path in self.paths()]
+        return lambda: versions
+
+    def require_not_emptied(self) -> None:  # noqa: B027
+        """Raise if this source, which the run is about to write into, was made anew and empty since it was opened."""
 
     def paths(self) -> tuple[str, ...]:
         """Return the local files or folders that another process must see in order to read."""
@@ -70,6 +97,10 @@ class Writer(ABC):
     """Whether a pickled copy, taken after `begin`, can write from another process."""
     device: Device = HOST
     """Whose arrays `write` takes."""
+    remote: bool = False
+    """Whether a write is a request over a network."""
+    behind_bytes: int = 0
+    """The most bytes that the tasks of one process together can put to use in `write_behind`. Zero if it is of no use."""
 
     def begin(self) -> None:  # noqa: B027
         """Prepare for writes."""
@@ -81,6 +112,15 @@ class Writer(ABC):
     @abstractmethod
     def footprint(self, extents: Extents) -> int:
         """Return the most resident bytes that one write of these extents adds, beyond the data handed to it."""
+
+    def write_behind(self, nbytes: int) -> AbstractContextManager[None]:
+        """Return a context in which this thread's `write` may return before the data is stored.
+
+        `write` never keeps `data`, which the caller may reuse at once. At most `nbytes` are held beyond the `footprint`
+        of the write in progress. Leaving waits for every write and raises the first failure, so the task must leave
+        before it reports success.
+        """
+        return nullcontext()
 
     def view(self, region: Region) -> Block | None:
         """Return memory that a kernel may fill instead of calling `write`, if the target has any."""
@@ -103,6 +143,10 @@ class Writer(ABC):
     def disturbs(self, reader: Reader) -> bool:
         """Return whether writes may change what the reader reads before `commit`."""
         return False
+
+    def shares_storage(self, reader: Reader) -> bool:
+        """Return whether writes may change the files or objects that hold the reader's data, if not the data itself."""
+        return self.disturbs(reader)
 
     def mirrors(self, reader: Reader) -> bool:
         """Return whether the reader reads this very target, element for element."""

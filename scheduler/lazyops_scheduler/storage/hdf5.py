@@ -209,6 +209,10 @@ class HDF5Writer(Writer):
             return reader.indirect or self._dataset.is_virtual or self._is_read_by(reader)
         return reader.opaque
 
+    def shares_storage(self, reader: Reader) -> bool:
+        path = file_path(self._dataset.file)
+        return self.disturbs(reader) or any(path is None or same_file(path, each) for each in reader.paths())
+
     def mirrors(self, reader: Reader) -> bool:
         return isinstance(reader, HDF5Reader) and reader.shape == self.shape and self._is_read_by(reader)
 

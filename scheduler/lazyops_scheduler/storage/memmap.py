@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,9 @@ class MemmapReader(Reader):
 
     def footprint(self, extents: Extents) -> int:
         return size_of(extents, self.dtype) + self.view.overhead
+
+    def probe(self, window: Region, *, written: bool) -> Callable[[], object]:
+        return lambda: None  # A mapping keeps its file, and is its owner's to edit like any array in memory.
 
     def paths(self) -> tuple[str, ...]:
         path = self.view.current_path()

@@ -28,7 +28,8 @@ from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.geometry.grids import Cuts, Hints
 from lazyops_scheduler.operators.buffers import Buffer, BufferReader
 from lazyops_scheduler.runtime.run import Run
-from lazyops_scheduler.stages import Stage
+from lazyops_scheduler.stages import Schedule, Stage
+from lazyops_scheduler.storage import SourceWatch, Writer
 
 
 class Session(Run):
@@ -43,6 +44,7 @@ class Session(Run):
         self.phased = False
         self._vector_math: bool | None = None
         self._annotated: list[Node] = []
+        self._sources = SourceWatch()
 
     def reserve(self, size: int, on_gpu: int = 0) -> None:
         """Set part of the host's budget, and of a GPU's, aside for the rest of the run."""
@@ -67,8 +69,17 @@ class Session(Run):
         if self._annotated:
             annotate(planned.schedule.stages, self._annotated)
         if not self.dry:
+            writers = [output.target for output in outputs if isinstance(output.target, Writer)]
+            for node in topological(roots):
+                if isinstance(node, Source):
+                    self._sources.add(node.params.reader, node.params.window, writers)
             self.prepare(planned.schedule)
         return planned
+
+    def execute(self, schedule: Schedule) -> None:
+        """Run a prepared schedule to its end, and raise if a source has changed meanwhile."""
+        super().execute(schedule)
+        self._sources.check()
 
     def resolve(self, roots: Sequence[Node], partly: bool = False) -> list[Node]:
         """Return the roots with every data-dependent length counted. Unless `partly`, no symbol may be left unbound."""

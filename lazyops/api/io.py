@@ -20,7 +20,7 @@ from lazyops.ir.node import Node
 from lazyops_scheduler import storage
 from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.storage import Intent, Writer
-from lazyops_scheduler.storage.places import PathLike
+from lazyops_scheduler.storage.paths import PathLike
 
 
 def from_zarr(

@@ -16,9 +16,9 @@ from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.stages import Pass
 from lazyops_scheduler.storage import MemoryReader, MemoryWriter
 from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.gpu_batch import GpuBatch
 from lazyops_scheduler.storage.packed import Packed
 from lazyops_scheduler.storage.resident import Resident
-from lazyops_scheduler.storage.strung import EndToEnd
 
 
 def disturbed_sources(writers: Sequence[Writer], sources: Sequence[Source]) -> dict[Writer, list[Source]]:
@@ -41,7 +41,7 @@ def disturbed_sources(writers: Sequence[Writer], sources: Sequence[Source]) -> d
 
 
 def _members(end: Any) -> Sequence[Any]:
-    return end.members if isinstance(end, (Packed, EndToEnd)) else (end,)
+    return end.members if isinstance(end, (Packed, GpuBatch)) else (end,)
 
 
 def _addresses(end: Reader | Writer) -> tuple[int, int] | None:

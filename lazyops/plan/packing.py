@@ -13,9 +13,9 @@ from lazyops.ir.node import Node
 from lazyops_scheduler.devices import holding
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import MemoryReader, MemoryWriter, Writer
+from lazyops_scheduler.storage.gpu_batch import GpuBatchReader, GpuBatchWriter
 from lazyops_scheduler.storage.packed import PackedReader, PackedWriter
 from lazyops_scheduler.storage.resident import Resident
-from lazyops_scheduler.storage.strung import StrungReader, StrungWriter
 
 LEAST_MEMBERS = 8
 _LARGEST_MEMBER = 2**15
@@ -95,7 +95,7 @@ def pack(outputs: Sequence[Node]) -> Packing:
 
 def _joined(sources: Sequence[Node]) -> Node:
     members = [source.params.reader for source in sources]
-    reader = StrungReader(members) if isinstance(members[0], Resident) else PackedReader(members)
+    reader = GpuBatchReader(members) if isinstance(members[0], Resident) else PackedReader(members)
     return Source.intern((), SourceParams(reader, (None,), None, sources[0].device))
 
 
@@ -127,7 +127,7 @@ def pack_writes(outputs: Sequence[Node], writers: Sequence[Writer]) -> tuple[lis
             targets.append(writer)
     for held in by_device.values():
         packing = pack([node for node, _ in held])
-        joined = PackedWriter if type(held[0][1]) is MemoryWriter else StrungWriter
+        joined = PackedWriter if type(held[0][1]) is MemoryWriter else GpuBatchWriter
         nodes += packing.outputs
         targets += [
             joined([held[at][1] for at in members]) if len(members) > 1 else held[members[0]][1]

@@ -72,8 +72,8 @@ def test_nvrtc_assembles_every_kind_of_kernel_with_ieee_arithmetic():
     sums, _ = trace(lambda x, y: x * y, [x, x], "sum", "argmax")
     shapes = [(arithmetic, 3, 0, False), (arithmetic, 1, 0, True), (halves, 0, 0, False), (sums, 2, 2, False)]
     sources = [
-        prelude() + function_source(program, Variant(kept, reduced, (strung,) * (2 + len(program.outputs))))
-        for program, kept, reduced, strung in shapes
+        prelude() + function_source(program, Variant(kept, reduced, (batched,) * (2 + len(program.outputs))))
+        for program, kept, reduced, batched in shapes
     ]
     ptx = nvrtc(together(sources), "sm_80")
     assert all(instruction in ptx for instruction in ("mul.rn.f32", "add.rn.f32", "div.rn.f32", "sqrt.rn.f32"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lazyops_scheduler.program import Block
 
 
-class Strung(NamedTuple):
+class BatchRegion(NamedTuple):
     """Positions among contiguous arrays laid end to end. A CUDA kernel reads and writes them where they are."""
 
     table: Block

@@ -10,7 +10,7 @@ import numpy as np
 
 from lazyops_scheduler import kernels
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.devices.gpu_batch import Strung
+from lazyops_scheduler.devices.gpu_batch import BatchRegion
 from lazyops_scheduler.geometry.flat import ravel
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents
 from lazyops_scheduler.kernels.reducers import INDEXED
@@ -18,7 +18,7 @@ from lazyops_scheduler.operators.base import Context, Fold, Operator
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.operators.strided_input import StridedInput
 from lazyops_scheduler.program import Block, Engine, Kernel, Program, State
-from lazyops_scheduler.storage.strung import StrungReader
+from lazyops_scheduler.storage.gpu_batch import GpuBatchReader
 
 _STATE_COPIES = 3
 """A task holds its running state, the block's, and their merge."""
@@ -95,15 +95,15 @@ class Fused(Operator):
         operands: list[Any] = []
         for operator, feed in zip(self.inputs, self.feeds, strict=True):
             reader = operator.reader if isinstance(operator, Read) and not operator.window else None
-            if tables and isinstance(reader, StrungReader) and feed.is_identity(self.shape):
-                operands.append(reader.strung(region))
+            if tables and isinstance(reader, GpuBatchReader) and feed.is_identity(self.shape):
+                operands.append(reader.batch_region(region))
             else:
                 hull = feed.hull(region)
                 operands += feed.views(region, hull, context.pull(operator, hull), device)
         if not self.computes:
             return [device.xp.broadcast_to(operands[0] if operands else device.upload(self.scalars[0]), shape)], []
         outputs = [
-            device.empty(shape, dtype) if memory is None or (isinstance(memory, Strung) and not tables) else memory
+            device.empty(shape, dtype) if memory is None or (isinstance(memory, BatchRegion) and not tables) else memory
             for dtype, memory in zip(self.dtypes, [*into, *[None] * len(self.dtypes)], strict=False)
         ]
         kernel = kernels.device_kernel(self.program, self.engine, device)

@@ -1,15 +1,15 @@
 """Reading and writing chunks. Importing this imports no storage library."""
 
+from lazyops_scheduler.storage.atomic import Intent
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.dispatch import reader_for, writer_for
-from lazyops_scheduler.storage.drafts import Intent
-from lazyops_scheduler.storage.hdf5 import open_hdf5
+from lazyops_scheduler.storage.hdf5.datasets import open_hdf5
+from lazyops_scheduler.storage.hdf5.new_dataset import NewHDF5
 from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
-from lazyops_scheduler.storage.new_files import NewHDF5, NewNpy
-from lazyops_scheduler.storage.new_zarr import NewZarr
-from lazyops_scheduler.storage.npy import open_npy
+from lazyops_scheduler.storage.npy import NewNpy, open_npy
 from lazyops_scheduler.storage.watch import SourceWatch
-from lazyops_scheduler.storage.zarr_arrays import open_zarr, open_zarr_target
+from lazyops_scheduler.storage.zarr.arrays import open_zarr, open_zarr_target
+from lazyops_scheduler.storage.zarr.new_array import NewZarr
 
 __all__ = [
     "Intent",

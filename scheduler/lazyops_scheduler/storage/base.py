@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType
-from lazyops_scheduler.storage.places import version_of
+from lazyops_scheduler.storage.paths import version_of
 
 
 class Reader(ABC):

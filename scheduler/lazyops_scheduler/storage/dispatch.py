@@ -12,12 +12,12 @@ from lazyops_scheduler.errors import DTypeError, StorageError
 from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import index_of, reporting
-from lazyops_scheduler.storage.hdf5 import HDF5Reader, HDF5Writer
+from lazyops_scheduler.storage.hdf5.datasets import HDF5Reader, HDF5Writer
 from lazyops_scheduler.storage.memmap import MemmapReader, MemmapWriter, memmap_under
 from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
 from lazyops_scheduler.storage.resident import ResidentReader, ResidentWriter
 from lazyops_scheduler.storage.sliced import Lock, SlicedReader, SlicedWriter, window_of
-from lazyops_scheduler.storage.zarr_arrays import ZarrReader, ZarrWriter
+from lazyops_scheduler.storage.zarr.arrays import ZarrReader, ZarrWriter
 
 
 def _is(obj: object, module: str, name: str) -> bool:

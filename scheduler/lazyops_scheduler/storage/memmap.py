@@ -17,7 +17,7 @@ from lazyops_scheduler.storage.blocks import Index, index_of, native, reporting,
 from lazyops_scheduler.storage.memory import MemoryReader, require_writable, same_elements, share_memory
 from lazyops_scheduler.storage.npy import RawReader
 from lazyops_scheduler.storage.pages import CAN_MAP, PAGE, libc
-from lazyops_scheduler.storage.places import same_file, stamp
+from lazyops_scheduler.storage.paths import same_file, stamp
 from lazyops_scheduler.storage.raw import WINDOW, RawArray
 
 _HUGE_PAGE = 2**21

@@ -1,7 +1,8 @@
-"""Reading .npy files, and any other uncompressed array in a file."""
+"""Reading and writing .npy files, and reading any other uncompressed array in a file."""
 
 from __future__ import annotations
 
+import io
 import os
 from typing import BinaryIO
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.geometry.grids import Extents, Region
-from lazyops_scheduler.program import Block
+from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage.atomic import Intent
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.blocks import native, reporting
-from lazyops_scheduler.storage.places import NPY, PathLike, local_path, require_kind, stamp
+from lazyops_scheduler.storage.new_file import NewFile
+from lazyops_scheduler.storage.paths import NOTHING, NPY, PathLike, kind_of, local_path, require_kind, stamp
 from lazyops_scheduler.storage.raw import RawArray, read_raw
 
 
@@ -78,3 +81,33 @@ def _read_header(file: BinaryIO, path: str) -> RawArray:
     if any(length < 0 for length in shape):
         raise StorageError(f"{path} is corrupt: its header gives the shape {shape}")
     return RawArray.dense(file.tell(), shape, dtype, range(len(shape))[::-1] if fortran_order else None)
+
+
+class NewNpy(NewFile):
+    """A .npy file in C order."""
+
+    def __init__(self, path: PathLike, shape: Extents, dtype: DType, intent: Intent) -> None:
+        self.label = os.path.realpath(local_path(path))
+        self._overwrite = intent.overwrite
+        with reporting(f"write {self.label}"):
+            self._target_exists()
+            super().__init__(self.label, shape, dtype, intent, NPY)
+
+    def _target_exists(self) -> bool:
+        kind = kind_of(self.label)
+        if kind not in (NOTHING, NPY):
+            raise StorageError(f"{self.label} is {kind}, and only a .npy file is ever overwritten")
+        if kind == NPY and not self._overwrite:
+            raise StorageError(f"{self.label} already exists. Pass overwrite=True to replace it.")
+        return kind == NPY
+
+    def _prepare(self, *, resumed: bool) -> int:
+        header = io.BytesIO()
+        facts = {"descr": np.lib.format.dtype_to_descr(self.dtype), "fortran_order": False, "shape": self.shape}
+        np.lib.format.write_array_header_1_0(header, facts)
+        with open(self._file, "r+b" if resumed else "wb") as file:
+            return file.write(header.getvalue())
+
+    def commit(self) -> None:
+        with reporting(f"write {self.label}"):
+            self._draft.publish(self._file, replace=self._target_exists())

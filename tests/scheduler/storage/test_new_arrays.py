@@ -10,7 +10,7 @@ import zarr
 
 from lazyops_scheduler.errors import DTypeError, StorageError
 from lazyops_scheduler.geometry.grids import slices, whole
-from lazyops_scheduler.storage import Intent, NewHDF5, NewNpy, NewZarr, drafts, open_zarr
+from lazyops_scheduler.storage import Intent, NewHDF5, NewNpy, NewZarr, atomic, open_zarr
 from tests.scheduler.storage.support import cells, fill, sample, tree
 
 VALUES, STEPS = sample((10, 7)), (4, 5)
@@ -203,7 +203,7 @@ def test_old_zarr_comes_back_when_the_second_of_two_renames_fails(tmp_path, monk
             raise OSError("interrupted")
         rename(source, target)
 
-    monkeypatch.setattr(drafts, "_exchange", lambda *_: False)
+    monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
     writer = start(new_zarr(tmp_path / "a", overwrite=True), count=None)
     with monkeypatch.context() as patch, pytest.raises(StorageError):
         patch.setattr(os, "rename", rename_nothing_in)

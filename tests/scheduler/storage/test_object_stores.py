@@ -8,7 +8,7 @@ from zarr.codecs import BloscCodec
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.geometry.grids import slices, whole
 from lazyops_scheduler.storage import Intent, NewZarr, open_zarr, open_zarr_target
-from lazyops_scheduler.storage.zarr_stores import Keys
+from lazyops_scheduler.storage.zarr.stores import Keys
 from tests.scheduler.storage.s3 import bucket, s3, s3_options  # noqa: F401
 from tests.scheduler.storage.support import assert_reads, cells, fill, sample
 

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from lazyops_scheduler.devices import Gpu
-from lazyops_scheduler.devices.gpu_batch import Strung
+from lazyops_scheduler.devices.gpu_batch import BatchRegion
 from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.kernels import reducers
 from lazyops_scheduler.kernels.array_api.elementwise import NEGATIVE_POWER
@@ -20,7 +20,7 @@ from lazyops_scheduler.kernels.interpreter.actions import RunSegment
 from lazyops_scheduler.kernels.interpreter.registers import allocate
 from lazyops_scheduler.program import Block, Program, State
 
-Operand = Block | Strung
+Operand = Block | BatchRegion
 _SLOT_WORDS = 4
 
 
@@ -99,7 +99,9 @@ class _Segment:
         constants = b"".join(scalar.tobytes().ljust(8, b"\0") for scalar in scalars)
         words += np.frombuffer(constants, np.int64).tolist()
 
-        source = self._source(Variant(len(kept), len(reduced), tuple(isinstance(array, Strung) for array in arrays)))
+        source = self._source(
+            Variant(len(kept), len(reduced), tuple(isinstance(array, BatchRegion) for array in arrays))
+        )
         fault = device.upload(np.zeros((), bool)) if self._can_fault else None
         words.insert(0, 0 if fault is None else device.span(fault).address)
         if states:
@@ -115,7 +117,7 @@ class _Segment:
 
     def _located(self, array: Operand) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return the words that give an array's place, and its strides."""
-        if isinstance(array, Strung):
+        if isinstance(array, BatchRegion):
             table = self._device.span(array.table).address
             return (table, array.arrays, array.positions.start), (array.positions.step,)
         address, strides = self._device.span(array)

@@ -47,7 +47,7 @@ template <class T, class Value> OP void store(T* at, Value value) { *at = value;
 OP void store(float16* at, float value) { at->code = encode_half(value); }
 
 // The address of an element among arrays laid end to end. The table holds their count + 1 edges, then their addresses.
-template <class T> OP T* strung(const int64* table, int64 count, int64 position) {
+template <class T> OP T* batched(const int64* table, int64 count, int64 position) {
     int64 low = 0, high = count;
     while (high - low > 1) {
         const int64 middle = (low + high) >> 1;

@@ -37,7 +37,7 @@ class Variant(NamedTuple):
     kept: int
     reduced: int
     """The numbers of loop axes."""
-    strung: tuple[bool, ...]
+    batched: tuple[bool, ...]
     """For each input and then each output, whether it is found through a table. Its place is then the table's address,
     its number of arrays and a first position, and its strides count elements. Otherwise it is one address."""
 
@@ -101,7 +101,7 @@ class _Writer:
         self.words = len(CONTROLS)
         rank = variant.kept + variant.reduced
         self.lengths = self._take(rank)
-        self.streams = [(self._take(3 if strung else 1), self._take(rank)) for strung in variant.strung]
+        self.streams = [(self._take(3 if batched else 1), self._take(rank)) for batched in variant.batched]
         self.folds = [(kind, self.dtypes[value]) for kind, value in program.reductions]
         self.state_strides = self._take(variant.kept if self.folds else 0)
         self.parts = [self._take(len(reducers.state_dtypes(*fold))) for fold in self.folds]
@@ -127,8 +127,8 @@ class _Writer:
 
     def _address(self, stream: int, dtype: DType) -> str:
         place, strides = self.streams[stream]
-        if self.variant.strung[stream]:
-            return f"strung<{_stored(dtype)}>((const int64*){place[0]}, {place[1]}, {_offset(place[2], strides)})"
+        if self.variant.batched[stream]:
+            return f"batched<{_stored(dtype)}>((const int64*){place[0]}, {place[1]}, {_offset(place[2], strides)})"
         return f"({_stored(dtype)}*)({_offset(place[0], strides)})"
 
     def _element(self) -> Iterator[str]:

@@ -24,7 +24,7 @@ from lazyops_scheduler.geometry.grids import (
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import batch_of, describe, index_of, native, reporting, size_of
-from lazyops_scheduler.storage.places import HDF5, PathLike, local_path, require_kind, same_file, stamp
+from lazyops_scheduler.storage.paths import HDF5, PathLike, local_path, require_kind, same_file, stamp
 from lazyops_scheduler.storage.raw import RawArray
 from lazyops_scheduler.storage.sliced import grain_within, window_of, within
 

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.storage.drafts import STATE, SUFFIX, Draft, Intent, displaced_copy, new_state, require_resumable
-from lazyops_scheduler.storage.places import EMPTY_FOLDER, NOTHING, ZARR_ARRAY, kind_of
-from lazyops_scheduler.storage.zarr_groups import METADATA_KEYS, node_at, require_only_array
-from lazyops_scheduler.storage.zarr_stores import Keys, label_of
+from lazyops_scheduler.storage.atomic import STATE, SUFFIX, Draft, Intent, displaced_copy, new_state, require_resumable
+from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, ZARR_ARRAY, kind_of
+from lazyops_scheduler.storage.zarr.groups import METADATA_KEYS, node_at, require_only_array
+from lazyops_scheduler.storage.zarr.stores import Keys, label_of
 
 Documents = Mapping[str, bytes]
 """An array's metadata by key. The last is the one that makes it open."""
 
 
-class Site(Protocol):
+class ArrayDraft(Protocol):
     """The place of a new array's chunks. Making one checks the target, and changes nothing."""
 
     place: Any
@@ -46,7 +46,7 @@ def _keys_under(folder: str) -> Iterator[str]:
         yield from (f"{prefix}/{name}" if prefix else name for name in names)
 
 
-class FolderSite:
+class FolderDraft:
     """A draft beside a local target."""
 
     def __init__(self, folder: str, intent: Intent, signature: str | None) -> None:
@@ -89,7 +89,7 @@ class FolderSite:
         self._draft.abandon()
 
 
-class StoreSite:
+class StoreDraft:
     """A store without rename. A new array's chunks go straight to their keys; a replacement's are staged and copied."""
 
     _STATE_KEY = f"{SUFFIX}/{STATE}"

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.storage.pages import libc
-from lazyops_scheduler.storage.places import read_json
+from lazyops_scheduler.storage.paths import read_json
 
 FORMAT_VERSION = 1
 SUFFIX = ".lazyops-partial"

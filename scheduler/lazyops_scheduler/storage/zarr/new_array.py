@@ -10,14 +10,14 @@ from typing import Any
 from lazyops_scheduler.errors import DTypeError, StorageError
 from lazyops_scheduler.geometry.grids import Extents, Region, touched_cells
 from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage.atomic import Intent
 from lazyops_scheduler.storage.base import Writer
 from lazyops_scheduler.storage.blocks import reporting
-from lazyops_scheduler.storage.drafts import Intent
-from lazyops_scheduler.storage.zarr_arrays import chunks_of
-from lazyops_scheduler.storage.zarr_groups import METADATA_KEYS, create_groups, enclosing_groups, refresh_consolidated
-from lazyops_scheduler.storage.zarr_library import bound_to, file_grid
-from lazyops_scheduler.storage.zarr_sites import Documents, FolderSite, Site, StoreSite
-from lazyops_scheduler.storage.zarr_stores import Options, folder_of, is_shared, label_of, locate
+from lazyops_scheduler.storage.zarr.arrays import chunks_of
+from lazyops_scheduler.storage.zarr.drafts import ArrayDraft, Documents, FolderDraft, StoreDraft
+from lazyops_scheduler.storage.zarr.groups import METADATA_KEYS, create_groups, enclosing_groups, refresh_consolidated
+from lazyops_scheduler.storage.zarr.library import bound_to, file_grid
+from lazyops_scheduler.storage.zarr.stores import Options, folder_of, is_shared, label_of, locate
 
 
 def _design(shape: Extents, dtype: DType, options: dict[str, Any], label: str) -> tuple[Any, Documents]:
@@ -71,12 +71,14 @@ class NewZarr(Writer):
         array, self._documents = _design(shape, dtype, settings, self.label)
         signature, folder = intent.signature(self._documents), folder_of(self._target)
         with reporting(f"write {self.label}"):
-            self._site: Site = (
-                StoreSite(self._target, intent, signature) if folder is None else FolderSite(folder, intent, signature)
+            self._draft: ArrayDraft = (
+                StoreDraft(self._target, intent, signature)
+                if folder is None
+                else FolderDraft(folder, intent, signature)
             )
-            self._done = frozenset(self._site.stored() if self._site.resumed else ())
+            self._done = frozenset(self._draft.stored() if self._draft.resumed else ())
         self._metadata, self._grid = array.metadata, file_grid(array)
-        self._chunks = chunks_of(bound_to(array.metadata, self._site.place, {"write_empty_chunks": True}))
+        self._chunks = chunks_of(bound_to(array.metadata, self._draft.place, {"write_empty_chunks": True}))
         self.grain = tuple((step, 0) for step in array.shards or array.chunks)
 
     def _choose_format(self, wanted: int | None) -> int:
@@ -91,7 +93,7 @@ class NewZarr(Writer):
     def begin(self) -> None:
         try:
             with reporting(f"write {self.label}"):
-                self._site.open()
+                self._draft.open()
         except BaseException:
             self.abort()
             raise
@@ -110,19 +112,19 @@ class NewZarr(Writer):
         with reporting(f"write {self.label}"):
             # A missing chunk would read as the fill value, and nobody would know.
             expected = 0 if 0 in self.shape else math.prod(cuts.cells for cuts in self._grid)
-            found = sum(key not in METADATA_KEYS and not key.endswith(".partial") for key in self._site.stored())
+            found = sum(key not in METADATA_KEYS and not key.endswith(".partial") for key in self._draft.stored())
             if found != expected:
                 raise StorageError(f"cannot publish {self.label}: {found} of its {expected} chunks are stored")
             create_groups(self._target, self._metadata.zarr_format)
-            self._site.publish(self._documents)
+            self._draft.publish(self._documents)
         with reporting(f"update the consolidated metadata above {self.label}, which is written"):
             refresh_consolidated(self._target)
 
     def abort(self) -> None:
         # The store that failed the write may fail this too, and the first error is the one to report.
         with suppress(Exception):
-            self._site.abandon()
+            self._draft.abandon()
 
     def paths(self) -> tuple[str, ...]:
-        folder = folder_of(self._site.place)
+        folder = folder_of(self._draft.place)
         return () if folder is None else (folder,)

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.devices.gpu_batch import Strung
+from lazyops_scheduler.devices.gpu_batch import BatchRegion
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, overlap, placed, shifted, slices
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.resident import Resident
 
 
-class EndToEnd:
+class GpuBatch:
     """Contiguous arrays of one device and dtype, none of them empty, as a vector."""
 
     portable = False
@@ -35,9 +35,9 @@ class EndToEnd:
     def _table(self) -> Block:
         return self.device.upload(np.array(self.words, np.int64))
 
-    def strung(self, region: Region) -> Strung:
+    def batch_region(self, region: Region) -> BatchRegion:
         """Return a region for a CUDA kernel."""
-        return Strung(self._table, len(self.members), region[0])
+        return BatchRegion(self._table, len(self.members), region[0])
 
     def _shares(self, region: Region) -> Iterator[tuple[Block, Any, Any]]:
         """Yield each array that a region touches, flat, with the index of its share in itself and in the region."""
@@ -48,7 +48,7 @@ class EndToEnd:
             yield flat, slices((shifted(share, -span.start),)), slices((placed(share, region[0]),))
 
 
-class StrungReader(EndToEnd, Reader):
+class GpuBatchReader(GpuBatch, Reader):
     """The elements of several arrays, in C order and end to end."""
 
     decodes = False
@@ -61,7 +61,7 @@ class StrungReader(EndToEnd, Reader):
         return 8 * len(self.words) + math.prod(extents) * self.dtype.itemsize
 
 
-class StrungWriter(EndToEnd, Writer):
+class GpuBatchWriter(GpuBatch, Writer):
     """Several arrays that are filled as one. What it disturbs is whatever its members do."""
 
     def write(self, region: Region, data: Block) -> None:
@@ -70,10 +70,10 @@ class StrungWriter(EndToEnd, Writer):
                 flat[share] = data[part]
 
     def view(self, region: Region) -> Any:
-        return self.strung(region)
+        return self.batch_region(region)
 
     def footprint(self, extents: Extents) -> int:
         return 8 * len(self.words)
 
     def mirrors(self, reader: Reader) -> bool:
-        return isinstance(reader, StrungReader) and (self.words, self.dtype) == (reader.words, reader.dtype)
+        return isinstance(reader, GpuBatchReader) and (self.words, self.dtype) == (reader.words, reader.dtype)

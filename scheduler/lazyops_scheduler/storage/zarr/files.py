@@ -17,7 +17,7 @@ from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
 from lazyops_scheduler.storage.pages import PAGE, load, write_all
 from lazyops_scheduler.storage.raw import WINDOW, copy_raw, read_raw
-from lazyops_scheduler.storage.zarr_codecs import ChunkCodec, codec_of_format_2, codec_of_format_3
+from lazyops_scheduler.storage.zarr.codecs import ChunkCodec, codec_of_format_2, codec_of_format_3
 
 _ABSENT = 2**64 - 1
 Extent = tuple[int, int]

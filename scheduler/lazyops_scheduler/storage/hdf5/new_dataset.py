@@ -1,129 +1,27 @@
-"""Writers that build a .npy or HDF5 file aside, and publish it when it is whole."""
+"""The writer that builds an HDF5 file aside, and publishes it when it is whole."""
 
 from __future__ import annotations
 
-import errno
 import io
 import os
 import shutil
-from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from lazyops_scheduler.errors import DTypeError, StorageError
-from lazyops_scheduler.geometry.grids import Extents, Region, cell_region, regular_grid, slices, touched_cells, whole
-from lazyops_scheduler.program import Block, DType
-from lazyops_scheduler.storage import journal
-from lazyops_scheduler.storage.base import Writer
+from lazyops_scheduler.geometry.grids import Extents, cell_region, regular_grid, slices, touched_cells, whole
+from lazyops_scheduler.program import DType
+from lazyops_scheduler.storage.atomic import Intent
 from lazyops_scheduler.storage.blocks import batch_of, reporting, size_of
-from lazyops_scheduler.storage.drafts import Draft, Intent
-from lazyops_scheduler.storage.hdf5 import file_path, import_h5py, working_memory
-from lazyops_scheduler.storage.pages import PAGE
-from lazyops_scheduler.storage.places import HDF5, NOTHING, NPY, PathLike, kind_of, local_path, same_file, stamp
-from lazyops_scheduler.storage.raw import WINDOW, RawArray, read_raw, write_raw
+from lazyops_scheduler.storage.hdf5.datasets import file_path, import_h5py, working_memory
+from lazyops_scheduler.storage.new_file import NewFile
+from lazyops_scheduler.storage.paths import HDF5, PathLike, kind_of, local_path, same_file, stamp
+from lazyops_scheduler.storage.raw import WINDOW, read_raw
 
 
-class _NewFile(Writer):
-    """An array that tasks write uncompressed into one file of a draft, from any process."""
-
-    def __init__(self, path: str, shape: Extents, dtype: DType, intent: Intent, settings: object) -> None:
-        if dtype.hasobject:
-            raise DTypeError(f"cannot write {path}: the dtype {dtype} would have to be pickled")
-        self.shape, self.dtype = shape, dtype
-        self._draft = Draft(path, intent.signature(shape, dtype.str, settings), intent.resume)
-        self._file = os.path.join(self._draft.data, "array")
-        self._layout = RawArray.dense(0, shape, dtype)
-        self._done = journal.Journal(self._draft.data, len(shape)) if self._draft.resumed else None
-        self._may_map = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Hosts that map one page of a shared file would each write all of it back.
-        return {**self.__dict__, "_may_map": False}
-
-    @abstractmethod
-    def _prepare(self, *, resumed: bool) -> int:
-        """Create the file unless it is resumed, and return where the elements start."""
-
-    def begin(self) -> None:
-        try:
-            with reporting(f"write {self.label}"):
-                self._draft.open()
-                self._layout = self._layout._replace(offset=self._prepare(resumed=self._draft.resumed))
-                self._may_map = _reserve(self._file, self._layout)
-                self._draft.record()
-        except BaseException:
-            self.abort()
-            raise
-
-    def write(self, region: Region, data: Block) -> None:
-        with reporting(f"write {self.label}"):
-            with open(self._file, "r+b", buffering=0) as file:
-                write_raw(file, self._layout.select(region), data, may_map=self._may_map)
-            journal.note(self._draft.data, region)
-
-    def footprint(self, extents: Extents) -> int:
-        return 2 * min(WINDOW, self._layout.span) + 4 * PAGE
-
-    def finished(self, region: Region) -> bool:
-        return self._done is not None and self._done.covers(region)
-
-    def abort(self) -> None:
-        self._draft.abandon()
-
-    def paths(self) -> tuple[str, ...]:
-        return (self._draft.data,)
-
-
-def _reserve(path: str, layout: RawArray) -> bool:
-    """Give the file its size, and return whether the disk space is set aside, so that mapped writes cannot fail."""
-    with open(path, "r+b") as file:
-        end = layout.offset + layout.span
-        if os.fstat(file.fileno()).st_size < end:
-            file.truncate(end)
-        if not layout.span or not hasattr(os, "posix_fallocate"):
-            return False
-        try:
-            os.posix_fallocate(file.fileno(), layout.offset, layout.span)
-        except OSError as error:
-            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
-                raise
-            return False
-    return True
-
-
-class NewNpy(_NewFile):
-    """A .npy file in C order."""
-
-    def __init__(self, path: PathLike, shape: Extents, dtype: DType, intent: Intent) -> None:
-        self.label = os.path.realpath(local_path(path))
-        self._overwrite = intent.overwrite
-        with reporting(f"write {self.label}"):
-            self._target_exists()
-            super().__init__(self.label, shape, dtype, intent, NPY)
-
-    def _target_exists(self) -> bool:
-        kind = kind_of(self.label)
-        if kind not in (NOTHING, NPY):
-            raise StorageError(f"{self.label} is {kind}, and only a .npy file is ever overwritten")
-        if kind == NPY and not self._overwrite:
-            raise StorageError(f"{self.label} already exists. Pass overwrite=True to replace it.")
-        return kind == NPY
-
-    def _prepare(self, *, resumed: bool) -> int:
-        header = io.BytesIO()
-        facts = {"descr": np.lib.format.dtype_to_descr(self.dtype), "fortran_order": False, "shape": self.shape}
-        np.lib.format.write_array_header_1_0(header, facts)
-        with open(self._file, "r+b" if resumed else "wb") as file:
-            return file.write(header.getvalue())
-
-    def commit(self) -> None:
-        with reporting(f"write {self.label}"):
-            self._draft.publish(self._file, replace=self._target_exists())
-
-
-class NewHDF5(_NewFile):
+class NewHDF5(NewFile):
     """A dataset in a new HDF5 file, or in a copy of an existing one: a kill can ruin a file that is open to write."""
 
     def __init__(

@@ -11,13 +11,13 @@ from typing import Any
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.geometry.grids import Extents, Region, extents
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage.atomic import displaced_copy
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import native, reporting
-from lazyops_scheduler.storage.drafts import displaced_copy
-from lazyops_scheduler.storage.places import ZARR_ARRAY, ZARR_GROUP, kind_of, read_json, require_kind, stamp
+from lazyops_scheduler.storage.paths import ZARR_ARRAY, ZARR_GROUP, kind_of, read_json, require_kind, stamp
 from lazyops_scheduler.storage.sliced import grain_within, window_of, within
-from lazyops_scheduler.storage.zarr_files import ChunkFiles
-from lazyops_scheduler.storage.zarr_library import (
+from lazyops_scheduler.storage.zarr.files import ChunkFiles
+from lazyops_scheduler.storage.zarr.library import (
     LibraryChunks,
     bound_to,
     chunk_extents,
@@ -25,7 +25,7 @@ from lazyops_scheduler.storage.zarr_library import (
     config_of,
     file_grid,
 )
-from lazyops_scheduler.storage.zarr_stores import (
+from lazyops_scheduler.storage.zarr.stores import (
     Options,
     anchored,
     folder_fingerprint,

@@ -6,7 +6,7 @@ from typing import Any
 
 from zarr.storage import WrapperStore
 
-from lazyops_scheduler.storage.zarr_codecs import declared_size
+from lazyops_scheduler.storage.zarr.codecs import declared_size
 
 
 class BloscGuard(WrapperStore[Any]):

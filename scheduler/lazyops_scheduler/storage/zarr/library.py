@@ -22,7 +22,7 @@ from lazyops_scheduler.geometry.grids import (
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
 from lazyops_scheduler.storage.pages import return_free_memory
-from lazyops_scheduler.storage.zarr_stores import label_of
+from lazyops_scheduler.storage.zarr.stores import label_of
 
 _BYTES_AT_ONCE = 2**22
 _CHUNKS_AT_ONCE = 16
@@ -72,7 +72,7 @@ def _guarded(array: Any) -> Any:
         return array
     from zarr.storage import StorePath
 
-    from lazyops_scheduler.storage.zarr_guards import BloscGuard, ShardGuard
+    from lazyops_scheduler.storage.zarr.guards import BloscGuard, ShardGuard
 
     guard = ShardGuard if array.shards else BloscGuard
     return bound_to(array.metadata, StorePath(guard(array.store), array.path), config_of(array))

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Coroutine, Hashable, Mapping
 from typing import Any, TypeVar
 
 from lazyops_scheduler.errors import StorageError
+from lazyops_scheduler.storage.atomic import SUFFIX
 from lazyops_scheduler.storage.blocks import reporting
-from lazyops_scheduler.storage.drafts import SUFFIX
-from lazyops_scheduler.storage.places import is_url, local_path, stamp
+from lazyops_scheduler.storage.paths import is_url, local_path, stamp
 
 T = TypeVar("T")
 Options = Mapping[str, Any] | None

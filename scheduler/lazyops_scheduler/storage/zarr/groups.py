@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.storage.zarr_stores import Keys, label_of
+from lazyops_scheduler.storage.zarr.stores import Keys, label_of
 
 Format = Literal[2, 3]
 METADATA_KEYS = frozenset({"zarr.json", ".zarray", ".zattrs"})

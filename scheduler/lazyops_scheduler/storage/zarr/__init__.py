@@ -1,0 +1,1 @@
+"""Zarr arrays, in folders and in stores of every kind."""

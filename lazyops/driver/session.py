@@ -23,7 +23,6 @@ from lazyops.plan import costs
 from lazyops.plan.engines import is_large
 from lazyops.plan.planner import Counting, Output, Planned, Request, plan
 from lazyops.plan.settings import padded
-from lazyops.plan.sharing import COSTLY
 from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.geometry.grids import Cuts, Hints
 from lazyops_scheduler.operators.buffers import Buffer, BufferReader
@@ -142,7 +141,7 @@ def buffer_source(buffer: Buffer, grid: Hints, device: str, label: str = "a comp
 
 def _worth_keeping(roots: Sequence[Node], vectors: Sequence[Node]) -> list[Node]:
     """Return what counting computes and later phases would compute again, slowly and perhaps with other rounding."""
-    costly = {node for node in topological(vectors) if isinstance(node, COSTLY) and 0 not in node.shape}
+    costly = {node for node in topological(vectors) if node.costly and 0 not in node.shape}
     return [node for node in topological(roots, lambda node: node not in costly) if node in costly]
 
 

@@ -15,7 +15,6 @@ from lazyops.ir.walk import replace
 from lazyops.passes import optimize
 from lazyops.plan.planner import Output
 from lazyops.plan.settings import padded
-from lazyops.plan.sharing import COSTLY
 from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.program import Block
 
@@ -36,7 +35,7 @@ def _needed_whole(roots: Sequence[Node], axis: int) -> list[Node]:
         maps = [_axis_map(node, position) for position in range(len(node.inputs))]
         followed = [own.index(along) if along is not None and along in own else None for own in maps]
         sliced = any(one is not None for one in followed) or (isinstance(node, Blockwise) and along is not None)
-        if isinstance(node, COSTLY) and not sliced and 0 not in node.shape:
+        if node.costly and not sliced and 0 not in node.shape:
             found[node] = None
             continue
         fresh = [pair for pair in zip(node.inputs, followed, strict=True) if pair not in seen]

@@ -51,6 +51,7 @@ class Pick(Node):
 
     __slots__ = ()
     params: PickParams
+    costly = True
 
     def infer(self) -> Facts:
         (call,) = self.inputs
@@ -80,6 +81,7 @@ class Blockwise(Node):
 
     __slots__ = ()
     params: BlockwiseParams
+    costly = True
     fallible = True
 
     def infer(self) -> Facts:

@@ -50,6 +50,7 @@ class Reduce(Node):
 
     __slots__ = ()
     params: ReduceParams
+    costly = is_fold = True
 
     def infer(self) -> Facts:
         (operand,) = self.inputs
@@ -72,6 +73,7 @@ class Scan(Node):
 
     __slots__ = ()
     params: ScanParams
+    costly = True
 
     def infer(self) -> Facts:
         (operand,) = self.inputs
@@ -93,6 +95,7 @@ class Sort(Node):
 
     __slots__ = ()
     params: SortParams
+    costly = True
 
     def infer(self) -> Facts:
         (operand,) = self.inputs
@@ -115,6 +118,7 @@ class Contract(Node):
 
     __slots__ = ()
     params: ContractParams
+    costly = is_fold = True
 
     def infer(self) -> Facts:
         left, right = self.inputs

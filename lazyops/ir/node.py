@@ -73,6 +73,10 @@ class Node:
 
     holds_dims: ClassVar[bool] = False
     fallible: ClassVar[bool] = False
+    costly: ClassVar[bool] = False
+    """Whether it is never computed twice: that is slow, and rounding or a user's function could give two answers."""
+    is_fold: ClassVar[bool] = False
+    """Whether it is lowered to an operator with a fold, which a sweep of its input can feed block by block."""
 
     @classmethod
     def intern(cls, inputs: tuple[Node, ...], params: Any) -> Self:

@@ -61,11 +61,7 @@ def matmul(left: Operator, right: Operator, stager: Stager) -> Operator:
             )
             area = min(area, max(shared, _LEAST_SIDE**2))
         down, across = _tiling(rows, columns, area, settings.workers if not batch else 1)
-        alignment = list(products.alignment)
-        for axis, length, cells in ((-3, rows, down), (-2, columns, across)):
-            base = alignment[axis] or Cuts.regular(length, 1)
-            alignment[axis] = base.merged(-(-base.cells // cells))
-        products.alignment = tuple(alignment)
+        products = MatrixProducts(left, right, (down, across))
     return folded(products, stager)
 
 
@@ -110,7 +106,9 @@ def sort(operand: Operator, positions: bool, stager: Stager) -> Operator:
     alignment = operand.alignment[-1]
     longest = _piece(operand, stager) or (alignment.widest if alignment else length)
     if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
-        longest = max(longest // 8, min(longest, -(-length // wanted_blocks(length * Runs.cost, settings.workers))))
+        longest = max(
+            longest // 8, min(longest, -(-length // wanted_blocks(int(length * Runs.cost), settings.workers)))
+        )
     longest = max(longest, _LEAST_RUN)
     if length <= longest:
         return Runs(operand, Cuts.whole(length), not positions, positions)

@@ -63,7 +63,11 @@ def burden(jobs: Sequence[Job], block: Extents, buffered: bool = False) -> Burde
     memory = bulk = 0
     for job in jobs:
         own = _step_burden(job.step, block, not buffered and all(map(_offers_memory, job.stored)))
-        memory += own.memory + max((_write_bytes(target, block) for target in job.stored), default=0)
+        memory += (
+            job.step.state_bytes(block)
+            + own.memory
+            + max((_write_bytes(target, block) for target in job.stored), default=0)
+        )
         if buffered:
             memory += sum(math.prod(block) * target.dtype.itemsize for target in job.stored)
         bulk = max(bulk, own.bulk)
@@ -76,7 +80,7 @@ def work(roots: Iterable[Operator]) -> int:
     # Only as much is read of a leaf as some other step goes through.
     most = max((step.bulk(step.shape) for step in steps if step.inputs), default=None)
     return sum(
-        step.cost * (math.prod(step.shape) if step.inputs or most is None else min(math.prod(step.shape), most))
+        int(step.cost * (math.prod(step.shape) if step.inputs or most is None else min(math.prod(step.shape), most)))
         for step in steps
     )
 

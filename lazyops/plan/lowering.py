@@ -57,10 +57,8 @@ class Lowering:
         step = unwrapped(self.fused([node], own=True)) if isinstance(node, FUSED) else self._primitive(node)
         step.origin = step.origin or node.origin
         if not self.stager.settings.block and not isinstance(node, FUSED):
-            step.alignment = tuple(
-                compute_alignment or cuts
-                for compute_alignment, cuts in zip(step.compute_alignment, node.grid, strict=True)
-            )
+            step.requested = node.grid
+            vars(step).pop("alignment", None)
         return step
 
     def fused(self, outputs: Sequence[Node], reductions: Sequence[Node] = (), own: bool = False) -> Fused:

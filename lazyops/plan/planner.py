@@ -18,7 +18,7 @@ from lazyops.plan.fusion import unwrapped, viewed
 from lazyops.plan.lowering import Lowering
 from lazyops.plan.ordering import as_stages
 from lazyops.plan.settings import Settings
-from lazyops.plan.sharing import COSTLY, decide, related
+from lazyops.plan.sharing import decide, related
 from lazyops.plan.staging import Stager, refuse_too_many
 from lazyops_scheduler.geometry.grids import Cuts, cell_count, regular_grid
 from lazyops_scheduler.operators.buffers import Buffer
@@ -115,7 +115,7 @@ def _refuse_huge(outputs: Sequence[Output], counted: Sequence[Node], order: Sequ
     for _, target in outputs:
         if isinstance(target, Writer) and target.grain is not None:
             refuse_too_many(target.label, cell_count(regular_grid(target.shape, (step for step, _ in target.grain))))
-    swept = (operand for node in order if isinstance(node, COSTLY) for operand in node.inputs)
+    swept = (operand for node in order if node.costly for operand in node.inputs)
     for node in (*(output.node for output in outputs), *counted, *swept):
         refuse_too_many(f"an array of shape {node.shape}", cell_count(filter(None, node.grid)))
 

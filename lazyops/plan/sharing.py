@@ -12,17 +12,14 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lazyops.ir.calls import Apply, Blockwise, Pick
-from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
+from lazyops.ir.calls import Apply, Pick
+from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan
 from lazyops.ir.leaves import Source
 from lazyops.ir.movement import View, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ops import cost_of
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.kernels import INEXACT
-
-COSTLY = (Reduce, Contract, Scan, Sort, Pick, Blockwise)
-"""Never computed twice: that is slow, and rounding or a user's function could give two answers."""
 
 _MOST_RECOMPUTED = 48
 """Additions for each element that are cheaper to repeat than to store and load."""
@@ -74,7 +71,7 @@ def _upstream(order: Sequence[Node], levels: dict[Node, int]) -> tuple[dict[Node
             level = max(level, levels[operand])
             below += work[operand] if _size(operand) * 2 >= _size(node) else 0
             count += nodes[operand]
-        if isinstance(node, COSTLY):
+        if node.costly:
             levels[node], work[node], nodes[node] = level + 1, 0, 1
             continue
         own = (
@@ -115,9 +112,7 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
             continue
         elif type(node) is View:
             store = False
-        elif isinstance(node, COSTLY) and (
-            len(own) > 1 or (type(node) in (Reduce, Contract) and not _folds_inline(node, settings))
-        ):
+        elif node.costly and (len(own) > 1 or (node.is_fold and not _folds_inline(node, settings))):
             store = True
         elif not settings.alike and len(own) > 1 and type(node) is Elementwise and node.params.op in INEXACT:
             store = True  # Workers with different CPUs could round it differently.

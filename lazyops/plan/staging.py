@@ -15,7 +15,7 @@ from lazyops_scheduler.operators.assemble import Assembled
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.buffers import Buffer
 from lazyops_scheduler.operators.calls import BlockCall, GufuncCall
-from lazyops_scheduler.operators.fused import Fused, state_bytes
+from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.operators.reduce import Folded
 from lazyops_scheduler.operators.reshape import Reshaped
@@ -240,7 +240,7 @@ class Stager:
         )
         each = self._tasks_per_worker([job.step for job in one.jobs])
         if one.inner_cells > 1:
-            states = one.outer_cells * sum(state_bytes(job.step, block_of(one.grid)) for job in one.jobs)
+            states = one.outer_cells * sum(job.step.state_bytes(block_of(one.grid)) for job in one.jobs)
             small = states * 64 < math.prod(block_of(one.grid)) * one.outer_cells
             # Each task allocates a set of partial results, which light work does not repay if they are large.
             per_worker = min(each, 8) if small else 1 if each < _TASKS_PER_WORKER else 2
@@ -273,4 +273,4 @@ def partial_bytes(one: Pass) -> int:
     """Return the bytes of the partial reductions that a pass hands to Dask, all of which may be held at once."""
     if all(map(one.completes, one.slots)):
         return 0
-    return one.tasks * sum(state_bytes(job.step, block_of(one.grid)) for job in one.jobs)
+    return one.tasks * sum(job.step.state_bytes(block_of(one.grid)) for job in one.jobs)

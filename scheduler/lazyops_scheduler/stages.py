@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from lazyops_scheduler.geometry.flat import exact_boxes, unravel
 from lazyops_scheduler.geometry.grids import Cell, Cuts, Grid, Region, cell_count, cell_region, volume
-from lazyops_scheduler.operators.base import Fold, Operator
+from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.operators.folds import Fold
 from lazyops_scheduler.storage.base import Writer
 
 Target = Buffer | Writer

@@ -1,46 +1,61 @@
-"""The operator, and the context in which one task evaluates steps."""
+"""The operator, and the context in which one task evaluates operators."""
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.geometry.grids import Cell, Cuts, Extents, Hints, Region, extents, volume
+from lazyops_scheduler.operators.folds import Fold
 from lazyops_scheduler.program import Block, DType, State
 
 AxisMap = tuple[int | None, ...]
 
 
-class Fold(NamedTuple):
-    """A reduction of which an operator makes partial states."""
+class Follow(NamedTuple):
+    """Where, along one axis of an input, an operator reads.
 
-    kind: str
-    dtype: DType
-    state_itemsize: int
+    Position p of the operator's `axis` reads at `start + step * p`, for `length` such positions: there alone if
+    `exact`, and otherwise round about. With no `axis`, every position reads the `length` elements from `start`.
+    """
+
+    axis: int | None
+    step: int
+    start: int
+    length: int
+    exact: bool = True
 
 
 class Operator:
-    """An array of which any region can be computed on demand.
+    """An array of which any region can be computed on demand. It does not change once it is in a plan.
 
-    Most operators make one array, and define `compute`. One that makes several, or partial reductions over its `axes`,
-    defines `produce`. The other methods tell the planner what a region costs without computing it.
+    Most operators make one array, and define `compute`. One that makes several defines `produce`. So does one with
+    `folds`: its shape is then a domain, and its results have the axes of that domain that are not among its `axes`.
+    The other methods tell the planner what a region costs without computing it.
     """
 
     label = ""
     origin: str | None = None
     """The line of the user's code that made the operation."""
     shared = False
-    """Whether several operators pull from this one, so that a task should remember what it last made."""
     one_input_at_a_time = False
     uses_blas = False
-    cost = 1
-    """Work for each element, in additions."""
+    cost: float = 1
+    """Work for each element of its shape, in additions."""
+    user_calls = 0
+    """How many calls of a user's function it makes, each of which may take any time."""
     folds: Sequence[Fold] = ()
     axes: tuple[int, ...] = ()
+    near: tuple[int, ...] = ()
+    """Axes of the first input that have no map, but along which a block reads only its own place and its neighbours."""
     device: Device = HOST
     """Whose arrays it makes: by default, those of its first input."""
+    requested: Hints | None = None
+    """The user's chunks, where blocks have been told to follow them."""
 
     def __init__(
         self,
@@ -59,14 +74,31 @@ class Operator:
         self.maps = maps
         self.grain: Hints = grain or (None,) * len(shape)
         """Cells of this operator's own, of which any part costs as much as the whole."""
-        self.alignment: Hints = self._combined([operator.alignment for operator in inputs])
-        """The cells of this operator and of all that it pulls from: blocks should be made of whole ones."""
-        self.compute_alignment: Hints = self._combined([operator.compute_alignment for operator in inputs])
-        """The same, leaving out cells that come from storage, which are the cheaper ones to cut through."""
 
-    def _combined(self, grains: Sequence[Hints]) -> Hints:
+    def with_inputs(self, inputs: Sequence[Operator]) -> Self:
+        """Return the same operation on other inputs, which have the same values."""
+        changed = copy.copy(self)
+        changed.inputs = list(inputs)
+        for name in ("alignment", "compute_alignment"):
+            vars(changed).pop(name, None)
+        return changed
+
+    @cached_property
+    def alignment(self) -> Hints:
+        """The cells of this operator and of all that it pulls from: blocks should be made of whole ones."""
+        if self.requested is not None:
+            return tuple(own or asked for own, asked in zip(self.compute_alignment, self.requested, strict=True))
+        return self.preferred(self.combined([operator.alignment for operator in self.inputs]))
+
+    @cached_property
+    def compute_alignment(self) -> Hints:
+        """The same, leaving out cells that come from storage, which are the cheaper ones to cut through."""
+        return self.combined([operator.compute_alignment for operator in self.inputs])
+
+    def combined(self, alignments: Sequence[Hints]) -> Hints:
+        """Return the grain, and along the other axes the widest cells that the inputs' alignments make."""
         combined = list(self.grain)
-        for position, alignment in enumerate(grains):
+        for position, alignment in enumerate(alignments):
             if any(alignment):
                 for axis, cuts in self.inherited(position, alignment):
                     if self.grain[axis] is None:
@@ -77,16 +109,18 @@ class Operator:
         """Yield own axes, each with the cuts that an input's alignment makes along it."""
         return [(axis, cuts) for axis, cuts in zip(self.maps[position], alignment, strict=True) if axis is not None]
 
+    def preferred(self, alignment: Hints) -> Hints:
+        """Return the alignment, changed where this operator works better on other cells."""
+        return alignment
+
     def compute(self, region: Region, context: Context) -> Block:
         """Return a non-empty region. The caller must not write to it."""
         return self.produce(region, context, (None,))[0][0]
 
-    def produce(
-        self, region: Region, context: Context, into: Sequence[Block | None]
-    ) -> tuple[list[Block], list[State]]:
-        """Return a region's arrays and partial reductions.
+    def produce(self, region: Region, context: Context, into: Sequence[Any]) -> tuple[list[Block], list[State]]:
+        """Return a region's arrays and the states of its folds.
 
-        `into` may offer memory for each, in that order: to make an array in, or a running total to merge a reduction
+        `into` may offer memory for each, in that order: to make an array in, or an accumulator's total to merge a state
         into. An operator that takes up the offer returns that very memory.
         """
         return [self.compute(region, context)], []
@@ -98,21 +132,48 @@ class Operator:
             [range(n) if axis is None else region[axis] for axis, n in zip(self.maps[position], lengths, strict=True)]
         )
 
+    def follows(self, position: int) -> Sequence[Follow]:
+        """Return where it reads along each axis of an input, so that the planner can line up several sinks."""
+        found = []
+        for own, (axis, length) in enumerate(zip(self.maps[position], self.inputs[position].shape, strict=True)):
+            if axis is not None:
+                found.append(Follow(axis, 1, 0, length, self.grain[axis] is None))
+            elif position == 0 and own in self.near:
+                found.append(Follow(own, 1, 0, length, exact=False))
+            else:
+                found.append(Follow(None, 0, 0, length))
+        return found
+
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
         """Yield inputs, by position, with regions that hold everything that may be pulled from them."""
         return [(position, self.followed(position, region)) for position in range(len(self.inputs))]
+
+    def piecewise(self, position: int) -> Hints | None:
+        """Return the cells in which a demand on an input is pulled one at a time, or None if it is pulled at once."""
+        return None
+
+    def is_sparse(self, position: int) -> bool:
+        """Return whether data decide how little of a demand on an input is pulled."""
+        return False
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         """Yield inputs with the largest extents pulled from them at once, wherever a block of these extents lies."""
         return [(position, extents(region)) for position, region in self.demands(tuple(map(range, block)))]
 
     def scratch(self, block: Extents) -> int:
-        """Return the bytes that this operator holds for a block, its result included and its inputs not."""
+        """Return the bytes that it holds for a block: its result is counted, its inputs and accumulators are not."""
         return math.prod(block) * self.dtype.itemsize
 
     def scratch_in_place(self, block: Extents) -> int:
         """Return `scratch` when `produce` is given memory for every result."""
         return self.scratch(block)
+
+    def state_bytes(self, block: Extents) -> int:
+        """Return the bytes of the states that it makes for a block."""
+        if not self.folds:
+            return 0
+        kept = math.prod(length for axis, length in enumerate(block) if axis not in self.axes)
+        return kept * sum(fold.state_itemsize for fold in self.folds)
 
     def bulk(self, block: Extents) -> int:
         """Return the elements that this operator goes through at once for a block."""
@@ -125,7 +186,7 @@ class Operator:
         )
 
     def rounded(self, block: Extents) -> Extents:
-        """Return the extents of a block with each axis that has units set to one grain."""
+        """Return the extents of a block, with each axis that has a grain set to one of its cells."""
         return tuple(n if cuts is None else cuts.widest for cuts, n in zip(self.grain, block, strict=True))
 
 
@@ -176,9 +237,7 @@ class Context:
             self.recent[operator] = region, block
         return block
 
-    def produce(
-        self, operator: Operator, region: Region, into: Sequence[Block | None]
-    ) -> tuple[list[Block], list[State]]:
+    def produce(self, operator: Operator, region: Region, into: Sequence[Any]) -> tuple[list[Block], list[State]]:
         """Return a region's arrays and partial reductions."""
         try:
             if operator.device is HOST:

@@ -18,7 +18,7 @@ from lazyops_scheduler.geometry.grids import (
     whole,
     with_axis,
 )
-from lazyops_scheduler.operators.base import Context, Operator, coarser
+from lazyops_scheduler.operators.base import Context, Follow, Operator, coarser
 from lazyops_scheduler.program import Block
 
 _MOST_RAGGED_CELLS = 10_000
@@ -37,10 +37,9 @@ class Concatenated(Operator):
         shape = (*parts[0].shape[:axis], sum(lengths), *parts[0].shape[axis + 1 :])
         follows = tuple(None if other == axis else other for other in range(len(shape)))
         super().__init__(shape, parts[0].dtype, parts, [follows] * len(parts))
-        self.alignment = self._along([part.alignment[axis] for part in parts], self.alignment)
-        self.compute_alignment = self._along([part.compute_alignment[axis] for part in parts], self.compute_alignment)
 
-    def _along(self, parts: Sequence[Cuts | None], others: Hints) -> Hints:
+    def combined(self, alignments: Sequence[Hints]) -> Hints:
+        others, parts = super().combined(alignments), [alignment[self.axis] for alignment in alignments]
         widest = None
         for cuts in parts:
             widest = coarser(widest, cuts)
@@ -55,6 +54,11 @@ class Concatenated(Operator):
         else:
             joined = Cuts.of_sizes([size for cuts in known for size in cuts.sizes()])
         return (*others[: self.axis], joined, *others[self.axis + 1 :])
+
+    def follows(self, position: int) -> Sequence[Follow]:
+        found, span = list(super().follows(position)), self.parts.span(position)
+        found[self.axis] = Follow(self.axis, 1, -span.start, len(span))
+        return found
 
     def _shares(self, region: Region) -> Iterator[tuple[int, Region, range]]:
         positions = region[self.axis]

@@ -12,22 +12,24 @@ from lazyops_scheduler import kernels
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.devices.gpu_batch import BatchRegion
 from lazyops_scheduler.geometry.flat import ravel
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents, whole
 from lazyops_scheduler.kernels.reducers import INDEXED
-from lazyops_scheduler.operators.base import Context, Fold, Operator
+from lazyops_scheduler.operators.base import Context, Follow, Operator
+from lazyops_scheduler.operators.folds import Reducer
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.operators.strided_input import StridedInput
 from lazyops_scheduler.program import Block, Engine, Kernel, Program, State
 from lazyops_scheduler.storage.gpu_batch import GpuBatchReader
 
-_STATE_COPIES = 3
-"""A task holds its running state, the block's, and their merge."""
+_STATE_COPIES = 2
+"""Beside its accumulator, a task holds the block's state and their merge."""
 
 
 class Fused(Operator):
     """Elementwise ops, views and reductions as one program, with one feed for each input."""
 
     engine: Engine = "interpreter"
+    folds: Sequence[Reducer]
 
     def __init__(
         self,
@@ -36,7 +38,7 @@ class Fused(Operator):
         inputs: Sequence[Operator],
         feeds: Sequence[StridedInput],
         scalars: Sequence[Block] = (),
-        folds: Sequence[Fold] = (),
+        folds: Sequence[Reducer] = (),
         axes: tuple[int, ...] = (),
     ) -> None:
         self.program = program
@@ -60,6 +62,16 @@ class Fused(Operator):
             if source is not None and (cuts := alignment[source]) is not None:
                 start = feed.starts[0][source]
                 yield axis, cuts.select(range(start, start + step * self.shape[axis], step))
+
+    def follows(self, position: int) -> Sequence[Follow]:
+        feed = self.feeds[position]
+        found = [Follow(None, 0, span.start, span[-1] + 1 - span.start) for span in feed.hull(whole(self.shape))]
+        sources = [source for source, _ in feed.axes]
+        for axis, (source, step) in enumerate(feed.axes):
+            if source is not None and sources.count(source) == 1:
+                starts = {start[source] for start in feed.starts}
+                found[source] = Follow(axis, step, min(starts), self.shape[axis], len(starts) == 1)
+        return found
 
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
         return [(position, feed.hull(region)) for position, feed in enumerate(self.feeds)]
@@ -136,14 +148,8 @@ class Fused(Operator):
         if self.device is not HOST:
             kernel = kernels.device_kernel(self.program, self.engine, self.device)
             fixed = min(kernel.scratch_bytes, math.prod(block) * len(self.folds) * 32)
-            return fixed + math.prod(block) * kernel.bytes_per_element + state_bytes(self, block) * _STATE_COPIES
+            return fixed + math.prod(block) * kernel.bytes_per_element + self.state_bytes(block) * _STATE_COPIES
         if self._kernel_bytes is None:
             self._kernel_bytes = kernels.scratch_bytes(self.program, self.engine)
         tiles = min(self._kernel_bytes, math.prod(block) * len(self.program.instructions) * 32)
-        return tiles + state_bytes(self, block) * _STATE_COPIES
-
-
-def state_bytes(operator: Operator, block: Extents) -> int:
-    """Return the bytes of the partial reductions that an operator makes for a block."""
-    kept = math.prod(length for axis, length in enumerate(block) if axis not in operator.axes)
-    return kept * sum(fold.state_itemsize for fold in operator.folds)
+        return tiles + self.state_bytes(block) * _STATE_COPIES

@@ -15,6 +15,7 @@ from lazyops_scheduler.geometry.grids import (
     Cuts,
     Extents,
     Grid,
+    Hints,
     Region,
     cell_count,
     overlap,
@@ -60,8 +61,13 @@ class Positions(Operator):
     def __init__(self, counts: Operator, counted: Cuts, made: Cuts) -> None:
         self.counted, self.made = counted, made
         super().__init__((made.length,), np.dtype(np.int64), [counts], [(None,)])
+
+    def preferred(self, alignment: Hints) -> Hints:
         # Any part of a cell goes through all of that cell's counts.
-        self.alignment = (Cuts.regular(made.length, max(made.widest, 1)),)
+        return (Cuts.regular(self.made.length, max(self.made.widest, 1)),)
+
+    def piecewise(self, position: int) -> Hints:
+        return (self.counted,)
 
     def reach(self, positions: range) -> range:
         """Return a range that holds the values at these positions."""
@@ -124,6 +130,13 @@ class Gathered(Operator):
             _reach(operator, own, cuts.length) for operator, cuts in zip(self.inputs[1:], self.cells, strict=True)
         ]
         return [(0, self._around(region, reaches)), *((position, own) for position in range(1, len(self.inputs)))]
+
+    def piecewise(self, position: int) -> Hints | None:
+        after = len(self.shape) - self.axis - self.rank
+        return None if position else (*(None,) * self.axis, *self.cells, *(None,) * after)
+
+    def is_sparse(self, position: int) -> bool:
+        return position == 0 and not isinstance(self.inputs[1], Positions)
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         before, own, after = (

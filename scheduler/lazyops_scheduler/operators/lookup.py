@@ -10,7 +10,8 @@ import numpy as np
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.operators import array_api
-from lazyops_scheduler.operators.base import Context, Fold, Operator
+from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.operators.folds import Reducer
 from lazyops_scheduler.program import Block, State
 
 
@@ -24,7 +25,7 @@ class Lookups(Operator):
         self.label = kind.partition("_")[0]
         rank = len(values.shape)
         self.axes = (rank,)
-        self.folds = [Fold("any", np.dtype(bool), 1) if kind == "isin" else Fold("sum", np.dtype(np.int64), 8)]
+        self.folds = [Reducer("any", np.dtype(bool), 1) if kind == "isin" else Reducer("sum", np.dtype(np.int64), 8)]
         super().__init__(
             values.shape + table.shape, self.folds[0].dtype, [values, table], [tuple(range(rank)), (rank,)]
         )

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.geometry.grids import Extents, Region
-from lazyops_scheduler.operators.base import Context, Fold, Operator
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region
+from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.operators.folds import Reducer
 from lazyops_scheduler.program import Block, State
 
 
@@ -19,14 +20,25 @@ class MatrixProducts(Operator):
     label = "matmul"
     uses_blas = True
 
-    def __init__(self, left: Operator, right: Operator) -> None:
+    def __init__(self, left: Operator, right: Operator, tiles: tuple[int, int] | None = None) -> None:
+        """`tiles` is how many blocks should go down and across the result."""
+        self.tiles = tiles
         shape = (*left.shape[:-1], right.shape[-1], left.shape[-1])
         *batch, rows, columns, inner = range(len(shape))
         self.axes = (inner,)
         # Half precision is summed in single, as NumPy does within one product.
         self.wide = np.dtype(np.float32) if left.dtype == np.float16 else left.dtype
-        self.folds = [Fold("any" if left.dtype == bool else "sum", left.dtype, self.wide.itemsize)]
+        self.folds = [Reducer("any" if left.dtype == bool else "sum", left.dtype, self.wide.itemsize)]
         super().__init__(shape, left.dtype, [left, right], [(*batch, rows, inner), (*batch, inner, columns)])
+
+    def preferred(self, alignment: Hints) -> Hints:
+        if self.tiles is None:
+            return alignment
+        sides = [
+            cuts or Cuts.regular(length, 1) for cuts, length in zip(alignment[-3:-1], self.shape[-3:-1], strict=True)
+        ]
+        tiled = [cuts.merged(-(-cuts.cells // count)) for cuts, count in zip(sides, self.tiles, strict=True)]
+        return (*alignment[:-3], *tiled, alignment[-1])
 
     def produce(
         self, region: Region, context: Context, into: Sequence[Block | None]
@@ -59,6 +71,6 @@ class MatrixProducts(Operator):
 
     def scratch(self, block: Extents) -> int:
         *batch, rows, columns, inner = block
-        copies = 3 if inner < self.shape[-1] else 1
+        copies = 2 if inner < self.shape[-1] else 1
         itemsize = 4 if self.dtype == bool and self.device is not HOST else self.wide.itemsize
         return math.prod(batch) * (copies * rows * columns + (rows + columns) * inner) * itemsize

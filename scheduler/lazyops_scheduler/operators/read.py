@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lazyops_scheduler.geometry.grids import Extents, Hints, Region, extents, regular_grid, slices, whole
 from lazyops_scheduler.operators.base import Context, Operator
 from lazyops_scheduler.operators.buffers import Buffer
@@ -30,9 +32,14 @@ class Read(Operator):
 
         super().__init__(extents(seen), reader.dtype, grain=cells(reader.grain))
         # Any part of an uncompressed chunk is cheap, but only a block within one chunk is read without a copy.
-        self.alignment = (not reader.decodes and cells(reader.chunks)) or self.alignment
-        self.compute_alignment = (None,) * len(seen)
+        self._cells = (not reader.decodes and cells(reader.chunks)) or self.grain
         self.cost = 10 if reader.decodes else 1
+
+    def combined(self, alignments: Sequence[Hints]) -> Hints:
+        return (None,) * len(self.shape)
+
+    def preferred(self, alignment: Hints) -> Hints:
+        return self._cells
 
     def compute(self, region: Region, context: Context) -> Block:
         return self.reader.read(through(self.window, region) if self.window else region)
@@ -62,8 +69,11 @@ class Load(Operator):
         self.buffer = buffer
         self.window = window
         super().__init__(extents(window) if window else buffer.shape, buffer.dtype)
-        self.alignment = alignment or self.alignment
+        self._cells = alignment
         self.device = buffer.device
+
+    def preferred(self, alignment: Hints) -> Hints:
+        return self._cells or alignment
 
     def located(self, region: Region) -> Region:
         """Return a region in the buffer's coordinates."""

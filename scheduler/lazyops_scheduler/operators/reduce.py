@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
-from lazyops_scheduler.devices import holding
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, cell_region, extents, touched_cells, whole
-from lazyops_scheduler.kernels import reducers
-from lazyops_scheduler.operators.base import Context, Fold, Operator
-from lazyops_scheduler.program import Block, State
-
-
-def finished(fold: Fold, state: State, axes: Sequence[int]) -> Block:
-    """Return the result of a complete state, without its reduced axes."""
-    result = reducers.finish(fold.kind, state, fold.dtype)
-    device = holding(result)
-    with device.current():
-        return device.reshape(result, [length for axis, length in enumerate(result.shape) if axis not in axes])
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, cell_region, extents, touched_cells, whole
+from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.program import Block
 
 
 class Folded(Operator):
@@ -36,11 +27,18 @@ class Folded(Operator):
     def compute(self, region: Region, context: Context) -> Block:
         (partial,) = self.inputs
         (fold,) = partial.folds
-        running = reducers.Running(fold.kind)
+        running = fold.accumulator()
         for cell in touched_cells(self.cuts, whole(cuts.length for cuts in self.cuts)):
             piece = self._with_reduced(region, cell_region(self.cuts, cell))
             running.add(*context.produce(partial, piece, [running.total])[1])
-        return finished(fold, running.settle(), partial.axes)
+        return fold.finish(running.settle(), partial.axes)
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         return [(0, extents(self._with_reduced(whole(block), whole(cuts.widest for cuts in self.cuts))))]
+
+    def piecewise(self, position: int) -> Hints:
+        cuts = iter(self.cuts)
+        return tuple([next(cuts) if axis is None else None for axis in self.maps[0]])
+
+    def scratch(self, block: Extents) -> int:
+        return math.prod(block) * (self.dtype.itemsize + self.inputs[0].folds[0].state_itemsize)

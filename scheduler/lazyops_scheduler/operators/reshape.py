@@ -19,7 +19,7 @@ from lazyops_scheduler.geometry.grids import (
     volume,
     whole,
 )
-from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.operators.base import Context, Follow, Operator
 from lazyops_scheduler.program import Block
 
 
@@ -51,6 +51,13 @@ class Reshaped(Operator):
                 if run > 1:
                     yield axis, Cuts.regular(self.shape[axis], run)
                 run = -(-run // self.shape[axis])
+
+    def follows(self, position: int) -> Sequence[Follow]:
+        found = [Follow(None, 0, 0, length) for length in self.before]
+        for before, after in self.groups:
+            if _is_one_axis(before, after):
+                found[before.start] = Follow(after.start, 1, 0, self.before[before.start])
+        return found
 
     def _covers(self, region: Region) -> tuple[Region, list[list[Region]]]:
         """Return the box of the output that is made for a region, and each group's boxes of the input."""

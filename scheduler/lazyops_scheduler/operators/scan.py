@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.errors import ShapeError
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, extents, overlap, shifted, slices, whole, with_axis
+from lazyops_scheduler.geometry.grids import (
+    Cuts,
+    Extents,
+    Hints,
+    Region,
+    extents,
+    overlap,
+    shifted,
+    slices,
+    whole,
+    with_axis,
+)
 from lazyops_scheduler.kernels.reducers import fold
 from lazyops_scheduler.operators import array_api
-from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.operators.base import Context, Follow, Operator
 from lazyops_scheduler.program import Block
 
 _LEAST_ROW = 128
@@ -52,6 +63,15 @@ class Totals(Operator):
                 ),
             )
         ]
+
+    def follows(self, position: int) -> Sequence[Follow]:
+        found = list(super().follows(position))
+        if self.segments.edges is None:
+            found[self.axis] = Follow(self.axis, self.segments.step, 0, self.segments.cells, exact=False)
+        return found
+
+    def piecewise(self, position: int) -> Hints:
+        return tuple(self.segments if axis == self.axis else None for axis in range(len(self.shape)))
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         return [(0, replaced(block, self.axis, self.segments.widest))]
@@ -95,7 +115,7 @@ class Scanned(Operator):
 
     def __init__(self, inputs: list[Operator], kind: str, axis: int, segments: Cuts) -> None:
         self.kind, self.axis, self.segments = kind, axis, segments
-        self.label = f"running {kind}"
+        self.label, self.near = f"running {kind}", (axis,)
         shape = inputs[0].shape
         grain = tuple(segments if other == axis else None for other in range(len(shape)))
         super().__init__(shape, inputs[0].dtype, inputs, [across(len(shape), axis)] * len(inputs), grain)

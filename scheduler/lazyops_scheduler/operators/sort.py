@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, overlap, shifted, slices, volume
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, overlap, shifted, slices, volume
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Context, Operator
 from lazyops_scheduler.operators.scan import across
@@ -56,7 +56,7 @@ class Runs(Operator):
     def __init__(self, operand: Operator, runs: Cuts, values: bool, positions: bool) -> None:
         self.runs, self.values, self.positions = runs, values, positions
         rank = len(operand.shape)
-        grain = (*(None,) * (rank - 1), runs)
+        grain, self.near = (*(None,) * (rank - 1), runs), (rank - 1,)
         super().__init__(operand.shape, operand.dtype if values else _INDEX, [operand], [across(rank, rank - 1)], grain)
 
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
@@ -144,7 +144,9 @@ class Merged(Operator):
         rank = len(inputs[0].shape)
         maps = [(*range(rank - 1), *(None,) * (len(operator.shape) - rank + 1)) for operator in inputs]
         super().__init__(inputs[0].shape, _INDEX if len(inputs) > 3 else inputs[0].dtype, inputs, maps)
-        self.alignment = (*self.alignment[:-1], runs)
+
+    def preferred(self, alignment: Hints) -> Hints:
+        return (*alignment[:-1], self.runs)
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         line = (1,) * (len(block) - 1)

@@ -10,10 +10,8 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from lazyops_scheduler.geometry.grids import Cell, Region, extents, volume, whole
-from lazyops_scheduler.kernels import reducers
 from lazyops_scheduler.operators.base import Context, describe
 from lazyops_scheduler.operators.buffers import Buffer
-from lazyops_scheduler.operators.reduce import finished
 from lazyops_scheduler.program import Block, State
 from lazyops_scheduler.stages import Pass, Slot, Stage, Target
 from lazyops_scheduler.storage.base import Writer
@@ -80,7 +78,7 @@ def _run_pass(
 ) -> list[Made]:
     made: list[Any] = []
     for sweep in one.sweeps(number):
-        made = [slot.fold and reducers.Running(slot.fold.kind) for slot in one.slots]
+        made = [slot.fold and slot.fold.accumulator() for slot in one.slots]
         last = None
         for last in one.regions(sweep):
             if stop is not None and stop.is_set():
@@ -134,7 +132,7 @@ def _write(target: Target, region: Region, block: Block) -> Block | None:
 def _finish(slot: Slot, region: Region, state: State) -> Block | None:
     assert slot.fold is not None
     kept = tuple([span for axis, span in enumerate(region) if axis not in slot.axes])
-    return _write(slot.target, kept, finished(slot.fold, state, slot.axes))
+    return _write(slot.target, kept, slot.fold.finish(state, slot.axes))
 
 
 def combine(stage: Stage, position: int, region: Region | None, *parts: Any) -> list[Made]:
@@ -147,7 +145,7 @@ def combine(stage: Stage, position: int, region: Region | None, *parts: Any) -> 
     states = [part[position] for part in parts if part[position] is not None]
     while len(states) > 1:
         pairs = [states[first : first + 2] for first in range(0, len(states), 2)]
-        states = [reducers.merge(slot.fold.kind, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        states = [slot.fold.merge(pair[0], pair[1], overwrite=False) if len(pair) == 2 else pair[0] for pair in pairs]
     made: list[Made] = [None] * (position + 1)
     if states:
         made[position] = states[0] if region is None else _finish(slot, region, states[0])

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lazyops.ir.movement import ViewAxis, ViewParams
 from lazyops.plan.blocks import choose_grid, wanted_blocks
-from lazyops.plan.fusion import viewed
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts, Grid
@@ -14,19 +12,17 @@ from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.matmul import MatrixProducts
 from lazyops_scheduler.operators.reduce import Folded
 from lazyops_scheduler.operators.scan import Scanned, Totals
-from lazyops_scheduler.operators.sort import Merged, Runs, SampleCounts
 from lazyops_scheduler.stages import Job
 
 _LEAST_SEGMENT = 8
 _LEAST_SCANNED_ROW = 64
-_LEAST_GAP = 4
-_LEAST_RUN = 16
 _LEAST_SIDE = 256
 _GPU_ELEMENT_BYTES = 256
 """What a task may hold for each element of a piece on a GPU, where sorts, scans and scatters take more workspace."""
 
 
-def _piece(step: Operator, stager: Stager) -> int:
+def piece_elements(step: Operator, stager: Stager) -> int:
+    """Return the elements of a piece whose size is fixed before its stage's blocks are, such as a sorted run."""
     settings = stager.settings
     return settings.piece if step.device is HOST else min(settings.piece, max(settings.share // _GPU_ELEMENT_BYTES, 1))
 
@@ -35,7 +31,7 @@ def pieces_of(step: Operator, stager: Stager, elements: int | None = None) -> Gr
     """Return cells in which a step can be pulled one at a time, leaving room for whatever pulls them."""
     if 0 in step.shape:
         return tuple(map(Cuts.whole, step.shape))
-    return choose_grid([Job(step, ())], stager.settings, _piece(step, stager) if elements is None else elements)
+    return choose_grid([Job(step, ())], stager.settings, piece_elements(step, stager) if elements is None else elements)
 
 
 def folded(partial: Operator, stager: Stager) -> Folded:
@@ -83,7 +79,7 @@ def _tiling(rows: int, columns: int, area: int, workers: int) -> tuple[int, int]
 
 def scan(operand: Operator, kind: str, axis: int, stager: Stager) -> Operator:
     """Return a running fold: in one pass if whole lines fit a block, else from the running fold of segments' totals."""
-    length, piece = operand.shape[axis], _piece(operand, stager)
+    length, piece = operand.shape[axis], piece_elements(operand, stager)
     others = [cuts.widest for other, cuts in enumerate(operand.alignment) if other != axis and cuts]
     across = max(math.prod(others), min(math.prod(operand.shape[axis + 1 :]), _LEAST_SCANNED_ROW))
     segments = Cuts.whole(length)
@@ -98,31 +94,3 @@ def scan(operand: Operator, kind: str, axis: int, stager: Stager) -> Operator:
         return Scanned([operand], kind, axis, Cuts.whole(length))
     totals = stager.stored(Totals(operand, kind, axis, segments))
     return Scanned([operand, stager.stored(scan(totals, kind, axis, stager))], kind, axis, segments)
-
-
-def sort(operand: Operator, positions: bool, stager: Stager) -> Operator:
-    """Return a stable sort along the last axis, or the positions that sort it."""
-    length, settings = operand.shape[-1], stager.settings
-    alignment = operand.alignment[-1]
-    longest = _piece(operand, stager) or (alignment.widest if alignment else length)
-    if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
-        longest = max(
-            longest // 8, min(longest, -(-length // wanted_blocks(int(length * Runs.cost), settings.workers)))
-        )
-    longest = max(longest, _LEAST_RUN)
-    if length <= longest:
-        return Runs(operand, Cuts.whole(length), not positions, positions)
-
-    # Each end of a range of ranks is uncertain by one gap for every run; keep that under a quarter of a run.
-    gap = max(longest // (4 * -(-length // longest)), min(math.isqrt(longest) // 4, longest // _LEAST_GAP), _LEAST_GAP)
-    runs = Cuts.regular(length, longest // gap * gap)
-    dtypes = [operand.dtype, *[Runs(operand, runs, False, True).dtype][:positions]]
-    values, *origins = stager.stored_all(
-        Runs(operand, runs, True, positions), [(operand.shape, dtype) for dtype in dtypes]
-    )
-    lines = ViewParams.identity(operand.shape[:-1])
-    every_gap = ViewParams((*lines.starts, gap - 1), (*lines.axes, ViewAxis(len(lines.axes), gap, length // gap)))
-    order = stager.stored(sort(stager.stored(viewed(values, every_gap)), True, stager))
-    counts = stager.stored(SampleCounts(order, runs.step // gap, runs.cells))
-    sums = stager.stored(scan(counts, "sum", len(lines.axes), stager))
-    return Merged([values, order, sums, *origins], runs, gap)

@@ -13,7 +13,7 @@ from lazyops.ir.movement import Concat, Reshape, View
 from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer
-from lazyops.plan import algorithms
+from lazyops.plan import algorithms, sorting
 from lazyops.plan.engines import choose_engine
 from lazyops.plan.fusion import Fusion, unwrapped
 from lazyops.plan.sharing import Sharing
@@ -102,7 +102,7 @@ class Lowering:
         if isinstance(node, Scan):
             return algorithms.scan(inputs[0], node.params.kind, node.params.axis, stager)
         if isinstance(node, Sort):
-            return algorithms.sort(inputs[0], node.params.positions, stager)
+            return sorting.sort(inputs[0], node.params.positions, stager)
         if isinstance(node, Contract):
             if node.params.kind == "matmul":
                 return algorithms.matmul(inputs[0], inputs[1], stager)

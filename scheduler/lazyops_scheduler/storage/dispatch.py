@@ -13,8 +13,10 @@ from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import index_of, reporting
 from lazyops_scheduler.storage.hdf5.datasets import HDF5Reader, HDF5Writer
+from lazyops_scheduler.storage.masks import has_mask
 from lazyops_scheduler.storage.memmap import MemmapReader, MemmapWriter, memmap_under
 from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
+from lazyops_scheduler.storage.netcdf_variables import NetCDFVariableReader
 from lazyops_scheduler.storage.resident import ResidentReader, ResidentWriter
 from lazyops_scheduler.storage.sliced import Lock, SlicedReader, SlicedWriter, window_of
 from lazyops_scheduler.storage.zarr.arrays import ZarrReader, ZarrWriter
@@ -35,7 +37,7 @@ def reader_for(obj: Any, chunks: Extents | None = None, *, lock: Lock = None) ->
     """Return a reader of an array-like object. `chunks` and `lock` govern only objects of unknown kinds."""
     if type(obj) is np.ndarray and obj.base is None:
         return MemoryReader(obj)
-    if _is(obj, "numpy.ma", "MaskedArray"):
+    if has_mask(obj):
         raise DTypeError("lazyops arrays have no mask. Fill the masked array first, as with a.filled(numpy.nan).")
     if isinstance(obj, np.ndarray | np.generic):
         array = np.asarray(obj)
@@ -48,6 +50,8 @@ def reader_for(obj: Any, chunks: Extents | None = None, *, lock: Lock = None) ->
     if _is(obj, "h5py", "Dataset"):
         with reporting("open the HDF5 dataset"):
             return HDF5Reader(_open_dataset(obj), keep_open=True)
+    if _is(obj, "netCDF4", "Variable"):
+        return NetCDFVariableReader(obj, chunks, lock)
     return SlicedReader(obj, chunks, lock)
 
 
@@ -56,7 +60,7 @@ def writer_for(target: Any, region: Any = None, *, lock: Lock = None) -> Writer:
 
     `lock` guards only targets of unknown kinds, which get one unless it is False. Writes to others cannot collide.
     """
-    if _is(target, "numpy.ma", "MaskedArray"):
+    if has_mask(target):
         raise DTypeError("lazyops arrays have no mask, so a masked array cannot be a target. Pass its .data.")
     if isinstance(target, np.ndarray):
         array = np.asarray(target)

@@ -13,6 +13,7 @@ from lazyops_scheduler.geometry.grids import Extents, Region, extents, pieces, r
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import conformed, describe, index_of, native, size_of
+from lazyops_scheduler.storage.masks import unmasked
 
 Lock = AbstractContextManager[Any] | bool | None
 """A lock to hold during each access, True for a new one, False for none, or None for the default."""
@@ -96,12 +97,7 @@ class SlicedReader(Reader):
         index = tuple(slice(span.start, span[-1] + 1, span.step if span.step > 1 else None) for span in region)
         with self._lock:
             part = self.obj[index]
-            if isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part):
-                raise DTypeError(
-                    f"{self.label}{describe(region)} has masked elements, and lazyops arrays have no mask. "
-                    "Turn masking off, as with netCDF4's set_auto_mask(False), or fill them."
-                )
-            block = np.asarray(part)
+            block = np.asarray(unmasked(part, f"{self.label}{describe(region)}", self.dtype))
         if block.shape != extents(region):
             raise ShapeError(f"{self.label}{describe(region)} has shape {block.shape} instead of {extents(region)}")
         if not np.can_cast(block.dtype, self.dtype):
@@ -116,12 +112,13 @@ class SlicedReader(Reader):
 
 
 class SlicedWriter(Writer):
-    """Anything with a shape, a dtype and slice assignment."""
+    """Anything with a shape, a dtype and slice assignment. A target that grows is filled out to `shape`."""
 
     portable = False
 
-    def __init__(self, target: Any, region: Any = None, lock: Lock = None) -> None:
-        shape, self.dtype = facts_of(target)
+    def __init__(self, target: Any, region: Any = None, lock: Lock = None, shape: Extents | None = None) -> None:
+        declared, self.dtype = facts_of(target)
+        shape = declared if shape is None else shape
         self.label = type(target).__name__
         if not hasattr(target, "__setitem__") or getattr(target, "read_only", False) is True:
             raise StorageError(f"the target {self.label} is read-only")

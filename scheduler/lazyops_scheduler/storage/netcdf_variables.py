@@ -1,0 +1,35 @@
+"""Variables of the netCDF4 library as sources."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lazyops_scheduler.geometry.grids import Extents
+from lazyops_scheduler.storage.blocks import native, reporting
+from lazyops_scheduler.storage.sliced import Lock, SlicedReader
+
+
+class NetCDFVariableReader(SlicedReader):
+    """A `netCDF4.Variable`, whose slices are decoded, and so need not have the dtype and shape that it declares."""
+
+    def __init__(self, variable: Any, chunks: Extents | None = None, lock: Lock = None) -> None:
+        with reporting("open the NetCDF variable"):
+            super().__init__(variable, chunks, lock)
+            self.label = f"the NetCDF variable {variable.name}"
+            with self._lock:
+                joins_characters = self.dtype == "S1" and variable.chartostring and "_Encoding" in variable.ncattrs()
+                if joins_characters and self.shape:
+                    self.shape, self.dtype = self.shape[:-1], np.dtype((np.str_, self.shape[-1]))
+                else:
+                    self.dtype = native(_decoded_dtype(variable))
+
+
+def _decoded_dtype(variable: Any) -> np.dtype[Any]:
+    """Return the dtype of a slice, which `scale_factor`, `add_offset`, `_Unsigned` and vlen types all bear on."""
+    if variable.ndim:
+        return np.asarray(variable[(slice(0, 0),) * variable.ndim]).dtype
+    value = variable[...]
+    # A masked scalar comes back as a constant that is always a double.
+    return np.dtype(np.float64) if value is np.ma.masked else np.asarray(value).dtype

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -16,7 +16,7 @@ from lazyops.api import devices, implicit
 from lazyops.api.devices import Device
 from lazyops.api.drawing import array_html
 from lazyops.api.methods import Methods
-from lazyops.api.operands import ArrayLike, as_operand
+from lazyops.api.operands import ArrayLike, are_operands
 from lazyops.api.subscripts import assign, select
 from lazyops.ir import build, dims
 from lazyops.ir import chunks as chunking
@@ -37,6 +37,18 @@ def _adapt_xarray() -> None:
     from lazyops.interop import xarray_patches
 
     xarray_patches.install()
+
+
+class _ProbedMethod:
+    """A method for which xarray looks on every array that it is handed. It offers no other sign of being handed one."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, array: Array | None, owner: type | None = None) -> Any:
+        if array is not None and sys._getframe(1).f_globals.get("__name__", "").startswith("xarray."):
+            _adapt_xarray()
+        return self._method.__get__(array, owner)
 
 
 class Array(Methods):
@@ -62,8 +74,6 @@ class Array(Methods):
     @property
     def shape(self) -> tuple[int | None, ...]:
         """The lengths of the axes. One that depends on data is counted now; an unbound symbol is None."""
-        if "xarray" in sys.modules:  # It reads the shape of whatever it wraps, but may never load the chunk manager.
-            _adapt_xarray()
         if dims.is_static(self._node.shape):
             return self._node.extents
         if implicit.depends_on_data(self._node.shape) and implicit.allowed():
@@ -133,6 +143,7 @@ class Array(Methods):
 
         return array_ufunc(ufunc, method, inputs, keywords)
 
+    @_ProbedMethod
     def __array_function__(self, function: Any, types: Collection[type], args: Any, kwargs: Any, /) -> Any:
         from lazyops.interop.numpy_protocols import array_function
 
@@ -156,19 +167,19 @@ class Array(Methods):
     def __contains__(self, value: ArrayLike) -> bool:
         from lazyops.api.utility import any as any_true
 
-        return as_operand("in", value) is not None and bool(any_true(self == value))
+        return are_operands(self, value) and bool(any_true(self == value))
 
     def __matmul__(self, other: ArrayLike, /) -> Array:
         from lazyops.api.linear_algebra import matmul
 
-        if as_operand("matmul", other) is None:
+        if not are_operands(other):
             return NotImplemented
         return matmul(self, other)  # type: ignore[arg-type]
 
     def __rmatmul__(self, other: ArrayLike, /) -> Array:
         from lazyops.api.linear_algebra import matmul
 
-        if as_operand("matmul", other) is None:
+        if not are_operands(other):
             return NotImplemented
         return matmul(other, self)  # type: ignore[arg-type]
 

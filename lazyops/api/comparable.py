@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyops.api.operands import node_of, operand_of
+from lazyops.api.operands import node_of, operand_beside
 from lazyops.ir import build
 from lazyops.ir.node import Node
 from lazyops.ops.promotion import as_dtype, promote
@@ -21,7 +21,7 @@ def promoted(op: str, left: Node, right: Node) -> tuple[Node, Node]:
 
 def sought(op: str, value: Any, among: Node) -> Node:
     """Return what is looked for in an array. A Python scalar takes the array's dtype, unless that is too narrow."""
-    operand = operand_of(op, value)
+    operand = operand_beside(op, value, among.dtype)
     if isinstance(operand, Node):
         return operand
     if isinstance(operand, int) and among.dtype.kind in "iu":

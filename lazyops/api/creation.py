@@ -12,7 +12,7 @@ from lazyops.api.arranging import chunked_as, dimension, flatten, positions_alon
 from lazyops.api.array import Array
 from lazyops.api.data_types import cast_target, float64, normalize_dtype
 from lazyops.api.devices import Device
-from lazyops.api.operands import ArrayLike, in_memory, nested, node_of, wrap
+from lazyops.api.operands import ArrayLike, in_memory, nested, node_of, viewed, wrap
 from lazyops.ir import build
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.dims import Dim, Expr, Shape
@@ -115,7 +115,7 @@ def _uniform(op: str, shape: Any, value: Any, dtype: DType | None, device: Devic
 def _uniform_like(
     op: str, x: Array, value: Any, dtype: DTypeLike | None, device: Device | None, chunks: Chunks
 ) -> Array:
-    node = node_of(op, x)
+    node = viewed(op, x)
     target = normalize_dtype(op, dtype, node.dtype)
     element = value(target) if value is _zero else value
     result = _uniform(op, node.shape, element, target, devices.resolve(op, device, node.device), chunks)

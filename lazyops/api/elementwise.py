@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from lazyops.api.array import Array
-from lazyops.api.operands import ArrayLike, node_of, operand_of
+from lazyops.api.operands import ArrayLike, node_of, operand_beside, operands_of
 from lazyops.ir import build
 from lazyops.ops import OPS, apply
 
 
 def elementwise(op: str, *operands: ArrayLike) -> Array:
     """Return a row of the op table, applied to arrays and scalars."""
-    return Array(apply(OPS[op], *[operand_of(op, operand) for operand in operands]))
+    return Array(apply(OPS[op], *operands_of(op, operands)))
 
 
 def clip(x: Array, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
@@ -22,7 +22,7 @@ def clip(x: Array, /, min: ArrayLike | None = None, max: ArrayLike | None = None
     for op, bound in (("maximum", min), ("minimum", max)):
         if bound is None:
             continue
-        limit = operand_of("clip", bound)
+        limit = operand_beside("clip", bound, dtype)
         if isinstance(limit, int) and dtype.kind in "iu":
             held = np.iinfo(dtype)
             if limit <= held.min if op == "maximum" else limit >= held.max:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lazyops.api.arranging import flatten, positions_along
 from lazyops.api.array import Array
-from lazyops.api.operands import ArrayLike, Handle, holds_lazy, in_memory, node_of
+from lazyops.api.operands import ArrayLike, holds_lazy, in_memory, node_of
 from lazyops.api.subscripts import select
 from lazyops.ir import build
 from lazyops.ir.errors import AxisError, IndexingError, ShapeError
@@ -17,7 +17,7 @@ from lazyops_scheduler.program import Block
 
 def _integers(op: str, indices: Any) -> Array | Block:
     array: Array | Block
-    if isinstance(indices, Handle) or (isinstance(indices, (list, tuple)) and holds_lazy(indices)):
+    if holds_lazy([indices]):
         array = Array(node_of(op, indices))
     else:
         array = in_memory(op, indices)

@@ -12,7 +12,7 @@ from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.devices import Device, moved
 from lazyops.api.manipulation import stack
-from lazyops.api.operands import ArrayLike, node_of
+from lazyops.api.operands import ArrayLike, viewed
 from lazyops.ir import build
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.errors import DTypeError, ShapeError
@@ -80,7 +80,7 @@ def to_zarr(
     `overwrite` replaces an array that is there, even one that x reads. `resume` finishes an interrupted write of the
     same expression. With `region`, x fills those slices of an array that already exists instead.
     """
-    node = node_of("to_zarr", x)
+    node = viewed("to_zarr", x)
     given = {
         "chunks": chunks,
         "shards": shards,
@@ -132,7 +132,7 @@ def to_npy(
             path, layout.shape, layout.dtype, Intent(overwrite, resume, layout.digest(thorough=resume))
         )
 
-    driver.write(node_of("to_npy", x), make_writer, **run)
+    driver.write(viewed("to_npy", x), make_writer, **run)
 
 
 def to_hdf5(
@@ -164,7 +164,7 @@ def to_hdf5(
         intent = Intent(overwrite, resume, layout.digest(thorough=resume))
         return storage.NewHDF5(path, name, layout.shape, layout.dtype, intent, options=options, attributes=attributes)
 
-    driver.write(node_of("to_hdf5", x), make_writer, **run)
+    driver.write(viewed("to_hdf5", x), make_writer, **run)
 
 
 def _extents(sizes: Any, ndim: int) -> Extents | None:

@@ -19,6 +19,9 @@ from lazyops.ir.node import Node
 from lazyops.ir.transfer import transfer
 from lazyops.ops.promotion import promote
 
+MOST_UNSTACKED = 10**6
+"""Each array is a Python object of about a kilobyte."""
+
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     """Return the arrays broadcast against each other."""
@@ -196,6 +199,11 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     node = node_of("unstack", x)
     axis = build.normalize_axis("unstack", axis, node.shape)
     node = implicit.with_lengths("unstack", node, slice(axis, axis + 1))
+    if node.extents[axis] > MOST_UNSTACKED:
+        raise ShapeError(
+            f"unstack: axis {axis} of shape {node.shape} would make more arrays than the limit of {MOST_UNSTACKED:,}. "
+            "Index the ones that you need, or use iter_chunks."
+        )
     if isinstance(x, Array):
         x._node = node
     return tuple(Array(build.index(node, (*[slice(None)] * axis, place))) for place in range(node.extents[axis]))

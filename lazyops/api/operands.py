@@ -1,13 +1,18 @@
-"""Turning what users pass into nodes and scalars."""
+"""Turning what users pass into nodes and scalars.
+
+A NumPy or CuPy array that is passed bare is taken by value, as in NumPy: what later lines do to it changes nothing.
+"""
 
 from __future__ import annotations
 
 import datetime
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from lazyops.api.snapshots import snapshot
 from lazyops.ir import build
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.errors import DTypeError, ShapeError
@@ -18,16 +23,21 @@ from lazyops.ops.promotion import SCALAR_TYPES, Operand, Scalar, ScalarOverflowE
 from lazyops_scheduler import storage
 from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage.masks import has_mask, unmasked
 
 ArrayLike: TypeAlias = Handle | Scalar | Block | np.generic | Sequence[Any]
 
 _SINGLE_VALUES = (np.generic, int, float, str, bytes, datetime.date, datetime.timedelta)
+_OURS_TO_CONVERT = (Handle, np.ndarray, list, tuple, range, *_SINGLE_VALUES)
+_ARRAY_PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__", "__array_namespace__", "__dask_graph__")
 
 
 def in_memory(op: str, data: Any, dtype: DType | None = None, copy: bool | None = None) -> Block:
-    """Return Python or NumPy data as a NumPy array."""
+    """Return Python or NumPy data as a NumPy array. Masked elements become NaN, or an error if the dtype has none."""
     try:
-        return np.asarray(data, dtype, copy=copy)
+        return np.asarray(_without_masks(f"{op}: an argument", data, dtype), dtype, copy=copy)
+    except DTypeError:
+        raise
     except OverflowError as error:
         raise ScalarOverflowError(f"{op}: {error}.") from None
     except TypeError as error:
@@ -36,9 +46,46 @@ def in_memory(op: str, data: Any, dtype: DType | None = None, copy: bool | None 
         raise ShapeError(f"{op}: {error}") from None
 
 
+def _without_masks(what: str, data: Any, dtype: DType | None) -> Any:
+    if "numpy.ma" not in sys.modules:
+        return data
+    if isinstance(data, (list, tuple)):
+        deeper = any(issubclass(kind, (list, tuple)) or _converts_itself(kind) for kind in set(map(type, data)))
+        return [_without_masks(what, item, dtype) for item in data] if deeper else data
+    return unmasked(np.asanyarray(data), what, dtype) if _converts_itself(type(data)) else data
+
+
+def _converts_itself(kind: type) -> bool:
+    """Return whether a type's conversion to NumPy may give a masked array, as that of a netCDF4 variable does."""
+    return issubclass(kind, np.ma.MaskedArray) or kind.__module__.startswith("netCDF4")
+
+
 def wrap(data: Any, chunks: Chunks = "auto") -> Node:
     """Return a node that reads an array-like object when it runs."""
     return build.source(storage.reader_for(data), chunks)
+
+
+def is_dask_array(value: Any) -> bool:
+    """Return whether a value is one of dask.array's, without importing that."""
+    return isinstance(value, getattr(sys.modules.get("dask.array.core"), "Array", ()))
+
+
+def _is_operand(value: Any) -> bool:
+    known = type(value) in SCALAR_TYPES or isinstance(value, _OURS_TO_CONVERT)
+    return known or is_dask_array(value) or holding(value) is not HOST
+
+
+def _is_plain_object(value: Any) -> bool:
+    return not any(hasattr(type(value), name) for name in _ARRAY_PROTOCOLS)
+
+
+def are_operands(*values: Any) -> bool:
+    """Return whether `operands_of` takes these values. If not, one of them is another library's to handle."""
+    strangers = [value for value in values if not _is_operand(value)]
+    if not strangers:
+        return True
+    beside_objects = any(isinstance(value, Handle) and value._node.dtype.kind == "O" for value in values)
+    return beside_objects and all(map(_is_plain_object, strangers))
 
 
 def as_operand(op: str, value: Any) -> Operand | None:
@@ -48,12 +95,40 @@ def as_operand(op: str, value: Any) -> Operand | None:
     if isinstance(value, Handle):
         return value._node
     if isinstance(value, np.ndarray):
-        return wrap(value)
+        return wrap(value if has_mask(value) else snapshot(value))
     if isinstance(value, _SINGLE_VALUES):
         return Const.of(np.asarray(value))
     if isinstance(value, (list, tuple, range)):
         return nested(op, value)
-    return None if holding(value) is HOST else wrap(value)
+    if is_dask_array(value):
+        return sys.modules["lazyops"].from_dask(value)._node  # type: ignore[no-any-return]
+    holder = holding(value)
+    return None if holder is HOST else wrap(holder.copy(value))
+
+
+def operand_beside(op: str, value: Any, dtype: DType) -> Operand:
+    """Return a value that meets an array of this dtype. Any object, such as a cftime date, is an element of objects."""
+    if dtype.kind == "O" and not _is_operand(value) and _is_plain_object(value):
+        return boxed(value)
+    if dtype.kind in "mM" and type(value).__module__.startswith("pandas") and hasattr(value, "asm8"):
+        # NumPy would hold a Timestamp as an object, and compare it with the integers that nanoseconds turn into.
+        value = value if getattr(value, "tzinfo", None) else value.asm8
+    return operand_of(op, value)
+
+
+def operands_of(op: str, values: Sequence[Any]) -> list[Operand]:
+    """Return the operands of an elementwise op."""
+    for value in values:
+        if isinstance(value, Handle) and (dtype := value._node.dtype).kind in "OmM":
+            return [operand_beside(op, each, dtype) for each in values]
+    return [operand_of(op, value) for value in values]
+
+
+def boxed(value: Any) -> Node:
+    """Return any object as the one element of an array of objects."""
+    box = np.empty((), object)
+    box[()] = value
+    return Const.of(box)
 
 
 def operand_of(op: str, value: Any) -> Operand:
@@ -72,6 +147,11 @@ def node_of(op: str, value: Any) -> Node:
     return as_dtype(op, operand, default_dtype(type(operand)), "cpu")
 
 
+def viewed(op: str, value: Any) -> Node:
+    """Return `node_of` without copying an array, for a call that reads it at once or not at all."""
+    return wrap(value) if isinstance(value, np.ndarray) or holding(value) is not HOST else node_of(op, value)
+
+
 def nested(op: str, items: Sequence[Any], dtype: DType | None = None, chunks: Chunks = "auto") -> Node:
     """Return nested sequences as one array. Lazy arrays among them stay lazy."""
     if not holds_lazy(items):
@@ -87,7 +167,8 @@ def holds_lazy(items: Sequence[Any]) -> bool:
     if isinstance(items, range):
         return False
     types = set(map(type, items))
-    if any(issubclass(kind, Handle) for kind in types):
+    lazy = (Handle, getattr(sys.modules.get("dask.array.core"), "Array", Handle))
+    if any(issubclass(kind, lazy) for kind in types):
         return True
     deeper = any(issubclass(kind, (list, tuple)) for kind in types)
     return deeper and any(holds_lazy(item) for item in items if isinstance(item, (list, tuple)))

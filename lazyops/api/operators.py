@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Self
 
 import numpy as np
 
-from lazyops.api.operands import ArrayLike, Handle, as_operand
+from lazyops.api.operands import ArrayLike, Handle, are_operands, operand_beside
 from lazyops.ir import build
 from lazyops.ir.errors import DTypeError
 from lazyops.ir.node import Node
@@ -15,11 +14,10 @@ from lazyops.ops import OPS, apply
 from lazyops.ops.promotion import Operand
 
 
-def _operand(op: str, other: ArrayLike) -> Operand | None:
-    # xarray chunks the NumPy side of an operation with dask.array, unless it is told otherwise.
-    if type(other).__module__ == "dask.array.core":
-        other = sys.modules["lazyops"].from_dask(other)
-    return as_operand(op, other)
+def _operand(op: str, array: Handle, other: ArrayLike) -> Operand | None:
+    if isinstance(other, Handle):
+        return other._node
+    return operand_beside(op, other, array._node.dtype) if are_operands(array, other) else None
 
 
 class Operators(Handle):
@@ -28,19 +26,19 @@ class Operators(Handle):
     __slots__ = ()
 
     def _forward(self, op: str, other: ArrayLike) -> Self:
-        operand = _operand(op, other)
+        operand = _operand(op, self, other)
         if operand is None:
             return NotImplemented  # type: ignore[no-any-return]
         return type(self)(apply(OPS[op], self._node, operand))
 
     def _reflected(self, op: str, other: ArrayLike) -> Self:
-        operand = _operand(op, other)
+        operand = _operand(op, self, other)
         if operand is None:
             return NotImplemented  # type: ignore[no-any-return]
         return type(self)(apply(OPS[op], operand, self._node))
 
     def _in_place(self, op: str, other: ArrayLike) -> Self:
-        operand = _operand(op, other)
+        operand = _operand(op, self, other)
         if operand is None:
             return NotImplemented  # type: ignore[no-any-return]
         if isinstance(operand, Node) and operand.shape:

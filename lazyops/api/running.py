@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lazyops import driver
 from lazyops.api.array import Array
-from lazyops.api.operands import ArrayLike, node_of
+from lazyops.api.operands import ArrayLike, viewed
 from lazyops.driver import Plan, RunOptions
 from lazyops_scheduler.runtime.background import Submitted
 
@@ -21,12 +21,12 @@ T = TypeVar("T")
 
 def compute(*xs: ArrayLike, **run: Unpack[RunOptions]) -> tuple[NDArray[Any], ...]:
     """Return the values of the arrays. Work and reads that they share happen once."""
-    return tuple(driver.compute([node_of("compute", x) for x in xs], **run))
+    return tuple(driver.compute([viewed("compute", x) for x in xs], **run))
 
 
 def persist(*xs: ArrayLike, **run: Unpack[RunOptions]) -> tuple[Array, ...]:
     """Return the same arrays backed by computed chunks, in memory or on a cluster's workers."""
-    return tuple(map(Array, driver.persist([node_of("persist", x) for x in xs], **run)))
+    return tuple(map(Array, driver.persist([viewed("persist", x) for x in xs], **run)))
 
 
 @overload
@@ -56,4 +56,4 @@ def submit(work: Array | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Fu
 
 def explain(*xs: ArrayLike, **run: Unpack[RunOptions]) -> Plan:
     """Return the plan for writing the arrays to Zarr: its stages, tasks, reads and peak memory. Nothing is computed."""
-    return driver.explain([node_of("explain", x) for x in xs], **run)
+    return driver.explain([viewed("explain", x) for x in xs], **run)

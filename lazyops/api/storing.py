@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyops import driver
 from lazyops.api.devices import moved
-from lazyops.api.operands import ArrayLike, Handle, node_of, wrap
+from lazyops.api.operands import ArrayLike, Handle, viewed, wrap
 from lazyops.ir import build
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import Node
@@ -92,7 +92,7 @@ def store(
         if how == "skip":
             continue
         destination = _destination(position, target, region, lock)
-        node = _fitted(position, node_of("store", array), destination.writer)
+        node = _fitted(position, viewed("store", array), destination.writer)
         key = id(target), destination.window
         earlier = writes.get(key)
         if how == "add":

@@ -14,7 +14,7 @@ from lazyops.api.arranging import dimension
 from lazyops.api.array import Array
 from lazyops.api.data_types import normalize_dtype
 from lazyops.api.devices import Device
-from lazyops.api.operands import Handle, nested, node_of, operand_of, wrap
+from lazyops.api.operands import Handle, are_operands, nested, node_of, operand_of, wrap
 from lazyops.ir import build, dims
 from lazyops.ir.dims import Atom, Dim, Expr, Shape
 from lazyops.ir.errors import DTypeError, ShapeError
@@ -85,7 +85,7 @@ def _unknown(op: str, key: Any, known: Unknowns) -> dims.Symbol | Placeholder:
 
 def _argument(op: str, held: Node, value: Any) -> Node:
     """Return what is given for a placeholder. Python's numbers and lists take on its dtype."""
-    if isinstance(value, (Handle, np.generic)):
+    if hasattr(value, "shape") and are_operands(value):
         node = node_of(op, value)
     elif hasattr(value, "shape"):
         node = wrap(value)

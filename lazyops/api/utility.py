@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from lazyops.api.arranging import integer, span, with_length
 from lazyops.api.array import Array
-from lazyops.api.operands import ArrayLike, node_of, operand_of
+from lazyops.api.operands import ArrayLike, node_of, operand_beside
 from lazyops.api.statistical import Axes, reduction
 from lazyops.ir import build, dims
-from lazyops.ir.errors import DTypeError
+from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ops import OPS, apply
 from lazyops.ops.promotion import BOOL, as_dtype, kind_of, promote
+
+MOST_DIFFERENCES = 10_000
+"""Each is three more operations in the expression."""
 
 
 def _truth(op: str, x: Array, axis: Axes, keepdims: bool, out: object) -> Array:
@@ -31,17 +34,27 @@ def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False, out: None = N
 def diff(
     x: Array, /, *, axis: int = -1, n: int = 1, prepend: ArrayLike | None = None, append: ArrayLike | None = None
 ) -> Array:
-    """Return the n-th forward difference along an axis, after joining `prepend` and `append` to x."""
+    """Return the n-th forward difference along an axis, after joining `prepend` and `append` to x.
+
+    As in NumPy, n=0 gives x itself, with nothing joined to it.
+    """
     node = node_of("diff", x)
     axis = build.normalize_axis("diff", axis, node.shape)
-    if integer("diff", "n", n) < 0:
+    n = integer("diff", "n", n)
+    if n < 0:
         raise ValueError(f"diff: n must not be negative, and is {n}.")
-    operands = [operand_of("diff", part) for part in (prepend, Array(node), append) if part is not None]
+    if n == 0:
+        return Array(node)
+    operands = [operand_beside("diff", part, node.dtype) for part in (prepend, Array(node), append) if part is not None]
     dtype = promote("diff", [kind_of(operand) for operand in operands])
     parts = [as_dtype("diff", operand, dtype, node.device) for operand in operands]
     edge = with_length(node.shape, axis, 1)
     node = build.concat("diff", [part if part.ndim else build.broadcast_to("diff", part, edge) for part in parts], axis)
     difference = OPS["not_equal" if dtype == BOOL else "subtract"]
+    if n > MOST_DIFFERENCES:
+        if not isinstance(length := node.shape[axis], int) or n < length:
+            raise ShapeError(f"diff: n={n} is past the limit of {MOST_DIFFERENCES:,}, for shape {node.shape}.")
+        node, n = span(node, axis, 0, 0), 1  # Nothing is left, and one difference settles the dtype.
     for _ in range(n):
         length = dims.maximum(node.shape[axis] - 1, 0)
         node = apply(difference, span(node, axis, 1, length), span(node, axis, 0, length), name="diff")

@@ -13,7 +13,7 @@ import lazyops as xp
 from lazyops.api.array import Array
 from lazyops.api.elementwise import elementwise
 from lazyops.api.extras.foreign import blockwise
-from lazyops.api.operands import as_operand, node_of
+from lazyops.api.operands import are_operands, node_of
 from lazyops.interop.numpy_functions import FUNCTIONS
 from lazyops.ir.errors import DTypeError
 from lazyops.ops import OPS
@@ -66,7 +66,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: d
     """Return a ufunc's lazy result, or NotImplemented if an operand is another library's to handle."""
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     targets = keywords.pop("out", (None,) * ufunc.nout)
-    if any(as_operand(name, value) is None for value in inputs):
+    if not are_operands(*inputs):
         return NotImplemented
     if not all(target is None or isinstance(target, Array) for target in targets):
         raise DTypeError(f"{name}: writing a lazy result into out= would compute it. Use lazyops.store, or compute().")

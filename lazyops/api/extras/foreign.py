@@ -10,7 +10,7 @@ import numpy as np
 
 from lazyops.api.array import Array
 from lazyops.api.extras.guards import require_host
-from lazyops.api.operands import operand_of
+from lazyops.api.operands import operand_of, operands_of
 from lazyops.ir import build
 from lazyops.ir.errors import DTypeError
 from lazyops.ir.node import Node
@@ -33,7 +33,7 @@ class _Call:
 
 def blockwise(name: str, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Return the array, or tuple of arrays, that an elementwise function makes of arrays and scalars."""
-    operands = [operand_of(name, argument) for argument in arguments]
+    operands = operands_of(name, arguments)
     if not any(isinstance(operand, Node) for operand in operands):
         operands = [operand_of(name, np.asarray(operand)) for operand in operands]
     nodes = [operand for operand in operands if isinstance(operand, Node)]

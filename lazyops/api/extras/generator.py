@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -56,7 +57,7 @@ class Generator:
             for name, value in parameters.items()
             if holds_lazy([value]) or isinstance(value, Expr) or np.ndim(value)
         }
-        fixed = fixed | {name: value for name, value in parameters.items() if name not in varying}
+        fixed = fixed | {name: copy.copy(value) for name, value in parameters.items() if name not in varying}
         dtype = np.dtype(fixed.get("dtype", np.int64 if method in ("binomial", "poisson") else np.float64))
         if not varying:  # NumPy checks the arguments now, rather than in the first task.
             getattr(np.random.default_rng(0), method)(**fixed)

@@ -16,10 +16,10 @@ from lazyops_scheduler.program import Block
 
 
 def concrete(op: str, name: str, value: Any) -> Block:
-    """Return a setting as a NumPy array. A lazy one is refused, since converting it would compute."""
+    """Return a setting as a NumPy array of its own. A lazy one is refused, since converting it would compute."""
     if holds_lazy([value]):
         raise DTypeError(f"{op}: {name} cannot be a lazy array. Compute it first.")
-    return in_memory(op, value)
+    return in_memory(op, value, copy=True)
 
 
 def require_host(op: str, nodes: Sequence[Node]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazyops.api.arranging import chunked_as
-from lazyops.api.operands import as_operand, holds_lazy, in_memory, nested, operand_of, wrap
+from lazyops.api.operands import are_operands, holds_lazy, in_memory, nested, operand_beside, wrap
 from lazyops.api.subscripts.keys import integer_indices, parse
 from lazyops.api.subscripts.masked import put_masked
 from lazyops.api.subscripts.regions import OP, fit_value, put_region
@@ -39,9 +39,9 @@ def _converted(value: Any, dtype: DType, device: str) -> Node:
     if isinstance(value, (list, tuple, range)):
         listed = nested(OP, value, dtype)
         return listed if holds_lazy(value) else transfer(OP, listed, device)
-    if dtype.kind == "O" and as_operand(OP, value) is None:
-        return wrap(in_memory(OP, value, dtype))
-    operand = operand_of(OP, value)
+    if dtype.kind == "O" and not are_operands(value):
+        return wrap(in_memory(OP, value, dtype, copy=True))
+    operand = operand_beside(OP, value, dtype)
     if isinstance(operand, Node) and operand.dtype.kind == "c" and dtype.kind in "iuf":
         raise DTypeError(f"{OP}: an array of {dtype} cannot take {operand.dtype}. Assign the real part.")
     return as_dtype(OP, operand, dtype, device)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyops.api.arranging import true_positions
-from lazyops.api.operands import Handle, holds_lazy, nested, wrap
+from lazyops.api.operands import Handle, holds_lazy, in_memory, is_dask_array, nested, node_of, wrap
+from lazyops.api.snapshots import snapshot
 from lazyops.ir import build
-from lazyops.ir.errors import IndexingError
+from lazyops.ir.errors import IndexingError, ShapeError
 from lazyops.ir.node import Node
 from lazyops.ir.transfer import transfer
 from lazyops_scheduler.program import Block
@@ -116,8 +117,8 @@ def as_node(index: Index, device: str) -> Node:
 
 def _item(item: Any) -> Any:
     array: Index
-    if isinstance(item, Handle):
-        array = item._node
+    if isinstance(item, Handle) or is_dask_array(item):
+        array = node_of(OP, item)
     elif isinstance(item, (list, tuple)) and holds_lazy(item):
         array = nested(OP, item)
     elif isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)) or getattr(item, "ndim", 0) != 0:
@@ -131,9 +132,9 @@ def _item(item: Any) -> Any:
 
 def _concrete(item: Any) -> Block:
     try:
-        array = np.array(item)
-    except ValueError as error:
-        raise IndexingError(f"cannot read the index as an array: {error}") from None
+        array = snapshot(in_memory("cannot read the index as an array", item))
+    except ShapeError as error:
+        raise IndexingError(str(error)) from None
     return array.astype(np.int64) if isinstance(item, Sequence) and not array.size else array
 
 

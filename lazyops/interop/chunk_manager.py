@@ -13,7 +13,7 @@ from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 import lazyops as xp
 from lazyops import driver
 from lazyops.api.array import Array
-from lazyops.api.operands import node_of
+from lazyops.api.operands import is_dask_array, node_of
 from lazyops.interop import xarray_backends
 from lazyops.ir import build
 from lazyops.ir import chunks as chunking
@@ -24,9 +24,14 @@ _FAN_IN = 16
 """How many partial results of a reduction one task combines."""
 
 
+def _is_chunked(data: Any) -> bool:
+    """Return whether this manager takes an array. xarray makes some of dask.array's by itself, which then meet ours."""
+    return isinstance(data, Array) or is_dask_array(data)
+
+
 def _replacing(run: Callable[..., Sequence[Any]], data: Sequence[Any], options: dict[str, Any]) -> tuple[Any, ...]:
-    results = iter(run(*(item for item in data if isinstance(item, Array)), **options))
-    return tuple(next(results) if isinstance(item, Array) else item for item in data)
+    results = iter(run(*filter(_is_chunked, data), **options))
+    return tuple(next(results) if _is_chunked(item) else item for item in data)
 
 
 def _store(nodes: Sequence[Node], targets: Sequence[Any], regions: Sequence[Any], lock: Any, run: Any) -> None:
@@ -65,9 +70,12 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
         return tuple(cuts.sizes() for cuts in grid if cuts is not None)
 
     def from_array(self, data: Any, chunks: Any, **kwargs: Any) -> Array:
+        from lazyops.interop import xarray_patches  # Not at the top: xarray loads this module for Dask's users too.
+
+        xarray_patches.install()
+        if _is_chunked(data):
+            return Array(node_of("chunk", data)).rechunk(chunks)
         # The other keywords that xarray passes name and arrange the tasks of dask.array.
-        if isinstance(data, Array):
-            return data.rechunk(chunks)
         return Array(xarray_backends.source(data, chunks, kwargs.get("lock")))
 
     def compute(self, *data: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -116,7 +124,7 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
         return x.take([position for group in indexer for position in group], axis).rechunk({axis: tuple(sizes)})
 
     def unify_chunks(self, *args: Any, **kwargs: Any) -> tuple[dict[str, Any], list[Array]]:
-        pairs = list(zip(args[::2], args[1::2], strict=True))
+        pairs = [(Array(node_of("unify_chunks", x)), names) for x, names in zip(args[::2], args[1::2], strict=True)]
         edges: dict[str, set[int]] = {}
         for array, names in pairs:
             for name, sizes in zip(names, array.chunks, strict=True):
@@ -127,7 +135,7 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
     def store(self, sources: Any, targets: Any, **kwargs: Any) -> Any:
         lock, regions, now = kwargs.pop("lock", None), kwargs.pop("regions", None), kwargs.pop("compute", True)
         kwargs.pop("flush", None)
-        if isinstance(sources, Array):
+        if _is_chunked(sources):
             sources, targets, regions = [sources], [targets], [regions]
         nodes = [node_of("store", source) for source in sources]
         write = functools.partial(_store, nodes, targets, regions or [None] * len(nodes), lock, kwargs)

@@ -1,99 +1,117 @@
-"""Things that xarray does only for dask.array, and offers no hook for. Other arrays behave as before."""
+"""Every function of xarray that lazyops replaces, because no public hook serves. Calls on other arrays run as before.
+
+The patches are installed once, when xarray is first handed a lazy array or asked to make one.
+"""
 
 from __future__ import annotations
 
 import functools
-import importlib
+import pkgutil
+import threading
+import types
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+import xarray as xr
 
 from lazyops.api.array import Array
-from lazyops.api.mapping.gufunc import apply_gufunc
-from lazyops_scheduler.program import Block
+from lazyops.interop import xarray_operations as operations
 
 
-def _indexed_axes_first(array: Array, key: tuple[Any, ...]) -> tuple[list[int], tuple[Any, ...]]:
-    """Return an order of axes, and the key in that order, under which NumPy's indexing is xarray's pointwise one."""
-    order = sorted(range(array.ndim), key=lambda axis: isinstance(key[axis], slice))
-    return order, tuple(key[axis] for axis in order)
+class Patch(NamedTuple):
+    """One function of xarray, and the calls of it that go to another."""
+
+    target: str
+    """As `module:name` or `module:Class.method`. Once it is patched, its `__wrapped__` is xarray's own."""
+    replacement: Callable[..., Any]
+    applies: Callable[..., bool]
+    """Takes the arguments of a call."""
+    purpose: str
+    """What depends on the patch, for the warning if the target has moved."""
 
 
-def _get_points(adapter: Any, indexer: Any) -> Array:
-    order, key = _indexed_axes_first(adapter.array, indexer.tuple)
-    return adapter.array.transpose(order)[key]  # type: ignore[no-any-return]
+def any_lazy(*args: Any, **kwargs: Any) -> bool:
+    """Return whether any argument is a lazy array."""
+    return any(isinstance(value, Array) for value in (*args, *kwargs.values()))
 
 
-def _set_points(adapter: Any, indexer: Any, value: Any) -> None:
-    order, key = _indexed_axes_first(adapter.array, indexer.tuple)
-    moved = adapter.array.transpose(order)
-    moved[key] = value
-    adapter.array[...] = moved.transpose([order.index(axis) for axis in range(len(order))])
+def holds_lazy(labelled: Any, *_: Any, **__: Any) -> bool:
+    """Return whether the first argument is a Dataset or DataArray with a lazy variable. Nothing is loaded."""
+    if isinstance(labelled, xr.DataArray):
+        variables = [labelled.variable, *labelled.coords.variables.values()]
+    else:
+        variables = list(labelled.variables.values()) if isinstance(labelled, xr.Dataset) else []
+    return any(isinstance(variable._data, Array) for variable in variables)
 
 
-def _rechunk(manager: Any, data: Array, chunks: Any, **_: Any) -> Array:
-    return data.rechunk(chunks)
+def _adapts_lazy(adapter: Any, *_: Any) -> bool:
+    return isinstance(adapter.array, Array)
 
 
-def _pushed(array: Array, n: int | None, axis: int) -> Any:
-    fill = functools.partial(_module("core.duck_array_ops").push, n=n, axis=-1)
-    return apply_gufunc(fill, "(i)->(i)", array, axis=axis, output_dtypes=array.dtype)
+PATCHES = (
+    Patch(
+        "xarray.namedarray.parallelcompat:get_chunked_array_type",
+        operations.chunk_manager,
+        any_lazy,
+        "telling lazy arrays from dask.array's",
+    ),
+    Patch("xarray:Dataset.chunk", operations.chunk_dataset, holds_lazy, "keeping one kind of array in chunk()"),
+    Patch("xarray.namedarray.daskmanager:DaskManager.from_array", operations.rechunk, any_lazy, "chunk()"),
+    Patch(
+        "xarray.core.indexing:ArrayApiIndexingAdapter._vindex_get",
+        operations.get_points,
+        _adapts_lazy,
+        "pointwise indexing",
+    ),
+    Patch(
+        "xarray.core.indexing:ArrayApiIndexingAdapter._vindex_set",
+        operations.set_points,
+        _adapts_lazy,
+        "pointwise assignment",
+    ),
+    Patch("xarray.core.duck_array_ops:push", operations.push, any_lazy, "ffill and bfill"),
+    Patch("xarray.core.duck_array_ops:least_squares", operations.least_squares, any_lazy, "polyfit"),
+    # This decides whether flox takes a groupby, and flox knows only dask.array and Cubed.
+    Patch("xarray.core.utils:contains_only_chunked_or_numpy", lambda _: False, holds_lazy, "groupby"),
+)
 
-
-def _fit_lines(lhs: Block, options: dict[str, Any], lines: Block) -> tuple[Block, Block]:
-    *others, length = lines.shape
-    terms, residuals = _module("core.duck_array_ops").least_squares(lhs, lines.reshape(-1, length).T, **options)
-    return terms.T.reshape(*others, -1), residuals.reshape(others)
-
-
-def _least_squares(lhs: Block, rhs: Array, **options: Any) -> Any:
-    dtype = np.result_type(lhs.dtype, rhs.dtype)
-    return apply_gufunc(
-        functools.partial(_fit_lines, lhs, options),
-        "(i)->(k),()",
-        rhs,
-        axes=[0, 0, ()],
-        output_dtypes=[dtype, dtype],
-        output_sizes={"k": lhs.shape[1]},
-    )
-
-
-def _lazy_variable(labelled: Any) -> Array | None:
-    """Return the data of any lazy variable of a Dataset or DataArray, loading none of the others."""
-    variables = [labelled.variable] if hasattr(type(labelled), "variable") else labelled.variables.values()
-    return next((variable._data for variable in variables if isinstance(variable._data, Array)), None)
-
-
-def _divert(owner: Any, name: str, ours: Callable[..., Any], subject: Callable[..., Any]) -> None:
-    """Send a function's calls to `ours` when their subject is a lazy array. One that xarray has dropped is let be."""
-    theirs = getattr(owner, name, None)
-    if theirs is None:
-        return
-
-    @functools.wraps(theirs)
-    def diverted(*args: Any, **kwargs: Any) -> Any:
-        return (ours if isinstance(subject(*args, **kwargs), Array) else theirs)(*args, **kwargs)
-
-    setattr(owner, name, diverted)
-
-
-def _module(name: str) -> Any:
-    try:
-        return importlib.import_module(f"xarray.{name}")
-    except ImportError:
-        return None
+_installing = threading.RLock()
+_installed = False
 
 
 def install() -> None:
-    """Give lazy arrays their own way wherever xarray would refuse them, load them or wrap them in a dask.array."""
-    adapter = getattr(_module("core.indexing"), "ArrayApiIndexingAdapter", None)
-    _divert(adapter, "_vindex_get", _get_points, lambda self, *_, **__: self.array)
-    _divert(adapter, "_vindex_set", _set_points, lambda self, *_, **__: self.array)
-    manager = getattr(_module("namedarray.daskmanager"), "DaskManager", None)
-    _divert(manager, "from_array", _rechunk, lambda self, data, *_, **__: data)
-    _divert(_module("core.missing"), "push", _pushed, lambda array, *_, **__: array)
-    _divert(_module("computation.fit"), "least_squares", _least_squares, lambda lhs, rhs, *_, **__: rhs)
-    for name in ("core._aggregations", "core.groupby"):
-        # This decides whether flox takes a groupby, and flox knows only dask.array and Cubed.
-        _divert(_module(name), "contains_only_chunked_or_numpy", lambda _: False, _lazy_variable)
+    """Apply the patches, if that has not been done."""
+    global _installed
+    with _installing:
+        if not _installed:
+            _installed = True
+            for patch in PATCHES:
+                apply(patch)
+
+
+def apply(patch: Patch) -> None:
+    """Divert a function in place, so that the names under which it has already been imported follow. Or else warn."""
+    try:
+        function = pkgutil.resolve_name(patch.target)
+    except (ImportError, AttributeError):
+        function = None
+    if not isinstance(function, types.FunctionType) or function.__closure__:
+        message = (
+            f"lazyops cannot adapt {patch.target} in this version of xarray, so {patch.purpose} may fail on lazy "
+            "arrays or load them. Upgrade lazyops, or use a version of xarray that its manual lists."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return
+    theirs = types.FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
+    theirs.__kwdefaults__ = function.__kwdefaults__
+    functools.update_wrapper(theirs, function)
+    del theirs.__wrapped__  # type: ignore[attr-defined]
+    function.__wrapped__ = theirs  # type: ignore[attr-defined]
+    function.__kwdefaults__ = {**(theirs.__kwdefaults__ or {}), "_patch": patch, "_theirs": theirs}
+    function.__code__ = _diverted.__code__
+
+
+def _diverted(*args: Any, _patch: Patch, _theirs: Callable[..., Any], **kwargs: Any) -> Any:
+    # This code runs with the globals of one of xarray's modules, so it may name none.
+    return (_patch.replacement if _patch.applies(*args, **kwargs) else _theirs)(*args, **kwargs)

@@ -69,13 +69,31 @@ def open_npy(path: PathLike) -> Reader:
             return RawReader(path, layout, file.read(layout.offset))
 
 
+def _as_version_2(file: BinaryIO) -> BinaryIO:
+    """Return a header of version 3, for which NumPy has no public reader, with its UTF-8 field names escaped."""
+    text = file.read(int.from_bytes(file.read(4), "little")).decode().encode("latin1", "backslashreplace")
+    return io.BytesIO(len(text).to_bytes(4, "little") + text)
+
+
+def _header_for(shape: Extents, dtype: DType) -> bytes:
+    """Return the header of an array in C order, in the oldest version that can hold it."""
+    facts = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    header = io.BytesIO()
+    try:
+        np.lib.format.write_array_header_1_0(header, facts)
+    except ValueError:  # It is too long, or has field names beyond Latin-1.
+        text = repr(facts).encode()
+        text += b" " * (-(len(text) + 13) % np.lib.format.ARRAY_ALIGN) + b"\n"
+        return np.lib.format.magic(3, 0) + len(text).to_bytes(4, "little") + text
+    return header.getvalue()
+
+
 def _read_header(file: BinaryIO, path: str) -> RawArray:
     version = np.lib.format.read_magic(file)
     if version not in ((1, 0), (2, 0), (3, 0)):
         raise StorageError(f"{path} has .npy format {version[0]}.{version[1]}, which lazyops does not know")
-    # Version 3 differs from 2 only in how it encodes the field names of a structured dtype.
     read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    shape, fortran_order, dtype = read(file)
+    shape, fortran_order, dtype = read(_as_version_2(file) if version == (3, 0) else file)
     if dtype.hasobject:
         raise StorageError(f"{path} holds pickled Python objects, and lazyops never unpickles a file")
     if any(length < 0 for length in shape):
@@ -102,11 +120,8 @@ class NewNpy(NewFile):
         return kind == NPY
 
     def _prepare(self, *, resumed: bool) -> int:
-        header = io.BytesIO()
-        facts = {"descr": np.lib.format.dtype_to_descr(self.dtype), "fortran_order": False, "shape": self.shape}
-        np.lib.format.write_array_header_1_0(header, facts)
         with open(self._file, "r+b" if resumed else "wb") as file:
-            return file.write(header.getvalue())
+            return file.write(_header_for(self.shape, self.dtype))
 
     def commit(self) -> None:
         with reporting(f"write {self.label}"):

@@ -9,7 +9,7 @@ import zarr
 
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.geometry.grids import whole
-from lazyops_scheduler.storage import open_hdf5, open_npy, open_zarr, reader_for, writer_for
+from lazyops_scheduler.storage import Intent, NewNpy, open_hdf5, open_npy, open_zarr, reader_for, writer_for
 from tests.scheduler.storage.support import assert_reads, cells, fill, sample
 
 
@@ -20,6 +20,16 @@ def test_npy_reads_match_numpy(tmp_path, shape, dtype, order):
     values = np.asarray(sample(shape, dtype), order=order)
     np.save(tmp_path / "a.npy", values)
     assert_reads(pickle.loads(pickle.dumps(open_npy(tmp_path / "a.npy"))), values)
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+@pytest.mark.parametrize("name", ["température", "温度", "\N{THERMOMETER}\\'"])
+def test_npy_field_names_in_any_script(tmp_path, name):
+    values = np.ones(5, [(name, "f8"), ("é", [(name, "i2")])])
+    np.save(tmp_path / "a.npy", values)
+    assert_reads(open_npy(tmp_path / "a.npy"), values)
+    fill(NewNpy(tmp_path / "b.npy", values.shape, values.dtype, Intent()), values)
+    np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), values, strict=True)
 
 
 def test_npy_that_is_truncated_or_replaced_is_an_error(tmp_path):

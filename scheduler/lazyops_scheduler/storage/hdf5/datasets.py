@@ -16,93 +16,67 @@ from lazyops_scheduler.geometry.grids import (
     Region,
     cell_region,
     extents,
-    pieces,
+    overlap,
     regular_grid,
     slices,
     touched_cells,
+    whole,
 )
-from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
-from lazyops_scheduler.storage.blocks import batch_of, describe, index_of, native, reporting, size_of
+from lazyops_scheduler.storage.blocks import describe, index_of, native, reporting, size_of
+from lazyops_scheduler.storage.hdf5 import netcdf
+from lazyops_scheduler.storage.hdf5.library import (
+    batches,
+    cache_size,
+    file_path,
+    filters_of,
+    import_h5py,
+    locking_of,
+    missing_filters,
+    name_in_file,
+    open_to_read,
+    working_memory,
+)
 from lazyops_scheduler.storage.paths import HDF5, PathLike, local_path, require_kind, same_file, stamp
 from lazyops_scheduler.storage.raw import RawArray
 from lazyops_scheduler.storage.sliced import grain_within, window_of, within
 
-_CHUNKS_PER_CALL = 256
-"""HDF5 keeps some kilobytes of selection for each chunk that one call touches."""
 _COMPRESSORS = {1: "gzip", 4: "szip", 307: "bz2", 32000: "lzf", 32001: "blosc", 32004: "lz4", 32015: "zstd"}
 """By the number under which the filter is registered."""
-_LIBRARY_BUFFERS = 3 * 2**20
 _INDEX_ENTRY = 512
 """What the library caches about each chunk that it has looked up."""
 
 
-def import_h5py() -> Any:
-    """Return h5py, or say how to get it."""
-    try:
-        import h5py
-    except ImportError as error:
-        raise ImportError("HDF5 and NetCDF-4 files need h5py: install lazyops-array[hdf5]") from error
-    return h5py
-
-
-def working_memory(chunks: Extents | None, shape: Extents, dtype: DType) -> int:
-    """Return what the library holds during one call: a chunk as stored, and a decoded one whose buffer doubles."""
-    buffers = min(_LIBRARY_BUFFERS, 2**19 + 64 * size_of(shape, dtype))
-    return buffers + (0 if chunks is None else 3 * size_of(chunks, dtype))
-
-
-def batches(chunks: Extents | None, shape: Extents, region: Region) -> Iterator[tuple[Region, Region]]:
-    """Yield the parts of a region that one call each should move, with their places in it."""
-    cell = shape if chunks is None else batch_of(chunks, shape, _CHUNKS_PER_CALL)
-    for _, _, place in pieces(regular_grid(shape, cell), region):
-        yield tuple(span[at.start : at.stop] for span, at in zip(region, place, strict=True)), place
-
-
-def _codec_of(dataset: Any) -> str | None:
-    properties = dataset.id.get_create_plist()
-    filters = (properties.get_filter(position)[0] for position in range(properties.get_nfilters()))
-    return next((_COMPRESSORS[number] for number in filters if number in _COMPRESSORS), None)
-
-
-def _cache_size(dataset: Any) -> int:
-    if dataset.chunks is None:
-        return 0
-    return min(
-        int(dataset.id.get_access_plist().get_chunk_cache()[1]), math.prod(dataset.shape) * dataset.dtype.itemsize
-    )
-
-
-def file_path(file: Any) -> str | None:
-    """Return the path of an open h5py file, if its name still leads to it."""
-    if file.driver != "sec2":
-        return None
-    path = os.path.abspath(file.filename)
-    try:
-        return path if os.path.samestat(os.stat(path), os.fstat(file.id.get_vfd_handle())) else None
-    except OSError:
-        return None
-
-
 class HDF5Reader(Reader):
-    """A dataset: either one that the user holds open, or one whose file is open only during a read."""
+    """A dataset: either one that the user holds open, or one whose file is open only during a read.
+
+    The elements of an array datatype become trailing axes, as in h5py.
+    """
 
     def __init__(self, dataset: Any, *, keep_open: bool) -> None:
-        self.label = f"{dataset.file.filename}:{dataset.name}"
+        self.path, self.name = file_path(dataset.file), name_in_file(dataset)
+        self.label = f"{dataset.file.filename}:{self.name}"
         if dataset.shape is None:
             raise StorageError(f"{self.label} has a null dataspace: it holds no array")
-        self.path, self.name = file_path(dataset.file), dataset.name
         self.dataset = dataset if keep_open else None
-        self.shape = dataset.shape
-        self.dtype = native(dataset.dtype if dataset.dtype.names else np.dtype(dataset.dtype.str))
-        self.chunks = dataset.chunks
-        self.decodes = dataset.id.get_create_plist().get_nfilters() > 0
-        self.codec = _codec_of(dataset)
-        self.grain = self.chunks or RawArray.dense(0, self.shape, self.dtype).page()
+        self._stored_shape, self._stored_dtype = dataset.shape, dataset.dtype
+        element = np.empty((), dataset.dtype)
+        self._element_shape = element.shape
+        # An open dataset is what h5py says it is, whereas a name in a NetCDF file means the variable.
+        outer_shape = dataset.shape if keep_open else netcdf.variable_shape(dataset)
+        self._padding = None if outer_shape == dataset.shape else netcdf.fill_value(dataset)
+        self.shape = (*outer_shape, *element.shape)
+        self.dtype = native(element.dtype if element.dtype.names else np.dtype(element.dtype.str))
+        self.chunks = dataset.chunks and (*dataset.chunks, *element.shape)
+        self._filters = filters_of(dataset)
+        self.decodes = bool(self._filters)
+        self.codec = next((_COMPRESSORS[number] for number in self._filters if number in _COMPRESSORS), None)
+        self.grain = self.chunks or (*RawArray.dense(0, outer_shape, dataset.dtype).page(), *element.shape)
         self.portable = self.path is not None and self.name is not None and (not keep_open or dataset.file.mode == "r")
         self.indirect = bool(dataset.is_virtual or dataset.external)
-        self._stored_dtype = dataset.dtype
-        self._cache = _cache_size(dataset) if keep_open else 0
+        self._cache = cache_size(dataset) if keep_open else 0
+        self._locking = locking_of(dataset.file)
 
     def __getstate__(self) -> dict[str, Any]:
         if not self.portable:
@@ -119,30 +93,40 @@ class HDF5Reader(Reader):
                 raise StorageError(f"cannot read {self.label}: its file was closed. Keep it open, or use from_hdf5.")
             yield self.dataset
             return
-        with import_h5py().File(self.path, "r", rdcc_nbytes=0) as file:
+        with open_to_read(str(self.path), self._locking) as file:
             yield file[self.name]
 
     def read(self, region: Region) -> Block:
+        lacking = missing_filters(self._filters)
         with reporting(f"read {self.label}"), self._opened() as dataset:
-            shrunk = dataset.ndim != len(self.shape) or any(map(int.__lt__, dataset.shape, self.shape))
+            rank = len(self._stored_shape)
+            shrunk = dataset.ndim != rank or any(map(int.__lt__, dataset.shape, self._stored_shape))
             if shrunk or dataset.dtype != self._stored_dtype:
                 raise StorageError(f"{self.label} has changed its shape or dtype since it was opened. Open it again.")
             result = np.empty(extents(region), self.dtype)
-            for part, place in batches(self.chunks, self.shape, region):
+            stored = tuple(map(overlap, region, whole(dataset.shape)))
+            if stored != region[:rank]:
+                result.fill(self._padding)
+            for part, place in batches(dataset.chunks, dataset.shape, stored):
                 try:
-                    if self.dtype.kind in "iuf" and region:
+                    if self._stored_dtype.kind in "iuf" and region:
                         dataset.read_direct(result, slices(part), slices(place))
                     else:
-                        result[index_of(place)] = dataset[index_of(part)]
-                except OSError:
+                        result[index_of(place)] = dataset[index_of(part)][(..., *slices(region[rank:]))]
+                except OSError as error:
+                    if lacking:
+                        raise StorageError(
+                            f"cannot read {self.label}: it needs the HDF5 filter {lacking[0]}. "
+                            "Install hdf5plugin, on every worker too, or set HDF5_PLUGIN_PATH."
+                        ) from error
                     self._name_bad_chunk(dataset, part)
                     raise
             return result
 
     def _name_bad_chunk(self, dataset: Any, region: Region) -> None:
-        if self.chunks is None:
+        if dataset.chunks is None:
             return
-        grid = regular_grid(self.shape, self.chunks)
+        grid = regular_grid(dataset.shape, dataset.chunks)
         for cell in touched_cells(grid, region):
             chunk = cell_region(grid, cell)
             with reporting(f"read the chunk {describe(chunk)} of {self.label}"):
@@ -152,7 +136,8 @@ class HDF5Reader(Reader):
         return self.strided_footprint(extents, (1,) * len(extents))
 
     def strided_footprint(self, extents: Extents, steps: tuple[int, ...]) -> int:
-        copies = 1 if self.dtype.kind in "iuf" else 2
+        copies = 1 if self._stored_dtype.kind in "iuf" else 2
+        extents = (*extents[: len(self._stored_shape)], *self._element_shape)
         library = working_memory(self.chunks, self.shape, self.dtype) + self._cache
         axes = zip(extents, steps, self.chunks or (), strict=False)
         touched = math.prod(min(n, n * abs(step) // chunk + 2) for n, step, chunk in axes)
@@ -191,7 +176,7 @@ class HDF5Writer(Writer):
                 dataset[slices(part)] = data[index_of(place)]
 
     def footprint(self, extents: Extents) -> int:
-        library = working_memory(self._dataset.chunks, self._dataset.shape, self.dtype) + _cache_size(self._dataset)
+        library = working_memory(self._dataset.chunks, self._dataset.shape, self.dtype) + cache_size(self._dataset)
         return size_of(extents, self.dtype) + library
 
     def commit(self) -> None:
@@ -225,11 +210,14 @@ def open_hdf5(path: PathLike, name: str) -> Reader:
     with reporting(f"open {path}"):
         require_kind(path, HDF5)
     h5py = import_h5py()
-    with reporting(f"open {path}"), h5py.File(path, "r") as file:
-        found = file.get(name) if name else file
-        if isinstance(found, h5py.Dataset):
+    with reporting(f"open {path}"), open_to_read(path) as file:
+        found = file.get(netcdf.stored_name(file, name)) if name else file
+        if found is None:
+            problem = f"{path} has no dataset {name!r}"
+        elif not isinstance(found, h5py.Dataset):
+            problem = f"{name!r} in {path} is not a dataset"
+        elif netcdf.is_placeholder(found):
+            problem = f"{name!r} in {path} is a NetCDF dimension without a variable, so it has no values"
+        else:
             return HDF5Reader(found, keep_open=False)
-        names: list[str] = []
-        file.visititems(lambda key, item: names.append(key) if isinstance(item, h5py.Dataset) else None)
-        problem = f"{path} has no dataset {name!r}" if found is None else f"{name!r} in {path} is not a dataset"
-        raise StorageError(f"{problem}. Its datasets are: {', '.join(names[:30]) or 'none'}.")
+        raise StorageError(f"{problem}. Its datasets are: {', '.join(netcdf.variable_names(file)[:30]) or 'none'}.")

@@ -14,15 +14,26 @@ from lazyops_scheduler.errors import DTypeError, StorageError
 from lazyops_scheduler.geometry.grids import Extents, cell_region, regular_grid, slices, touched_cells, whole
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage.atomic import Intent
-from lazyops_scheduler.storage.blocks import batch_of, reporting, size_of
-from lazyops_scheduler.storage.hdf5.datasets import file_path, import_h5py, working_memory
+from lazyops_scheduler.storage.blocks import batch_of, native, reporting, size_of
+from lazyops_scheduler.storage.hdf5 import netcdf
+from lazyops_scheduler.storage.hdf5.library import (
+    file_path,
+    filters_of,
+    import_h5py,
+    missing_filters,
+    open_to_read,
+    working_memory,
+)
 from lazyops_scheduler.storage.new_file import NewFile
 from lazyops_scheduler.storage.paths import HDF5, PathLike, kind_of, local_path, same_file, stamp
-from lazyops_scheduler.storage.raw import WINDOW, read_raw
+from lazyops_scheduler.storage.raw import WINDOW, RawArray, read_raw
 
 
 class NewHDF5(NewFile):
-    """A dataset in a new HDF5 file, or in a copy of an existing one: a kill can ruin a file that is open to write."""
+    """A dataset in a new HDF5 file, or in a copy of an existing one: a kill can ruin a file that is open to write.
+
+    A NetCDF variable is refilled instead of replaced, since other objects of its file refer to it.
+    """
 
     def __init__(
         self,
@@ -44,12 +55,13 @@ class NewHDF5(NewFile):
         self._options = {key: value for key, value in (options or {}).items() if value is not None}
         self._attributes = dict(attributes or {})
         self._chunks = self._rehearse()
+        self._refills = False
         with reporting(f"write {self.label}"):
             self._original = self._stamp()
             if self._original is not None:
                 self._check_existing(intent.overwrite)
             attributes_in_full = {key: np.asarray(value).tolist() for key, value in self._attributes.items()}
-            settings = (name, self._options, attributes_in_full, self._original)
+            settings = (name, self._options, attributes_in_full, self._original, *[True] * self._refills)
             super().__init__(self._path, shape, dtype, intent, settings)
 
     def _rehearse(self) -> Extents | None:
@@ -72,7 +84,8 @@ class NewHDF5(NewFile):
         if (kind := kind_of(self._path)) != HDF5:
             raise StorageError(f"{self._path} is {kind}, not {HDF5}, so it is left alone")
         self._refuse_if_open_for_writing()
-        with h5py.File(self._path, "r") as file:
+        with open_to_read(self._path) as file:
+            self._name = netcdf.stored_name(file, self._name)
             found = file
             for part in filter(None, self._name.split("/")):
                 if not isinstance(found, h5py.Group):
@@ -84,8 +97,24 @@ class NewHDF5(NewFile):
                     raise StorageError(f"cannot write {self.label}: {part!r} is a link to another file")
             if not isinstance(found, h5py.Dataset):
                 raise StorageError(f"{self.label} is not a dataset, and only a dataset is ever overwritten")
+            if netcdf.is_placeholder(found):
+                raise StorageError(f"{self.label} is a NetCDF dimension. Give it a variable with netCDF4 or xarray.")
             if not overwrite:
                 raise StorageError(f"{self.label} already exists. Pass overwrite=True to replace it.")
+            if netcdf.has_dimensions(found):
+                self._plan_refill(found)
+
+    def _plan_refill(self, dataset: Any) -> None:
+        shape, dtype = netcdf.variable_shape(dataset), native(dataset.dtype)
+        if (shape, dtype) == (self.shape, self.dtype) and not self._options:
+            self._refills = True
+            self._chunks = dataset.chunks or RawArray.dense(0, shape, dtype).page()
+        elif netcdf.is_netcdf(dataset):
+            raise StorageError(
+                f"{self.label} is a NetCDF variable of shape {shape} and dtype {dtype}. It can be overwritten only by "
+                f"an array like it, without options for chunks or compression, and this one has shape {self.shape} "
+                f"and dtype {self.dtype}. Use astype, or write the file with xarray."
+            )
 
     def _refuse_if_open_for_writing(self) -> None:
         # What is written through such a handle afterwards would go to the file that was replaced.
@@ -101,11 +130,26 @@ class NewHDF5(NewFile):
         return import_h5py().File(path, "w" if self._original is None else "r+", rdcc_nbytes=0)
 
     def _create_in(self, file: Any, **options: Any) -> Any:
-        if self._name in file:
-            del file[self._name]
-        dataset = file.create_dataset(self._name, self.shape, self.dtype, **options)
+        if self._refills:
+            dataset = file[self._name]
+            missing_filters(filters_of(dataset))
+            if dataset.shape != self.shape:
+                dataset.resize(self.shape)
+        else:
+            self._make_room(file)
+            dataset = file.create_dataset(self._name, self.shape, self.dtype, **options)
         dataset.attrs.update(self._attributes)
         return dataset
+
+    def _make_room(self, file: Any) -> None:
+        if self._name in file:
+            _detach(file[self._name])
+            del file[self._name]
+        elif netcdf.is_netcdf(file):
+            group = file
+            for part in self._name.strip("/").split("/")[:-1]:
+                # The NetCDF library refuses to change a file with a group that forgets the order of its members.
+                group = group[part] if part in group else group.create_group(part, track_order=True)
 
     def _prepare(self, *, resumed: bool) -> int:
         if self._chunks is not None:
@@ -148,3 +192,14 @@ class NewHDF5(NewFile):
             if self._stamp() != self._original:
                 raise StorageError(f"cannot write {self.label}: the file changed during the run, so it is left alone")
             self._draft.publish(result, replace=self._original is not None)
+
+
+def _detach(dataset: Any) -> None:
+    """Undo a dataset's ties to dimension scales, which would dangle once it is deleted."""
+    if dataset.is_scale:
+        for reference, axis in dataset.attrs.get("REFERENCE_LIST", ()):
+            dataset.file[reference].dims[int(axis)].detach_scale(dataset)
+    elif netcdf.has_dimensions(dataset):
+        for axis in dataset.dims:
+            for scale in axis.values():
+                axis.detach_scale(scale)

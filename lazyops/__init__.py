@@ -128,6 +128,7 @@ from lazyops.api.extras.nans import (
 from lazyops.api.extras.neighbours import gradient
 from lazyops.api.extras.padding import pad
 from lazyops.api.extras.quantiles import median, nanmedian, nanquantile, quantile
+from lazyops.api.implicit import ImplicitComputeError
 from lazyops.api.indexing import take, take_along_axis
 from lazyops.api.inspection import __array_namespace_info__
 from lazyops.api.io import from_hdf5, from_npy, from_zarr, to_hdf5, to_npy, to_zarr
@@ -175,7 +176,7 @@ from lazyops.api.storing import store
 from lazyops.api.symbolic import Function, bind, function, placeholder, symbol
 from lazyops.api.transforms import apply_op, get_op, list_ops, scalar_op, scale, transform
 from lazyops.api.utility import all, any, diff
-from lazyops.driver import Plan
+from lazyops.driver import Plan, RunOptions, StageSummary
 from lazyops.interop.dask_array import from_dask, to_dask
 from lazyops.ir.errors import (
     AxisError,
@@ -200,12 +201,15 @@ __all__ = [
     "DeviceError",
     "Function",
     "GradientError",
+    "ImplicitComputeError",
     "IndexingError",
     "LazyopsError",
     "MemoryBudgetError",
     "Op",
     "Plan",
+    "RunOptions",
     "ShapeError",
+    "StageSummary",
     "StorageError",
     "__array_api_version__",
     "__array_namespace_info__",

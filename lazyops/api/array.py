@@ -13,17 +13,21 @@ import numpy as np
 
 from lazyops import driver
 from lazyops.api import devices, implicit
+from lazyops.api.collection import DaskCollection
 from lazyops.api.devices import Device
 from lazyops.api.drawing import array_html
 from lazyops.api.methods import Methods
 from lazyops.api.operands import ArrayLike, are_operands
 from lazyops.api.subscripts import assign, select
+from lazyops.api.subscripts.indexers import Blocks, Points
 from lazyops.ir import build, dims
 from lazyops.ir import chunks as chunking
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.dims import Shape
 from lazyops.ir.errors import DeviceError, DTypeError, ShapeError
 from lazyops.ir.node import CPU
+from lazyops_scheduler.devices import named
+from lazyops_scheduler.geometry.grids import Grid
 from lazyops_scheduler.program import Block, DType
 
 if TYPE_CHECKING:
@@ -51,7 +55,7 @@ class _ProbedMethod:
         return self._method.__get__(array, owner)
 
 
-class Array(Methods):
+class Array(Methods, DaskCollection):
     """A lazy array. Make one with `asarray`, `from_zarr` or another function of the namespace."""
 
     __slots__ = ()
@@ -97,11 +101,55 @@ class Array(Methods):
         self._node = implicit.with_lengths("nbytes", self._node)
         return math.prod(self._node.extents) * self.dtype.itemsize
 
+    def _grid(self, op: str) -> Grid:
+        node = self._node = implicit.with_lengths(op, self._node)
+        return chunking.complete(node.grid, node.extents, node.dtype.itemsize)
+
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
         """The sizes of the chunks along each axis."""
-        node = self._node = implicit.with_lengths("chunks", self._node)
-        return tuple(cuts.sizes() for cuts in chunking.complete(node.grid, node.extents, node.dtype.itemsize))
+        return tuple(cuts.sizes() for cuts in self._grid("chunks"))
+
+    @property
+    def chunksize(self) -> tuple[int, ...]:
+        """The size of the largest chunk along each axis."""
+        return tuple(min(cuts.widest, cuts.length) for cuts in self._grid("chunksize"))
+
+    @property
+    def numblocks(self) -> tuple[int, ...]:
+        """The number of chunks along each axis."""
+        return tuple(cuts.cells for cuts in self._grid("numblocks"))
+
+    @property
+    def npartitions(self) -> int:
+        """The number of chunks."""
+        return math.prod(self.numblocks)
+
+    @property
+    def blocks(self) -> Blocks:
+        """The chunks, to be indexed by their places in the grid: `x.blocks[0, -1]`."""
+        return Blocks(self)
+
+    partitions = blocks
+
+    @property
+    def vindex(self) -> Points:
+        """Pointwise indexing, which puts the axes of the index arrays first: `x.vindex[:, rows, columns]`."""
+        return Points(self)
+
+    @property
+    def _meta(self) -> Block:
+        """An empty array of the kind that the chunks are, which libraries read off a Dask collection."""
+        return named(self.device).empty((0,) * self.ndim, self.dtype)
+
+    def compute_chunk_sizes(self) -> Self:
+        """Count the lengths that depend on data, and return this array."""
+        self._node = driver.counted(self._node)
+        return self
+
+    def to_dask_array(self) -> Any:
+        """Return `to_dask(self)`. dask.array calls this when it is handed a lazy array."""
+        return sys.modules["lazyops"].to_dask(self)
 
     @property
     def T(self) -> Array:

@@ -67,7 +67,7 @@ def wrap(data: Any, chunks: Chunks = "auto") -> Node:
 
 def is_dask_array(value: Any) -> bool:
     """Return whether a value is one of dask.array's, without importing that."""
-    return isinstance(value, getattr(sys.modules.get("dask.array.core"), "Array", ()))
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def _is_operand(value: Any) -> bool:
@@ -167,7 +167,7 @@ def holds_lazy(items: Sequence[Any]) -> bool:
     if isinstance(items, range):
         return False
     types = set(map(type, items))
-    lazy = (Handle, getattr(sys.modules.get("dask.array.core"), "Array", Handle))
+    lazy = (Handle, getattr(sys.modules.get("dask.array"), "Array", Handle))
     if any(issubclass(kind, lazy) for kind in types):
         return True
     deeper = any(issubclass(kind, (list, tuple)) for kind in types)

@@ -8,15 +8,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from dask._task_spec import TaskRef, convert_legacy_graph
-
 from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.operands import ArrayLike, node_of
 from lazyops.driver.session import buffer_source
+from lazyops.interop.dask_internals import TaskRef, array_of_graph, convert_legacy_graph, meta_of
 from lazyops.ir.config import setting
 from lazyops.ir.errors import DTypeError, ShapeError
-from lazyops_scheduler.devices import named
 from lazyops_scheduler.geometry.grids import Cell, Cuts
 from lazyops_scheduler.operators.buffers import Buffer, Holder, Key
 from lazyops_scheduler.storage import reader_for
@@ -55,13 +53,13 @@ def from_dask(d: Any) -> Array:
     >>> xp.sum(xp.from_dask(da.arange(10, chunks=4)) * 2).compute()
     array(90)
     """
-    if not (hasattr(d, "__dask_graph__") and hasattr(d, "numblocks")):
+    if isinstance(d, Array) or not (hasattr(d, "__dask_graph__") and hasattr(d, "numblocks")):
         raise DTypeError(f"from_dask: expected a dask array, not {type(d).__name__}.")
     if any(map(math.isnan, d.shape)):
         raise ShapeError(f"from_dask: the shape {d.shape} is not known. Call compute_chunk_sizes() on the array first.")
     buffer = Buffer(tuple(map(int, d.shape)), native(d.dtype))
     buffer.grid = tuple(Cuts.of_sizes(list(map(int, sizes))) for sizes in d.chunks)
-    buffer.device = reader_for(d._meta).device
+    buffer.device = reader_for(meta_of(d)).device
     buffer.place, buffer.foreign = "workers", True
     # A copy, because assigning to a dask array changes it in place.
     buffer.holders = buffer.layer = _Chunks(copy.copy(d))  # type: ignore[assignment]
@@ -78,11 +76,8 @@ def to_dask(x: ArrayLike) -> Any:
     >>> d.chunks, int(d.sum().compute())
     (((4, 4, 2),), 90)
     """
-    import dask.array
-
     node = node_of("to_dask", x)
     if node.symbolic and not setting("implicit-compute"):
         raise ShapeError("to_dask: a length is not known, and lazyops.implicit-compute forbids counting it. Persist x.")
     tasks, name, grid = driver.export(node, {})
-    meta = named(node.device).empty((0,) * node.ndim, node.dtype)
-    return dask.array.Array(tasks, name, tuple(cuts.sizes() for cuts in grid), meta=meta)
+    return array_of_graph(tasks, name, tuple(cuts.sizes() for cuts in grid), meta_of(Array(node)))

@@ -1,5 +1,7 @@
 """The errors of lazyops. They live in the lowest layer because tasks raise them too."""
 
+import numpy.exceptions
+
 
 class LazyopsError(Exception):
     """Base of every error that lazyops raises on purpose."""
@@ -17,8 +19,8 @@ class IndexingError(LazyopsError, IndexError):
     """An index that is out of range, or of a kind that cannot index."""
 
 
-class AxisError(LazyopsError, ValueError, IndexError):
-    """An axis that the array does not have, or one given twice."""
+class AxisError(LazyopsError, numpy.exceptions.AxisError):
+    """An axis that the array does not have, or one given twice. Like NumPy's, it is a ValueError and an IndexError."""
 
 
 class DeviceError(LazyopsError, ValueError):

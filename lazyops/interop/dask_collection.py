@@ -1,0 +1,191 @@
+"""An array as a Dask collection, for `dask.compute`, `dask.persist`, `delayed` and a Client's methods.
+
+A graph with a task for each chunk would leave fusion across results and the memory budget behind. So an array's graph
+is one key that holds its expression, and the task that Dask adds to finish a collection hands that to the driver.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import dask.config
+import dask.threaded
+from dask.core import flatten
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
+from lazyops import driver
+from lazyops.api.array import Array
+from lazyops.driver import RunOptions
+from lazyops.interop.dask_internals import DataNode, GraphNode, Task, TaskRef
+from lazyops.ir.node import Node
+
+_PROCESS = uuid.uuid4().hex
+_KEYS: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Caller:
+    """Where a graph was made, and under which settings."""
+
+    process: str = _PROCESS
+    thread: int = field(default_factory=threading.get_ident)
+    settings: Mapping[str, Any] = field(default_factory=lambda: dict(dask.config.get("lazyops", {})))
+
+    @contextlib.contextmanager
+    def run_options(self) -> Iterator[RunOptions]:
+        """Yield the options under which a task's own run uses the scheduler that the task is on."""
+        with contextlib.ExitStack() as stack:
+            if self.process != _PROCESS:
+                stack.enter_context(dask.config.set(lazyops=self.settings))
+            if _on_worker():
+                # This gives up the task's thread while it waits, so even a cluster of one thread makes progress.
+                yield {"scheduler": stack.enter_context(sys.modules["distributed"].worker_client())}
+            elif (self.process, self.thread) == (_PROCESS, threading.get_ident()):
+                yield {"scheduler": "sync"}
+            else:
+                yield {"scheduler": "threads"}
+
+
+@dataclass(frozen=True)
+class _Expression:
+    """The value of an array's key."""
+
+    node: Node
+    caller: _Caller
+
+
+class _Layer(MaterializedLayer):
+    """The graph of one array."""
+
+
+class _Threads:
+    """Dask's threaded scheduler, which also takes our run options. Collections must agree on their default."""
+
+    def __call__(self, graph: Any, keys: Any, **keywords: Any) -> Any:
+        ours = {name: keywords[name] for name in RunOptions.__optional_keys__ if keywords.get(name) is not None}
+        with dask.config.set({f"lazyops.{name.replace('_', '-')}": value for name, value in ours.items()}):
+            return dask.threaded.get(graph, keys, **keywords)
+
+    def __eq__(self, other: object) -> bool:
+        return other is dask.threaded.get or isinstance(other, _Threads)
+
+    def __hash__(self) -> int:
+        return hash(dask.threaded.get)
+
+
+SCHEDULER = _Threads()
+
+
+def _on_worker() -> bool:
+    try:
+        return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
+    except ValueError:
+        return False
+
+
+def key(node: Node) -> str:
+    """Return an array's key, which is also its token: the same for equal expressions in one process."""
+    return _KEYS.get(node) or _KEYS.setdefault(node, f"lazyops-{uuid.uuid4().hex}")
+
+
+def graph(node: Node) -> HighLevelGraph:
+    """Return an array's graph. Nothing is planned, since Dask calls this just to recognise a collection."""
+    name = key(node)
+    return HighLevelGraph({name: _Layer({name: DataNode(name, _Expression(node, _Caller()))})}, {name: set()})
+
+
+def _compute(expressions: Sequence[_Expression]) -> Sequence[Any]:
+    with expressions[0].caller.run_options() as run:
+        return driver.compute([expression.node for expression in expressions], **run)
+
+
+def _persist(expressions: Sequence[_Expression]) -> Sequence[Any]:
+    if _on_worker():  # The chunks would belong to the worker's client and not the user's, so `rebuild` persists them.
+        return [None] * len(expressions)
+    with expressions[0].caller.run_options() as run:
+        return list(map(Array, driver.persist([expression.node for expression in expressions], **run)))
+
+
+def _one_run(run: Callable[..., Any], keys: Sequence[str], expressions: Sequence[_Expression]) -> dict[Any, Any]:
+    name = f"lazyops{run.__name__.replace('_', '-')}-{uuid.uuid4().hex}"
+    picks = {own: Task(own, operator.getitem, TaskRef(name), place) for place, own in enumerate(keys)}
+    return {name: Task(name, run, DataNode(None, expressions)), **picks} if picks else {}
+
+
+class _Optimizer:
+    """Makes one run of all our arrays in a graph, so that they share their reads and the budget.
+
+    It counts as equal to dask.array's optimiser. Dask sorts a call's collections by optimiser and does not put the
+    results back in order, so `dask.compute(ours, theirs, ours)` is right only if all three fall in one group.
+    """
+
+    def __call__(self, tasks: Any, keys: Any, **keywords: Any) -> Any:
+        if not isinstance(tasks, HighLevelGraph):
+            return tasks
+        expressions = {name: layer[name]() for name, layer in tasks.layers.items() if isinstance(layer, _Layer)}
+        # Dask asks for a collection's own keys to persist it, and for the task that finishes it to compute it.
+        wanted = set(flatten([keys]))
+        persisted = [name for name in expressions if name in wanted]
+        # New keys, lest a cluster answer with what an earlier run read.
+        computed = {name: f"lazyops-{uuid.uuid4().hex}" for name in expressions if name not in wanted}
+        runs = _one_run(_persist, persisted, [expressions[name] for name in persisted])
+        runs |= _one_run(_compute, list(computed.values()), [expressions[name] for name in computed])
+        layers = dict(tasks.layers) | dict.fromkeys(expressions, MaterializedLayer(runs))
+        for name, needs in tasks.dependencies.items():
+            if not needs.isdisjoint(computed):
+                renamed = {own: task.substitute(computed) for own, task in layers[name].items()}
+                layers[name] = MaterializedLayer(renamed, layers[name].annotations)
+        return HighLevelGraph(layers, tasks.dependencies)
+
+    @staticmethod
+    def _theirs() -> Any:
+        return getattr(getattr(sys.modules.get("dask.array"), "Array", None), "__dask_optimize__", _Optimizer)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Optimizer) or other is self._theirs()
+
+    def __hash__(self) -> int:
+        return hash(self._theirs())
+
+
+OPTIMIZER = _Optimizer()
+
+
+def finalize(values: Sequence[Any]) -> Any:
+    """Return an array's value, given its key's. That is still the expression if our optimiser has not seen the graph."""
+    (value,) = values
+    return _compute([value])[0] if isinstance(value, _Expression) else value
+
+
+def rebuild(values: Mapping[Any, Any], node: Node, rename: Mapping[str, str] | None = None) -> Array:
+    """Return the array that `dask.persist` or `dask.optimize` gives."""
+    if rename:
+        raise NotImplementedError("dask.graph_manipulation cannot rewrite a lazyops array. Convert it with to_dask.")
+    value = values[key(node)]
+    if isinstance(value, Array):
+        return value
+    if isinstance(value, GraphNode):
+        return Array(node)
+    return Array(node).persist(scheduler=getattr(value, "client", None))
+
+
+def _called(work: Callable[..., Any], caller: _Caller) -> Any:
+    with caller.run_options() as run:
+        return work(**run)
+
+
+def delayed_run(work: Callable[..., Any]) -> Delayed:
+    """Return a Delayed that calls `work` with the run options of the scheduler that it is computed on."""
+    # Inside a partial, the arrays that `work` holds are not Dask's to compute first.
+    call = functools.partial(_called, work, _Caller())
+    return dask.delayed(call, name=f"lazyops-run-{uuid.uuid4().hex}", pure=False)()  # type: ignore[no-any-return]

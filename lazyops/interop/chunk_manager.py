@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -52,7 +53,7 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
 
     @property
     def array_api(self) -> ModuleType:
-        return xp
+        return importlib.import_module("lazyops.da")
 
     def chunks(self, data: Array) -> tuple[tuple[int, ...], ...]:
         return data.chunks

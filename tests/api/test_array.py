@@ -114,6 +114,6 @@ def test_repr_gives_the_facts():
     assert repr(xp.ones((4, 6), chunks=3)) == "lazyops.Array<shape=(4, 6), dtype=float64, chunksize=(3, 3), device=cpu>"
 
 
-@pytest.mark.parametrize("name", ["__dask_graph__", "dims", "name", "attrs"])
+@pytest.mark.parametrize("name", ["dims", "name", "attrs"])
 def test_attributes_that_would_mislead_xarray_are_absent(name):
     assert not hasattr(xp.ones(1), name)

@@ -1,9 +1,10 @@
-"""Lowering a sort."""
+"""Lowering a sort: sorted runs, then as many levels of merging as cost least."""
 
 from __future__ import annotations
 
 import math
 
+from lazyops.ir.leaves import INDEX
 from lazyops.ir.movement import ViewAxis, ViewParams
 from lazyops.plan.algorithms import piece_elements, scan
 from lazyops.plan.blocks import wanted_blocks
@@ -11,35 +12,93 @@ from lazyops.plan.fusion import viewed
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.operators.base import Operator
-from lazyops_scheduler.operators.sort import Merged, Runs, SampleCounts
+from lazyops_scheduler.operators.sort import Level, Merged, Runs, SampleCounts
 
 _LEAST_GAP = 4
+"""Samples are sorted in their turn, so they have to be far fewer than the elements."""
 _LEAST_RUN = 16
+_RUN_BITS = 3
+"""With several levels, a run's length has only this many significant bits. Then the samples of each merge can in their
+turn be halved into runs, which never straddle two merges."""
+_READ_COST = 4_000
+"""How many elements can be sorted and stored in the time that it takes to fetch one slice of a spilled run."""
+_READS_PER_BLOCK = 8
+"""What looking up a block's slices, and writing it, are worth in such reads."""
+_READS_PER_LEVEL = 400
+"""What planning and starting the stages of one level are worth in such reads."""
 
 
 def sort(operand: Operator, positions: bool, stager: Stager) -> Operator:
     """Return a stable sort along the last axis, or the positions that sort it."""
-    length, settings = operand.shape[-1], stager.settings
-    alignment = operand.alignment[-1]
+    return _sort_segments(operand, Cuts.whole(operand.shape[-1]), positions, stager)
+
+
+def fan_in(runs: int, block: int) -> int:
+    """Return how many runs each level should merge into one, if it does so `block` elements at a time.
+
+    A block reads a slice of each run that it merges, so the reads of a single level grow with the square of the runs.
+    More levels make fewer reads, but each sorts and stores all the elements again. With several levels the answer is a
+    power of two.
+    """
+
+    def cost(width: int, levels: int) -> int:
+        return levels * (runs * (block + (width + _READS_PER_BLOCK) * _READ_COST) + _READS_PER_LEVEL * _READ_COST)
+
+    doublings = (runs - 1).bit_length()
+    choices = [(runs, 1), *((2**bits, -(-doublings // bits)) for bits in range(1, doublings))]
+    return min(choices, key=lambda choice: cost(*choice))[0]
+
+
+def _longest_run(operand: Operator, stager: Stager) -> int:
+    length, settings, alignment = operand.shape[-1], stager.settings, operand.alignment[-1]
     longest = piece_elements(operand, stager) or (alignment.widest if alignment else length)
     if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
-        longest = max(
-            longest // 8, min(longest, -(-length // wanted_blocks(int(length * Runs.cost), settings.workers)))
-        )
-    longest = max(longest, _LEAST_RUN)
-    if length <= longest:
-        return Runs(operand, Cuts.whole(length), not positions, positions)
+        shared_out = -(-length // wanted_blocks(int(length * Runs.cost), settings.workers))
+        longest = max(longest // 8, min(longest, shared_out))
+    return max(longest, _LEAST_RUN)
 
-    # Each end of a range of ranks is uncertain by one gap for every run; keep that under a quarter of a run.
-    gap = max(longest // (4 * -(-length // longest)), min(math.isqrt(longest) // 4, longest // _LEAST_GAP), _LEAST_GAP)
-    runs = Cuts.regular(length, longest // gap * gap)
-    dtypes = [operand.dtype, *[Runs(operand, runs, False, True).dtype][:positions]]
-    values, *origins = stager.stored_all(
-        Runs(operand, runs, True, positions), [(operand.shape, dtype) for dtype in dtypes]
-    )
-    lines = ViewParams.identity(operand.shape[:-1])
-    every_gap = ViewParams((*lines.starts, gap - 1), (*lines.axes, ViewAxis(len(lines.axes), gap, length // gap)))
-    order = stager.stored(sort(stager.stored(viewed(values, every_gap)), True, stager))
-    counts = stager.stored(SampleCounts(order, runs.step // gap, runs.cells))
-    sums = stager.stored(scan(counts, "sum", len(lines.axes), stager))
-    return Merged([values, order, sums, *origins], runs, gap)
+
+def _first_level(segments: Cuts, longest: int) -> Level:
+    count = -(-segments.widest // longest)
+    width, block = fan_in(count, longest), longest
+    if segments.cells > 1:
+        block = segments.step >> (count - 1).bit_length()
+        width = fan_in(segments.step // block, block)
+    elif width < count:
+        dropped = longest.bit_length() - _RUN_BITS
+        block = longest >> dropped << dropped
+    # Each end of a block is uncertain by one gap for every run. Keep the two under a quarter of the block.
+    gap = 1 << (max(block // (8 * width), _LEAST_GAP).bit_length() - 1)
+    if segments.cells > 1 or width < count:
+        gap = math.gcd(gap, block)
+        return Level(Cuts.regular(segments.length, block), width, gap, block)
+    runs = Cuts.regular(segments.length, block // gap * gap)
+    return Level(runs, runs.cells, gap, runs.step)
+
+
+def _sort_segments(operand: Operator, segments: Cuts, positions: bool, stager: Stager) -> Operator:
+    """Return each segment sorted by itself. Positions count from the start of the line."""
+    longest = _longest_run(operand, stager)
+    if segments.widest <= longest:
+        return Runs(operand, segments, not positions, positions)
+    level = _first_level(segments, longest)
+    runs: Operator = Runs(operand, level.runs, True, positions)
+    while (left := -(-segments.widest // level.runs.step)) > level.fan_in:
+        runs = Merged(_merge_inputs(runs, level, positions, stager), level, values=True)
+        level = level._replace(runs=level.merged)
+    level = level._replace(fan_in=left)
+    return Merged(_merge_inputs(runs, level, positions, stager), level, values=not positions)
+
+
+def _merge_inputs(runs: Operator, level: Level, positions: bool, stager: Stager) -> list[Operator]:
+    """Store sorted runs, and what tells a block of their merge which slices of them it needs."""
+    dtypes = [runs.dtype, INDEX] if positions else [runs.dtype]
+    values, *origins = stager.stored_all(runs, [(runs.shape, dtype) for dtype in dtypes])
+    *others, length = runs.shape
+    lines, gap = ViewParams.identity(tuple(others)), level.gap
+    every_gap = ViewParams((*lines.starts, gap - 1), (*lines.axes, ViewAxis(len(others), gap, length // gap)))
+    samples = stager.stored(viewed(values, every_gap))
+    by_merge = Cuts.regular(length // gap, level.fan_in * level.samples_per_run)
+    order = stager.stored(_sort_segments(samples, by_merge, True, stager))
+    counts = stager.stored(SampleCounts(order, level))
+    return [values, order, stager.stored(scan(counts, "sum", len(others), stager)), *origins]

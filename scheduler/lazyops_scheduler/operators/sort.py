@@ -1,19 +1,32 @@
 """Operators of a sort along the last axis.
 
-Lines that fit a block are sorted whole. Longer ones get a sample sort with regular sampling: sort runs, sort every
-`gap`-th element of the runs, and use the order of those samples to find which slice of each run can hold a given
-range of ranks. Ties are broken by position throughout, so equal values cannot make one slice large.
+Lines that fit a block are sorted whole. Longer ones get a merge sort: runs are sorted, and each level merges a few
+neighbouring runs into one. To cut a merge into blocks, every `gap`-th element of its runs is sorted too, and the order
+of those samples tells which slice of each run can hold a given range of ranks. Ties are broken by position throughout,
+so equal values cannot make one slice large.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, overlap, shifted, slices, volume
+from lazyops_scheduler.geometry.grids import (
+    Cuts,
+    Extents,
+    Hints,
+    Region,
+    extents,
+    overlap,
+    placed,
+    shifted,
+    slices,
+    volume,
+)
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Context, Operator
 from lazyops_scheduler.operators.scan import across
@@ -92,100 +105,142 @@ class Runs(Operator):
         return [self.device.concat(blocks, -1) for blocks in zip(*parts, strict=True)], []
 
 
+class Level(NamedTuple):
+    """One level of a merge sort, which makes one sorted run of every `fan_in`."""
+
+    runs: Cuts
+    fan_in: int
+    gap: int
+    """The distance between samples. It divides the length of a run, and `block`."""
+    block: int
+    """How many elements to merge at once."""
+
+    @property
+    def merged(self) -> Cuts:
+        return self.runs.merged(self.fan_in)
+
+    @property
+    def samples_per_run(self) -> int:
+        return self.runs.step // self.gap
+
+    @property
+    def samples_per_block(self) -> int:
+        return self.block // self.gap
+
+    def owners(self, order: Block) -> Block:
+        """Return which of the runs of its merge each sample comes from."""
+        return order // self.samples_per_run % self.fan_in
+
+
 class SampleCounts(Operator):
-    """For each line, how many samples each run has in each group of `per_run` sorted samples: (..., group, run)."""
+    """For each line, how many of each block's worth of sorted samples come from each run: (..., block, run)."""
 
     label = "sample counts"
 
-    def __init__(self, order: Operator, per_run: int, runs: int) -> None:
-        self.groups = Cuts.regular(order.shape[-1], per_run)
-        self.per_run = per_run
+    def __init__(self, order: Operator, level: Level) -> None:
+        self.level = level
+        self.blocks = Cuts.regular(order.shape[-1], level.samples_per_block)
         rank = len(order.shape)
-        grain = (*(None,) * rank, Cuts.whole(runs))
-        super().__init__((*order.shape[:-1], self.groups.cells, runs), _INDEX, [order], [across(rank, rank - 1)], grain)
+        shape, grain = (*order.shape[:-1], self.blocks.cells, level.fan_in), (*(None,) * rank, Cuts.whole(level.fan_in))
+        super().__init__(shape, _INDEX, [order], [across(rank, rank - 1)], grain)
 
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
-        return [
-            (0, (*region[:-2], range(self.groups.span(region[-2][0]).start, self.groups.span(region[-2][-1]).stop)))
-        ]
+        return [(0, (*region[:-2], _covering(self.blocks, region[-2][0], region[-2][-1])))]
 
     def compute(self, region: Region, context: Context) -> Block:
         ((_, needed),) = self.demands(region)
-        owners = context.pull(self.inputs[0], needed) // self.per_run
-        device, samples = self.device, len(needed[-1])
-        groups = device.arange(0, samples) // self.per_run
-        shape = (*owners.shape[:-1], -(-samples // self.per_run), self.shape[-1])
+        owners = self.level.owners(context.pull(self.inputs[0], needed))
+        device, samples, per_block = self.device, len(needed[-1]), self.level.samples_per_block
+        blocks = device.arange(0, samples) // per_block
+        shape = (*owners.shape[:-1], -(-samples // per_block), self.shape[-1])
         lines = device.reshape(device.arange(0, math.prod(shape[:-2])), (*shape[:-2], 1))
-        numbers = device.reshape((lines * shape[-2] + groups) * shape[-1] + owners, (-1,))
+        numbers = device.reshape((lines * shape[-2] + blocks) * shape[-1] + owners, (-1,))
         counts = device.reshape(_tally(device, numbers, math.prod(shape)), shape)
         return device.cast(counts[..., :: region[-2].step, slices(region)[-1]], _INDEX)
 
     def scratch(self, block: Extents) -> int:
-        lines = math.prod(block[:-1])
-        extra = array_api.workspace(self.device, lines * (self.shape[-1] + self.per_run), 8)
-        return lines * (self.shape[-1] + 4 * self.per_run) * 8 + extra
+        lines, per_block = math.prod(block[:-1]), self.level.samples_per_block
+        extra = array_api.workspace(self.device, lines * (self.shape[-1] + per_block), 8)
+        return lines * (self.shape[-1] + 4 * per_block) * 8 + extra
 
 
 class Merged(Operator):
-    """Any range of ranks of sorted runs.
+    """Any range of ranks of the runs that one level makes: the values, their original positions, or both in that order.
 
-    Its inputs are the runs' values, the samples' order, the running sum of `SampleCounts`, and, for an argsort, the
-    runs' positions.
+    Its inputs are the runs' values, the samples' order, the running sum of `SampleCounts`, and, if it makes positions,
+    the runs' positions.
     """
 
     label = "merge of sorted runs"
     cost = 30
 
-    def __init__(self, inputs: Sequence[Operator], runs: Cuts, gap: int) -> None:
-        self.runs, self.gap = runs, gap
-        self.per_run = runs.step // gap
-        self.slack = 2 * (runs.cells + 1) * gap
+    def __init__(self, inputs: Sequence[Operator], level: Level, values: bool) -> None:
+        self.level, self.values, self.positions = level, values, len(inputs) > 3
+        self.dtypes = [inputs[0].dtype] * values + [_INDEX] * self.positions
+        self.slack = 2 * (level.fan_in + 1) * level.gap
         """The most elements, besides those asked for, that the slices can hold."""
         rank = len(inputs[0].shape)
         maps = [(*range(rank - 1), *(None,) * (len(operator.shape) - rank + 1)) for operator in inputs]
-        super().__init__(inputs[0].shape, _INDEX if len(inputs) > 3 else inputs[0].dtype, inputs, maps)
+        super().__init__(inputs[0].shape, self.dtypes[0], inputs, maps)
 
     def preferred(self, alignment: Hints) -> Hints:
-        return (*alignment[:-1], self.runs)
+        return (*alignment[:-1], Cuts.regular(self.shape[-1], self.level.block))
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        level, lines = self.level, region[:-1]
+        runs = _covering(level.merged, level.merged.locate(region[-1][0]), level.merged.locate(region[-1][-1]))
+        first, last = (edge // level.block for edge in (runs.start, runs.stop))
+        samples = range(first * level.samples_per_block, runs.stop // level.gap)
+        sums = (*lines, range(max(first - 1, 0), last), range(level.fan_in))
+        return list(enumerate([(*lines, runs), (*lines, samples), sums, (*lines, runs)]))[: len(self.inputs)]
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        line = (1,) * (len(block) - 1)
-        piece = (*line, min(self.runs.widest, block[-1] + self.slack))
-        return list(enumerate([piece, (*line, self.per_run), (*line, 1, self.runs.cells), piece]))[: len(self.inputs)]
+        level, line = self.level, (1,) * (len(block) - 1)
+        piece = (*line, min(level.runs.widest, block[-1] + self.slack))
+        pulled = [piece, (*line, level.samples_per_block), (*line, 1, level.fan_in), piece]
+        return list(enumerate(pulled))[: len(self.inputs)]
 
     def scratch(self, block: Extents) -> int:
         itemsize = self.inputs[0].dtype.itemsize
         length = min(block[-1] + self.slack, self.shape[-1])
-        window = length * (itemsize + (20 if len(self.inputs) > 3 else itemsize + 2))
-        return window + math.prod(block) * self.dtype.itemsize + array_api.workspace(self.device, length, itemsize)
+        window = length * (itemsize + (20 + itemsize * self.values if self.positions else itemsize + 2))
+        made = math.prod(block) * sum(dtype.itemsize for dtype in self.dtypes)
+        return window + made + array_api.workspace(self.device, length, itemsize)
 
-    def compute(self, region: Region, context: Context) -> Block:
-        result = self.device.empty([len(span) for span in region], self.dtype)
-        ranks = region[-1]
+    def produce(
+        self, region: Region, context: Context, into: Sequence[Block | None]
+    ) -> tuple[list[Block], list[State]]:
+        results = [self.device.empty(extents(region), dtype) for dtype in self.dtypes]
+        ranks, merged = region[-1], self.level.merged
         # Strided ranks are made a stretch at a time, so that the slices stay as short as the block.
         batch = max(1, len(ranks) // ranks.step)
-        for at in np.ndindex(result.shape[:-1]):
+        within_runs = [overlap(ranks, merged.span(run)) for run in merged.touched(ranks)]
+        stretches = [part[first : first + batch] for part in within_runs for first in range(0, len(part), batch)]
+        for at in np.ndindex(extents(region[:-1])):
             line = tuple(span[index : index + 1] for span, index in zip(region, at, strict=False))
-            for first in range(0, len(ranks), batch):
-                stretch = ranks[first : first + batch]
-                result[(*at, slice(first, first + len(stretch)))] = self._ranks(line, stretch, context)
-        return result
+            for stretch in stretches:
+                for result, made in zip(results, self._ranks(line, stretch, context), strict=True):
+                    result[(*at, *slices((placed(stretch, ranks),)))] = made
+        return results, []
 
-    def _ranks(self, line: Region, ranks: range, context: Context) -> Block:
-        gap, count = self.gap, self.runs.cells
-        # The t-th sample has between t * gap and t * gap + count * (gap - 1) elements at or before it.
-        lows = self._samples_by_run(line, max(0, (ranks[0] - count * (gap - 1)) // gap), context) * gap
-        highs = (self._samples_by_run(line, ranks[-1] // gap + 1, context) + 1) * gap
+    def _ranks(self, line: Region, ranks: range, context: Context) -> list[Block]:
+        level, gap = self.level, self.level.gap
+        merge = level.merged.locate(ranks[0])
+        span = level.merged.span(merge)
+        runs, ranks = level.runs.touched(span), shifted(ranks, -span.start)
+        # The t-th sample has between t * gap and t * gap + len(runs) * (gap - 1) elements at or before it.
+        lows = self._samples_by_run(line, merge, max(0, (ranks[0] - len(runs) * (gap - 1)) // gap), context) * gap
+        highs = (self._samples_by_run(line, merge, ranks[-1] // gap + 1, context) + 1) * gap
         spans = [
-            self.runs.span(run)[low:high]
-            for run, (low, high) in enumerate(zip(lows.tolist(), highs.tolist(), strict=True))
+            level.runs.span(run)[low:high] for run, low, high in zip(runs, lows.tolist(), highs.tolist(), strict=False)
         ]
         (wanted,) = slices((shifted(ranks, -int(lows.sum())),))
         values = self._joined(0, line, spans, context)
-        if len(self.inputs) == 3:
-            return sorted_values(self.device, values)[wanted]
+        if not self.positions:
+            return [sorted_values(self.device, values)[wanted]]
         order = _order(self.device, values)[wanted]
-        return self._joined(3, line, spans, context)[order]
+        positions = self._joined(3, line, spans, context)[order]
+        return [values[order], positions] if self.values else [positions]
 
     def _joined(self, position: int, line: Region, spans: Sequence[range], context: Context) -> Block:
         result = self.device.empty((sum(map(len, spans)),), self.inputs[position].dtype)
@@ -198,13 +253,20 @@ class Merged(Operator):
     def _line(self, operator: Operator, region: Region, context: Context) -> Block:
         return self.device.reshape(context.pull(operator, region), (volume(region),))
 
-    def _samples_by_run(self, line: Region, taken: int, context: Context) -> Block:
-        """Return how many of the first `taken` sorted samples come from each run, as a NumPy array."""
-        _, order, sums = self.inputs[:3]
-        taken = min(taken, order.shape[-1])
-        groups = taken // self.per_run
-        rest = self._line(order, (*line, range(groups * self.per_run, taken)), context)
-        counts = _tally(self.device, rest // self.per_run, self.runs.cells)
-        if groups:
-            counts += self._line(sums, (*line, range(groups - 1, groups), range(self.runs.cells)), context)
-        return self.device.download(counts)
+    def _samples_by_run(self, line: Region, merge: int, taken: int, context: Context) -> Block:
+        """Return how many of the first `taken` sorted samples of a merge come from each run, as a NumPy array."""
+        level, (_, order, sums) = self.level, self.inputs[:3]
+        span = level.merged.span(merge)
+        stop = min(span.start // level.gap + taken, span.stop // level.gap)
+        blocks = stop // level.samples_per_block
+        rest = self._line(order, (*line, range(blocks * level.samples_per_block, stop)), context)
+        counts = _tally(self.device, level.owners(rest), level.fan_in)
+        if blocks:
+            counts += self._line(sums, (*line, range(blocks - 1, blocks), range(level.fan_in)), context)
+        # The sums run along the whole line, and each earlier merge has added all the samples of a run to each.
+        return self.device.download(counts) - merge * level.samples_per_run
+
+
+def _covering(cuts: Cuts, first: int, last: int) -> range:
+    """Return the positions from the start of one cell to the end of another."""
+    return range(cuts.span(first).start, cuts.span(last).stop)

@@ -1,0 +1,46 @@
+import dask
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lazyops as xp
+from lazyops.plan import sorting
+from lazyops_scheduler.operators import spill
+
+
+@settings(max_examples=8)
+@given(st.integers(17, 400), st.integers(1, 2), st.integers(16, 45), st.sampled_from([2, 4]), st.integers(2, 900))
+def test_merging_in_levels_is_a_stable_sort(length, lines, block, width, distinct):
+    a = np.random.default_rng(length).integers(0, distinct, (lines, length)).astype(float)
+    a[a == 1] = np.nan
+    x = xp.asarray(a, chunks=(1, 50))
+    with pytest.MonkeyPatch.context() as patch, dask.config.set({"lazyops.block-size": 8 * block}):
+        patch.setattr(sorting, "fan_in", lambda runs, block: min(width, runs))
+        values, positions = xp.compute(xp.sort(x)[:, 1::3], xp.argsort(x), num_workers=1)
+    np.testing.assert_array_equal(values, np.sort(a)[:, 1::3])
+    np.testing.assert_array_equal(positions, np.argsort(a, kind="stable"))
+
+
+def test_a_few_long_runs_are_merged_at_once_and_many_short_ones_in_levels():
+    assert sorting.fan_in(100, 1_000_000) == 100
+    assert sorting.fan_in(10_000, 20_000) <= 32
+
+
+def test_reads_of_a_spilled_sort_do_not_grow_with_the_square_of_its_size(monkeypatch):
+    reads, read_region = [], spill.read_region
+    monkeypatch.setattr(spill, "read_region", lambda *args: reads.append(None) or read_region(*args))
+
+    def reads_for(length):
+        reads.clear()
+        ordered = xp.sort(xp.arange(length, chunks=10_000) * 7_919 % 100_003)
+        assert xp.all(ordered[1:] >= ordered[:-1]).compute(memory="2MB", num_workers=2)
+        return len(reads)
+
+    assert 0 < reads_for(600_000) < 8 * reads_for(150_000)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 64])
+def test_a_sort_of_a_hundred_budgets_is_planned(threads):
+    x = xp.argsort(xp.random.default_rng(0).random(250_000_000, chunks=30_000))
+    assert xp.explain(x, memory="20MB", num_workers=threads).peak_memory <= 20_000_000

@@ -112,7 +112,7 @@ def test_every_op_gives_numpys_answers(dtypes, gpu):
     ):
         if dtypes[0].kind == "c" and op in ROUNDED_COMPLEX:
             check_complex(op, inputs, actual, expected)
-        elif result.kind == "f" and (op in INEXACT or op == "logaddexp"):
+        elif result.kind == "f" and op in INEXACT:
             special = ~np.isfinite(expected) | (expected == 0)
             assert_same_bits(actual[special], expected[special], op)
             # Near zero, logaddexp cancels, and is as far out in NumPy.

@@ -24,8 +24,8 @@ def names(text: str) -> frozenset[str]:
 
 
 INEXACT = names(
-    "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 hypot log log1p log2 log10 pow "
-    "sin sinh tan tanh"
+    "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 hypot log log1p log2 log10 "
+    "logaddexp pow sin sinh tan tanh"
 )
 """Ops whose last bits may differ between the engines. On every other op they agree bit for bit."""
 
@@ -34,14 +34,14 @@ _UFUNCS: dict[str, np.ufunc] = {
     for name in (INEXACT - {"erf", "erfc"})
     | names(
         "abs add bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor ceil conj "
-        "copysign divide equal floor floor_divide greater greater_equal isfinite isinf isnan less less_equal logaddexp "
+        "copysign divide equal floor floor_divide greater greater_equal isfinite isinf isnan less less_equal "
         "logical_and logical_not logical_or logical_xor maximum minimum multiply negative nextafter not_equal positive "
         "reciprocal remainder sign signbit sqrt square subtract trunc"
     )
 } | {"round": np.rint}
 
 # NumPy picks among loops that round differently (vector or scalar, fused or not) by strides and overlap.
-_LAYOUT_SENSITIVE = {"f": INEXACT | {"logaddexp"}, "c": INEXACT | names("abs divide multiply reciprocal square sqrt")}
+_LAYOUT_SENSITIVE = {"f": INEXACT, "c": INEXACT | names("abs divide multiply reciprocal square sqrt")}
 _INTEGER_IDENTITIES = names("ceil conj floor positive round trunc")
 
 _Function = Callable[..., Block]

@@ -83,7 +83,7 @@ class Body:
         holds_scalars = len(self._scalar_offsets) - 1 <= _HELD_SCALARS
         for value, (op, _, _) in enumerate(self._program.instructions):
             if value not in self._varying and (op != "scalar" or holds_scalars):
-                known[value] = get(value) if op in LEAVES else self._apply(value, get)
+                known[value] = get(value) if op in LEAVES else self._apply(value, get, tail=None)
         return known
 
     def _iterate(self, rows: Sequence[Row], span: Span, invariants: dict[int, Value], reduce: Reducer) -> None:
@@ -102,17 +102,21 @@ class Body:
         outputs = dict(zip(program.outputs, rows[len(self.input_dtypes) :], strict=True))
         for value, instruction in enumerate(program.instructions):
             if value in self._varying and instruction.op not in LEAVES:
-                known[value] = self._apply(value, get)
+                known[value] = self._apply(value, get, span.tail)
             if row := outputs.get(value):
                 memory.store(ir, row, span, ir.convert("zext", get(value), row.element))
             for position, reduction in enumerate(program.reductions):
                 if reduction.value == value:
                     reduce(position, get(value), span)
 
-    def _apply(self, value: int, get: Callable[[int], Value]) -> Value:
+    def _apply(self, value: int, get: Callable[[int], Value], tail: Tail | None) -> Value:
         op, args, dtype = self._program.instructions[value]
         dtypes = [self._program.instructions[arg].dtype for arg in args]
-        return operations.apply(self._ir, op, [get(arg) for arg in args], dtypes, dtype)
+        ir, operands = self._ir, [get(arg) for arg in args]
+        if op == "pow" and dtype.kind == "i":
+            negative = ir.compare("slt", operands[1], 0)
+            ir.fail_if(ir.any(negative if tail is None else ir.binary("and", negative, tail.mask)))
+        return operations.apply(ir, op, operands, dtypes, dtype)
 
     def _uniform_leaf(self, value: int, rows: Sequence[Row]) -> Value:
         ir = self._ir

@@ -31,6 +31,11 @@ class Value(NamedTuple):
         """The type as the names of intrinsics spell it."""
         return (f"v{self.lanes}" if self.lanes else "") + _FLOATS.get(self.element, self.element)
 
+    @property
+    def bits(self) -> int:
+        """The width of one number."""
+        return int(_FLOATS.get(self.element, self.element)[1:])
+
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
@@ -84,11 +89,17 @@ class Builder:
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        self._failed = self.variable(constant(False, "i1"))
 
     def module(self, name: str, parameters: Sequence[Value]) -> str:
-        """Return the text of a module that defines the function."""
-        header = f"define void @{name}({', '.join(map(str, parameters))}) nounwind {{"
-        return "\n".join([*self._declarations.values(), header, *self._allocations, *self._lines, "ret void", "}"])
+        """Return the text of a module that defines the function, which returns whether it failed."""
+        failed = self.convert("zext", self.load(self._failed), "i32")
+        header = f"define i32 @{name}({', '.join(map(str, parameters))}) nounwind {{"
+        return "\n".join([*self._declarations.values(), header, *self._allocations, *self._lines, f"ret {failed}", "}"])
+
+    def fail_if(self, condition: Value) -> None:
+        """Make the function report a failure if a condition holds. It runs to its end all the same."""
+        self.store(self._failed, self.binary("or", self.load(self._failed), condition))
 
     def emit(self, expression: str, element: str, lanes: int = 0) -> Value:
         name = self._name("%v")

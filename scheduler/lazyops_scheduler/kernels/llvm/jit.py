@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 ENTRY = "kernel"
 # CFUNCTYPE releases the GIL for the length of the call.
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p)
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p)
 _compilations = 0
 
 

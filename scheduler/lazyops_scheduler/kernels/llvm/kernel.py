@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lazyops_scheduler.kernels import reducers
+from lazyops_scheduler.kernels.array_api.elementwise import NEGATIVE_POWER
 from lazyops_scheduler.kernels.llvm.body import leaf_dtypes
 from lazyops_scheduler.kernels.llvm.jit import MachineCode
 from lazyops_scheduler.kernels.llvm.loop_order import Stream, plan_loops
@@ -35,6 +36,10 @@ class _Launch(NamedTuple):
     state_shape: _Shape
     packed: Sequence[int]  # the inputs to copy first
     merges: bool  # whether the code can merge its states into earlier ones
+
+    def run(self, addresses: bytes, scalars: bytes) -> None:
+        if self.code.run(self.table, addresses, scalars):
+            raise ValueError(NEGATIVE_POWER)  # the only way in which an op can fail
 
 
 class CompiledKernel:
@@ -72,14 +77,14 @@ class CompiledKernel:
             arrays[slot] = np.ascontiguousarray(arrays[slot])
         addresses = [array.ctypes.data for array in arrays]
         if not self._reductions:
-            launch.code.run(launch.table, self._addresses.pack(*addresses, 0, 0), constants)
+            launch.run(self._addresses.pack(*addresses, 0, 0), constants)
             return []
         earlier = self._fitting(totals, launch.state_shape) if launch.merges else []
         states = earlier or _new_states(launch.state_shape, self._parts)
         scratch = np.empty(self._scratch.nbytes + _ALIGNMENT, np.uint8)
         addresses += [part.ctypes.data for parts in states for part in parts]
         addresses.append((scratch.ctypes.data + _ALIGNMENT) & -_ALIGNMENT)
-        launch.code.run(launch.table, self._addresses.pack(*addresses, bool(earlier)), constants)
+        launch.run(self._addresses.pack(*addresses, bool(earlier)), constants)
         return [reducers.from_parts(*pair, parts) for pair, parts in zip(self._reductions, states, strict=True)]
 
     def _fitting(self, totals: Sequence[Block | None], shape: _Shape) -> list[list[Block]]:

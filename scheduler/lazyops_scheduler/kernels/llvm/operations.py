@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lazyops_scheduler.kernels.interpreter.elementwise import INEXACT
-from lazyops_scheduler.kernels.llvm import transcendentals
+from lazyops_scheduler.kernels.llvm import division, transcendentals
 from lazyops_scheduler.kernels.llvm.builder import Builder, Value, constant, element_of, like
 from lazyops_scheduler.kernels.llvm.support import COMPARISONS
 from lazyops_scheduler.program import DType
@@ -38,7 +38,7 @@ def apply(ir: Builder, op: str, operands: Sequence[Value], dtypes: Sequence[DTyp
         return ir.binary(_CONNECTIVES[op], _truth(ir, operands[0], dtypes[0]), _truth(ir, operands[1], dtypes[1]))
     if op in COMPARISONS:
         return compare(ir, _RELATIONS[op], operands, dtypes)
-    if op in INEXACT:
+    if op in INEXACT and result.kind == "f":
         return transcendentals.apply(ir, op, operands, result)
     return _RULES[dtypes[0].kind][op](ir, *operands)
 
@@ -110,10 +110,6 @@ def _identity(ir: Builder, x: Value) -> Value:
     return x
 
 
-def _width(x: Value) -> int:
-    return int(x.suffix.rpartition("f" if "f" in x.suffix else "i")[2])
-
-
 def _extremum(predicate: str) -> _Rule:
     return lambda ir, x, y: ir.select(is_nan(ir, x), x, ir.select(ir.compare(predicate, x, y), x, y))
 
@@ -124,7 +120,7 @@ def _float_sign(ir: Builder, x: Value) -> Value:
 
 
 def _shift(opcode: str) -> _Rule:
-    return lambda ir, x, y: ir.select(ir.compare("uge", y, _width(x)), 0, ir.binary(opcode, x, y))
+    return lambda ir, x, y: ir.select(ir.compare("uge", y, x.bits), 0, ir.binary(opcode, x, y))
 
 
 def _unsigned_division(opcode: str) -> _Rule:
@@ -134,37 +130,27 @@ def _unsigned_division(opcode: str) -> _Rule:
     return divide
 
 
-def _truncated_quotient(ir: Builder, x: Value, y: Value) -> Value:
-    """CPUs cannot divide vectors of integers, but doubles divide any that fit in 32 bits exactly."""
-
-    def through_doubles(x: Value, y: Value) -> Value:
-        ratio = ir.binary("fdiv", ir.convert("sitofp", x, "double"), ir.convert("sitofp", y, "double"))
-        return ir.convert("fptosi", ratio, x.element)
-
-    if _width(x) <= 32:
-        return through_doubles(x, y)
-    quotient = ir.variable(like(x, 0))
-    high = ir.binary("or", ir.binary("add", x, 2**31), ir.binary("add", y, 2**31))
-    is_large = ir.any(ir.compare("ne", ir.binary("lshr", high, 32), 0))
-    with ir.when(is_large):
-        ir.store(quotient, ir.binary("sdiv", x, y))
-    with ir.when(ir.binary("xor", is_large, True)):
-        small = through_doubles(ir.convert("trunc", x, "i32"), ir.convert("trunc", y, "i32"))
-        ir.store(quotient, ir.convert("sext", small, "i64"))
-    return ir.load(quotient)
+def _next_after(ir: Builder, x: Value, y: Value) -> Value:
+    """Step the bits of `x` by one, which moves a float of either sign away from zero or towards it."""
+    code = ir.convert("bitcast", x, f"i{x.bits}")
+    shrinks = ir.binary("xor", ir.compare("olt", x, y), ir.compare("ogt", x, 0))
+    stepped = ir.convert("bitcast", ir.binary("add", code, ir.select(shrinks, -1, like(code, 1))), x.element)
+    least = ir.intrinsic("copysign", ir.convert("bitcast", like(code, 1), x.element), y)
+    result = ir.select(ir.compare("oeq", x, y), y, ir.select(ir.compare("oeq", x, 0), least, stepped))
+    return ir.select(ir.compare("uno", x, y), math.nan, result)
 
 
-def _signed_divmod(ir: Builder, x: Value, y: Value) -> tuple[Value, Value]:
-    """Divide as Python does. Zero gives zeros, and -1, which can trap, gives the wrapped negative."""
-    by_zero, by_minus_one = ir.compare("eq", y, 0), ir.compare("eq", y, -1)
-    divisor = ir.select(ir.binary("or", by_zero, by_minus_one), 1, y)
-    quotient = _truncated_quotient(ir, x, divisor)
-    remainder = ir.binary("sub", x, ir.binary("mul", quotient, divisor))
-    opposite = ir.compare("slt", ir.binary("xor", remainder, divisor), 0)
-    rounded_up = ir.binary("and", ir.compare("ne", remainder, 0), opposite)
-    quotient = ir.select(rounded_up, ir.binary("sub", quotient, 1), quotient)
-    quotient = ir.select(by_minus_one, ir.binary("sub", like(x, 0), x), quotient)
-    return ir.select(by_zero, 0, quotient), ir.select(rounded_up, ir.binary("add", remainder, divisor), remainder)
+def _integer_power(ir: Builder, x: Value, y: Value) -> Value:
+    """Square and multiply, for as many bits as the largest exponent has. The caller reports a negative one."""
+    every_bit = ir.call(f"llvm.vector.reduce.or.{y.suffix}", [y], y.element)
+    unused = ir.convert("zext", ir.intrinsic("ctlz", every_bit, constant(False, "i1")), "i64")
+    result, base, exponent = ir.variable(like(x, 1)), ir.variable(x), ir.variable(y)
+    with ir.loop(ir.binary("sub", constant(y.bits), unused)):
+        product, factor, left = ir.load(result), ir.load(base), ir.load(exponent)
+        ir.store(result, ir.select(ir.convert("trunc", left, "i1"), ir.binary("mul", product, factor), product))
+        ir.store(base, ir.binary("mul", factor, factor))
+        ir.store(exponent, ir.binary("lshr", left, 1))
+    return ir.load(result)
 
 
 _REAL: dict[str, _Rule] = {
@@ -177,6 +163,7 @@ _FLOAT: dict[str, _Rule] = {
     "abs": _intrinsic("fabs"),
     "add": _opcode("fadd"),
     "divide": _opcode("fdiv"),
+    "floor_divide": lambda ir, x, y: division.float_divmod(ir, x, y)[0],
     "isfinite": is_finite,
     "isinf": lambda ir, x: ir.compare("oeq", ir.intrinsic("fabs", x), math.inf),
     "isnan": is_nan,
@@ -184,10 +171,12 @@ _FLOAT: dict[str, _Rule] = {
     "minimum": _extremum("olt"),
     "multiply": _opcode("fmul"),
     "negative": lambda ir, x: ir.emit(f"fneg {x}", x.element, x.lanes),
+    "nextafter": _next_after,
     "reciprocal": lambda ir, x: ir.binary("fdiv", like(x, 1), x),
+    "remainder": lambda ir, x, y: division.float_divmod(ir, x, y)[1],
     "round": _intrinsic("rint"),
     "sign": _float_sign,
-    "signbit": lambda ir, x: ir.compare("slt", ir.convert("bitcast", x, f"i{_width(x)}"), 0),
+    "signbit": lambda ir, x: ir.compare("slt", ir.convert("bitcast", x, f"i{x.bits}"), 0),
     "square": lambda ir, x: ir.binary("fmul", x, x),
     "subtract": _opcode("fsub"),
 }
@@ -213,6 +202,7 @@ _INTEGER: dict[str, _Rule] = {
     "bitwise_left_shift": _shift("shl"),
     "multiply": _opcode("mul"),
     "negative": lambda ir, x: ir.binary("sub", like(x, 0), x),
+    "pow": _integer_power,
     "square": lambda ir, x: ir.binary("mul", x, x),
     "subtract": _opcode("sub"),
 }
@@ -222,17 +212,19 @@ _UNSIGNED: dict[str, _Rule] = {
     "floor_divide": _unsigned_division("udiv"),
     "maximum": _intrinsic("umax"),
     "minimum": _intrinsic("umin"),
+    "reciprocal": lambda ir, x: ir.select(ir.compare("eq", x, 1), x, like(x, 0)),
     "remainder": _unsigned_division("urem"),
     "sign": lambda ir, x: ir.intrinsic("umin", x, 1),
 }
 _SIGNED: dict[str, _Rule] = {
     **_INTEGER,
     "abs": lambda ir, x: ir.intrinsic("abs", x, constant(False, "i1")),
-    "bitwise_right_shift": lambda ir, x, y: ir.binary("ashr", x, ir.intrinsic("umin", y, _width(x) - 1)),
-    "floor_divide": lambda ir, x, y: _signed_divmod(ir, x, y)[0],
+    "bitwise_right_shift": lambda ir, x, y: ir.binary("ashr", x, ir.intrinsic("umin", y, x.bits - 1)),
+    "floor_divide": lambda ir, x, y: division.signed_divmod(ir, x, y)[0],
     "maximum": _intrinsic("smax"),
     "minimum": _intrinsic("smin"),
-    "remainder": lambda ir, x, y: _signed_divmod(ir, x, y)[1],
+    "reciprocal": lambda ir, x: ir.select(ir.compare("ule", ir.binary("add", x, 1), 2), x, like(x, 0)),
+    "remainder": lambda ir, x, y: division.signed_divmod(ir, x, y)[1],
     "sign": lambda ir, x: ir.intrinsic("smax", ir.intrinsic("smin", x, 1), -1),
 }
 _RULES = {"b": _BOOL, "i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT}

@@ -20,13 +20,13 @@ PREDICATES = COMPARISONS | names("isfinite isinf isnan signbit logical_and logic
 _DTYPES = frozenset(np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 _ANY_KIND = (PREDICATES - {"signbit"}) | names("abs add ceil conj floor imag maximum minimum multiply real round trunc")
 _BITWISE = names("bitwise_and bitwise_invert bitwise_or bitwise_xor")
-_NUMERIC = _ANY_KIND | names("negative positive sign square subtract")
-_INTEGER = _NUMERIC | _BITWISE | names("bitwise_left_shift bitwise_right_shift floor_divide remainder")
+_NUMERIC = _ANY_KIND | names("floor_divide negative positive reciprocal remainder sign square subtract")
+_INTEGER = _NUMERIC | _BITWISE | names("bitwise_left_shift bitwise_right_shift pow")
 _OPS = {
     "b": _ANY_KIND | _BITWISE,
     "i": _INTEGER,
     "u": _INTEGER,
-    "f": _NUMERIC | names("copysign divide reciprocal signbit sqrt"),
+    "f": _NUMERIC | names("copysign divide nextafter signbit sqrt"),
 }
 # The letter that the vector function ABI gives to each architecture's 128-bit instruction set.
 _BASELINE_ISA = {"x86_64": "b", "aarch64": "n"}
@@ -70,8 +70,9 @@ def _compiles(op: str, result: DType, operands: tuple[DType, ...]) -> bool:
     dtype = operands[0]
     if operands[-1] != dtype or result != (np.bool_ if op in PREDICATES else dtype):
         return False
-    if op in INEXACT:
-        return dtype.kind == "f" and vector_function(op, dtype, 128) is not None
+    if op in INEXACT and dtype.kind == "f":
+        routines = ("exp", "log1p") if op == "logaddexp" else (op,)
+        return all(vector_function(routine, dtype, 128) for routine in routines)
     return op in _OPS[dtype.kind]
 
 

@@ -13,7 +13,11 @@ from lazyops_scheduler.program import DType
 
 def apply(ir: Builder, op: str, operands: Sequence[Value], dtype: DType) -> Value:
     """Emit one inexact op."""
-    return _pow(ir, operands[0], operands[1], dtype) if op == "pow" else _call(ir, op, operands, dtype)
+    if op == "pow":
+        return _pow(ir, operands[0], operands[1], dtype)
+    if op == "logaddexp":
+        return _logaddexp(ir, operands[0], operands[1], dtype)
+    return _call(ir, op, operands, dtype)
 
 
 def _call(ir: Builder, op: str, operands: Sequence[Value], dtype: DType) -> Value:
@@ -31,6 +35,14 @@ def _call(ir: Builder, op: str, operands: Sequence[Value], dtype: DType) -> Valu
         pairs = zip(pieces[::2], pieces[1::2], strict=True)
         pieces = [ir.shuffle(low, range(2 * low.lanes), high) for low, high in pairs]
     return ir.shuffle(pieces[0], range(lanes))
+
+
+def _logaddexp(ir: Builder, x: Value, y: Value, dtype: DType) -> Value:
+    """Compute `max(x, y) + log1p(exp(-abs(x - y)))`, as NumPy does. Equal infinities are no distance apart."""
+    x_leads = ir.compare("ogt", x, y)
+    larger, smaller = ir.select(x_leads, x, y), ir.select(x_leads, y, x)
+    gap = ir.select(ir.compare("oeq", x, y), 0, ir.binary("fsub", smaller, larger))
+    return ir.binary("fadd", larger, _call(ir, "log1p", [_call(ir, "exp", [gap], dtype)], dtype))
 
 
 def _root(ir: Builder, x: Value) -> Value:

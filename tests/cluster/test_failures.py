@@ -67,18 +67,16 @@ def test_function_that_cannot_be_pickled_is_refused_with_its_stage():
         xp.map_blocks(guarded, xp.arange(4), dtype=np.int64).compute()
 
 
-def test_ctrl_c_cancels_the_work_and_leaves_no_output(client, tmp_path):
+def test_ctrl_c_cancels_the_work_and_leaves_no_output(client, tmp_path, ctrl_c_interrupts):
     lazy = slow(tmp_path / "marks")
 
     def interrupt():
         wait_until(lambda: len(os.listdir(tmp_path / "marks")) > 3)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         xp.to_zarr(lazy, tmp_path / "out.zarr")
-    signal.signal(signal.SIGINT, previous)
     assert_stopped(client, tmp_path)
 
 

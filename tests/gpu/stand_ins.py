@@ -40,8 +40,10 @@ class StrictGpu(Gpu):
     def holds(self, array):
         return type(array).__module__.startswith("array_api_strict") and array.device == self.handle
 
-    def upload(self, block):
+    def copy_from_host(self, block):
         assert type(block) is np.ndarray
+        if block.ndim == 0 and block == 0:  # as CuPy does
+            block = np.zeros_like(block)
         self.uploads.append(np.array(block, order="C"))
         return self.outside(self.uploads[-1])
 
@@ -107,8 +109,25 @@ def build(sources):
         _LAUNCHERS.update(zip(new, host_launchers(new), strict=True))
 
 
+def _argsort_as_cupy(x, /, *, axis=-1, descending=False, stable=True):
+    """Order a vector of floats as a radix sort does: NaNs by their bits, and so before -inf if their sign is set."""
+    assert not descending
+    keys = x._array
+    if keys.ndim == 1 and keys.dtype.kind == "f":
+        codes = np.abs(keys).view(f"i{keys.itemsize}")
+        keys = np.where(np.signbit(keys), -codes, codes)
+    return strict.asarray(np.argsort(keys, axis=axis, kind="stable"), device=x.device)
+
+
+def _sort_as_cupy(x, /, *, axis=-1, **options):
+    return strict.take_along_axis(x, _argsort_as_cupy(x, axis=axis, **options), axis=axis)
+
+
 @contextlib.contextmanager
 def standing_in(*gpus):
     """Make some stand-ins the only GPUs."""
-    with mock.patch.dict(devices._KNOWN, {"cpu": devices.HOST, **{gpu.name: gpu for gpu in gpus}}, clear=True):
+    with (
+        mock.patch.dict(devices._KNOWN, {"cpu": devices.HOST, **{gpu.name: gpu for gpu in gpus}}, clear=True),
+        mock.patch.multiple(strict, sort=_sort_as_cupy, argsort=_argsort_as_cupy),
+    ):
         yield

@@ -132,7 +132,7 @@ def test_scalars_lists_and_concrete_indices_follow_the_array(gpu, interpreted):
 def test_generated_arrays_are_made_on_the_gpu_and_round_trips_vanish(strict, interpreted):
     x = xp.arange(1000).to_device(GPU) + xp.ones(1000, dtype=xp.int64).to_device(GPU)
     assert_eq(x, np.arange(1, 1001))
-    assert all(upload.ndim == 0 for upload in strict.uploads)
+    assert all(upload.size == 1 for upload in strict.uploads)
     assert not xp.explain(xp.asarray(A).to_device(GPU).to_device("cpu")).stages[0].transfers
 
 
@@ -183,6 +183,26 @@ def test_views_that_overlap_themselves_reach_the_kernel(gpu):
     x = xp.from_array(gpu.upload(A))
     windows = xp.lib.stride_tricks.sliding_window_view(x[::-2], 5, axis=1)
     assert_eq(windows + 1, np.lib.stride_tricks.sliding_window_view(A[::-2], 5, axis=1) + 1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("block", ["1GiB", 512])
+def test_nans_of_either_sign_sort_last(gpu, interpreted, dtype, block):
+    values = np.round(A[:5].ravel()).astype(dtype)
+    values[::7], values[3::11] = np.copysign(np.nan, -1), np.nan
+    x = xp.from_array(gpu.upload(values))
+    with dask.config.set({"lazyops.device-block-size": block}):
+        assert_eq(xp.sort(x), np.sort(values, kind="stable"))
+        assert_eq(xp.argsort(x), np.argsort(values, kind="stable"))
+        assert_eq(xp.isin(x[:20], x[20:]), np.isin(values[:20], values[20:]))
+
+
+@pytest.mark.parametrize("kernel", ["auto", "interpreter"])
+def test_a_lone_negative_zero_keeps_its_sign(gpu, kernel):
+    with dask.config.set({"lazyops.kernel": kernel}):
+        ones = xp.from_array(gpu.upload(np.ones(3)))
+        assert_eq(xp.copysign(ones, -0.0), -np.ones(3))
+        assert_eq(ones / xp.from_array(np.array(-0.0), device=GPU), np.full(3, -np.inf))
 
 
 def small_arrays(gpu):

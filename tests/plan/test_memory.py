@@ -113,7 +113,7 @@ def test_compute_counts_its_results():
 
 
 @pytest.mark.parametrize("interrupt", [False, True], ids=["error", "Ctrl-C"])
-def test_scratch_is_removed_when_a_run_stops_early(interrupt, source, scratch, tmp_path):
+def test_scratch_is_removed_when_a_run_stops_early(interrupt, source, scratch, tmp_path, ctrl_c_interrupts):
     seen, first = [], threading.Lock()
 
     def stop(block):

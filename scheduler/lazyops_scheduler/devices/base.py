@@ -111,6 +111,18 @@ class Device(ABC):
 class Gpu(Device):
     """A device with memory of its own, which runs CUDA source."""
 
+    def upload(self, block: Block) -> Block:
+        if block.ndim:
+            return self.copy_from_host(block)
+        # CuPy fills a 0-d array rather than copying it, and fills with 0.0 for whatever equals zero, -0.0 included.
+        vector = self.copy_from_host(block.reshape(1))
+        with self.current():
+            return self.reshape(vector, ())
+
+    @abstractmethod
+    def copy_from_host(self, block: Block) -> Block:
+        """Return a copy in C order of a NumPy array that has at least one axis."""
+
     @abstractmethod
     def free_bytes(self) -> int:
         """Return how much more can be allocated. Raise DeviceError if the device cannot be used."""

@@ -100,7 +100,7 @@ class CudaDevice(Gpu):
     def holds(self, array: Any) -> bool:
         return gpu_of(array) == self._number
 
-    def upload(self, block: Block) -> Block:
+    def copy_from_host(self, block: Block) -> Block:
         with self.current():
             # Blocking, because the block may be a file's mapping or a buffer that is about to be reused.
             result: Block = self._cupy.asarray(block, order="C", blocking=True)

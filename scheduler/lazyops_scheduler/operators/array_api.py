@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -49,9 +50,20 @@ def running(device: Device, kind: str, block: Block, axis: int, carry: Block | N
     return block
 
 
+def with_one_nan(xp: Any, block: Block) -> Block:
+    """Return real floats with every NaN made the same, positive one.
+
+    CuPy may sort a vector by its bits, which puts a NaN whose sign is set first. That is the NaN that x86 makes.
+    """
+    result: Block = xp.where(xp.isnan(block), math.nan, block)
+    return result
+
+
 def _keys(device: Device, block: Block) -> list[Block]:
     """Return real arrays, the least significant first, whose joint order is NumPy's order of the values."""
     xp, kind = device.xp, device.dtype_of(block).kind
+    if kind == "f":
+        return [with_one_nan(xp, block)]
     if kind != "c":
         return [device.cast(block, np.dtype(np.uint8)) if kind == "b" else block]
     parts = xp.imag(block), xp.real(block)
@@ -77,7 +89,7 @@ def sort(device: Device, block: Block) -> Block:
     if device.dtype_of(block).kind in "bc":
         result: Block = device.xp.take_along_axis(block, argsort(device, block), axis=-1)
     else:
-        result = device.xp.sort(block, axis=-1, stable=True)
+        result = device.xp.sort(*_keys(device, block), axis=-1, stable=True)
     return result
 
 

@@ -24,7 +24,7 @@ def signed_divmod(ir: Builder, x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def float_divmod(ir: Builder, x: Value, y: Value) -> tuple[Value, Value]:
-    """Divide with NumPy's roundings. With an infinite operand the quotient is plain division's, as the standard says."""
+    """Divide with NumPy's roundings. With an infinite operand the quotient is `x / y`, as the standard says."""
     rest = _fmod(ir, x, y)
     is_exact = ir.compare("oeq", rest, 0)
     opposite = ir.binary("xor", ir.compare("olt", y, 0), ir.compare("olt", rest, 0))

@@ -1,9 +1,11 @@
-"""The linear algebra extension of the Array API standard."""
+"""The linear algebra extension of the Array API standard, and four functions that dask.array adds to it."""
 
-from lazyops.api.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from lazyops.api.linalg import blocked  # noqa: F401  (it tells the planner of its algorithms)
+from lazyops.api.linalg.approximate import lstsq, svd_compressed
+from lazyops.api.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, lu, qr, svd, svdvals
 from lazyops.api.linalg.norms import matrix_norm, vector_norm
 from lazyops.api.linalg.products import cross, diagonal, matrix_power, outer, trace
-from lazyops.api.linalg.solvers import det, inv, matrix_rank, pinv, slogdet, solve
+from lazyops.api.linalg.solvers import det, inv, matrix_rank, pinv, slogdet, solve, solve_triangular
 from lazyops.api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
 
 __all__ = [
@@ -16,6 +18,8 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "inv",
+    "lstsq",
+    "lu",
     "matmul",
     "matrix_norm",
     "matrix_power",
@@ -26,7 +30,9 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
+    "svd_compressed",
     "svdvals",
     "tensordot",
     "trace",

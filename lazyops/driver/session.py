@@ -21,6 +21,7 @@ from lazyops.passes.binding import describe, unknowns
 from lazyops.passes.counts import countable, with_counts
 from lazyops.plan import costs
 from lazyops.plan.engines import is_large
+from lazyops.plan.matrices import with_blocked_algorithms
 from lazyops.plan.planner import Counting, Output, Planned, Request, plan
 from lazyops.plan.settings import padded
 from lazyops_scheduler.devices import HOST, named
@@ -62,7 +63,9 @@ class Session(Run):
         settings = self.settings
         if settings.kernel == "auto" and is_reused([output.node for output in outputs]):
             settings = dataclasses.replace(settings, kernel="llvm")
-        planned = plan(Request(outputs, counted, self._vector_math, self.phased), settings)
+        blocked = with_blocked_algorithms(roots, settings)
+        outputs = [Output(node, output.target) for node, output in zip(blocked, outputs, strict=False)]
+        planned = plan(Request(outputs, blocked[len(outputs) :], self._vector_math, self.phased), settings)
         devices.check_fit(planned, self.settings)
         self.plans.append((planned, self.settings.reserved))
         if self._annotated:

@@ -31,7 +31,7 @@ _METHODS = "argsort copy dot ravel round squeeze swapaxes take"
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): getattr(xp, name) for name in _SAME.split()},
     **{getattr(np.fft, name): getattr(xp.fft, name) for name in xp.fft.__all__},
-    **{getattr(np.linalg, name): getattr(xp.linalg, name) for name in xp.linalg.__all__},
+    **{getattr(np.linalg, name): getattr(xp.linalg, name) for name in xp.linalg.__all__ if hasattr(np.linalg, name)},
     np.amax: xp.max,
     np.amin: xp.min,
     np.lib.stride_tricks.sliding_window_view: xp.lib.stride_tricks.sliding_window_view,

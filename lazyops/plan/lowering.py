@@ -9,6 +9,7 @@ from lazyops.ir import chunks, dims
 from lazyops.ir.calls import Apply, Blockwise, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
 from lazyops.ir.leaves import Const, Iota, Source
+from lazyops.ir.matrices import MatrixStep
 from lazyops.ir.movement import Concat, Reshape, View
 from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
@@ -16,6 +17,7 @@ from lazyops.ir.transfer import Transfer
 from lazyops.plan import algorithms, sorting
 from lazyops.plan.engines import choose_engine
 from lazyops.plan.fusion import Fusion, unwrapped
+from lazyops.plan.matrices import matrix_step
 from lazyops.plan.sharing import Sharing
 from lazyops.plan.sources import source_step
 from lazyops.plan.staging import Stager
@@ -103,6 +105,8 @@ class Lowering:
             return algorithms.scan(inputs[0], node.params.kind, node.params.axis, stager)
         if isinstance(node, Sort):
             return sorting.sort(inputs[0], node.params.positions, stager)
+        if isinstance(node, MatrixStep):
+            return matrix_step(node, inputs, stager.stored)
         if isinstance(node, Contract):
             if node.params.kind == "matmul":
                 return algorithms.matmul(inputs[0], inputs[1], stager)

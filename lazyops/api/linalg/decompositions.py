@@ -7,10 +7,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lazyops.api.array import Array
+from lazyops.api.extras.guards import require_host
 from lazyops.api.linalg import lapack, tsqr
-from lazyops.api.linalg.matrices import adjoint, any_matrices, real_dtype, square_matrices
+from lazyops.api.linalg.matrices import adjoint, any_matrices, eye, real_dtype, square_matrices, triangle
 from lazyops.ir import build, dims
+from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
+from lazyops.ops.promotion import BOOL
 
 
 class EigResult(NamedTuple):
@@ -21,6 +24,12 @@ class EigResult(NamedTuple):
 class EighResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
+
+
+class LUResult(NamedTuple):
+    P: Array
+    L: Array
+    U: Array
 
 
 class QRResult(NamedTuple):
@@ -35,12 +44,77 @@ class SVDResult(NamedTuple):
 
 
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
-    """Return the triangular L with `L @ Lᴴ == x`, or Lᴴ if `upper`, reading only that triangle of x."""
+    """Return the Cholesky factors of Hermitian positive definite matrices.
+
+    A matrix that does not fit in one task is factorised by tiles, whatever its chunks. One that is not positive
+    definite raises `numpy.linalg.LinAlgError` when the result is computed.
+
+    Parameters
+    ----------
+    x : array of shape (..., N, N)
+        Only the triangle that the result has is used.
+    upper : bool
+        Whether to return Lᴴ rather than L.
+
+    Returns
+    -------
+    array of shape (..., N, N)
+        The lower triangular L with `L @ Lᴴ == x`.
+
+    Examples
+    --------
+    >>> import lazyops as xp
+    >>> xp.linalg.cholesky(xp.asarray([[4.0, 2.0], [2.0, 10.0]])).compute()
+    array([[2., 0.],
+           [1., 3.]])
+    """
     node = square_matrices("cholesky", x)
     (lower,) = lapack.call(
         "cholesky", lapack.cholesky, [adjoint(node) if upper else node], (node.shape[-2:], node.dtype)
     )
     return Array(adjoint(lower) if upper else lower)
+
+
+def lu(x: Array, /) -> LUResult:
+    """Return the factors of Gaussian elimination with partial pivoting, for which `P @ L @ U == x`.
+
+    A matrix that does not fit in one task is factorised by panels of columns. Each pivot is sought in its whole
+    column, whatever the chunks. A singular matrix has factors too, with a zero on the diagonal of U.
+    It runs on the host only.
+
+    Parameters
+    ----------
+    x : array of shape (..., M, N)
+
+    Returns
+    -------
+    P : array of shape (..., M, M)
+        A permutation matrix.
+    L : array of shape (..., M, K)
+        Lower triangular, with ones on the diagonal. K is `min(M, N)`.
+    U : array of shape (..., K, N)
+        Upper triangular.
+
+    Examples
+    --------
+    >>> import lazyops as xp
+    >>> xp.linalg.lu(xp.asarray([[1.0, 3.0], [2.0, 4.0]])).U.compute()
+    array([[2., 4.],
+           [0., 1.]])
+    """
+    node = any_matrices("lu", x)
+    require_host("lu", [node])
+    (rows, columns), dtype = node.shape[-2:], node.dtype
+    rank = dims.minimum(rows, columns)
+    results = ((rows,), INDEX), ((rows, rank), dtype), ((rank, columns), dtype)
+    order, lower, upper = lapack.call("lu", lapack.lu, [node], *results)
+    places = build.expand(build.iota(rows), (1,)), build.expand(order, (order.ndim - 1,))
+    terms = triangle(lower, lower=True, diagonal=False), eye(rows, rank, node)
+    return LUResult(
+        Array(build.cast(build.elementwise("equal", places, BOOL), dtype)),
+        Array(build.elementwise("add", terms, dtype)),
+        Array(triangle(upper, lower=False)),
+    )
 
 
 def eig(x: Array, /) -> EigResult:
@@ -76,7 +150,27 @@ def _qr_factor(node: Node, limit: int, complete: bool, place: int) -> Node:
 
 
 def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
-    """Return Q with orthonormal columns and an upper triangular R whose diagonal is not negative."""
+    """Return Q with orthonormal columns and an upper triangular R, for which `Q @ R == x`.
+
+    Tall matrices are factorised by blocks of rows, and what then does not fit in one task by panels of columns. The
+    diagonal of R is real and not negative, so signs may differ from NumPy's.
+
+    Parameters
+    ----------
+    x : array of shape (..., M, N)
+    mode : {"reduced", "complete"}
+        Whether K is `min(M, N)` or M.
+
+    Returns
+    -------
+    Q, R : arrays of shapes (..., M, K) and (..., K, N)
+
+    Examples
+    --------
+    >>> import lazyops as xp
+    >>> xp.linalg.qr(xp.asarray([[3.0], [4.0]])).R.compute()
+    array([[5.]])
+    """
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr: mode must be 'reduced' or 'complete', not {mode!r}.")
     node, complete = any_matrices("qr", x), mode == "complete"

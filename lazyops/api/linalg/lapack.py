@@ -15,6 +15,7 @@ from lazyops.ir import build
 from lazyops.ir.dims import Shape
 from lazyops.ir.node import Node
 from lazyops_scheduler.devices import holding
+from lazyops_scheduler.kernels.substitution import substitute
 from lazyops_scheduler.program import Block, DType
 
 _PIVOT_SHARE = 0.83
@@ -30,7 +31,7 @@ def _as_complex(part: Block) -> Block:
     return device.cast(part, np.promote_types(device.dtype_of(part), np.complex64))
 
 
-def _phases(values: Block) -> Any:
+def phases(values: Block) -> Any:
     """Return each value scaled to a modulus of one, and one where that cannot be done."""
     xp = _library(values)
     usable = xp.where(xp.isfinite(values) & (values != 0), values, xp.ones_like(values))
@@ -57,6 +58,59 @@ def inv(a: Block) -> Any:
 
 def solve(a: Block, b: Block) -> Any:
     return _library(a).linalg.solve(a, b)
+
+
+def _substituted(a: Block, b: Block, lower: bool) -> Block:
+    solution = holding(b).copy(b)
+    substitute(a, solution, lower=lower)
+    return solution
+
+
+def solve_lower(a: Block, b: Block) -> Any:
+    return _substituted(a, b, lower=True)
+
+
+def solve_upper(a: Block, b: Block) -> Any:
+    return _substituted(a, b, lower=False)
+
+
+def _routine(name: str, a: Block) -> Any:
+    """Return a routine of LAPACK that NumPy does not offer. SciPy is slow to import, so that waits until here."""
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, (a,))
+
+
+def lu_panel(a: Block) -> Any:
+    """Return one matrix's LU as LAPACK packs it, the new order of its rows, U's diagonal and the sign of the swaps."""
+    packed, pivots, _ = _routine("getrf", a)(a)
+    order = np.arange(len(a), dtype=np.int64)
+    for row, pivot in enumerate(pivots):
+        order[row], order[pivot] = order[pivot], order[row]
+    swaps = int(np.count_nonzero(pivots != np.arange(len(pivots))))
+    return packed, order, packed.diagonal().copy(), np.asarray((-1) ** swaps, a.dtype)
+
+
+def lu(a: Block) -> Any:
+    """Return the new order of the rows, and L and U, each with anything at all beyond its own triangle."""
+    packed, order = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], np.int64)
+    order[...] = np.arange(a.shape[-2])
+    for place in np.ndindex(a.shape[:-2]) if a.size else ():
+        packed[place], order[place], *_ = lu_panel(a[place])
+    rank = min(a.shape[-2:])
+    return order, packed[..., :rank], packed[..., :rank, :]
+
+
+def qr_panel(a: Block) -> Any:
+    """Return one tall matrix's QR as LAPACK packs it, the triangular factor of its reflectors, and R's diagonal."""
+    packed, factor, _ = _routine("geqrt", a)(a.shape[1], a)
+    return packed, np.triu(factor), packed.diagonal().copy()
+
+
+@np.errstate(all="ignore")
+def signed_log_product(factors: Block) -> Any:
+    """Return the sign of a product, and the logarithm of its absolute value."""
+    return np.prod(np.sign(factors), axis=-1), np.sum(np.log(np.abs(factors)), axis=-1)
 
 
 def eigh(a: Block) -> Any:
@@ -89,9 +143,9 @@ def qr(a: Block) -> Any:
     """Return the reduced factors, with a diagonal of R that is not negative."""
     xp = _library(a)
     q, r = xp.linalg.qr(a)
-    phases = _phases(xp.linalg.diagonal(r))
-    q *= phases[..., None, :]
-    r *= xp.conj(phases)[..., None]
+    turns = phases(xp.linalg.diagonal(r))
+    q *= turns[..., None, :]
+    r *= xp.conj(turns)[..., None]
     return q, xp.triu(r)
 
 
@@ -103,9 +157,9 @@ def svd(a: Block) -> Any:
         sizes = xp.abs(vh)
         leading = sizes >= _PIVOT_SHARE * xp.max(sizes, axis=-1, keepdims=True)
         pivots = xp.argmax(xp.astype(leading, xp.uint8), axis=-1, keepdims=True)
-        phases = _phases(xp.take_along_axis(vh, pivots, axis=-1))
-        u *= xp.matrix_transpose(phases)
-        vh *= xp.conj(phases)
+        turns = phases(xp.take_along_axis(vh, pivots, axis=-1))
+        u *= xp.matrix_transpose(turns)
+        vh *= xp.conj(turns)
     return u, s, vh
 
 
@@ -128,6 +182,11 @@ _WORKSPACES: dict[Callable[..., Any], tuple[float, float]] = {
     slogdet: (1.25, 4.5),
     inv: (1.25, 4.5),
     solve: (1.25, 4.5),
+    solve_lower: (0.5, 0.5),
+    solve_upper: (0.5, 0.5),
+    lu: (0.5, 0.5),
+    lu_panel: (0, 0),
+    qr_panel: (0.25, 0.25),
     eigh: (2, 5.5),
     eigvalsh: (1.25, 4.5),
     eig: (2.5, 6),

@@ -45,7 +45,7 @@ def join_rows(op: str, blocks: Node, remainder: Node) -> Node:
     return build.concat(op, (build.reshape(op, blocks, (*stack, count * height, columns)), remainder), len(stack))
 
 
-def _shortened(op: str, node: Node, limit: int, *, keep_bases: bool) -> tuple[Node, list[Node]]:
+def shortened(op: str, node: Node, limit: int, *, keep_bases: bool) -> tuple[Node, list[Node]]:
     """Return a matrix of one block with the same R, and the stack of Qs from each round."""
     bases = []
     while (rows := node.extents[-2]) > (height := block_height(node, limit)):
@@ -94,7 +94,7 @@ def qr(op: str, node: Node, limit: int, complete: bool) -> tuple[Node, ...]:
         others = build.matmul(op, adjoint(q), build.slice_axis(node, node.ndim - 1, start=rows))
         return q, build.concat(op, (r, others), node.ndim - 1)
     rank = min(rows, columns)
-    short, bases = _shortened(op, node, limit, keep_bases=True)
+    short, bases = shortened(op, node, limit, keep_bases=True)
     q, r = lapack.call(op, lapack.qr, [short], ((short.shape[-2], rank), node.dtype), ((rank, columns), node.dtype))
     q = _lengthened(op, q, bases)
     if complete and rows > columns:
@@ -109,7 +109,7 @@ def svd(op: str, node: Node, limit: int, complete: bool) -> tuple[Node, ...]:
     if rows < columns:
         u, s, vh = svd(op, transposed(node), limit, complete)
         return transposed(vh), s, transposed(u)
-    short, bases = _shortened(op, node, limit, keep_bases=True)
+    short, bases = shortened(op, node, limit, keep_bases=True)
     results = (short.shape[-2:], node.dtype), ((columns,), real_dtype(node.dtype)), ((columns, columns), node.dtype)
     u, s, vh = lapack.call(op, lapack.svd, [short], *results)
     u = _lengthened(op, u, bases)
@@ -119,5 +119,5 @@ def svd(op: str, node: Node, limit: int, complete: bool) -> tuple[Node, ...]:
 def svdvals(node: Node, op: str, limit: int) -> Node:
     """Return S, without ever forming a Q."""
     rows, columns = node.extents[-2:]
-    short, _ = _shortened(op, transposed(node) if rows < columns else node, limit, keep_bases=False)
+    short, _ = shortened(op, transposed(node) if rows < columns else node, limit, keep_bases=False)
     return lapack.call(op, lapack.svdvals, [short], (short.shape[-1:], real_dtype(node.dtype)))[0]

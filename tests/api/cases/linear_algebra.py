@@ -1,5 +1,6 @@
 import dask
 import numpy as np
+import scipy.linalg
 from hypothesis import strategies as st
 
 from tests.api.registry import Call, case
@@ -243,3 +244,53 @@ def deficient_ranks(draw, name):
         return calling(name, rtol=rtol)(np, x)
 
     return Call(in_blocks(draw, name, rtol=rtol), x, oracle=oracle, **close(x))
+
+
+@case("linalg.lu")
+def lu_factors(draw, name):
+    def oracle(x):
+        if not x.size:
+            (*stack, rows, columns), rank = x.shape, min(x.shape[-2:])
+            identity = np.broadcast_to(np.eye(rows, dtype=x.dtype), (*stack, rows, rows))
+            return identity, np.empty((*stack, rows, rank), x.dtype), np.empty((*stack, rank, columns), x.dtype)
+        return [factor.astype(x.dtype) for factor in scipy.linalg.lu(x)]
+
+    x = rectangles(draw)[..., ::-1, :]
+    return Call(calling(name), x, oracle=oracle, **close(x))
+
+
+@case("linalg.solve_triangular")
+def triangular_systems(draw, name):
+    a, lower = squares(draw), draw(st.booleans())
+    b = draw(arrays(FACTORABLE, st.sampled_from([(*a.shape[:-1], 3), a.shape[-1:]]), special=False))
+    triangle = np.tril if lower else np.triu
+    return Call(calling(name, lower=lower), a, b, oracle=lambda a, b: np.linalg.solve(triangle(a), b), **close(a, b))
+
+
+@case("linalg.lstsq")
+def least_squares(draw, name):
+    a = generic(draw, draw(RECTANGLES))
+    b = generic(draw, (len(a), draw(st.sampled_from([1, 2, 5]))), st.just(a.dtype))
+    if draw(st.booleans()):
+        a[:, -1:], b = 0, b[:, 0]
+
+    def oracle(a, b):
+        x, _, rank, s = np.linalg.lstsq(a, b)
+        return x, np.atleast_1d(np.sum(abs(b - a @ x) ** 2, axis=0)), np.int64(rank), s
+
+    return Call(in_blocks(draw, name), a, b, oracle=oracle, **close(a))
+
+
+@case("linalg.svd_compressed")
+def low_ranks(draw, name):
+    x, k = generic(draw, draw(RECTANGLES)), draw(st.sampled_from([2, 1, 30]))
+    keywords = {"iterator": draw(st.sampled_from(["power", "QR"])), "n_power_iter": draw(st.integers(0, 1)), "seed": 0}
+
+    def check(result):
+        u, s, vh = np.linalg.svd(x, full_matrices=False)
+        left, values, right = computed(result, type(result)(u[:, :k], s[:k], vh[:k]))
+        assert_close(values, s[:k], x)
+        assert_close(x @ adjoint(right) / 10, left * values / 10, x)
+        assert_orthonormal(left)
+
+    return Call(calling(name, k, **keywords), x, check=check)

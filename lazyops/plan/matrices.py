@@ -1,0 +1,146 @@
+"""Replacing calls of LAPACK that do not fit in one task by blocked algorithms, and sizing their tiles."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dask.utils import format_bytes
+
+from lazyops.ir import build
+from lazyops.ir.calls import Apply, Pick
+from lazyops.ir.errors import MemoryBudgetError
+from lazyops.ir.matrices import MatrixStep
+from lazyops.ir.node import CPU, Node
+from lazyops.ir.walk import rebuilt, topological
+from lazyops.passes import optimize
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.operators.base import Operator
+
+MOST_PANELS = 256
+"""A plan grows with the square of the number of panels, and the traffic to spill files in proportion to it."""
+_TILES_HELD = 10
+"""Square tiles in a task: a result, a product, two factors, a triangle, and the copies that load and spill them."""
+_STRIPS_HELD = 4
+"""Strips in a task: LAPACK's, the one that it is copied from, and the copies that load and spill them."""
+_FULL_SPEED = 256
+"""The side from which BLAS runs at nearly its full speed. Fewer tasks at once are better than narrower tiles."""
+_LEAST_PANELS = 8
+"""The work on the diagonal is not shared out, and with this many panels it is a small part."""
+_WORTH_SPREADING = 4096
+"""The side from which a cluster's other processes save more than moving the tiles costs."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How one blocked algorithm may cut its matrices."""
+
+    op: str
+    """The function that the user called."""
+    settings: Settings
+
+    def side(self, matrix: Node) -> int:
+        """Return the side of square tiles."""
+        return self._width(matrix, lambda room: math.isqrt(room // (_TILES_HELD * matrix.dtype.itemsize)))
+
+    def panel_width(self, matrix: Node) -> int:
+        """Return the width of panels and strips, of which a task holds all the rows."""
+        rows, itemsize = matrix.extents[0], matrix.dtype.itemsize
+        # The largest width for which `_STRIPS_HELD * rows * width + _TILES_HELD * width**2` elements fit.
+        linear = _STRIPS_HELD * rows
+        return self._width(
+            matrix,
+            lambda room: (math.isqrt(linear**2 + 4 * _TILES_HELD * room // itemsize) - linear) // (2 * _TILES_HELD),
+        )
+
+    def strip_width(self, matrix: Node, widest: int) -> int:
+        """Return a width that gives each worker as many strips, unless they would be too narrow for BLAS."""
+        columns, workers = matrix.extents[1], self.settings.workers
+        count = -(-columns // (widest * workers)) * workers
+        return _aligned(max(-(-columns // count), min(_FULL_SPEED // 4, widest)), matrix)
+
+    def _width(self, matrix: Node, fitting: Callable[[int], int]) -> int:
+        length, settings = min(matrix.extents), self.settings
+        least, most = -(-length // MOST_PANELS), fitting(settings.room)
+        if most < least:
+            raise MemoryBudgetError(
+                f"{self.op}: with {format_bytes(settings.room)} to work in, a matrix of shape {matrix.shape} would be "
+                f"cut into more than {MOST_PANELS} panels. Raise memory=."
+            )
+        shared = min(fitting(settings.share), -(-length // _LEAST_PANELS))
+        width = min(max(shared, _FULL_SPEED, least), most)
+        return aligned if (aligned := _aligned(width, matrix)) >= least else width
+
+
+def _aligned(width: int, matrix: Node) -> int:
+    """Return at most `width` columns that are whole chunks, or an equal part of one."""
+    if (cuts := matrix.grid[1]) is None:
+        return width
+    chunk = cuts.widest
+    return width // chunk * chunk if chunk <= width else -(-chunk // -(-chunk // width))
+
+
+Algorithm = Callable[..., Sequence[Node]]
+"""Takes a `Tiling` and one matrix for each operand of a call, and returns the call's results for them."""
+
+BLOCKED: dict[Callable[..., object], Algorithm] = {}
+"""The functions of whole matrices that have a blocked algorithm. `lazyops.linalg` fills it."""
+
+
+def with_blocked_algorithms(roots: Sequence[Node], settings: Settings) -> list[Node]:
+    """Return optimised graphs with the same values, in which large matrices are factorised by tiles."""
+    order = topological(roots)
+    large = {node for node in order if type(node) is Apply and _is_large(node, settings)}
+    if not large:
+        return list(roots)
+    done: dict[Node, Node] = {}
+    results: dict[Node, list[Node]] = {}
+    for node in order:
+        if node in large:
+            results[node] = _blocked(node, [done[operand] for operand in node.inputs], settings)
+        elif type(node) is Pick and node.inputs[0] in large:
+            done[node] = results[node.inputs[0]][node.params.result]
+        else:
+            done[node] = rebuilt(node, done)
+    return optimize([done[root] for root in roots])
+
+
+def _is_large(call: Node, settings: Settings) -> bool:
+    function = call.params.function.value
+    if call.device != CPU or not any(function is known for known in BLOCKED):
+        return False
+    cores = [(operand.extents[-2:], operand.dtype) for operand in call.inputs]
+    held = sum(math.prod(shape) * dtype.itemsize for shape, dtype in (*cores, *call.params.results))
+    # Beside its workspace, a task holds the operands and results, and about as much again to load and store them.
+    if held * (call.params.workspace + 2) > settings.room:
+        return True
+    return math.prod(call.extents) < (settings.processes or 1) and min(cores[0][0]) >= _WORTH_SPREADING
+
+
+def _blocked(call: Node, operands: Sequence[Node], settings: Settings) -> list[Node]:
+    label, algorithm = call.params.label, BLOCKED[call.params.function.value]
+    each = [
+        algorithm(Tiling(label, settings), *(build.index(operand, place) for operand in operands))
+        for place in itertools.product(*map(range, call.extents))
+    ]
+    given = set(operands)
+    for node in topological([node for results in each for node in results], lambda node: node not in given):
+        if node.fallible and node not in given:
+            node.origin = call.origin
+    return [_stacked(label, parts, call) for parts in zip(*each, strict=True)]
+
+
+def _stacked(label: str, parts: Sequence[Node], call: Node) -> Node:
+    if not call.shape:
+        return parts[0]
+    stack = build.concat(label, [build.expand(part, (0,)) for part in parts], 0)
+    return build.reshape(label, stack, (*call.shape, *parts[0].shape))
+
+
+def matrix_step(node: MatrixStep, inputs: Sequence[Operator], stored: Callable[[Operator], Operator]) -> Operator:
+    """Return the operator for one step of a blocked algorithm."""
+    step: Operator = node.params.operator(inputs, *node.params.arguments)
+    step.label, step.origin = node.params.label, node.origin
+    return stored(step) if node.params.stored else step

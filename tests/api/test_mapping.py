@@ -2,9 +2,11 @@
 
 import pickle
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import Client
 
 import lazyops as xp
 from lazyops.ir.errors import AxisError, DTypeError, ShapeError
@@ -130,7 +132,7 @@ def fail(block):
         (lambda x: xp.map_blocks(x, np.abs), DTypeError, "must be a function"),
         (lambda x: xp.map_blocks(fail, x), DTypeError, r"map_blocks\(fail\).*RuntimeError: no.*dtype="),
         (lambda x: xp.map_blocks(lambda b: None, x), DTypeError, "returned None"),
-        (lambda x: xp.map_blocks(np.abs, x, dtype=str), DTypeError, "needs a width"),
+        (lambda x: xp.map_blocks(np.abs, x, dtype="M8"), DTypeError, "needs a width or a unit"),
         (lambda x: xp.map_blocks(np.abs, x, drop_axis=2), AxisError, "axis 2"),
         (lambda x: xp.map_blocks(np.abs, x, chunks=(1,)), ShapeError, "describes 1 axes"),
         (lambda x: xp.map_blocks(np.abs, x, chunks=((1, 1, 1), 1)), ShapeError, "3 sizes.*2 blocks"),
@@ -163,7 +165,13 @@ def test_bad_arguments_are_refused_when_built(build, error, words):
     ("build", "error", "words"),
     [
         (lambda x: xp.map_blocks(lambda b: b[:1], x), ShapeError, "returned shape .* for chunk"),
-        (lambda x: xp.map_blocks(np.abs, x, dtype=int), DTypeError, "returned float64 for chunk"),
+        (lambda x: xp.map_blocks(np.sqrt, x, dtype=int), DTypeError, "returned float64 for chunk"),
+        (lambda x: xp.map_blocks(lambda b: b.astype(int) * 9, x, dtype="i1"), DTypeError, "cannot hold"),
+        (lambda x: xp.map_blocks(lambda b: b * 1j, x, dtype=float), DTypeError, "cannot hold"),
+        (lambda x: xp.map_blocks(lambda b: b.astype(str), x, dtype="U3"), DTypeError, "any width"),
+        (lambda x: xp.apply_gufunc(str, "()->()", x, output_dtypes="U3", vectorize=True), DTypeError, "any width"),
+        (lambda x: xp.map_blocks(np.ma.masked_equal, x.astype(int), 3, dtype=int), DTypeError, "masked elements"),
+        (lambda x: xp.map_blocks(lambda b: b[: b.shape[1]], x, chunks=(np.nan, CHUNKS[1])), ShapeError, "side by side"),
         (lambda x: xp.map_overlap(lambda b: b[1:], x, depth=1), ShapeError, "for chunk.*trim=False"),
         (lambda x: xp.apply_gufunc(np.abs, "(i)->()", x), ShapeError, "for chunk"),
         (lambda x: xp.map_blocks(lambda b: np.negative(b, out=b), x), ValueError, "read-only"),
@@ -207,3 +215,70 @@ def test_lambdas_survive_pickling():
     sums = xp.map_blocks(lambda b: b.sum(keepdims=True), x[x > 4].rechunk(20), chunks=(1,))
     result = xp.apply_gufunc(lambda a: a + 1, "()->()", xp.map_overlap(lambda b: b * 2, sums, depth=1))
     assert_eq(pickle.loads(pickle.dumps(result)), np.array([sum(range(5, 25)), sum(range(25, 42))]) * 2.0 + 1)
+
+
+@pytest.mark.parametrize(
+    ("returned", "declared"),
+    [
+        ("f4", "f8"),
+        ("f8", "f4"),
+        ("i8", "u1"),
+        ("f8", "i4"),
+        ("c16", "f8"),
+        ("i8", "O"),
+        ("O", "f8"),
+        ("m8[s]", "m8[ms]"),
+    ],
+)
+def test_a_result_is_cast_to_the_declared_dtype(returned, declared):
+    result = xp.map_blocks(lambda b: b.astype(returned), xp.asarray(A, chunks=CHUNKS), dtype=declared)
+    assert_eq(result, A.astype(declared if returned == "c16" else returned).astype(declared))
+
+
+def test_masked_results_become_nan():
+    x, expected = xp.asarray(A, chunks=CHUNKS), np.where(A > 9, np.nan, A)
+    assert_eq(xp.map_blocks(np.ma.masked_greater, x, 9), expected)
+    assert_eq(xp.map_overlap(np.ma.masked_greater, x, 9, depth=1), expected)
+    assert_eq(xp.apply_gufunc(np.ma.masked_greater, "(),()->()", x.astype(int), 9, output_dtypes=float), expected)
+
+
+def test_text_of_no_set_width_is_not_cut():
+    x = xp.arange(5, chunks=2)
+    words = xp.apply_gufunc(lambda n: "ab" * n, "()->()", x, output_dtypes=str, vectorize=True)
+    assert words.compute().tolist() == ["ab" * n for n in range(5)]
+    codes = xp.map_blocks(lambda b: np.strings.multiply(b"ab", b), x, dtype=bytes)
+    assert codes.compute().tolist() == [b"ab" * n for n in range(5)]
+
+
+@pytest.mark.parametrize("limit", [-1, 20, 100])
+def test_blocks_whose_lengths_depend_on_data(limit):
+    source = Watched(A)
+    x = xp.from_array(source, chunks=(2, -1))
+    rows = xp.map_blocks(lambda b: b[b[:, 0] < limit], x, chunks=((np.nan,) * 3, 7), dtype=float)
+    both = xp.map_blocks(lambda b: b[b[:, 0] < limit, ::3], x, chunks=(np.nan, np.nan), dtype=float)
+    assert not source.reads
+    assert_eq(rows, A[A[:, 0] < limit])
+    assert_eq(both.sum(0), A[A[:, 0] < limit, ::3].sum(0))
+
+
+def weighed(block, none, scale, *, shift):
+    assert none is None
+    return block * scale["by"] + shift[0]
+
+
+@pytest.mark.parametrize("kind", ["plain", "delayed", "future"])
+def test_arguments_that_are_no_arrays(kind):
+    def check(later):
+        x, scale, shift = xp.asarray(A, chunks=CHUNKS), later({"by": 2}), [later(1)]
+        assert_eq(xp.map_blocks(weighed, x, None, scale, shift=shift, dtype=float), A * 2 + 1)
+        assert_eq(xp.apply_gufunc(weighed, "(),(),()->()", x, None, scale, shift=shift, output_dtypes=float), A * 2 + 1)
+
+    if kind == "future":
+        with Client(processes=False, n_workers=1, dashboard_address=None) as client:
+            check(lambda value: client.submit(lambda: value, pure=False))
+    else:
+        check(dask.delayed if kind == "delayed" else lambda value: value)
+
+
+def test_a_dask_array_is_mapped_like_a_lazy_one():
+    assert_eq(xp.map_blocks(np.add, xp.asarray(A, chunks=CHUNKS), da.from_array(A, 5)), A + A)

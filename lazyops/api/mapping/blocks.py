@@ -6,15 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
+from lazyops.api import implicit
 from lazyops.api.array import Array
+from lazyops.api.extras.guards import require_host
 from lazyops.api.mapping import layout
 from lazyops.api.mapping.calls import Arguments, BlockCall
 from lazyops.api.mapping.halos import Halo, padded, parse_halos
-from lazyops.api.mapping.inference import declared_dtype, function_name, infer_dtypes
+from lazyops.api.mapping.inference import declared_dtype, dtype_of_meta, function_name, infer_dtypes
 from lazyops.api.mapping.layout import OutputAxis
+from lazyops.api.mapping.ragged import ragged
+from lazyops.api.operands import is_dask_array
 from lazyops.ir import build, dims
 from lazyops.ir import chunks as chunking
 from lazyops.ir.calls import Blockwise, BlockwiseParams
@@ -26,7 +29,7 @@ from lazyops_scheduler.geometry.grids import Cuts, Grid
 from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block, DType
 
-BlockSizes = Sequence[int | Sequence[int]]
+BlockSizes = Sequence[float | Sequence[float]]
 Axes = int | Sequence[int]
 Halos = tuple[tuple[Halo, ...], ...]
 
@@ -88,13 +91,13 @@ def _compose(*operands: Any) -> Node:
     grids = _grids(nodes[:mapped], mapping.halos)
     leads = {
         source: (axis, layout.leader(grids, source))
-        for axis, (source, _) in enumerate(mapping.axes)
+        for axis, (source, _, _) in enumerate(mapping.axes)
         if source is not None
     }
     inputs = [_paired(mapping, grid, halos, leads) for grid, halos in zip(grids, mapping.halos, strict=True)]
 
     returned, trims = [], []
-    for axis, (source, sizes) in enumerate(mapping.axes):
+    for axis, (source, sizes, _) in enumerate(mapping.axes):
         halo, blocks = Halo(), None
         if source is not None:
             blocks = leads[source][1]
@@ -125,7 +128,7 @@ def _measure(*operands: Any) -> Node:
 
 def _length(mapping: _Mapping, nodes: Sequence[Node], axis: int) -> Dim:
     """Return the length of one axis of the result, when some lengths of the inputs are not known yet."""
-    source, sizes = mapping.axes[axis]
+    source, sizes, _ = mapping.axes[axis]
     if source is None:
         return layout.returned_cuts(mapping.label, axis, sizes, None).length
     mapped = zip(nodes, mapping.halos, strict=False)
@@ -142,7 +145,7 @@ def _length(mapping: _Mapping, nodes: Sequence[Node], axis: int) -> Dim:
 def _inferred_dtype(label: str, arguments: Arguments, axes: tuple[OutputAxis, ...], nodes: Sequence[Node]) -> DType:
     def call(stand_ins: list[Block]) -> list[Any]:
         grids = [tuple(map(Cuts.whole, block.shape)) for block in stand_ins[: arguments.mapped]]
-        returned = tuple(Cuts.whole(1) if source is None else layout.leader(grids, source) for source, _ in axes)
+        returned = tuple(Cuts.whole(1) if source is None else layout.leader(grids, source) for source, _, _ in axes)
         seen = tuple(_whole(block.shape) for block in stand_ins)
         return [BlockCall(label, arguments, seen, returned, None)(stand_ins, (0,) * len(axes))]
 
@@ -163,16 +166,22 @@ def _map(
 ) -> Array:
     own_name = function_name(op, function)
     label = f"{op}({name or own_name})"
-    arguments, nodes = Arguments.split(function, args, kwargs)
+    arguments, nodes = Arguments.split(label, function, args, kwargs)
     build.same_device(label, nodes)
     mapped, (depth, boundary, trim) = nodes[: arguments.mapped], overlap
     axes = layout.output_axes(label, max((node.shape for node in mapped), key=len, default=()), *reshaping)
     halos = parse_halos(mapped, depth, boundary)
     if dtype is None and meta is not None:
-        dtype = np.asarray(meta).dtype
+        dtype = dtype_of_meta(meta)
     dtype = _inferred_dtype(label, arguments, axes, nodes) if dtype is None else declared_dtype(label, dtype)
     mapping = _Mapping(label, arguments, axes, halos, bool(trim), dtype)
     nodes = nodes or [build.constant(0, INDEX)]  # a node takes its device from an input
+    if unknown := tuple(place for place, axis in enumerate(axes) if axis.ragged):
+        if trim and any(halo.depth for own in halos for halo in own):
+            raise ShapeError(f"{label}: the overlap cannot be cut off blocks of unknown sizes. Pass trim=False.")
+        require_host(label, nodes)
+        nodes = [implicit.with_lengths(label, node) for node in nodes]
+        return Array(ragged(_compose(*nodes, Opaque(mapping)), unknown))
     if all(dims.is_static(node.shape) for node in nodes):
         return Array(_compose(*nodes, Opaque(mapping)))
     shape = tuple(_length(mapping, nodes, axis) for axis in range(len(axes)))
@@ -193,9 +202,38 @@ def map_blocks(
 ) -> Array:
     """Return the array whose chunks are `function` of the chunks of the lazy arrays among `args`.
 
-    `chunks` gives the sizes of the returned blocks if they differ from the input's. The function sees the whole of
-    each axis in `drop_axis`, and is passed `block_id` and `block_info` if it has those parameters. Without `dtype`
-    (or `meta`, an array of that dtype), it is first tried on small arrays of ones.
+    Parameters
+    ----------
+    function
+        Called with read-only blocks, and with `block_id` and `block_info` if it has those parameters.
+    *args, **kwargs
+        Its arguments. Lazy arrays among `args` are cut alike, and those among `kwargs` are seen whole. A Delayed or a
+        Future is computed first. Anything else is passed as it is.
+    dtype, meta
+        The result's dtype, or an array of it. Without either, the function is first tried on small arrays of ones.
+        `str` stands for text of any width. Results of another dtype are cast, unless that changes a value by more
+        than a float's rounding. Masked elements become NaN.
+    chunks
+        The sizes of the returned blocks, if they differ from the input's. NaN marks sizes that depend on data: the
+        function is then called twice on each block, first to count.
+    drop_axis, new_axis
+        The axes that the function removes, of which it sees the whole, and those that it adds.
+    name
+        What plans and errors call the function.
+
+    Returns
+    -------
+    Array
+        The results, laid out as the blocks were.
+
+    Examples
+    --------
+    >>> import lazyops as xp
+    >>> x = xp.arange(6, chunks=3)
+    >>> xp.map_blocks(lambda block: block - block[0], x).compute()
+    array([0, 1, 2, 0, 1, 2])
+    >>> xp.map_blocks(lambda block: block[block % 2 == 0], x, chunks=(xp.nan,)).compute()
+    array([0, 2, 4])
     """
     return _map(
         "map_blocks", function, args, kwargs, dtype=dtype, meta=meta, name=name, reshaping=(chunks, drop_axis, new_axis)
@@ -227,7 +265,7 @@ def map_overlap(
     accepted from callers of dask.array and change nothing.
     """
     function_name("map_overlap", function)
-    if not any(isinstance(argument, Array) for argument in args):
+    if not any(isinstance(argument, Array) or is_dask_array(argument) for argument in args):
         raise DTypeError("map_overlap: at least one positional argument must be a lazyops array.")
     reshaping, overlap = (chunks, drop_axis, new_axis), (depth, boundary, trim)
     return _map(

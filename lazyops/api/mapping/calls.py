@@ -10,8 +10,10 @@ import numpy as np
 from dask.utils import has_keyword
 
 from lazyops.api.array import Array
+from lazyops.api.mapping.futures import is_pending, pending_node
 from lazyops.api.mapping.halos import Halo
 from lazyops.api.mapping.layout import block_info
+from lazyops.api.operands import is_dask_array, node_of
 from lazyops.ir.errors import ShapeError
 from lazyops.ir.node import Node
 from lazyops_scheduler.geometry.grids import Cell, Cuts, Grid, cell_region, extents
@@ -27,25 +29,36 @@ class Arguments:
     fixed: Mapping[int | str, Any]
     """The other arguments, by position or keyword."""
     gaps: tuple[int | str, ...]
-    """Positions come before keywords."""
+    """The arrays that are cut into blocks come first."""
+    pending: frozenset[int | str]
+    """The gaps that are filled by the one object of their array: what a Delayed or a Future gives."""
     wants_id: bool
     wants_info: bool
 
     @staticmethod
     def split(
-        function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+        op: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Arguments, list[Node]]:
         """Return the call, and the arrays that fill its gaps."""
         given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
-        lazy = {key: value._node for key, value in given if isinstance(value, Array)}
+        lazy = {key: node_of(op, value) for key, value in given if isinstance(value, Array) or is_dask_array(value)}
+        pending = {key: pending_node(op, value) for key, value in given if is_pending(value)}
+        lazy |= pending
         fixed = {key: value for key, value in given if key not in lazy}
         wanted = (name not in kwargs and has_keyword(function, name) for name in ("block_id", "block_info"))
-        return Arguments(function, fixed, tuple(lazy), *wanted), list(lazy.values())
+        return Arguments(function, fixed, tuple(lazy), frozenset(pending), *wanted), list(lazy.values())
 
     @property
     def mapped(self) -> int:
         """How many arrays are cut into blocks. Those passed by keyword are seen whole."""
-        return sum(isinstance(key, int) for key in self.gaps)
+        return sum(isinstance(key, int) and key not in self.pending for key in self.gaps)
+
+    def filled(self, chunks: Sequence[Block]) -> tuple[list[Any], dict[str, Any]]:
+        """Return the positional and the keyword arguments, with chunks in the gaps."""
+        values = {**self.fixed, **dict(zip(self.gaps, chunks, strict=False))}
+        values.update({key: values[key].item() for key in self.pending})
+        positional = [values[place] for place in sorted(key for key in values if isinstance(key, int))]
+        return positional, {key: value for key, value in values.items() if isinstance(key, str)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +77,13 @@ class BlockCall:
 
     def __call__(self, chunks: Sequence[Block], cell: Cell) -> Any:
         arguments = self.arguments
-        values = {**arguments.fixed, **dict(zip(arguments.gaps, chunks, strict=False))}
+        positional, keywords = arguments.filled(chunks)
         if arguments.wants_id:
-            values["block_id"] = cell
+            keywords["block_id"] = cell
         if arguments.wants_info:
-            inputs = {key: seen for key, seen in zip(arguments.gaps, self.seen, strict=False) if isinstance(key, int)}
-            values["block_info"] = block_info(inputs, self.returned, cell, self.dtype)
-        positional = [values[place] for place in sorted(key for key in values if isinstance(key, int))]
-        result = arguments.function(*positional, **{key: values[key] for key in values if isinstance(key, str)})
+            inputs = dict(zip(arguments.gaps[: arguments.mapped], self.seen, strict=False))
+            keywords["block_info"] = block_info(inputs, self.returned, cell, self.dtype)
+        result = arguments.function(*positional, **keywords)
         return self._trimmed(result, cell) if self.trims else result
 
     def _trimmed(self, result: Any, cell: Cell) -> Any:

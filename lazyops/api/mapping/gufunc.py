@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from lazyops.api.array import Array
-from lazyops.api.mapping.inference import declared_dtype, function_name, infer_dtypes
-from lazyops.api.operands import node_of
+from lazyops.api.mapping.calls import Arguments
+from lazyops.api.mapping.futures import is_pending
+from lazyops.api.mapping.inference import declared_dtype, dtype_of_meta, function_name, infer_dtypes
+from lazyops.api.operands import are_operands, in_memory, is_dask_array, node_of
 from lazyops.ir import build
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.errors import AxisError, DeviceError, DTypeError, ShapeError
@@ -30,22 +32,35 @@ _SIGNATURE = re.compile(rf"({_CORE}(?:,{_CORE})*)->({_CORE}(?:,{_CORE})*)")
 class _LoopCall:
     """The function of an Apply node."""
 
-    function: Callable[..., Any]
     keys: tuple[tuple[Any, ...], ...]
     """For each input, the index that undoes its broadcasting, so that the function sees the axes that it was given."""
     vectorized_as: str | None
+    arguments: Arguments
     dtypes: tuple[DType, ...] | None = None
 
     def __call__(self, *chunks: Block) -> Any:
-        arguments = [chunk[key] for chunk, key in zip(chunks, self.keys, strict=True)]
+        positional, keywords = self.arguments.filled([chunk[key] for chunk, key in zip(chunks, self.keys, strict=True)])
+        function = functools.partial(self.arguments.function, **keywords)
         if self.vectorized_as is None:
-            return self.function(*arguments)
+            return function(*positional)
         # NumPy drops the width or the unit of a dtype in otypes, so it would cut text to one character.
         held = self.dtypes and [object if dtype.kind in "SUTmM" else dtype for dtype in self.dtypes]
-        made = np.vectorize(self.function, signature=self.vectorized_as, otypes=held)(*arguments)
+        made = np.vectorize(function, signature=self.vectorized_as, otypes=held)(*positional)
         if self.dtypes is None:
             return made
-        return tuple(map(np.asarray, made if isinstance(made, tuple) else (made,), self.dtypes))
+        uncut = [dtype.kind if dtype.kind in "SU" else dtype for dtype in self.dtypes]
+        return tuple(map(np.asarray, made if isinstance(made, tuple) else (made,), uncut))
+
+
+def _operand(label: str, value: Any, core: tuple[str, ...]) -> Any:
+    """Return an argument as a lazy array, unless it is an object that the function should get as it is."""
+    if is_pending(value):
+        if core:
+            raise DTypeError(f"{label}: a Delayed or a Future has no known shape for the core axes {core}.")
+        return value
+    if are_operands(value):
+        return Array(node_of(label, value))
+    return Array(node_of(label, in_memory(label, value))) if core or hasattr(value, "__array__") else value
 
 
 def _parse(label: str, signature: str) -> tuple[Cores, Cores]:
@@ -148,18 +163,53 @@ def apply_gufunc(
 ) -> Any:
     """Return the array, or tuple of arrays, that a generalised ufunc with this signature makes of `args`.
 
-    The function sees the core axes whole and last, and any part of the other axes; with `vectorize`, it sees the core
-    axes alone. Without `output_dtypes` (or `meta`, arrays of those dtypes), it is first tried on small arrays of ones.
-    `allow_rechunk` is accepted from callers of dask.array and changes nothing.
+    Parameters
+    ----------
+    function
+        Sees the core axes whole and last, and any part of the other axes.
+    signature
+        The core axes of each argument and result, as in "(i,j),(j)->(i)".
+    *args, **kwargs
+        Its arguments. A Delayed or a Future is computed first, and None or any other object that is no array is passed
+        as it is.
+    axes, axis, keepdims
+        Where the core axes are, as for NumPy's generalised ufuncs.
+    output_dtypes, meta
+        The results' dtypes, or arrays of them, as for `map_blocks`.
+    output_sizes
+        The lengths of core axes that no argument has.
+    vectorize
+        Whether to loop over the other axes, so that the function sees the core axes alone.
+    allow_rechunk
+        Accepted from callers of dask.array. It changes nothing.
+
+    Returns
+    -------
+    Array or tuple of Array
+        Chunked as the arguments are.
+
+    Examples
+    --------
+    >>> import lazyops as xp, numpy as np
+    >>> xp.apply_gufunc(np.ptp, "(i)->()", xp.asarray([[1, 5], [2, 3]]), vectorize=True).compute()
+    array([4, 1])
     """
     label = f"apply_gufunc({function_name('apply_gufunc', function)})"
     inputs, outputs = _parse(label, signature)
     if len(args) != len(inputs):
         raise DTypeError(f"{label}: the signature {signature!r} takes {len(inputs)} arrays, not {len(args)}.")
-    if lazy := [key for key, value in kwargs.items() if isinstance(value, Array)]:
+    if lazy := [key for key, value in kwargs.items() if isinstance(value, Array) or is_dask_array(value)]:
         raise DTypeError(f"{label}: the lazy arrays {lazy} must be positional arguments, listed in the signature.")
     places = _core_axes(label, inputs, outputs, axes, axis, keepdims)
-    nodes = [_cores_last(label, node_of(label, argument), own) for argument, own in zip(args, places, strict=False)]
+    operands = [_operand(label, value, core) for value, core in zip(args, inputs, strict=True)]
+    arguments, nodes = Arguments.split(label, function, operands, kwargs)
+    if not arguments.mapped:
+        raise DTypeError(f"{label}: at least one argument must be an array.")
+    gaps = [gap if isinstance(gap, int) else None for gap in arguments.gaps]
+    nodes = [
+        _cores_last(label, node, () if gap is None else places[gap]) for node, gap in zip(nodes, gaps, strict=True)
+    ]
+    inputs = [() if gap is None else inputs[gap] for gap in gaps]
     if vectorize and nodes[0].device != CPU:
         raise DeviceError(f"{label}: vectorize loops on the host, and the arrays are on {nodes[0].device}.")
     nodes, shapes = _core_lengths(label, nodes, inputs, outputs, output_sizes or {})
@@ -167,15 +217,14 @@ def apply_gufunc(
     cores = list(map(len, inputs))
     rank = max(node.ndim - core for node, core in zip(nodes, cores, strict=True))
     keys = tuple(_unbroadcast(node, core, rank) for node, core in zip(nodes, cores, strict=True))
-    bound = functools.partial(function, **kwargs) if kwargs else function
-    call = _LoopCall(bound, keys, "".join(signature.split()) if vectorize else None)
+    call = _LoopCall(keys, "".join(signature.split()) if vectorize else None, arguments)
     if output_dtypes is None and meta is not None:
-        output_dtypes = [np.asarray(one).dtype for one in (meta if isinstance(meta, (tuple, list)) else (meta,))]
+        output_dtypes = [dtype_of_meta(one) for one in (meta if isinstance(meta, (tuple, list)) else (meta,))]
     dtypes = _dtypes(label, output_dtypes, len(outputs), call, nodes)
 
     results = []
     picks = build.apply(label, replace(call, dtypes=dtypes), nodes, cores, list(zip(shapes, dtypes, strict=True)))
-    for pick, own in zip(picks, places[len(inputs) :], strict=True):
+    for pick, own in zip(picks, places[len(args) :], strict=True):
         kept = build.index(pick, (..., *[None] * len(own))) if keepdims else pick
         results.append(Array(_cores_placed(label, kept, own)))
     return results[0] if len(results) == 1 else tuple(results)

@@ -25,11 +25,24 @@ def function_name(op: str, function: Any) -> str:
 
 
 def declared_dtype(label: str, given: Any) -> DType:
-    """Return the dtype that the user gave for a result. Text of no set width would be cut to one character."""
+    """Return the dtype that the user gave for a result. Text of no set width gets a dtype that holds any."""
     dtype = normalize_dtype(label, given)
+    if not dtype.itemsize and dtype.kind in "SU":
+        return np.dtypes.StringDType() if dtype.kind == "U" else np.dtype(object)
     if not dtype.itemsize or (dtype.kind in "mM" and np.datetime_data(dtype)[0] == "generic"):
-        raise DTypeError(f"{label}: the result's dtype {dtype} needs a width or a unit, as in 'U8' or 'M8[s]'.")
+        raise DTypeError(f"{label}: the result's dtype {dtype} needs a width or a unit, as in 'V8' or 'M8[s]'.")
     return dtype
+
+
+def dtype_of_meta(meta: Any) -> DType:
+    """Return the dtype of dask.array's `meta`: an example of a result, or the type of one."""
+    return (
+        np.dtype(np.float64)
+        if isinstance(meta, type)
+        else meta.dtype
+        if hasattr(meta, "dtype")
+        else np.asarray(meta).dtype
+    )
 
 
 def _stand_in(shape: Shape, dtype: DType, side: int) -> Block:

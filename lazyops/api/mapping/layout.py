@@ -6,6 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lazyops.ir import build
 from lazyops.ir.errors import ShapeError
 from lazyops_scheduler.geometry.grids import Cell, Cuts, Grid
@@ -20,6 +22,20 @@ class OutputAxis(NamedTuple):
     """The axis of the inputs that it follows, counted from the end, or None if it is new."""
     chunks: int | tuple[int, ...] | None
     """The size of every block or of each, where the user gave it."""
+    ragged: bool = False
+    """Whether the sizes depend on data. If so, `chunks` has ones in their place."""
+
+
+def _is_nan(size: Any) -> bool:
+    return isinstance(size, (float, np.floating)) and bool(np.isnan(size))
+
+
+def _output_axis(op: str, source: int | None, entry: Any) -> OutputAxis:
+    if _is_nan(entry):
+        return OutputAxis(source, 1, True)
+    if isinstance(entry, (tuple, list)) and any(map(_is_nan, entry)):
+        return OutputAxis(source, (1,) * len(entry), True)
+    return OutputAxis(source, _block_sizes(op, entry))
 
 
 def _block_sizes(op: str, entry: Any) -> int | tuple[int, ...]:
@@ -48,7 +64,7 @@ def output_axes(op: str, shape: tuple[Any, ...], chunks: Any, drop_axis: Any, ne
         return tuple(OutputAxis(source, None) for source in sources)
     if len(chunks) != len(sources):
         raise ShapeError(f"{op}: chunks={chunks} describes {len(chunks)} axes, and the result has {len(sources)}.")
-    return tuple(OutputAxis(source, _block_sizes(op, entry)) for source, entry in zip(sources, chunks, strict=True))
+    return tuple(_output_axis(op, source, entry) for source, entry in zip(sources, chunks, strict=True))
 
 
 def leader(grids: Sequence[Grid], source: int) -> Cuts:
@@ -93,7 +109,7 @@ def _describe(grid: Grid, cell: Cell) -> dict[str, Any]:
     }
 
 
-def block_info(inputs: dict[int, tuple[Reach, ...]], output: Grid, cell: Cell, dtype: DType | None) -> dict[Any, Any]:
+def block_info(inputs: dict[Any, tuple[Reach, ...]], output: Grid, cell: Cell, dtype: DType | None) -> dict[Any, Any]:
     """Return dask.array's `block_info` for one cell of the output. Inputs are keyed by their place among arguments."""
     info: dict[Any, Any] = {
         place: _describe(

@@ -26,6 +26,7 @@ from lazyops_scheduler.geometry.grids import (
 )
 from lazyops_scheduler.operators.base import Context, Operator, describe
 from lazyops_scheduler.program import Block, DType, State
+from lazyops_scheduler.storage.masks import has_mask, unmasked
 
 
 def _read_only(device: Device, block: Block) -> Block:
@@ -36,13 +37,15 @@ def _read_only(device: Device, block: Block) -> Block:
     return view
 
 
-def _verified(operator: Operator, result: Any, region: Region, dtype: DType) -> Block:
-    label, device = operator.label, operator.device
+def as_declared(label: str, result: Any, region: Region, dtype: DType, device: Device = HOST) -> Block:
+    """Return what a user's function made for a region as a block of a dtype, or raise if it cannot be one."""
     if result is not None and (made_on := holding(result)) is not device:
         raise DeviceError(
             f"{label}: the function returned {type(result).__name__} on {made_on.name} for chunk {describe(region)}, "
             f"and its arguments are on {device.name}."
         )
+    if has_mask(result):
+        result = unmasked(result, f"{label}: the result for chunk {describe(region)}", dtype)
     block = np.asarray(result) if device is HOST or result is None else result
     if block.shape != extents(region) or result is None:
         found = "None" if result is None else f"shape {block.shape}"
@@ -50,12 +53,31 @@ def _verified(operator: Operator, result: Any, region: Region, dtype: DType) -> 
             f"{label}: the function returned {found} for chunk {describe(region)}, which has shape {extents(region)}."
         )
     returned = device.dtype_of(block)
-    narrower_text = returned.kind == dtype.kind and dtype.kind in "SU" and returned.itemsize <= dtype.itemsize
-    if not (narrower_text or np.can_cast(returned, dtype, "equiv")):
+    if np.can_cast(returned, dtype, "equiv") or (dtype.kind in "fc" and np.can_cast(returned, dtype, "same_kind")):
+        return device.cast(block, dtype)
+    converted = _without_loss(device.download(block), dtype)
+    if converted is None:
+        advice = " Declare dtype=str for text of any width." if dtype.kind == "U" else ""
         raise DTypeError(
-            f"{label}: the function returned {returned} for chunk {describe(region)}, and {dtype} was declared."
+            f"{label}: the function returned {returned} for chunk {describe(region)}, and {dtype} was declared, "
+            f"which cannot hold those values.{advice}"
         )
-    return device.cast(block, dtype)
+    return device.upload(converted)
+
+
+def _without_loss(block: Block, dtype: DType) -> Block | None:
+    """Return a block in another dtype, or None if that would change a value by more than a float's rounding."""
+    if block.dtype.kind == "c" and dtype.kind in "biuf":
+        return None if block.imag.any() else _without_loss(block.real, dtype)
+    try:
+        with np.errstate(all="ignore"):
+            converted = block.astype(dtype)
+        if dtype.kind == "O" or (dtype.kind in "fc" and block.dtype.kind in "fO"):
+            return converted
+        back = converted.astype(block.dtype) if dtype.kind in "mM" else converted
+        return converted if np.all((back == block) | ((back != back) & (block != block))) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 class GufuncCall(Operator):
@@ -95,10 +117,11 @@ class GufuncCall(Operator):
             raise ShapeError(
                 f"{self.label}: the function must return {len(self.results)} arrays for chunk {describe(region)}."
             )
-        return [
-            _verified(self, made[result], (*region, *map(range, self.results[result][0])), self.results[result][1])
-            for result in self.wanted
-        ], []
+        blocks = []
+        for result in self.wanted:
+            core, dtype = self.results[result]
+            blocks.append(as_declared(self.label, made[result], (*region, *map(range, core)), dtype, self.device))
+        return blocks, []
 
     def bulk(self, block: Extents) -> int:
         return math.prod(block) * self.core_size
@@ -203,7 +226,9 @@ class BlockCall(Operator):
                 _read_only(self.device, context.pull(operator, self._seen(position, cell)))
                 for position, operator in enumerate(self.inputs)
             ]
-            made = _verified(self, self.function(chunks, cell), cell_region(self.grid, cell), self.dtype)
+            made = as_declared(
+                self.label, self.function(chunks, cell), cell_region(self.grid, cell), self.dtype, self.device
+            )
             if extents(part) == extents(region):
                 return made[subscript(part)]
             if result is None:

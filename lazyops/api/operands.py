@@ -16,7 +16,8 @@ from lazyops.api.snapshots import snapshot
 from lazyops.ir import build
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.errors import DTypeError, ShapeError
-from lazyops.ir.leaves import Const
+from lazyops.ir.leaves import Const, Source
+from lazyops.ir.marks import Rechunk
 from lazyops.ir.node import Handle as Handle
 from lazyops.ir.node import Node
 from lazyops.ops.promotion import SCALAR_TYPES, Operand, Scalar, ScalarOverflowError, as_dtype, default_dtype
@@ -63,6 +64,15 @@ def _converts_itself(kind: type) -> bool:
 def wrap(data: Any, chunks: Chunks = "auto") -> Node:
     """Return a node that reads an array-like object when it runs."""
     return build.source(storage.reader_for(data), chunks)
+
+
+def known_values(node: Node) -> Block | None:
+    """Return the NumPy array that a node merely wraps, if it does. Looking at that takes no run."""
+    while isinstance(node, Rechunk):
+        node = node.inputs[0]
+    if isinstance(node, Source) and node.params.window is None and type(node.params.reader) is storage.MemoryReader:
+        return node.params.reader.array
+    return node.value if isinstance(node, Const) else None
 
 
 def is_dask_array(value: Any) -> bool:

@@ -15,11 +15,10 @@ import lazyops as xp
 from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.operands import is_dask_array, node_of
-from lazyops.interop import xarray_backends
+from lazyops.interop import dask_collection, xarray_backends
 from lazyops.ir import build
 from lazyops.ir import chunks as chunking
 from lazyops.ir.config import byte_count, setting
-from lazyops.ir.node import Node
 
 _FAN_IN = 16
 """How many partial results of a reduction one task combines."""
@@ -35,8 +34,12 @@ def _replacing(run: Callable[..., Sequence[Any]], data: Sequence[Any], options: 
     return tuple(next(results) if _is_chunked(item) else item for item in data)
 
 
-def _store(nodes: Sequence[Node], targets: Sequence[Any], regions: Sequence[Any], lock: Any, run: Any) -> None:
-    writers = [xarray_backends.writer(target, region, lock) for target, region in zip(targets, regions, strict=True)]
+def _store(arrays: Sequence[Array], targets: Sequence[Any], regions: Sequence[Any], lock: Any, **run: Any) -> None:
+    nodes = [array._node for array in arrays]
+    writers = [
+        xarray_backends.writer(target, region, lock, node.extents)
+        for node, target, region in zip(nodes, targets, regions, strict=True)
+    ]
     message = "store: a target has shape {}, and its array has shape {}."
     fitted = [
         build.cast(build.conform(node, writer.shape, message, writer.shape, node.shape), writer.dtype)
@@ -138,10 +141,7 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
         kwargs.pop("flush", None)
         if _is_chunked(sources):
             sources, targets, regions = [sources], [targets], [regions]
-        nodes = [node_of("store", source) for source in sources]
-        write = functools.partial(_store, nodes, targets, regions or [None] * len(nodes), lock, kwargs)
-        if now:
-            return write()
-        from dask.delayed import delayed
-
-        return delayed(write, pure=False)()
+        # Copies, because assigning to an array before a delayed write must not change what is written.
+        arrays = [Array(node_of("store", source)).compute_chunk_sizes() for source in sources]
+        write = functools.partial(_store, arrays, targets, regions or [None] * len(arrays), lock, **kwargs)
+        return write() if now else dask_collection.delayed_run(write)

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from xarray.backends import BackendArray
 
 from lazyops.ir import build
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.node import Node
 from lazyops_scheduler import storage
+from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage import Reader, Writer
 from lazyops_scheduler.storage.sliced import Lock, SlicedReader, SlicedWriter
@@ -59,8 +61,8 @@ class _FileReader(SlicedReader):
 class _FileWriter(SlicedWriter):
     """A variable of a NetCDF file. Knowing the file saves holding the whole result back until every read is done."""
 
-    def __init__(self, backend: Any, path: str, region: Any, lock: Lock) -> None:
-        super().__init__(backend, region, lock)
+    def __init__(self, backend: Any, path: str, region: Any, lock: Lock, shape: Extents | None) -> None:
+        super().__init__(backend, region, lock, shape)
         self.path, self.label = path, f"{os.path.basename(path)}:{backend.variable_name}"
 
     def disturbs(self, reader: Reader) -> bool:
@@ -87,7 +89,10 @@ def source(data: Any, chunks: Chunks, lock: Lock) -> Node:
     return build.source(storage.reader_for(data, lock=lock), chunks)
 
 
-def writer(target: Any, region: Any, lock: Lock) -> Writer:
-    """Return a writer into some slices of an array that xarray has made in a store or a file."""
-    path = _file_of(target)
-    return _FileWriter(target, path, region, lock) if path else storage.writer_for(target, region, lock=lock)
+def writer(target: Any, region: Any, lock: Lock, shape: Extents) -> Writer:
+    """Return a writer of an array of this shape into some slices of one that xarray has made in a store or a file."""
+    if not isinstance(target, BackendArray):
+        return storage.writer_for(target, region, lock=lock)
+    # xarray has checked the dimensions. An unlimited one is still short, and grows as it is written.
+    grown, path = shape if region is None else None, _file_of(target)
+    return _FileWriter(target, path, region, lock, grown) if path else SlicedWriter(target, region, lock, grown)

@@ -2,56 +2,93 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import inspect
+import importlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.core import duck_array_ops
-from xarray.namedarray.parallelcompat import guess_chunkmanager
+from xarray.core import accessor_dt, duck_array_ops
+from xarray.namedarray import parallelcompat
 
+from lazyops.api import implicit
 from lazyops.api.array import Array
+from lazyops.api.mapping.blocks import map_blocks
 from lazyops.api.mapping.gufunc import apply_gufunc
+from lazyops.api.operands import known_values
 from lazyops_scheduler.program import Block
+
+_default_manager: ContextVar[str | None] = ContextVar("default_manager", default=None)
+
+
+def original(patched: Any) -> Callable[..., Any]:
+    """Return xarray's own version of a function that has been patched."""
+    return patched.__wrapped__  # type: ignore[no-any-return]
 
 
 def chunk_manager(*_: Any) -> Any:
     """Return our manager. xarray would refuse to choose, since its manager for Dask claims every Dask collection."""
-    return guess_chunkmanager("lazyops")
+    return parallelcompat.guess_chunkmanager("lazyops")
 
 
-def chunk_dataset(*args: Any, **kwargs: Any) -> Any:
-    """Chunk a Dataset that has lazy variables. The others become lazy too, unless another manager is named."""
-    theirs = xr.Dataset.chunk.__wrapped__  # type: ignore[attr-defined]
-    call = inspect.signature(theirs).bind(*args, **kwargs)
-    call.arguments["chunked_array_type"] = call.arguments.get("chunked_array_type") or "lazyops"
-    return theirs(*call.args, **call.kwargs)
+@contextlib.contextmanager
+def default_manager(name: str) -> Iterator[None]:
+    """Choose the manager for what xarray chunks by itself. Unlike `xr.set_options`, this spares other threads."""
+    token = _default_manager.set(name)
+    try:
+        yield
+    finally:
+        _default_manager.reset(token)
 
 
-def _indexed_axes_first(array: Array, key: tuple[Any, ...]) -> tuple[list[int], tuple[Any, ...]]:
-    """Return an order of axes, and the key in that order, under which NumPy's indexing is xarray's pointwise one."""
-    order = sorted(range(array.ndim), key=lambda axis: isinstance(key[axis], slice))
-    return order, tuple(key[axis] for axis in order)
+def wants_default(manager: Any) -> bool:
+    """Return whether `default_manager` decides this request for a manager."""
+    return manager is None and _default_manager.get() is not None
 
 
-def get_points(adapter: Any, indexer: Any) -> Array:
-    """Index pointwise."""
-    order, key = _indexed_axes_first(adapter.array, indexer.tuple)
-    return adapter.array.transpose(order)[key]  # type: ignore[no-any-return]
+def chosen_default(manager: None) -> Any:
+    """Return the manager that `default_manager` has named."""
+    return parallelcompat.guess_chunkmanager(_default_manager.get())
 
 
-def set_points(adapter: Any, indexer: Any, value: Any) -> None:
-    """Assign pointwise."""
-    order, key = _indexed_axes_first(adapter.array, indexer.tuple)
-    moved = adapter.array.transpose(order)
-    moved[key] = value
-    adapter.array[...] = moved.transpose([order.index(axis) for axis in range(len(order))])
+def chunking_lazily(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of xarray's methods so that whatever it chunks becomes a lazy array, unless it names a manager."""
+    with default_manager("lazyops"):
+        return original(method)(*args, **kwargs)
 
 
-def rechunk(manager: Any, data: Array, chunks: Any, **_: Any) -> Array:
-    """Rechunk a lazy array that xarray would wrap in a dask.array."""
-    return data.rechunk(chunks)
+def is_null(data: Array) -> Any:
+    """Return where objects are missing. On any array but NumPy's, xarray would overlook None."""
+    return importlib.import_module("lazyops.da").isnull(data)
+
+
+def date_field(values: Array, name: str, dtype: Any) -> Array:
+    """Return a field of dates. As in memory, an integer field is a float if some date is NaT, which takes a look."""
+    field = functools.partial(original(accessor_dt._get_date_field), name=name, dtype=dtype)
+    if values.dtype.kind in "mM" and np.dtype(dtype).kind in "iu":
+        known = known_values(values._node)
+        dates = values if known is None else known
+        if (known is None and not implicit.allowed()) or (dates != dates).any():
+            dtype = np.float64
+    if name == "isocalendar":
+        return map_blocks(field, values, dtype=dtype, new_axis=0, chunks=(3, *values.chunks))
+    return map_blocks(field, values, dtype=dtype)
+
+
+def format_dates(values: Array, date_format: str) -> Array:
+    """Return dates as text. xarray leaves the dtype to a trial on ones, and no calendar can format those."""
+    return map_blocks(original(accessor_dt._strftime), values, date_format, dtype=object)
+
+
+def lengthening(method: Any, accessor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method of `.str` that can lengthen text. xarray would declare the result to be as wide as the input."""
+    text: xr.DataArray = accessor._obj
+    if text.dtype.kind in "SU":
+        text = text.astype(np.dtypes.StringDType() if text.dtype.kind == "U" else object)
+    return original(method)(type(accessor)(text), *args, **kwargs)
 
 
 def push(array: Array, n: int | None, axis: int) -> Any:

@@ -13,9 +13,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import dask
 import xarray as xr
 
 from lazyops.api.array import Array
+from lazyops.interop import xarray_blocks, xarray_indexing
 from lazyops.interop import xarray_operations as operations
 
 
@@ -45,9 +47,33 @@ def holds_lazy(labelled: Any, *_: Any, **__: Any) -> bool:
     return any(isinstance(variable._data, Array) for variable in variables)
 
 
-def _adapts_lazy(adapter: Any, *_: Any) -> bool:
-    return isinstance(adapter.array, Array)
+def _first_lazy(first: Any = None, *_: Any, **__: Any) -> bool:
+    return isinstance(getattr(first, "_data", first), Array)
 
+
+def _lazy_objects(data: Any) -> bool:
+    return isinstance(data, Array) and data.dtype.kind == "O"
+
+
+def _lazy_text(accessor: Any, *args: Any, **kwargs: Any) -> bool:
+    return any(map(holds_lazy, (accessor._obj, *args, *kwargs.values())))
+
+
+def _maps_lazy(func: Any, obj: Any, args: Any = (), kwargs: Any = None, template: Any = None) -> bool:
+    others = args if isinstance(args, (list, tuple)) else ()
+    return dask.is_dask_collection(obj) and any(map(holds_lazy, (obj, *others, template)))
+
+
+def _around(target: str, wrapper: Callable[..., Any], applies: Callable[..., bool], purpose: str) -> Patch:
+    """Return a patch whose replacement takes the patched function, and then the arguments of the call."""
+    return Patch(
+        target, lambda *args, **kwargs: wrapper(pkgutil.resolve_name(target), *args, **kwargs), applies, purpose
+    )
+
+
+_LENGTHENING = (
+    "__mod__ casefold cat center format ljust normalize pad repeat replace rjust slice_replace translate wrap zfill"
+)
 
 PATCHES = (
     Patch(
@@ -56,20 +82,24 @@ PATCHES = (
         any_lazy,
         "telling lazy arrays from dask.array's",
     ),
-    Patch("xarray:Dataset.chunk", operations.chunk_dataset, holds_lazy, "keeping one kind of array in chunk()"),
-    Patch("xarray.namedarray.daskmanager:DaskManager.from_array", operations.rechunk, any_lazy, "chunk()"),
     Patch(
-        "xarray.core.indexing:ArrayApiIndexingAdapter._vindex_get",
-        operations.get_points,
-        _adapts_lazy,
-        "pointwise indexing",
+        "xarray.namedarray.parallelcompat:guess_chunkmanager",
+        operations.chosen_default,
+        operations.wants_default,
+        "chunk(), interp and map_blocks",
     ),
-    Patch(
-        "xarray.core.indexing:ArrayApiIndexingAdapter._vindex_set",
-        operations.set_points,
-        _adapts_lazy,
-        "pointwise assignment",
+    _around("xarray:Dataset.chunk", operations.chunking_lazily, holds_lazy, "chunk()"),
+    _around("xarray:Dataset.interp", operations.chunking_lazily, holds_lazy, "interp"),
+    Patch("xarray:map_blocks", xarray_blocks.map_blocks, _maps_lazy, "map_blocks"),
+    Patch("xarray.core.missing:interpolate_variable", xarray_indexing.interpolate, _first_lazy, "interp"),
+    Patch("xarray.core.indexing:as_indexable", xarray_indexing.LazyIndexing, any_lazy, "indexing by arrays"),
+    Patch("xarray.core.accessor_dt:_get_date_field", operations.date_field, any_lazy, ".dt"),
+    Patch("xarray.core.accessor_dt:_strftime", operations.format_dates, any_lazy, ".dt.strftime"),
+    *(
+        _around(f"xarray.core.accessor_str:StringAccessor.{name}", operations.lengthening, _lazy_text, f".str.{name}")
+        for name in _LENGTHENING.split()
     ),
+    Patch("xarray.core.duck_array_ops:isnull", operations.is_null, _lazy_objects, "isnull"),
     Patch("xarray.core.duck_array_ops:push", operations.push, any_lazy, "ffill and bfill"),
     Patch("xarray.core.duck_array_ops:least_squares", operations.least_squares, any_lazy, "polyfit"),
     # This decides whether flox takes a groupby, and flox knows only dask.array and Cubed.

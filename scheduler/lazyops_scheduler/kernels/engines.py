@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
@@ -15,6 +14,7 @@ from lazyops_scheduler.kernels.interpreter.actions import RunSegment, SizedKerne
 from lazyops_scheduler.kernels.interpreter.registers import Allocation, allocate
 from lazyops_scheduler.kernels.interpreter.tiled import TiledKernel
 from lazyops_scheduler.kernels.llvm.kernel import CompiledKernel
+from lazyops_scheduler.kernels.locks import fork_safe_lock
 from lazyops_scheduler.program import Block, Engine, Kernel, Program, State
 
 _Made = TypeVar("_Made")
@@ -52,7 +52,7 @@ class _Cache(Generic[_Made]):
         self._make = make
         self._entries: OrderedDict[Program, _Made] = OrderedDict()
         self._weight = 0
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def get(self, program: Program) -> _Made:
         with self._lock:

@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 import struct
-import threading
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -18,6 +17,7 @@ from lazyops_scheduler.kernels.llvm.body import leaf_dtypes
 from lazyops_scheduler.kernels.llvm.jit import MachineCode
 from lazyops_scheduler.kernels.llvm.loop_order import Stream, plan_loops
 from lazyops_scheduler.kernels.llvm.nest import Scratch, can_merge, compile_nest
+from lazyops_scheduler.kernels.locks import fork_safe_lock
 from lazyops_scheduler.program import Block, DType, Program, State
 
 _Shape = tuple[int, ...]
@@ -27,7 +27,7 @@ _PACKED_BYTES = 2**18  # for all the inputs of a call that are copied to make th
 _PACKED_REUSE = 8
 _ALIGNMENT = 64
 _LARGE_STATE = 2**14
-_compiling = threading.Lock()
+_compiling = fork_safe_lock()
 
 
 class _Launch(NamedTuple):

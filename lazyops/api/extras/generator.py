@@ -13,7 +13,8 @@ from lazyops.api.arranging import dimension
 from lazyops.api.array import Array
 from lazyops.api.creation import finished
 from lazyops.api.data_types import normalize_dtype
-from lazyops.api.extras.guards import concrete
+from lazyops.api.extras import sampling
+from lazyops.api.extras.guards import guarded
 from lazyops.api.extras.tiles import Draw, drawn
 from lazyops.api.indexing import take
 from lazyops.api.manipulation import reshape
@@ -23,7 +24,7 @@ from lazyops.ir import build, dims
 from lazyops.ir import chunks as chunking
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.dims import Dim, Expr, Shape
-from lazyops.ir.errors import ShapeError
+from lazyops.ir.leaves import Iota
 from lazyops.ir.node import Node, Opaque
 from lazyops.ops.promotion import BOOL
 
@@ -141,14 +142,12 @@ class Generator:
         """Return Poisson counts of mean `lam`."""
         return self._draw("poisson", size, chunks, {}, lam=lam)
 
-    def _shuffled(self, length: Dim) -> Array:
-        return argsort(self.integers(2**64, size=length, dtype=np.uint64))
-
     def permutation(self, x: ArrayLike, axis: int = 0, *, chunks: Chunks = "auto") -> Array:
         """Return an array shuffled along an axis, or the integers below x in a random order."""
         op = "random.permutation"
         node, axis = _population(op, x, axis)
-        return finished(op, take(Array(node), self._shuffled(node.shape[axis]), axis=axis)._node, None, chunks)
+        order = argsort(self.integers(2**64, size=node.shape[axis], dtype=np.uint64))
+        return finished(op, take(Array(node), order, axis=axis)._node, None, chunks)
 
     def choice(
         self,
@@ -160,29 +159,67 @@ class Generator:
         *,
         chunks: Chunks = "auto",
     ) -> Array:
-        """Return a sample of an array along an axis, or of the integers below a. `p` gives each one's probability."""
+        """Return a random sample.
+
+        Parameters
+        ----------
+        a
+            An array to sample along `axis`, or a number that stands for the integers below it.
+        size
+            The shape of the sample.
+        replace
+            Whether an element may be drawn twice.
+        p
+            Each element's probability. A lazy array is checked when it is computed.
+        axis
+            The axis of `a` to draw along.
+        chunks
+            The chunks of the result.
+
+        Returns
+        -------
+        Array
+            `a` with the shape `size` in place of `axis`.
+
+        Examples
+        --------
+        >>> import lazyops as xp
+        >>> drawn = xp.random.default_rng(0).choice(10**15, 4, replace=False)
+        >>> len(set(drawn.compute()))
+        4
+        """
         op = "random.choice"
         node, axis = _population(op, a, axis)
         length, shape = node.shape[axis], build.normalize_shape(op, () if size is None else size)
-        if p is not None:
-            chances = concrete(op, "p", p).astype(np.float64)
-            if chances.shape != (length,):
-                raise ShapeError(f"{op}: p has shape {chances.shape}, and there are {length} to choose from.")
-            if (chances < 0).any() or not abs(chances.sum() - 1) < 1e-6:
-                raise ValueError(f"{op}: p must hold probabilities that add up to 1.")
+        chances = None if p is None else sampling.probabilities(op, p, length)
         if not replace:
-            count, available = dims.product(shape), length if p is None else int(np.count_nonzero(chances))
+            count = dims.product(shape)
+            available = int(np.count_nonzero(chances)) if isinstance(chances, np.ndarray) else length
             message = op + ": cannot take {} of {} without replacement."
             node = build.require_at_least(node, available, count, message, count, available)
-            # With probabilities, the first to ring of exponential clocks with those rates.
-            order = self._shuffled(length) if p is None else argsort(self.exponential(size=length) / chances)
-            chosen = reshape(order[:count], shape)
-        elif p is None:
+            chosen = reshape(self._distinct(op, length, count, chances), shape)
+        elif chances is None:
             chosen = self.integers(length, size=shape)
         else:
             running = np.cumsum(chances)
-            chosen = searchsorted(Array(wrap(running / running[-1])), self.random(shape), side="right")
+            shares = running / running[-1]
+            shares = shares if isinstance(shares, Array) else Array(wrap(shares))
+            chosen = searchsorted(shares, self.random(shape), side="right")
+        if isinstance(node, Iota) and node.params.start == 0 and sampling.is_vast(length):
+            return finished(op, chosen._node, None, chunks)
         return finished(op, take(Array(node), chosen, axis=axis)._node, None, chunks)
+
+    def _distinct(self, op: str, length: Dim, count: Dim, chances: Any) -> Array:
+        """Return `count` different positions below `length`."""
+        if chances is None:
+            if sampling.is_vast(length) and isinstance(count, int):
+                return sampling.distinct(op, self._seed.spawn(1)[0], length, count)
+            return sampling.least(op, self.integers(2**64, size=length, dtype=np.uint64), count)
+        # The first to ring of exponential clocks with those rates.
+        first = sampling.least(op, self.exponential(size=length) / chances, count)
+        if isinstance(chances, Array):
+            return guarded(op, first, take(chances, first) == 0, "p has fewer elements above zero than are drawn.")
+        return first
 
 
 def default_rng(seed: Seed | Generator = None) -> Generator:

@@ -13,11 +13,12 @@ from lazyops.api.statistical import Axes, average, cumprod, cumsum, filled, miss
 
 
 def _filled(op: str, x: Array, value: float) -> Array:
-    return Array(filled(node_of(op, x), value))
+    node = node_of(op, x)
+    return Array(node if node.dtype.kind in "mM" else filled(node, value))  # NumPy's sums do not skip NaT.
 
 
 def nansum(x: Array, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Array:
-    """Return the sum, counting NaN as zero."""
+    """Return the sum, counting NaN as zero. As in NumPy, NaT is not skipped."""
     return reduction("nansum", _filled("nansum", x, 0), axis, keepdims, dtype, "sum")
 
 
@@ -74,7 +75,8 @@ def nanmean(x: Array, /, axis: Axes = None, dtype: DTypeLike | None = None, *, k
     >>> float(xp.nanmean(xp.asarray([1.0, xp.nan, 4.0])))
     2.5
     """
-    return average("nanmean", x, axis, dtype, keepdims, skip_nan=True)
+    x = Array(node_of("nanmean", x))
+    return average("nanmean", x, axis, dtype, keepdims, skip_nan=x.dtype.kind != "m")
 
 
 def nanvar(

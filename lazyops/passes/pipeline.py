@@ -10,10 +10,19 @@ from lazyops.ir.walk import rebuilt, topological
 from lazyops.passes.canonical import drop_empties, drop_marks, sort_ascending
 from lazyops.passes.constants import fold_constants
 from lazyops.passes.identities import drop_identities
+from lazyops.passes.outer_indexing import split_outer_indexing
 from lazyops.passes.slices import push_down_slices
 from lazyops.passes.unroll import unroll_short_reductions
 
-RULES = (drop_marks, drop_empties, sort_ascending, fold_constants, drop_identities, unroll_short_reductions)
+RULES = (
+    drop_marks,
+    drop_empties,
+    sort_ascending,
+    fold_constants,
+    drop_identities,
+    unroll_short_reductions,
+    split_outer_indexing,
+)
 """Each takes a node whose inputs are already simplified, and returns an equal one."""
 
 

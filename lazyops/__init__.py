@@ -1,5 +1,8 @@
 """Lazy Array API arrays, fused into compiled kernels and run on Dask."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 # NumPy's own names, not dtype instances: those cannot be called, and np.dtype("float64") equals None.
 from numpy import (
     bool,
@@ -178,6 +181,7 @@ from lazyops.api.transforms import apply_op, get_op, list_ops, scalar_op, scale,
 from lazyops.api.utility import all, any, diff
 from lazyops.driver import Plan, RunOptions, StageSummary
 from lazyops.interop.dask_array import from_dask, to_dask
+from lazyops.interop.missing_names import missing_name
 from lazyops.ir.errors import (
     AxisError,
     DeviceError,
@@ -429,3 +433,11 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Import `lazyops.da` when it is first asked for, and say what replaces a name that is missing."""
+        if name == "da":
+            return importlib.import_module("lazyops.da")
+        raise AttributeError(missing_name(name))

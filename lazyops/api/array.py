@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import math
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -22,7 +23,6 @@ from lazyops.api.subscripts import assign, select
 from lazyops.api.subscripts.indexers import Blocks, Points
 from lazyops.ir import build, dims
 from lazyops.ir import chunks as chunking
-from lazyops.ir.chunks import Chunks
 from lazyops.ir.dims import Shape
 from lazyops.ir.errors import DeviceError, DTypeError, ShapeError
 from lazyops.ir.node import CPU
@@ -59,6 +59,13 @@ class Array(Methods, DaskCollection):
     """A lazy array. Make one with `asarray`, `from_zarr` or another function of the namespace."""
 
     __slots__ = ()
+
+    def __init__(self, dask: Any, *arguments: Any, **keywords: Any) -> None:
+        """Take a node, or the graph, name, chunks and dtype from which dask.array builds an array by hand."""
+        if arguments or keywords:
+            theirs = importlib.import_module("dask.array").Array(dask, *arguments, **keywords)
+            dask = sys.modules["lazyops"].from_dask(theirs)._node
+        self._node = dask
 
     @property
     def dtype(self) -> DType:
@@ -147,10 +154,6 @@ class Array(Methods, DaskCollection):
         self._node = driver.counted(self._node)
         return self
 
-    def to_dask_array(self) -> Any:
-        """Return `to_dask(self)`. dask.array calls this when it is handed a lazy array."""
-        return sys.modules["lazyops"].to_dask(self)
-
     @property
     def T(self) -> Array:
         """The array with its axes reversed."""
@@ -163,21 +166,17 @@ class Array(Methods, DaskCollection):
             raise ShapeError(f"mT: an array of shape {self._node.shape} is not a matrix or a stack of them.")
         return Array(build.move_axis(self._node, self.ndim - 1, self.ndim - 2))
 
-    def rechunk(self, chunks: Chunks = "auto") -> Array:
-        """Return the same array under other chunks."""
-        return Array(build.rechunk(self._node, chunks))
-
     def to_device(self, device: Device, /, *, stream: Any = None) -> Array:
         """Return the array on a device."""
         if stream is not None:
             raise DeviceError("to_device: a lazy array is moved when it is computed, so it takes no stream.")
         return Array(devices.moved("to_device", self._node, device))
 
-    def compute(self, **run: Unpack[RunOptions]) -> Block:
+    def compute(self, *, optimize_graph: bool = True, **run: Unpack[RunOptions]) -> Block:
         """Run the expression and return a NumPy array."""
         return driver.compute([self._node], **run)[0]
 
-    def persist(self, **run: Unpack[RunOptions]) -> Array:
+    def persist(self, *, optimize_graph: bool = True, **run: Unpack[RunOptions]) -> Array:
         """Run the expression and return an array backed by the computed chunks."""
         return Array(driver.persist([self._node], **run)[0])
 
@@ -305,6 +304,9 @@ class Array(Methods, DaskCollection):
 
     def __repr__(self) -> str:
         return f"lazyops.Array<shape={self._node.shape}, dtype={self.dtype}, {self._placement()}>"
+
+    def __format__(self, spec: str, /) -> str:
+        return format(self._item("format", "biufcmMOSUT"), spec) if spec else repr(self)
 
     def _repr_html_(self) -> str:
         return array_html(self._node)

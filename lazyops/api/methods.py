@@ -1,7 +1,8 @@
-"""The methods that NumPy's arrays have and the standard's lack. Each calls a function of the namespace."""
+"""The methods that the arrays of NumPy and dask.array have and the standard's lack. Each calls a function."""
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, Self
@@ -10,12 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lazyops.api.arranging import integer
-from lazyops.api.operands import ArrayLike
+from lazyops.api.operands import ArrayLike, are_operands
 from lazyops.api.operators import Operators
 from lazyops.ir import build
+from lazyops.ir.chunks import Chunks
 from lazyops.ir.errors import DTypeError
 
 Axes = int | tuple[int, ...] | None
+
+
+def _da() -> Any:
+    return importlib.import_module("lazyops.da")
 
 
 def _gathered(arguments: tuple[Any, ...]) -> Any:
@@ -24,13 +30,16 @@ def _gathered(arguments: tuple[Any, ...]) -> Any:
 
 
 class Methods(Operators):
-    """Methods with NumPy's arguments. None of them computes, or changes the array."""
+    """Methods with dask.array's arguments. Other keywords are those of the function of that name in `lazyops.da`."""
 
     __slots__ = ()
 
     def _call(self, name: str, /, *arguments: Any, **keywords: Any) -> Self:
         # The functions are built on this class, so they are looked up when they are needed.
         return getattr(sys.modules["lazyops"], name)(self, *arguments, **keywords)  # type: ignore[no-any-return]
+
+    def _call_da(self, name: str, /, *arguments: Any, **keywords: Any) -> Self:
+        return getattr(_da(), name)(self, *arguments, **keywords)  # type: ignore[no-any-return]
 
     @property
     def real(self) -> Self:
@@ -47,25 +56,37 @@ class Methods(Operators):
         """The size of one element in bytes."""
         return self._node.dtype.itemsize
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True, casting: Any = "unsafe") -> Self:
-        """Return the array converted to a dtype."""
+    def astype(
+        self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Self:
+        """Return the array converted to a dtype. A lazy array has no layout in memory, so `order` changes nothing."""
         return self._call("astype", dtype, copy=copy, casting=casting)
 
-    def copy(self) -> Self:
+    def copy(self, order: str = "C") -> Self:
         """Return an array that later assignments to this one do not change. No data is copied."""
         return type(self)(self._node)
 
-    def reshape(self, *shape: Any) -> Self:
-        """Return the same elements, in C order, under another shape."""
-        return self._call("reshape", _gathered(shape))
+    def reshape(self, *shape: Any, **keywords: Any) -> Self:
+        """Return the same elements, in C order unless `order="F"`, under another shape."""
+        return self._call_da("reshape", _gathered(shape), **keywords)
 
-    def ravel(self) -> Self:
-        """Return the elements as a vector, in C order."""
-        return self.reshape(-1)
+    def ravel(self, order: str = "C") -> Self:
+        """Return the elements as a vector."""
+        return self.reshape(-1, order=order)
 
-    def flatten(self) -> Self:
-        """Return the elements as a vector, in C order."""
-        return self.ravel()
+    def flatten(self, order: str = "C") -> Self:
+        """Return the elements as a vector."""
+        return self.ravel(order)
+
+    def view(self, dtype: DTypeLike | None = None, order: str = "C") -> Self:
+        """Return the same bytes as another dtype. The last axis, or for order "F" the first, changes to fit."""
+        return _da().elementwise.view(self, dtype, order)  # type: ignore[no-any-return]
+
+    def rechunk(self, chunks: Chunks = "auto", *hints: Any, **keywords: Any) -> Self:
+        """Return the same array under other chunks."""
+        if hints or keywords:
+            return self._call_da("rechunk", chunks, *hints, **keywords)
+        return type(self)(build.rechunk(self._node, chunks))
 
     def transpose(self, *axes: Any) -> Self:
         """Return the array with its axes in this order, by default reversed."""
@@ -126,67 +147,142 @@ class Methods(Operators):
             return self * other
         return self._call("tensordot", other, axes=([-1], [max(rank - 2, 0)]))
 
-    def sum(self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Self:
+    def sum(self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, **keywords: Any) -> Self:
         """Return the sum."""
-        return self._call("sum", axis=axis, dtype=dtype, keepdims=keepdims)
+        return self._call_da("sum", axis, dtype, keepdims, **keywords)
 
-    def prod(self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Self:
+    def prod(self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, **keywords: Any) -> Self:
         """Return the product."""
-        return self._call("prod", axis=axis, dtype=dtype, keepdims=keepdims)
+        return self._call_da("prod", axis, dtype, keepdims, **keywords)
 
-    def mean(self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Self:
+    def mean(self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, **keywords: Any) -> Self:
         """Return the arithmetic mean."""
-        return self._call("mean", axis=axis, dtype=dtype, keepdims=keepdims)
+        return self._call_da("mean", axis, dtype, keepdims, **keywords)
 
     def var(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, *, ddof: float = 0, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+        **keywords: Any,
     ) -> Self:
         """Return the variance."""
-        return self._call("var", axis=axis, dtype=dtype, ddof=ddof, keepdims=keepdims)
+        return self._call_da("var", axis, dtype, keepdims, ddof, **keywords)
 
     def std(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, *, ddof: float = 0, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+        **keywords: Any,
     ) -> Self:
         """Return the standard deviation."""
-        return self._call("std", axis=axis, dtype=dtype, ddof=ddof, keepdims=keepdims)
+        return self._call_da("std", axis, dtype, keepdims, ddof, **keywords)
 
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+    def moment(
+        self,
+        order: int,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        ddof: float = 0,
+        **keywords: Any,
+    ) -> Self:
+        """Return a central moment."""
+        return self._call_da("moment", order, axis, dtype, keepdims, ddof, **keywords)
+
+    def min(self, axis: Axes = None, keepdims: bool = False, **keywords: Any) -> Self:
         """Return the least element."""
-        return self._call("min", axis=axis, keepdims=keepdims)
+        return self._call_da("min", axis, keepdims, **keywords)
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+    def max(self, axis: Axes = None, keepdims: bool = False, **keywords: Any) -> Self:
         """Return the greatest element."""
-        return self._call("max", axis=axis, keepdims=keepdims)
+        return self._call_da("max", axis, keepdims, **keywords)
 
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Self:
-        """Return the position of the first least element."""
-        return self._call("argmin", axis=axis, keepdims=keepdims)
-
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Self:
-        """Return the position of the first greatest element."""
-        return self._call("argmax", axis=axis, keepdims=keepdims)
-
-    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+    def any(self, axis: Axes = None, keepdims: bool = False, **keywords: Any) -> Self:
         """Return whether some element is true."""
-        return self._call("any", axis=axis, keepdims=keepdims)
+        return self._call_da("any", axis, keepdims, **keywords)
 
-    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+    def all(self, axis: Axes = None, keepdims: bool = False, **keywords: Any) -> Self:
         """Return whether every element is true."""
-        return self._call("all", axis=axis, keepdims=keepdims)
+        return self._call_da("all", axis, keepdims, **keywords)
 
-    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Self:
+    def argmin(self, axis: int | None = None, **keywords: Any) -> Self:
+        """Return the position of the first least element."""
+        return self._call_da("argmin", axis, **keywords)
+
+    def argmax(self, axis: int | None = None, **keywords: Any) -> Self:
+        """Return the position of the first greatest element."""
+        return self._call_da("argmax", axis, **keywords)
+
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None, **keywords: Any) -> Self:
         """Return the running sum along an axis, or with no axis in C order."""
-        return self._call("cumsum", axis, dtype)
+        return self._call_da("cumsum", axis, dtype, **keywords)
 
-    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Self:
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None, **keywords: Any) -> Self:
         """Return the running product along an axis, or with no axis in C order."""
-        return self._call("cumprod", axis, dtype)
+        return self._call_da("cumprod", axis, dtype, **keywords)
+
+    def trace(
+        self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, **keywords: Any
+    ) -> Self:
+        """Return the sum along a diagonal."""
+        return self._call_da("trace", offset, axis1, axis2, dtype, **keywords)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1, **keywords: Any) -> Self:
+        """Return a diagonal in the plane of two axes."""
+        return self._call_da("diagonal", offset, axis1, axis2, **keywords)
+
+    def choose(self, choices: Any, **keywords: Any) -> Self:
+        """Return at each place the element of the choice whose number this array holds there."""
+        return self._call_da("choose", choices, **keywords)
+
+    def shuffle(self, indexer: Any, axis: int, **keywords: Any) -> Self:
+        """Return the slices along an axis in the order of some groups of positions."""
+        return self._call_da("shuffle", indexer, axis, **keywords)
 
     def map_blocks(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Self:
         """Return `map_blocks(function, self, ...)`."""
-        return sys.modules["lazyops"].map_blocks(function, self, *args, **kwargs)  # type: ignore[no-any-return]
+        return _da().map_blocks(function, self, *args, **kwargs)  # type: ignore[no-any-return]
 
-    def map_overlap(self, function: Callable[..., Any], /, depth: Any, boundary: Any = None, **kwargs: Any) -> Self:
-        """Return `map_overlap(function, self, depth=depth, ...)`."""
-        result: Self = sys.modules["lazyops"].map_overlap(function, self, depth=depth, boundary=boundary, **kwargs)
-        return result
+    def map_overlap(
+        self, func: Callable[..., Any], depth: Any, boundary: Any = None, trim: bool = True, **kwargs: Any
+    ) -> Self:
+        """Return `map_overlap(func, self, depth=depth, ...)`."""
+        return _da().map_overlap(func, self, depth=depth, boundary=boundary, trim=trim, **kwargs)  # type: ignore[no-any-return]
+
+    def store(self, target: Any, **keywords: Any) -> Any:
+        """Compute the array into a target that exists."""
+        return self._call_da("store", target, **keywords)
+
+    def to_zarr(self, url: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Compute the array into Zarr."""
+        return self._call_da("to_zarr", url, *arguments, **keywords)
+
+    def to_hdf5(self, filename: Any, datapath: str, **keywords: Any) -> None:
+        """Compute the array into a dataset of an HDF5 file."""
+        _da().to_hdf5(filename, datapath, self, **keywords)
+
+    def to_dask_array(self) -> Any:
+        """Return `to_dask(self)`. dask.array calls this when it is handed a lazy array."""
+        return self._call("to_dask")
+
+    def to_dask_dataframe(self, columns: Any = None, index: Any = None, meta: Any = None) -> Any:
+        """Return a Dask DataFrame with a partition for each chunk of rows."""
+        return self.to_dask_array().to_dask_dataframe(columns, index, meta)
+
+    def to_delayed(self, optimize_graph: bool = True) -> Any:
+        """Return a NumPy array that holds a Delayed for each chunk."""
+        return self.to_dask_array().to_delayed(optimize_graph)
+
+    def visualize(self, filename: Any = "mydask", format: str | None = None, **keywords: Any) -> Any:
+        """Draw the tasks of the fused plan, as `dask.visualize` does. `lazyops.explain` says more, in words."""
+        return self.to_dask_array().visualize(filename, format, **keywords)
+
+    def __divmod__(self, other: ArrayLike, /) -> tuple[Self, Self]:
+        return (self // other, self % other) if are_operands(self, other) else NotImplemented
+
+    def __rdivmod__(self, other: ArrayLike, /) -> tuple[Self, Self]:
+        return (self.__rfloordiv__(other), self.__rmod__(other)) if are_operands(self, other) else NotImplemented

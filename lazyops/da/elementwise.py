@@ -3,19 +3,126 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+import lazyops as xp
 from lazyops.api.array import Array
 from lazyops.api.extras.foreign import blockwise
-from lazyops.api.operands import node_of
+from lazyops.api.extras.guards import concrete, guarded
+from lazyops.da.arguments import into, lazy, operand
+from lazyops.ir.errors import DTypeError, ShapeError
 
 
 def isnull(values: Any) -> Array:
     """Return whether each element is NaN, NaT or, among objects, anything else that pandas counts as missing."""
-    x = Array(node_of("isnull", values))
+    x = lazy(values)
     return blockwise("isnull", importlib.import_module("pandas").isna, x) if x.dtype.kind == "O" else x != x  # type: ignore[no-any-return]
 
 
 def notnull(values: Any) -> Array:
     """Return the opposite of `isnull`."""
     return ~isnull(values)
+
+
+def round(a: Any, decimals: int = 0, out: Any = None) -> Array:
+    """Return the elements rounded to so many decimals, ties going to the even digit."""
+    return into("round", out, lazy(a).round(decimals))
+
+
+around = round
+
+
+def isclose(arr1: Any, arr2: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    """Return whether each element of `arr1` is within `atol + rtol * abs(arr2)` of `arr2`'s."""
+    x1, x2 = lazy(arr1), lazy(arr2)
+    x2 = x2.astype(xp.result_type(x2, 1.0)) if x2.dtype.kind in "biu" else x2
+    close = ((abs(x1 - x2) <= atol + rtol * abs(x2)) & xp.isfinite(x2)) | (x1 == x2)
+    return close | (xp.isnan(x1) & xp.isnan(x2)) if equal_nan else close  # type: ignore[no-any-return]
+
+
+def allclose(arr1: Any, arr2: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    """Return whether `isclose` holds everywhere, as a lazy array with no axes."""
+    return xp.all(isclose(arr1, arr2, rtol, atol, equal_nan))
+
+
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """Return x where the condition holds and y elsewhere, or with neither the coordinates at which it holds."""
+    if x is None and y is None:
+        return xp.nonzero(lazy(condition))
+    return xp.where(operand(condition), operand(x), operand(y))
+
+
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
+    """Return at each place the choice that goes with the first condition to hold there, or else the default."""
+    conditions, choices = list(map(lazy, condlist)), list(map(operand, choicelist))
+    if len(conditions) != len(choices) or not conditions:
+        raise ShapeError(f"select: there are {len(conditions)} conditions for {len(choices)} choices.")
+    if wrong := [condition.dtype for condition in conditions if condition.dtype != bool]:
+        raise DTypeError(f"select: conditions must be boolean, not {wrong[0]}.")
+    result = xp.asarray(operand(default), dtype=xp.result_type(*choices, operand(default)))
+    for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
+        result = xp.where(condition, choice, result)
+    return result
+
+
+def within(op: str, positions: Array, length: Any, mode: str) -> Array:
+    """Return positions from zero up to a length. Others wrap round, are clipped or raise when they are computed."""
+    if positions.dtype.kind not in "biu":
+        raise DTypeError(f"{op}: positions must be integers, not {positions.dtype}.")
+    positions = positions.astype(np.intp)
+    if mode == "raise":
+        return guarded(op, positions, (positions < 0) | (positions >= length), f"a position is outside [0, {length}).")
+    if mode not in ("wrap", "clip"):
+        raise ValueError(f"{op}: mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
+    return positions % length if mode == "wrap" else xp.minimum(xp.maximum(positions, 0), length - 1)
+
+
+def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Array:
+    """Return at each place the element of the choice whose number `a` holds there."""
+    options = list(map(operand, choices))
+    numbers = within("choose", lazy(a), len(options), mode)
+    return into("choose", out, select([numbers == number for number in range(len(options))], options, options[0]))
+
+
+def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
+    """Return `numpy.piecewise` of each block: every function, or constant, applies where its condition holds."""
+    values = lazy(x)
+    conditions = list(map(lazy, condlist)) if isinstance(condlist, (list, tuple)) else [lazy(condlist)]
+
+    def evaluate(block: Any, *masks: Any) -> Any:
+        return np.piecewise(block, list(masks), list(funclist), *args, **kw)
+
+    return xp.map_blocks(evaluate, *xp.broadcast_arrays(values, *conditions), dtype=values.dtype, name="piecewise")
+
+
+def digitize(a: Any, bins: Any, right: bool = False) -> Array:
+    """Return the number of the bin that each element is in. The edges rise or fall, and are not lazy."""
+    edges = concrete("digitize", "bins", bins)
+    np.digitize([], edges)  # raises unless they are monotonic
+    if edges.size and edges[0] > edges[-1]:
+        return edges.size - digitize(a, edges[::-1], right)
+    return xp.searchsorted(xp.asarray(edges), lazy(a), side="left" if right else "right")
+
+
+def view(x: Array, dtype: Any = None, order: str = "C") -> Array:
+    """Return the same bytes as another dtype. The last axis, or for order "F" the first, grows or shrinks to fit."""
+    if order not in ("C", "F"):
+        raise ValueError(f"view: order must be 'C' or 'F', not {order!r}.")
+    if order == "F":
+        return view(x.T, dtype).T
+    wanted = x.dtype if dtype is None else np.dtype(dtype)
+    if wanted == x.dtype:
+        return x.copy()
+    group, parts = wanted.itemsize // x.itemsize or 1, x.itemsize // max(wanted.itemsize, 1) or 1
+    if x.dtype.hasobject or wanted.hasobject or group * x.itemsize != parts * wanted.itemsize:
+        raise DTypeError(f"view: the bytes of {x.dtype} cannot be read as {wanted}.")
+    if not x.ndim and group != parts:
+        raise ShapeError(f"view: an array of {x.dtype} with no axes cannot be read as {wanted}.")
+    *leading, length = x.symbolic_shape or (1,)
+    reinterpret: Callable[[Any], Any] = lambda block: np.ascontiguousarray(block).view(wanted)  # noqa: E731
+    groups = x.reshape(*leading, length // group, group)
+    seen: Array = xp.apply_gufunc(reinterpret, f"(i)->({parts})", groups, output_dtypes=wanted)
+    return seen.reshape((*leading, length // group * parts) if x.ndim else ())

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import lazyops as xp
+from lazyops import da
 from lazyops.api.array import Array
 from lazyops.api.elementwise import elementwise
 from lazyops.api.extras.foreign import blockwise
 from lazyops.api.operands import are_operands, node_of
+from lazyops.da.arguments import into
 from lazyops.interop.numpy_functions import FUNCTIONS
 from lazyops.ir.errors import DTypeError
 from lazyops.ops import OPS
@@ -31,14 +34,14 @@ _UFUNCS: dict[Any, Callable[..., Any]] = {
     np.divmod: lambda x1, x2: (xp.floor_divide(x1, x2), xp.remainder(x1, x2)),
 }
 _METHODS: dict[tuple[str, Any], Callable[..., Array]] = {
-    ("reduce", np.add): xp.sum,
-    ("reduce", np.multiply): xp.prod,
-    ("reduce", np.minimum): xp.min,
-    ("reduce", np.maximum): xp.max,
-    ("reduce", np.fmin): xp.nanmin,
-    ("reduce", np.fmax): xp.nanmax,
-    ("reduce", np.logical_and): xp.all,
-    ("reduce", np.logical_or): xp.any,
+    ("reduce", np.add): da.sum,
+    ("reduce", np.multiply): da.prod,
+    ("reduce", np.minimum): da.min,
+    ("reduce", np.maximum): da.max,
+    ("reduce", np.fmin): da.nanmin,
+    ("reduce", np.fmax): da.nanmax,
+    ("reduce", np.logical_and): da.all,
+    ("reduce", np.logical_or): da.any,
     ("accumulate", np.add): xp.cumulative_sum,
     ("accumulate", np.multiply): xp.cumulative_prod,
 }
@@ -52,16 +55,6 @@ def _elementwise(ufunc: np.ufunc, inputs: Sequence[Any], keywords: Mapping[str, 
     return blockwise(ufunc.__name__, ufunc, *inputs, **keywords)
 
 
-def _into(name: str, target: Array | None, result: Array, where: Any) -> Array:
-    if target is None:
-        return result
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise DTypeError(f"{name}: the result is {result.dtype}, which out= of {target.dtype} cannot take.")
-    result = result.astype(target.dtype)
-    target[...] = result if where is True else xp.where(where, result, target)
-    return target
-
-
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Return a ufunc's lazy result, or NotImplemented if an operand is another library's to handle."""
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
@@ -71,9 +64,12 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: d
     if not all(target is None or isinstance(target, Array) for target in targets):
         raise DTypeError(f"{name}: writing a lazy result into out= would compute it. Use lazyops.store, or compute().")
     where = keywords.pop("where", True)
-    if where is not True and (method != "__call__" or any(target is None for target in targets)):
-        raise DTypeError(f"{name}: where= needs a lazy array as out=, and an elementwise call. Use lazyops.where.")
-    keywords = {key: value for key, value in keywords.items() if not (key == "dtype" and value is None)}
+    if method == "reduce" and where is not True:
+        keywords["where"], where = where, True
+    keywords = {
+        key: value for key, value in keywords.items() if key == "axis" or not _changes_nothing(key, value, None)
+    }
+    casting = keywords.get("casting", "same_kind")
     if method == "outer" and not ufunc.signature:
         left, right = (Array(node_of(name, value)) for value in inputs)
         results = _elementwise(ufunc, (left[(..., *[None] * right.ndim)], right), keywords)
@@ -84,8 +80,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: d
     else:
         raise DTypeError(f"{name} is not implemented for lazy arrays. {_LOAD}.")
     if isinstance(results, tuple):
-        return tuple(_into(name, *pair, where) for pair in zip(targets, results, strict=True))
-    return _into(name, targets[0], results, where)
+        return tuple(into(name, *pair, where, casting) for pair in zip(targets, results, strict=True))
+    return into(name, targets[0], results, where, casting)
 
 
 @functools.cache
@@ -109,8 +105,14 @@ def _changes_nothing(name: str, value: Any, theirs: inspect.Parameter | None) ->
     if name in ("subok", "overwrite_input", "kind", "stable", "assume_unique"):
         return True
     if isinstance(value, str):
-        return value in ("C", "K") if name == "order" else theirs is not None and value == theirs.default
+        return value in ("C", "F", "A", "K") if name == "order" else theirs is not None and value == theirs.default
     return value is None or (theirs is not None and value is theirs.default) or (name == "where" and value is True)
+
+
+def _by_position(ours: inspect.Parameter, theirs: Collection[str]) -> bool:
+    if ours.kind is ours.POSITIONAL_OR_KEYWORD:
+        return ours.default is ours.empty and ours.name not in theirs
+    return ours.kind is ours.POSITIONAL_ONLY
 
 
 def array_function(function: Any, types: Collection[type], arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
@@ -124,17 +126,15 @@ def array_function(function: Any, types: Collection[type], arguments: Sequence[A
     ours, theirs = _parameters(implementation), _parameters(function)
     positional, keywords = list(arguments), dict(given)
     if theirs and not any(parameter.kind is parameter.VAR_POSITIONAL for parameter in theirs.values()):
-        # The standard's functions take by position exactly those arguments that NumPy names differently.
+        # The first arguments, which NumPy may name differently, go by position, and the others by name.
         named = dict(zip(theirs, arguments, strict=False)) | keywords
-        count = sum(parameter.kind is parameter.POSITIONAL_ONLY for parameter in ours.values())
+        count = len(list(itertools.takewhile(lambda parameter: _by_position(parameter, theirs), ours.values())))
         positional = [named.pop(key) for key in list(theirs)[:count] if key in named]
         keywords = named
     unset = getattr(np, "_NoValue", None)
     keywords = {
         key: value
         for key, value in keywords.items()
-        if not (
-            value is unset or ((key not in ours or key == "norm") and _changes_nothing(key, value, theirs.get(key)))
-        )
+        if not (value is unset or (key not in ours and _changes_nothing(key, value, theirs.get(key))))
     }
     return _call(name, implementation, positional, keywords)

@@ -107,12 +107,9 @@ def test_call_is_lazy_and_matches_numpy(name):
     [
         (lambda x: np.polyfit(x[0], x[1], 1), "numpy.polyfit"),
         (lambda x: np.linalg.lstsq(x, x), "numpy.linalg.lstsq"),
-        (lambda x: np.sum(x, where=X > 0), "where="),
         (lambda x: np.mean(x, 0, out=np.empty(5)), "out="),
-        (lambda x: np.reshape(x, -1, order="F"), "order="),
-        (lambda x: np.unique(x, return_index=True), "return_index="),
+        (lambda x: np.std(x, mean=0.0), "mean="),
         (lambda x: np.exp(x, out=np.empty_like(X)), "out="),
-        (lambda x: np.exp(x, where=X > 0, out=None), "where="),
         (lambda x: X.copy().__iadd__(x), "out="),
         (lambda x: np.subtract.reduce(x), "subtract.reduce"),
         (lambda x: np.add.at(x, [0], 1), "add.at"),

@@ -14,8 +14,8 @@ from lazyops.api.array import Array
 from lazyops.api.creation import finished
 from lazyops.api.data_types import normalize_dtype
 from lazyops.api.extras import sampling
-from lazyops.api.extras.guards import guarded
-from lazyops.api.extras.tiles import Draw, drawn
+from lazyops.api.extras.guards import concrete, guarded
+from lazyops.api.extras.tiles import Draw, VectorDraw, drawn
 from lazyops.api.indexing import take
 from lazyops.api.manipulation import reshape
 from lazyops.api.operands import ArrayLike, holds_lazy, node_of, wrap
@@ -24,12 +24,15 @@ from lazyops.ir import build, dims
 from lazyops.ir import chunks as chunking
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.dims import Dim, Expr, Shape
+from lazyops.ir.errors import ShapeError
 from lazyops.ir.leaves import Iota
 from lazyops.ir.node import Node, Opaque
 from lazyops.ops.promotion import BOOL
 
 Size: TypeAlias = "Dim | Shape | None"
-Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | None"
+Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
+
+_COUNTS = ("binomial", "geometric", "hypergeometric", "logseries", "negative_binomial", "poisson", "zipf")
 
 
 def _population(op: str, a: Any, axis: int) -> tuple[Node, int]:
@@ -47,6 +50,8 @@ class Generator:
     """
 
     def __init__(self, seed: Seed = None) -> None:
+        if isinstance(seed, (np.random.BitGenerator, np.random.Generator, np.random.RandomState)):
+            seed = np.random.default_rng(seed).integers(2**63, size=4).tolist()
         if not isinstance(seed, np.random.SeedSequence):
             seed = np.random.SeedSequence(seed)
         self._seed = np.random.SeedSequence(**seed.state)
@@ -59,7 +64,7 @@ class Generator:
             if holds_lazy([value]) or isinstance(value, Expr) or np.ndim(value)
         }
         fixed = fixed | {name: copy.copy(value) for name, value in parameters.items() if name not in varying}
-        dtype = np.dtype(fixed.get("dtype", np.int64 if method in ("binomial", "poisson") else np.float64))
+        dtype = np.dtype(fixed.get("dtype", np.int64 if method in _COUNTS else np.float64))
         if not varying:  # NumPy checks the arguments now, rather than in the first task.
             getattr(np.random.default_rng(0), method)(**fixed)
         common = build.broadcast_shapes(op, *(node.shape for node in varying.values()))
@@ -96,51 +101,172 @@ class Generator:
         fixed = {"dtype": normalize_dtype("random.integers", dtype), "endpoint": endpoint}
         return self._draw("integers", size, chunks, fixed, low=low, high=high)
 
-    def uniform(
-        self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto"
-    ) -> Array:
+    def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return floats that are uniform in [low, high)."""
         return self._draw("uniform", size, chunks, {}, low=low, high=high)
 
-    def normal(
-        self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto"
-    ) -> Array:
+    def normal(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return normal values of mean `loc` and standard deviation `scale`."""
         return self._draw("normal", size, chunks, {}, loc=loc, scale=scale)
 
     def lognormal(
-        self, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto"
+        self, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto"
     ) -> Array:
         """Return values whose logarithms are normal."""
         return self._draw("lognormal", size, chunks, {}, mean=mean, sigma=sigma)
 
-    def exponential(self, scale: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+    def exponential(self, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return exponential values of mean `scale`."""
         return self._draw("exponential", size, chunks, {}, scale=scale)
 
-    def gamma(self, shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+    def gamma(self, shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return values of a gamma distribution."""
         return self._draw("gamma", size, chunks, {}, shape=shape, scale=scale)
 
-    def beta(self, a: ArrayLike, b: ArrayLike, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+    def beta(self, a: ArrayLike, b: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return values of a beta distribution."""
         return self._draw("beta", size, chunks, {}, a=a, b=b)
 
-    def chisquare(self, df: ArrayLike, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+    def chisquare(self, df: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return values of a chi-squared distribution."""
         return self._draw("chisquare", size, chunks, {}, df=df)
 
-    def standard_t(self, df: ArrayLike, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+    def standard_t(self, df: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return values of Student's t distribution."""
         return self._draw("standard_t", size, chunks, {}, df=df)
 
-    def binomial(self, n: ArrayLike, p: ArrayLike, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+    def binomial(self, n: ArrayLike, p: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return the numbers of successes in `n` trials of probability `p`."""
         return self._draw("binomial", size, chunks, {}, n=n, p=p)
 
-    def poisson(self, lam: ArrayLike = 1.0, size: Size = None, *, chunks: Chunks = "auto") -> Array:
+    def poisson(self, lam: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return Poisson counts of mean `lam`."""
         return self._draw("poisson", size, chunks, {}, lam=lam)
+
+    def f(self, dfnum: ArrayLike, dfden: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of an F distribution."""
+        return self._draw("f", size, chunks, {}, dfnum=dfnum, dfden=dfden)
+
+    def geometric(self, p: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return the numbers of trials of probability `p` up to the first success."""
+        return self._draw("geometric", size, chunks, {}, p=p)
+
+    def gumbel(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of a Gumbel distribution."""
+        return self._draw("gumbel", size, chunks, {}, loc=loc, scale=scale)
+
+    def hypergeometric(
+        self, ngood: ArrayLike, nbad: ArrayLike, nsample: ArrayLike, size: Size = None, chunks: Chunks = "auto"
+    ) -> Array:
+        """Return the numbers of good items in samples without replacement."""
+        return self._draw("hypergeometric", size, chunks, {}, ngood=ngood, nbad=nbad, nsample=nsample)
+
+    def laplace(
+        self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto"
+    ) -> Array:
+        """Return values of a Laplace distribution."""
+        return self._draw("laplace", size, chunks, {}, loc=loc, scale=scale)
+
+    def logistic(
+        self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto"
+    ) -> Array:
+        """Return values of a logistic distribution."""
+        return self._draw("logistic", size, chunks, {}, loc=loc, scale=scale)
+
+    def logseries(self, p: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of a logarithmic series distribution."""
+        return self._draw("logseries", size, chunks, {}, p=p)
+
+    def negative_binomial(self, n: ArrayLike, p: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return the numbers of failures before `n` successes of probability `p`."""
+        return self._draw("negative_binomial", size, chunks, {}, n=n, p=p)
+
+    def noncentral_chisquare(self, df: ArrayLike, nonc: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of a noncentral chi-squared distribution."""
+        return self._draw("noncentral_chisquare", size, chunks, {}, df=df, nonc=nonc)
+
+    def noncentral_f(
+        self, dfnum: ArrayLike, dfden: ArrayLike, nonc: ArrayLike, size: Size = None, chunks: Chunks = "auto"
+    ) -> Array:
+        """Return values of a noncentral F distribution."""
+        return self._draw("noncentral_f", size, chunks, {}, dfnum=dfnum, dfden=dfden, nonc=nonc)
+
+    def pareto(self, a: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of a Pareto distribution of the second kind."""
+        return self._draw("pareto", size, chunks, {}, a=a)
+
+    def power(self, a: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values in [0, 1] whose density goes as the power `a - 1`."""
+        return self._draw("power", size, chunks, {}, a=a)
+
+    def rayleigh(self, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of a Rayleigh distribution."""
+        return self._draw("rayleigh", size, chunks, {}, scale=scale)
+
+    def standard_cauchy(self, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of a Cauchy distribution of mode 0 and scale 1."""
+        return self._draw("standard_cauchy", size, chunks, {})
+
+    def triangular(
+        self, left: ArrayLike, mode: ArrayLike, right: ArrayLike, size: Size = None, chunks: Chunks = "auto"
+    ) -> Array:
+        """Return values of a triangular distribution."""
+        return self._draw("triangular", size, chunks, {}, left=left, mode=mode, right=right)
+
+    def vonmises(self, mu: ArrayLike, kappa: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return angles of a von Mises distribution."""
+        return self._draw("vonmises", size, chunks, {}, mu=mu, kappa=kappa)
+
+    def wald(self, mean: ArrayLike, scale: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of an inverse Gaussian distribution."""
+        return self._draw("wald", size, chunks, {}, mean=mean, scale=scale)
+
+    def weibull(self, a: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of a Weibull distribution."""
+        return self._draw("weibull", size, chunks, {}, a=a)
+
+    def zipf(self, a: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return values of a zeta distribution."""
+        return self._draw("zipf", size, chunks, {}, a=a)
+
+    def standard_exponential(self, size: Size = None, chunks: Chunks = "auto", dtype: DTypeLike = np.float64) -> Array:
+        """Return exponential values of mean 1."""
+        return self._draw("standard_exponential", size, chunks, {"dtype": np.dtype(dtype)})
+
+    def standard_gamma(
+        self, shape: ArrayLike, size: Size = None, chunks: Chunks = "auto", dtype: DTypeLike = np.float64
+    ) -> Array:
+        """Return values of a gamma distribution of scale 1."""
+        return self._draw("standard_gamma", size, chunks, {"dtype": np.dtype(dtype)}, shape=shape)
+
+    def _draw_vectors(self, method: str, size: Size, chunks: Chunks, /, **parameters: Any) -> Array:
+        op = f"random.{method}"
+        fixed = {
+            name: value if isinstance(value, (int, str)) else concrete(op, name, value)
+            for name, value in parameters.items()
+        }
+        trial = getattr(np.random.default_rng(0), method)(**fixed)
+        if trial.ndim != 1:
+            raise ShapeError(
+                f"{op}: the parameters must describe one distribution, and they have shape {trial.shape[:-1]}."
+            )
+        shape = build.normalize_shape(op, () if size is None else size)
+        request = (*chunking.parse(chunks, len(shape)), -1)
+        draw = VectorDraw(method, self._seed.spawn(1)[0], fixed, (), trial.dtype, request)
+        blank = build.broadcast_to(op, build.constant(False, BOOL), shape + trial.shape)
+        return Array(build.deferred(drawn, [blank], (Opaque(draw),), blank.shape, trial.dtype))
+
+    def multinomial(self, n: int, pvals: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
+        """Return how often each outcome occurs in `n` trials, along a last axis. The parameters cannot be lazy."""
+        return self._draw_vectors("multinomial", size, chunks, n=n, pvals=pvals)
+
+    def multivariate_hypergeometric(
+        self, colors: ArrayLike, nsample: int, size: Size = None, method: str = "marginals", chunks: Chunks = "auto"
+    ) -> Array:
+        """Return how many of each colour a sample without replacement holds, along a last axis."""
+        return self._draw_vectors(
+            "multivariate_hypergeometric", size, chunks, colors=colors, nsample=nsample, method=method
+        )
 
     def permutation(self, x: ArrayLike, axis: int = 0, *, chunks: Chunks = "auto") -> Array:
         """Return an array shuffled along an axis, or the integers below x in a random order."""
@@ -156,7 +282,7 @@ class Generator:
         replace: bool = True,
         p: ArrayLike | None = None,
         axis: int = 0,
-        *,
+        shuffle: bool = True,
         chunks: Chunks = "auto",
     ) -> Array:
         """Return a random sample.
@@ -173,6 +299,8 @@ class Generator:
             Each element's probability. A lazy array is checked when it is computed.
         axis
             The axis of `a` to draw along.
+        shuffle
+            Changes nothing: the sample is always in a random order.
         chunks
             The chunks of the result.
 

@@ -39,6 +39,10 @@ class Draw:
     chunks: chunking.Request
 
 
+class VectorDraw(Draw):
+    """A draw whose every sample is a vector, along the last axis."""
+
+
 @dataclass(frozen=True, eq=False)
 class _Tile:
     draw: Draw
@@ -48,7 +52,7 @@ class _Tile:
         draw, seed = self.draw, self.draw.seed
         own = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *cell), pool_size=seed.pool_size)
         method = getattr(np.random.Generator(np.random.PCG64(own)), draw.method)
-        size = extents(cell_region(self.grid, cell))
+        size = extents(cell_region(self.grid, cell))[: -1 if isinstance(draw, VectorDraw) else None]
         return np.asarray(method(**draw.keywords, **dict(zip(draw.varying, blocks, strict=False)), size=size))
 
 
@@ -69,6 +73,8 @@ def drawn(*operands: Any) -> Node:
     draw: Draw = boxed.value
     require_host(f"random.{draw.method}", parameters)
     shape, steps = blank.extents, _tile_extents(blank.extents)
+    if isinstance(draw, VectorDraw):
+        steps = (*steps[:-1], shape[-1])
     grid = regular_grid(shape, steps)
     reaches = [tuple(Reach(axis, cuts) for axis, cuts in enumerate(grid))] * len(parameters)
     params = BlockwiseParams(f"random.{draw.method}", Opaque(_Tile(draw, grid)), (*reaches, ()), grid, draw.dtype)

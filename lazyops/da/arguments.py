@@ -1,0 +1,77 @@
+"""What dask.array's functions do with their arguments: any array-like goes in, and `out=` takes a result."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.api.operands import are_operands, node_of
+from lazyops.ir import build
+from lazyops.ir.dims import Expr
+from lazyops.ir.errors import DTypeError
+
+
+def unlabelled(value: Any) -> Any:
+    """Return the array under one of xarray's, or any other value as it is."""
+    xarray = sys.modules.get("xarray")
+    return value.data if xarray and isinstance(value, (xarray.DataArray, xarray.Variable)) else value
+
+
+def lazy(value: Any) -> Array:
+    """Return an array-like as a lazy array, which may be the value itself. One of NumPy's is taken by value."""
+    value = unlabelled(value)
+    if isinstance(value, Array):
+        return value
+    return Array(node_of("asarray", value)) if are_operands(value) else xp.asarray(value)
+
+
+def operand(value: Any) -> Any:
+    """Return `lazy(value)`, unless it is a Python number, which must not decide the dtype of a result."""
+    return value if type(value) in (bool, int, float, complex, Expr) else lazy(value)
+
+
+def with_axes(rank: int, value: Any) -> Array:
+    """Return an array with enough leading axes of length one to have so many."""
+    x = lazy(value)
+    return x[(None,) * (rank - x.ndim)]
+
+
+def axis_of(op: str, axis: Any, x: Array, extra: int = 0) -> int:
+    """Return one of x's axes, counted from the front."""
+    return build.normalize_axis(op, axis, x.symbolic_shape, extra)
+
+
+def axes_of(op: str, axes: Any, x: Array) -> tuple[int, ...]:
+    """Return some of x's axes, or for None all, counted from the front."""
+    return build.normalize_axes(op, axes, x.symbolic_shape)
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """Return the subscript that applies a key to one axis."""
+    return (*[slice(None)] * axis, key)
+
+
+def is_fortran(op: str, order: str | None) -> bool:
+    """Return whether `order=` asks for the first axis to vary fastest. A lazy array's own order is C's."""
+    if order is not None and str(order).upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"{op}: order must be 'C', 'F', 'A' or 'K', not {order!r}.")
+    return order in ("F", "f")
+
+
+def into(op: str, out: Any, result: Array, where: Any = True, casting: Any = "unsafe") -> Array:
+    """Return the result, having assigned it to `out` if there is one."""
+    if isinstance(out, tuple) and len(out) == 1:
+        (out,) = out
+    if out is None:
+        return result
+    if not isinstance(out, Array):
+        raise DTypeError(f"{op}: writing a lazy result into out= would compute it. Use lazyops.store, or compute().")
+    if not np.can_cast(result.dtype, out.dtype, casting):
+        raise DTypeError(f"{op}: the result is {result.dtype}, which out= of {out.dtype} cannot take.")
+    result = result.astype(out.dtype)
+    out[...] = result if where is True else xp.where(where, result, out)
+    return out

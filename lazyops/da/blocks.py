@@ -1,0 +1,144 @@
+"""A user's function of blocks, of lines or of windows."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.da.arguments import axis_of, lazy
+from lazyops.ir import dims
+from lazyops.ir.errors import ShapeError
+
+apply_gufunc = xp.apply_gufunc
+
+
+def map_blocks(
+    func: Callable[..., Any], *args: Any, token: str | None = None, enforce_ndim: bool = False, **kwargs: Any
+) -> Array:
+    """Return `lazyops.map_blocks(func, *args, **kwargs)`. `token` names the call, and shapes are always enforced."""
+    return xp.map_blocks(func, *args, **{"name": token, **kwargs})
+
+
+class gufunc:
+    """A function with the signature of a generalised ufunc. Calling it calls `apply_gufunc` with these keywords."""
+
+    def __init__(self, pyfunc: Callable[..., Any], *, signature: str, **keywords: Any) -> None:
+        self.pyfunc, self.signature, self.keywords = pyfunc, signature, keywords
+        functools.update_wrapper(self, pyfunc, updated=())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return xp.apply_gufunc(self.pyfunc, self.signature, *args, **{**self.keywords, **kwargs})
+
+
+def as_gufunc(signature: str, **kwargs: Any) -> Callable[[Callable[..., Any]], gufunc]:
+    """Return a decorator that makes a `gufunc` of a function.
+
+    Examples
+    --------
+    >>> import lazyops.da as da
+    >>> @da.as_gufunc("(i)->()", output_dtypes=int)
+    ... def last(lines):
+    ...     return lines[..., -1]
+    >>> last(da.arange(6, chunks=2).reshape(2, 3)).compute()
+    array([2, 5])
+    """
+    return functools.partial(gufunc, signature=signature, **kwargs)
+
+
+def apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, dtype: Any = None, shape: Any = None, **kwargs: Any
+) -> Array:
+    """Return `func1d(line, *args, **kwargs)` for each line along an axis, whose place the results' axes take.
+
+    Without the `dtype` and `shape` of one result, the function is first tried on a line of ones.
+
+    Examples
+    --------
+    >>> import numpy as np, lazyops.da as da
+    >>> da.apply_along_axis(np.ptp, 0, da.asarray([[1, 9], [4, 2]])).compute()
+    array([3, 7])
+    """
+    x = lazy(arr)
+    axis = axis_of("apply_along_axis", axis, x)
+
+    def call(line: Any) -> Any:
+        return func1d(line, *args, **kwargs)
+
+    if dtype is None or shape is None:
+        trial = np.asarray(call(np.ones(len(xp.moveaxis(x, axis, 0)), x.dtype)))
+        dtype, shape = trial.dtype if dtype is None else dtype, trial.shape if shape is None else shape
+    sizes = {f"n{place}": length for place, length in enumerate(shape)}
+    return xp.apply_gufunc(  # type: ignore[no-any-return]
+        call,
+        f"(line)->({','.join(sizes)})",
+        x,
+        axes=[(axis,), tuple(range(axis, axis + len(sizes)))],
+        output_dtypes=dtype,
+        output_sizes=sizes,
+        vectorize=True,
+    )
+
+
+def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
+    """Return the result of `func(lines, axis)` along each axis in turn. An axis that it drops has length one."""
+    x = lazy(a)
+    for axis in np.atleast_1d(axes).tolist():
+        result = func(x, axis) if _is_lazy_function(func) else apply_along_axis(func, axis, x, 0)
+        if result.ndim not in (x.ndim, x.ndim - 1):
+            raise ShapeError(f"apply_over_axes: the function made {result.ndim} axes of {x.ndim}.")
+        x = result if result.ndim == x.ndim else xp.expand_dims(result, axis)
+    return x
+
+
+def _is_lazy_function(function: Callable[..., Any]) -> bool:
+    """Return whether a function is NumPy's or ours, and takes a lazy array as it is."""
+    name = getattr(function, "__name__", "")
+    ours = sys.modules["lazyops.da"]
+    return name in ours.__all__ and (function is getattr(ours, name) or function is getattr(np, name, None))
+
+
+def coarsen(
+    reduction: Callable[..., Any], x: Any, axes: Mapping[int, int], trim_excess: bool = False, **kwargs: Any
+) -> Array:
+    """Reduce each window of a fixed size to one element.
+
+    Parameters
+    ----------
+    reduction : callable
+        Called as `reduction(windows, axis=axes_within_a_window, **kwargs)`. NumPy's are fused with their input.
+    x : array_like
+    axes : dict
+        The length of a window along some axes.
+    trim_excess : bool
+        Leave out the last elements of an axis that is no multiple of its window, instead of raising.
+
+    Returns
+    -------
+    Array
+
+    Examples
+    --------
+    >>> import numpy as np, lazyops.da as da
+    >>> da.coarsen(np.sum, da.arange(7, chunks=3), {0: 2}, trim_excess=True).compute()
+    array([1, 5, 9])
+    """
+    array = lazy(x)
+    given = {axis_of("coarsen", axis, array): width for axis, width in axes.items()}
+    if min(given.values(), default=1) < 1:
+        raise ShapeError(f"coarsen: windows must have positive lengths, not {dict(axes)}.")
+    widths = [given.get(axis, 1) for axis in range(array.ndim)]
+    pairs = [(length // width, width) for length, width in zip(array.symbolic_shape, widths, strict=True)]
+    if trim_excess:
+        array = array[tuple(slice(count * width) for count, width in pairs)]
+    elif dims.is_static(array.symbolic_shape) and array.shape != tuple(count * width for count, width in pairs):
+        raise ShapeError(f"coarsen: windows of {dict(axes)} do not tile shape {array.shape}. Pass trim_excess=True.")
+    windows, inner = array.reshape(sum(pairs, ())), tuple(range(1, 2 * array.ndim, 2))
+    if _is_lazy_function(reduction):
+        return reduction(windows, axis=inner, **kwargs)  # type: ignore[no-any-return]
+    return xp.map_blocks(functools.partial(reduction, axis=inner, **kwargs), windows, drop_axis=inner)

@@ -1,0 +1,26 @@
+"""What programs import from `dask.array.core`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dask.config
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.ir.chunks import Chunks
+
+__all__ = ["Array", "PerformanceWarning", "normalize_chunks"]
+
+
+class PerformanceWarning(Warning):
+    """dask.array's warning about chunks, for programs that filter it. It is never given."""
+
+
+def normalize_chunks(
+    chunks: Chunks, shape: Any = None, limit: Any = None, dtype: Any = None, previous_chunks: Any = None
+) -> tuple[tuple[int, ...], ...]:
+    """Return the size of every chunk along each axis. Those that are "auto" hold about `limit` bytes."""
+    shape = tuple(map(sum, chunks)) if shape is None else shape  # type: ignore[arg-type]
+    with dask.config.set({} if limit is None else {"lazyops.chunk-size": limit}):
+        return xp.empty(shape, dtype=dtype, chunks=chunks).chunks

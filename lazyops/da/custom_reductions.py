@@ -1,0 +1,189 @@
+"""Reductions and running totals whose steps are a user's functions of blocks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from dask.utils import has_keyword
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.da.arguments import along, axes_of, axis_of, into, lazy
+from lazyops_scheduler.program import Block
+
+_FAN_IN = 16
+"""How many partial results one call combines, unless `split_every` says."""
+
+
+def _boxed(value: Any, ndim: int) -> Block:
+    box = np.empty((1,) * ndim, object)
+    box[(0,) * ndim] = value
+    return box
+
+
+def _gathered(boxes: Block, axes: Sequence[int], concatenate: bool) -> Any:
+    """Return partial results as one array, or as lists nested once for each reduced axis."""
+    nested = boxes.reshape([boxes.shape[axis] for axis in axes]).tolist()
+
+    def joined(parts: Any, remaining: Sequence[int]) -> Any:
+        if not remaining:
+            return parts
+        inner = [joined(part, remaining[1:]) for part in parts]
+        if isinstance(inner[0], dict):
+            return {key: np.concatenate([part[key] for part in inner], remaining[0]) for key in inner[0]}
+        return np.concatenate(inner, remaining[0]) if len(inner) > 1 else inner[0]
+
+    return joined(nested, axes) if concatenate else nested
+
+
+def _given_dtype(function: Callable[..., Any], dtype: Any) -> Callable[..., Any]:
+    return functools.partial(function, dtype=dtype) if has_keyword(function, "dtype") else function
+
+
+def reduction(
+    x: Any,
+    chunk: Callable[..., Any],
+    aggregate: Callable[..., Any],
+    axis: Any = None,
+    keepdims: bool = False,
+    dtype: Any = None,
+    split_every: int | Mapping[int, int] | None = None,
+    combine: Callable[..., Any] | None = None,
+    name: str | None = None,
+    out: Any = None,
+    concatenate: bool = True,
+    output_size: int = 1,
+    meta: Any = None,
+    weights: Any = None,
+) -> Array:
+    """Reduce each chunk with one function, and merge the partial results in a tree with others.
+
+    Parameters
+    ----------
+    x : array_like
+    chunk, combine, aggregate : callable
+        Each takes `axis` and `keepdims`. They reduce one chunk, merge some partial results, and make the answer from
+        the last of those. `combine` is by default `aggregate`.
+    dtype : dtype
+        That of the result, which must be given.
+    split_every : int or dict, optional
+        How many partial results to merge at a time, in all or along each axis.
+    concatenate : bool
+        Hand the partial results over as one array. If false they come in lists, and may be any objects.
+    output_size : int
+        The length of each reduced axis of the result, with `keepdims`.
+    weights : array_like, optional
+        Broadcast against x, and handed to `chunk` as its second argument.
+
+    Returns
+    -------
+    Array
+        The partial results are Python objects, whose size the memory budget cannot count.
+
+    Examples
+    --------
+    >>> import numpy as np, lazyops.da as da
+    >>> int(da.reduction(da.arange(10, chunks=3), np.count_nonzero, np.sum, dtype=int))
+    9
+    """
+    if dtype is None:
+        raise ValueError("reduction: the dtype of the result must be given.")
+    array = lazy(x)
+    axes, ndim = axes_of("reduction", axis, array), array.ndim
+    first, last, order = _given_dtype(chunk, dtype), _given_dtype(aggregate, dtype), sorted(axes)
+    if isinstance(split_every, Mapping):
+        groups = {each: max(2, split_every.get(each, 2)) for each in axes}
+    else:
+        groups = dict.fromkeys(axes, max(2, int((split_every or _FAN_IN) ** (1 / max(len(axes), 1)))))
+
+    def start(*blocks: Block) -> Block:
+        return _boxed(first(*blocks, axis=axes, keepdims=True), ndim)
+
+    def merge(boxes: Block) -> Block:
+        return _boxed((combine or last)(_gathered(boxes, order, concatenate), axis=axes, keepdims=True), ndim)
+
+    def finish(boxes: Block) -> Any:
+        return np.asarray(last(_gathered(boxes, order, concatenate), axis=axes, keepdims=keepdims), dtype)
+
+    # An empty chunk would reach the function, which may have no answer for it.
+    array = array.rechunk([tuple(filter(None, sizes)) or (0,) for sizes in array.chunks])
+    given = [] if weights is None else [xp.broadcast_to(lazy(weights), array.symbolic_shape).rechunk(array.chunks)]
+    parts = xp.map_blocks(start, array, *given, dtype=object, chunks=(1,) * ndim, name=name)
+    while any(parts.numblocks[each] > groups[each] for each in axes):
+        parts = xp.map_blocks(merge, parts.rechunk(groups), dtype=object, chunks=(1,) * ndim, name=name)
+    sizes = [
+        (output_size,) if each in axes else own for each, own in enumerate(array.chunks) if keepdims or each not in axes
+    ]
+    whole = parts.rechunk(dict.fromkeys(axes, -1))
+    result = xp.map_blocks(finish, whole, dtype=dtype, chunks=sizes, drop_axis=() if keepdims else axes, name=name)
+    return into("reduction", out, result)
+
+
+def cumreduction(
+    func: Callable[..., Any],
+    binop: Callable[[Any, Any], Any],
+    ident: Any,
+    x: Any,
+    axis: int | None = None,
+    dtype: Any = None,
+    out: Any = None,
+    method: str = "sequential",
+    preop: Any = None,
+) -> Array:
+    """Return a running total: `func(chunk, axis=axis)` within each chunk, joined by `binop` to the total before it.
+
+    `ident` is the total before the first chunk. `method` and `preop` change nothing.
+
+    Examples
+    --------
+    >>> import numpy as np, lazyops.da as da
+    >>> x = da.from_array(np.array([2, 1, 5, 3, 7]), chunks=2)
+    >>> da.reductions.cumreduction(np.maximum.accumulate, np.maximum, 0, x).compute()
+    array([2, 2, 5, 5, 7])
+    """
+    array = lazy(x).ravel() if axis is None else lazy(x)
+    place = axis_of("cumreduction", axis or 0, array)
+    array = array.rechunk({place: tuple(filter(None, array.chunks[place])) or (0,)})
+    scan = func if dtype is None else _given_dtype(func, dtype)
+    local = xp.map_blocks(functools.partial(scan, axis=place), array, dtype=dtype)
+    if local.numblocks[place] == 1:
+        return into("cumreduction", out, local)
+
+    def totals_before(ends: Block) -> Block:
+        totals = [np.full_like(ends[along(place, slice(1))], ident)]
+        for index in range(ends.shape[place] - 1):
+            totals.append(binop(totals[-1], ends[along(place, slice(index, index + 1))]))
+        return np.concatenate(totals, place).astype(ends.dtype)
+
+    def carried(before: Block, block: Block) -> Block:
+        return np.asarray(binop(before, block), block.dtype)
+
+    sizes = [1 if each == place else own for each, own in enumerate(local.chunks)]
+    ends = xp.map_blocks(lambda block: block[along(place, slice(-1, None))], local, dtype=local.dtype, chunks=sizes)
+    before = xp.map_blocks(totals_before, ends.rechunk({place: -1}), dtype=local.dtype).rechunk({place: 1})
+    return into("cumreduction", out, xp.map_blocks(carried, before, local, dtype=local.dtype, chunks=local.chunks))
+
+
+def _last_valid(block: Block, axis: int) -> Block:
+    places = np.arange(block.shape[axis]).reshape(-1, *[1] * (block.ndim - axis - 1))
+    return np.take_along_axis(block, np.maximum.accumulate(np.where(block == block, places, 0), axis), axis)
+
+
+def _later_if_valid(earlier: Block, later: Block) -> Block:
+    return np.where(later == later, later, earlier)
+
+
+def push(array: Any, n: int | None, axis: int) -> Array:
+    """Return the array with each NaN replaced by the last value before it along an axis, if that is within n places."""
+    x = lazy(array)
+    if x.dtype.kind != "f":
+        return x.copy()
+    axis = axis_of("push", axis, x)
+    filled = cumreduction(_last_valid, _later_if_valid, np.nan, x, axis, x.dtype)
+    if n is None:
+        return filled
+    places = xp.arange(x.symbolic_shape[axis], dtype=np.float64).reshape(-1, *[1] * (x.ndim - axis - 1))
+    return xp.where(places - push(xp.where(x == x, places, np.nan).rechunk(x.chunks), None, axis) <= n, filled, np.nan)

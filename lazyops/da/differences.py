@@ -1,0 +1,28 @@
+"""Differences between neighbouring elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.da.arguments import lazy
+
+
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+    """Return the n-th forward difference along an axis, after joining `prepend` and `append` to the array."""
+    return xp.diff(lazy(a), axis=axis, n=n, prepend=prepend, append=append)
+
+
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+    """Return the differences between elements in C order, with `to_begin` before them and `to_end` after."""
+    steps = xp.diff(lazy(ary).ravel())
+    parts = [
+        lazy(part).astype(steps.dtype, casting="same_kind") for part in (to_begin, steps, to_end) if part is not None
+    ]
+    return xp.concat(parts, axis=None)
+
+
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    """Return the slope along each of some axes, by central differences. One axis gives one array, several a tuple."""
+    return xp.gradient(lazy(f), *varargs, axis=axis, edge_order=edge_order)

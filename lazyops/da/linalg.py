@@ -1,0 +1,70 @@
+"""Linear algebra as dask.array has it: `cholesky` is upper, `svd` is reduced, and no chunking is refused."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.da.arguments import axes_of, lazy
+from lazyops.ir.errors import AxisError
+
+__all__ = ["cholesky", "inv", "norm", "qr", "sfqr", "solve", "svd", "tsqr"]
+
+
+def cholesky(a: Any, lower: bool = False) -> Array:
+    """Return the upper triangular U with `Uᴴ @ U == a`, or with `lower` its conjugate transpose."""
+    return xp.linalg.cholesky(lazy(a), upper=not lower)
+
+
+def inv(a: Any) -> Array:
+    """Return the inverse of a square matrix."""
+    return xp.linalg.inv(lazy(a))
+
+
+def solve(a: Any, b: Any, sym_pos: bool | None = None, assume_a: str = "gen") -> Array:
+    """Return the solution of `a @ x == b`. `assume_a` is "gen", or "pos" for a positive definite matrix."""
+    if assume_a not in ("gen", "pos"):
+        raise ValueError(f"solve: assume_a must be 'gen' or 'pos', not {assume_a!r}.")
+    return xp.linalg.solve(lazy(a), lazy(b))
+
+
+def qr(a: Any) -> tuple[Array, Array]:
+    """Return Q with orthonormal columns and an upper triangular R whose diagonal is not negative."""
+    return tuple(xp.linalg.qr(lazy(a)))  # type: ignore[return-value]
+
+
+def sfqr(data: Any, name: str | None = None) -> tuple[Array, Array]:
+    """Return `qr(data)`, which takes a short and wide matrix as it does any other."""
+    return qr(data)
+
+
+def tsqr(data: Any, compute_svd: bool = False, _max_vchunk_size: int | None = None) -> tuple[Array, ...]:
+    """Return `qr(data)`, or with `compute_svd` its `svd`. Both go through a tall matrix a block at a time."""
+    return svd(data, coerce_signs=False) if compute_svd else qr(data)
+
+
+def svd(a: Any, coerce_signs: bool = True, full_matrices: bool = False) -> tuple[Array, Array, Array]:
+    """Return U, the descending singular values, and Vh.
+
+    With `coerce_signs`, each row of Vh has a sum that is not negative, so the vectors do not depend on the chunks.
+    """
+    u, s, vh = xp.linalg.svd(lazy(a), full_matrices=full_matrices)
+    if not coerce_signs or full_matrices:
+        return u, s, vh
+    signs = xp.where(vh.sum(-1, keepdims=True).real >= 0, 1, -1).astype(vh.dtype)
+    return u * signs.mT, s, vh * signs
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    """Return the norm of vectors along one axis, or of matrices in two. With no order, it is the Euclidean one."""
+    array = lazy(x)
+    axes = axes_of("norm", axis, array)
+    if len(axes) > 2 and (ord is not None or axis is not None):
+        raise AxisError(f"norm: a norm runs over one axis or two, not {len(axes)}.")
+    if len(axes) == 1 and isinstance(ord, str):
+        raise ValueError(f"norm: {ord!r} is an order of matrices, and there is one axis.")
+    if ord is None or len(axes) == 1:
+        return xp.linalg.vector_norm(array, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    result = xp.linalg.matrix_norm(xp.moveaxis(array, axes, (-2, -1)), ord=ord)
+    return xp.expand_dims(result, axes) if keepdims else result

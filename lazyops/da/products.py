@@ -1,0 +1,54 @@
+"""Sums of products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.da.arguments import into, is_fortran, lazy
+from lazyops.da.shapes import diagonal
+
+
+def dot(a: Any, b: Any, out: Any = None) -> Array:
+    """Return the sum of products over a's last axis and b's second-to-last, or only, axis."""
+    return into("dot", out, lazy(a).dot(b if isinstance(b, (int, float, complex)) else lazy(b)))
+
+
+def vdot(a: Any, b: Any) -> Array:
+    """Return the sum of the products of a's conjugated elements and b's, both in C order."""
+    return xp.vecdot(lazy(a).ravel(), lazy(b).ravel())
+
+
+def outer(a: Any, b: Any) -> Array:
+    """Return the product of each element of a with each of b, as a matrix."""
+    return xp.linalg.outer(lazy(a).ravel(), lazy(b).ravel())
+
+
+def matmul(a: Any, b: Any) -> Array:
+    """Return the product of matrices, or of stacks of them."""
+    return xp.matmul(lazy(a), lazy(b))
+
+
+def tensordot(lhs: Any, rhs: Any, axes: Any = 2) -> Array:
+    """Return the sum of products over pairs of axes: the last `axes` of lhs and the first of rhs, or those listed."""
+    return xp.tensordot(lazy(lhs), lazy(rhs), axes=axes)
+
+
+def einsum(
+    *operands: Any,
+    dtype: Any = None,
+    optimize: Any = False,
+    split_every: Any = None,
+    out: Any = None,
+    order: str = "K",
+    casting: Any = "safe",
+) -> Array:
+    """Return the sums of products that Einstein's notation describes. The order of contraction is always optimised."""
+    is_fortran("einsum", order)
+    return into("einsum", out, xp.einsum(*operands, dtype=dtype), casting=casting)
+
+
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    """Return the sum along a diagonal in the plane of two axes."""
+    return xp.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype)

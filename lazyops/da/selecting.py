@@ -1,0 +1,196 @@
+"""Elements chosen by position or by value. A result whose length depends on data works like any other array."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.api.operands import holds_lazy
+from lazyops.da.arguments import along, axis_of, into, is_fortran, lazy, operand, with_axes
+from lazyops.da.elementwise import within
+from lazyops.ir import build, dims
+from lazyops.ir.errors import ShapeError
+
+MOST_SORT_KEYS = 256
+"""Each key of a lexicographic order is a sort of its own."""
+
+
+def take(a: Any, indices: Any, axis: int | None = 0, out: Any = None, mode: str = "raise") -> Array:
+    """Return the slices at some positions along an axis, by default the first."""
+    x = lazy(a).ravel() if axis is None else lazy(a)
+    if mode != "raise":
+        indices = within("take", lazy(indices), x.symbolic_shape[axis_of("take", axis or 0, x)], mode)
+    return into("take", out, xp.take(x, indices, axis=axis))
+
+
+def shuffle(x: Any, indexer: Sequence[Sequence[int]], axis: int, chunks: str = "auto") -> Array:
+    """Return the slices along an axis in a new order. No group of positions in `indexer` is split between chunks."""
+    array = lazy(x)
+    axis = axis_of("shuffle", axis, array)
+    sizes = [0]
+    for group in indexer:
+        if sizes[-1] and sizes[-1] + len(group) > array.chunksize[axis]:
+            sizes.append(0)
+        sizes[-1] += len(group)
+    return xp.take(array, list(itertools.chain(*indexer)), axis=axis).rechunk({axis: sizes})
+
+
+def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
+    """Return the slices along an axis for which a vector is true. Those past its end are left out."""
+    x = lazy(a).ravel() if axis is None else lazy(a)
+    axis = axis_of("compress", axis or 0, x)
+    mask = lazy(condition).astype(bool) if holds_lazy([condition]) else np.asarray(condition, bool)
+    if mask.ndim != 1:
+        raise ShapeError(f"compress: the condition must have one axis, not {mask.ndim}.")
+    length = mask.symbolic_shape[0] if isinstance(mask, Array) else len(mask)
+    return (x if length == x.symbolic_shape[axis] else x[along(axis, slice(length))])[along(axis, mask)]
+
+
+def extract(condition: Any, arr: Any) -> Array:
+    """Return the elements, in C order, at which the condition is true."""
+    return compress(np.ravel(lazy(condition) if holds_lazy([condition]) else condition), arr)
+
+
+def nonzero(a: Any) -> tuple[Array, ...]:
+    """Return the coordinates of the elements that are not zero, as one vector for each axis."""
+    return xp.nonzero(lazy(a))
+
+
+def flatnonzero(a: Any) -> Array:
+    """Return the positions in C order of the elements that are not zero."""
+    return xp.nonzero(lazy(a).ravel())[0]
+
+
+def argwhere(a: Any) -> Array:
+    """Return the coordinates of the elements that are not zero, as one row for each."""
+    x = lazy(a)
+    return xp.stack(xp.nonzero(with_axes(1, x)), axis=1)[:, : x.ndim]
+
+
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    """Return the coordinates in an array of `shape` of positions in its flattened form.
+
+    Examples
+    --------
+    >>> import lazyops.da as da
+    >>> x = da.asarray([[1, 5, 2], [7, 0, 3]])
+    >>> [int(place) for place in da.unravel_index(x.argmax(), x.shape)]
+    [1, 0]
+    """
+    lengths = build.normalize_shape("unravel_index", shape)
+    if is_fortran("unravel_index", order):
+        return unravel_index(indices, lengths[::-1])[::-1]
+    remaining = within("unravel_index", lazy(indices), dims.product(lengths), "raise")
+    return tuple(remaining // dims.product(lengths[axis + 1 :]) % length for axis, length in enumerate(lengths))
+
+
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+    """Return the positions of coordinates in the flattened form of an array whose shape is `dims`."""
+    op = "ravel_multi_index"
+    lengths, coordinates = build.normalize_shape(op, dims), list(map(lazy, multi_index))
+    modes = [mode] * len(lengths) if isinstance(mode, str) else mode
+    if not len(lengths) == len(coordinates) == len(modes):
+        raise ShapeError(f"{op}: there are {len(coordinates)} coordinates and {len(modes)} modes for shape {lengths}.")
+    axes = list(zip(coordinates, lengths, modes, strict=True))
+    result = xp.zeros((), dtype=np.intp)
+    for coordinate, length, own_mode in axes[::-1] if is_fortran(op, order) else axes:
+        result = result * length + within(op, coordinate, length, own_mode)
+    return result
+
+
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None
+) -> Array:
+    """Return whether each element is among the test elements."""
+    return xp.isin(operand(element), operand(test_elements), invert=invert)
+
+
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Array:
+    """Return where each value of v would go in the ascending vector a, or in `a[sorter]`."""
+    return xp.searchsorted(lazy(a), operand(v), side=side, sorter=sorter)
+
+
+def lexsort(keys: Any) -> Array:
+    """Return the positions that sort vectors together, by the last and then by those before it."""
+    if not 0 < len(keys) <= MOST_SORT_KEYS:
+        raise ShapeError(f"a lexicographic order takes from 1 to {MOST_SORT_KEYS} keys, not {len(keys)}.")
+    first, *others = map(lazy, keys)
+    order = xp.argsort(first)
+    for key in others:
+        order = xp.take_along_axis(order, xp.argsort(xp.take_along_axis(key, order)))
+    return order
+
+
+def _unique_elements(x: Array, equal_nan: bool) -> tuple[Array, Array, Array, Array]:
+    values, firsts, inverse, counts = xp.unique_all(x)
+    if not equal_nan or x.dtype.kind not in "fcmM":
+        return values, firsts, inverse, counts
+    # The standard tells every NaN apart, and they sort last.
+    gaps = xp.isnan(values) if x.dtype.kind in "fc" else values != values
+    kept = gaps.cumsum() <= 1
+    return values[kept], firsts[kept], xp.minimum(inverse, kept.sum() - 1), xp.where(gaps, gaps.sum(), counts)[kept]
+
+
+def _unique_slices(x: Array, axis: int) -> tuple[Array, Array, Array, Array]:
+    moved = xp.moveaxis(x, axis, 0)
+    count, *others = moved.symbolic_shape
+    rows = moved.reshape(count, dims.product(others))
+    order = lexsort(rows.T[::-1]) if len(rows.T) else xp.arange(count)
+    ordered, places = rows[order], xp.arange(count)
+    begins = (places == 0) | xp.any(ordered != xp.roll(ordered, 1, axis=0), axis=1)
+    inverse = xp.empty_like(order)
+    inverse[order] = begins.cumsum() - 1
+    return xp.take(x, order[begins], axis=axis), order[begins], inverse, xp.diff(places[begins], append=count)
+
+
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """Return the distinct elements, or the distinct slices along an axis, in ascending order.
+
+    Parameters
+    ----------
+    ar : array_like
+    return_index, return_inverse, return_counts : bool
+        Also return where each first occurs, which of them each element of `ar` is, and how often each occurs.
+    axis : int, optional
+        Compare whole slices along this axis. Each of their elements, up to 256, costs one sort.
+    equal_nan : bool
+        Count every NaN, or NaT, as one value.
+    sorted : bool
+        Changes nothing: the result is always sorted.
+
+    Returns
+    -------
+    Array, or a tuple of them if more than the values was asked for
+        It is made by a sort within the memory budget, so it need not fit in one chunk.
+
+    Examples
+    --------
+    >>> import lazyops.da as da
+    >>> da.compute(*da.unique(da.asarray([3, 1, 3]), return_counts=True))
+    (array([1, 3]), array([1, 2]))
+    """
+    x = lazy(ar)
+    if axis is not None:
+        axis = axis_of("unique", axis, x)
+    values, *others = _unique_elements(x, equal_nan) if axis is None or x.ndim == 1 else _unique_slices(x, axis)
+    wanted = list(itertools.compress(others, (return_index, return_inverse, return_counts)))
+    return (values, *wanted) if wanted else values
+
+
+def union1d(ar1: Any, ar2: Any) -> Array:
+    """Return the distinct elements of two arrays in ascending order."""
+    return unique(xp.concat([lazy(ar1), lazy(ar2)], axis=None))  # type: ignore[no-any-return]

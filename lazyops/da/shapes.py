@@ -1,0 +1,239 @@
+"""The same elements under other shapes, orders and chunks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.config
+import numpy as np
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.da.arguments import axes_of, axis_of, is_fortran, lazy, with_axes
+from lazyops.ir import build
+from lazyops.ir.chunks import Chunks
+from lazyops.ir.errors import AxisError, ShapeError
+
+
+def shape(array: Any) -> tuple[int | None, ...]:
+    """Return the lengths of the axes. One that depends on data is counted now."""
+    return lazy(array).shape
+
+
+def ndim(a: Any) -> int:
+    """Return the number of axes."""
+    return lazy(a).ndim
+
+
+def reshape(
+    x: Any, shape: Any, merge_chunks: bool = True, limit: Any = None, *, order: str = "C", copy: bool | None = None
+) -> Array:
+    """Return the same elements under another shape, whatever the chunks. With order "F" the first axis is fastest."""
+    if isinstance(merge_chunks, str):  # This is where NumPy takes the order.
+        order = merge_chunks
+    if is_fortran("reshape", order):
+        return xp.reshape(lazy(x).T, build.normalize_shape("reshape", shape, allow_inferred=True)[::-1]).T
+    return xp.reshape(lazy(x), shape)
+
+
+def ravel(array_like: Any, order: str = "C") -> Array:
+    """Return the elements as a vector."""
+    return reshape(array_like, -1, order=order)
+
+
+def squeeze(a: Any, axis: Any = None) -> Array:
+    """Return the array without some axes of length one, by default all that are known to be."""
+    return lazy(a).squeeze(axis)
+
+
+def expand_dims(a: Any, axis: Any) -> Array:
+    """Return the array with axes of length one at these places of the result."""
+    return xp.expand_dims(lazy(a), axis)
+
+
+def _one_or_all(results: list[Array]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def atleast_1d(*arys: Any) -> Any:
+    """Return each array with one axis or more."""
+    return _one_or_all([with_axes(1, x) for x in arys])
+
+
+def atleast_2d(*arys: Any) -> Any:
+    """Return each array with two axes or more. A vector becomes a row."""
+    return _one_or_all([with_axes(2, x) for x in arys])
+
+
+def atleast_3d(*arys: Any) -> Any:
+    """Return each array with three axes or more. A matrix gains a last one."""
+    matrices = [with_axes(2, x) for x in arys]
+    return _one_or_all([x[..., None] if x.ndim == 2 else x for x in matrices])
+
+
+def broadcast_to(x: Any, shape: Any, chunks: Chunks = None, meta: Any = None) -> Array:
+    """Return the array broadcast to a shape, under `chunks` if they are given."""
+    result = xp.broadcast_to(lazy(x), shape)
+    return result if chunks is None else result.rechunk(chunks)
+
+
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
+    """Return the arrays broadcast against each other."""
+    return xp.broadcast_arrays(*map(lazy, args))
+
+
+def transpose(a: Any, axes: Any = None) -> Array:
+    """Return the array with its axes in this order, by default reversed."""
+    return xp.transpose(lazy(a), axes)
+
+
+def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+    """Return the array with two axes exchanged."""
+    return lazy(a).swapaxes(axis1, axis2)
+
+
+def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+    """Return the array with some axes at new places, and the others in their old order."""
+    return xp.moveaxis(lazy(a), source, destination)
+
+
+def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+    """Return the array with one axis moved to just before the axis `start`."""
+    x = lazy(a)
+    axis = axis_of("rollaxis", axis, x)
+    before = x.ndim if start == x.ndim else axis_of("rollaxis", start, x)
+    return xp.moveaxis(x, axis, before - (axis < before))
+
+
+def flip(m: Any, axis: Any = None) -> Array:
+    """Return the array reversed along some axes, by default all."""
+    return xp.flip(lazy(m), axis=axis)
+
+
+def flipud(m: Any) -> Array:
+    """Return the array reversed along its first axis."""
+    return flip(m, 0)
+
+
+def fliplr(m: Any) -> Array:
+    """Return the array reversed along its second axis."""
+    return flip(m, 1)
+
+
+def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    """Return the array turned by k right angles, from the first of two axes towards the second."""
+    x = lazy(m).copy()
+    if len(axes) != 2:
+        raise AxisError(f"rot90: a plane has two axes, not {axes}.")
+    first, second = axes_of("rot90", tuple(axes), x)
+    for _ in range(k % 4):
+        x = xp.flip(x, axis=second).swapaxes(first, second)
+    return x
+
+
+def roll(array: Any, shift: Any, axis: Any = None) -> Array:
+    """Return the array shifted along some axes, wrapping round. With no axis, it is shifted in C order."""
+    return xp.roll(lazy(array), shift, axis=axis)
+
+
+def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
+    """Return each slice along an axis several times. The counts may differ, and may be lazy."""
+    return xp.repeat(lazy(a), repeats, axis=axis)
+
+
+def tile(A: Any, reps: Any) -> Array:
+    """Return copies of the array laid side by side, so many along each axis."""
+    return xp.tile(lazy(A), reps)
+
+
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """Return a diagonal in the plane of two axes, as the last axis of the result."""
+    return xp.linalg.diagonal(xp.moveaxis(lazy(a), (axis1, axis2), (-2, -1)), offset=offset)
+
+
+def pad(array: Any, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any) -> Array:
+    """Return the array with more elements at the ends of its axes. A function as `mode` sees one line at a time."""
+    x = lazy(array)
+    if not callable(mode):
+        return xp.pad(x, pad_width, mode, **kwargs)
+    widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+    result = xp.pad(x, widths)
+    for axis, width in enumerate(widths):
+
+        def fill(line: Any, width: Any = width, axis: int = axis) -> Any:
+            line = line.copy()
+            mode(line, tuple(width), axis, kwargs)
+            return line
+
+        result = xp.apply_gufunc(fill, "(i)->(i)", result, axis=axis, output_dtypes=x.dtype, vectorize=True)
+    return result
+
+
+def rechunk(
+    x: Any,
+    chunks: Chunks = "auto",
+    threshold: Any = None,
+    block_size_limit: Any = None,
+    balance: bool = False,
+    method: str | None = None,
+) -> Array:
+    """Return the same array under other chunks.
+
+    `block_size_limit` bounds those that are "auto", in bytes. `balance` evens the sizes out along each axis, and drops
+    a last chunk that would be at most half as long as the others. The planner decides how the data moves, so
+    `threshold` and `method` change nothing.
+    """
+    with dask.config.set({} if block_size_limit is None else {"lazyops.chunk-size": block_size_limit}):
+        result = Array(build.rechunk(lazy(x)._node, chunks))
+    if not balance:
+        return result
+    counts = [max(1, len(sizes) - (2 * min(sizes) <= max(sizes))) for sizes in result.chunks]
+    return result.rechunk([-(-length // count) for length, count in zip(result._node.extents, counts, strict=True)])
+
+
+def unify_chunks(*args: Any, warn: bool = True) -> tuple[dict[Any, tuple[int, ...]], list[Any]]:
+    """Cut arrays alike along the axes that share a label.
+
+    Parameters
+    ----------
+    *args
+        Each array, followed by the labels of its axes. A value that is followed by None is left as it is.
+
+    Returns
+    -------
+    chunks : dict
+        The sizes along each label, with a cut wherever any of the arrays has one.
+    arrays : list
+
+    Examples
+    --------
+    >>> import lazyops.da as da
+    >>> da.unify_chunks(da.ones(6, chunks=2), "i", da.ones(6, chunks=3), "i")[0]
+    {'i': (2, 1, 1, 2)}
+    """
+    pairs = [(x if labels is None else lazy(x), labels) for x, labels in zip(args[::2], args[1::2], strict=True)]
+    candidates: dict[Any, set[tuple[int, ...]]] = {}
+    for x, labels in pairs:
+        if labels is not None:
+            if len(labels) != x.ndim:
+                raise ShapeError(f"unify_chunks: the labels {labels!r} do not fit shape {x.shape}.")
+            for label, sizes in zip(labels, x.chunks, strict=True):
+                candidates.setdefault(label, set()).add(sizes)
+    common = {label: _common_sizes(label, each - {(1,)} or each) for label, each in candidates.items()}
+    return common, [
+        x
+        if labels is None
+        else x.rechunk([common[label] if n != 1 else None for label, n in zip(labels, x.shape, strict=True)])
+        for x, labels in pairs
+    ]
+
+
+def _common_sizes(label: Any, candidates: set[tuple[int, ...]]) -> tuple[int, ...]:
+    if len(candidates) == 1:
+        return next(iter(candidates))
+    if len(lengths := set(map(sum, candidates))) > 1:
+        raise ShapeError(f"unify_chunks: the axes labelled {label!r} have different lengths: {sorted(lengths)}.")
+    edges = sorted({0}.union(*map(itertools.accumulate, candidates)))
+    return tuple(stop - start for start, stop in itertools.pairwise(edges)) or (0,)

@@ -1,0 +1,152 @@
+"""Arrays over data that exists: in memory, in files, or in Dask's tasks."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.api.operands import is_dask_array
+from lazyops.api.snapshots import snapshot
+from lazyops.da.arguments import lazy, unlabelled, with_axes
+from lazyops.ir import build
+from lazyops.ir.chunks import Chunks
+from lazyops_scheduler.storage import open_zarr, reader_for
+from lazyops_scheduler.storage.masks import has_mask
+
+
+@dataclass(frozen=True, eq=False)
+class _Getter:
+    """An array-like that is sliced by a user's function."""
+
+    source: Any
+    getitem: Callable[[Any, Any], Any]
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.getitem(self.source, key)
+
+
+def from_array(
+    x: Any,
+    chunks: Chunks = "auto",
+    name: Any = None,
+    lock: Any = False,
+    asarray: bool | None = None,
+    fancy: bool = True,
+    getitem: Callable[[Any, Any], Any] | None = None,
+    meta: Any = None,
+    inline_array: bool = False,
+) -> Array:
+    """Return a lazy array over anything with a shape, a dtype and slicing.
+
+    Parameters
+    ----------
+    x : array_like
+        A NumPy array is copied now, as by dask.array, unless it maps a file. `lazyops.from_array` never copies.
+    chunks : int, tuple, dict or str
+    lock : bool or lock
+        Held while an object of an unknown kind is sliced. True makes a new one.
+    getitem : callable, optional
+        Called as `getitem(x, slices)` in place of `x[slices]`.
+    name, asarray, fancy, meta, inline_array
+        Change nothing.
+
+    Returns
+    -------
+    Array
+
+    Examples
+    --------
+    >>> import numpy as np, lazyops.da as da
+    >>> da.from_array(np.arange(5), chunks=2).chunks
+    ((2, 2, 1),)
+    """
+    if getattr(x, "chunks", None) is not None:
+        x = unlabelled(x)
+    if isinstance(x, Array) or is_dask_array(x) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
+        return xp.from_array(lazy(x), chunks)
+    if getitem is not None:
+        x = _Getter(x, getitem, x.shape, x.dtype)
+    elif isinstance(x, np.ndarray) and not has_mask(x):
+        x = snapshot(x)
+    return Array(build.source(reader_for(x, lock=lock or None), chunks))
+
+
+def asarray(
+    a: Any,
+    allow_unknown_chunksizes: bool = False,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    like: Any = None,
+    **kwargs: Any,
+) -> Array:
+    """Return any array-like as a lazy array. Other keywords, such as `chunks`, are those of `from_array`."""
+    a = unlabelled(a)
+    if not isinstance(allow_unknown_chunksizes, bool):  # This is where NumPy takes the dtype.
+        dtype = allow_unknown_chunksizes
+    if isinstance(a, (list, tuple)) or np.isscalar(a):
+        return xp.asarray(a, dtype=dtype, chunks=kwargs.get("chunks", "auto"))
+    return xp.asarray(a if isinstance(a, Array) else from_array(a, **kwargs), dtype=dtype)
+
+
+def asanyarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, like: Any = None, inline_array: bool = False
+) -> Array:
+    """Return `asarray(a)`. Chunks are never of a subclass of NumPy's array."""
+    return asarray(a, dtype=dtype)
+
+
+def array(x: Any, dtype: Any = None, ndmin: int | None = None, *, like: Any = None) -> Array:
+    """Return a new lazy array with at least `ndmin` axes."""
+    return with_axes(ndmin or 0, asarray(x, dtype=dtype))
+
+
+def from_delayed(value: Any, shape: Any, dtype: Any = None, meta: Any = None, name: str | None = None) -> Array:
+    """Return the array of one chunk that a Delayed or a future gives.
+
+    Parameters
+    ----------
+    value : Delayed or Future
+        Its tasks join the graph of each run that needs them.
+    shape : tuple of int
+    dtype : dtype, optional
+        By default that of `meta`, an array like the result.
+
+    Returns
+    -------
+    Array
+
+    Examples
+    --------
+    >>> import dask, numpy as np, lazyops.da as da
+    >>> da.stack([da.from_delayed(dask.delayed(np.full)(2, n), (2,), int) for n in (4, 5)]).compute()
+    array([[4, 4],
+           [5, 5]])
+    """
+    return xp.from_dask(importlib.import_module("dask.array").from_delayed(value, shape, dtype, meta, name))
+
+
+def from_zarr(
+    url: Any,
+    component: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    chunks: Chunks = None,
+    name: str | None = None,
+    inline_array: bool = False,
+) -> Array:
+    """Return the Zarr array at a path, URL or store, or at `component` in a group there, in its stored chunks."""
+    reader = reader_for(url) if hasattr(url, "shape") else open_zarr(url, component, storage_options)
+    return Array(build.source(reader, reader.chunks if chunks is None else chunks))
+
+
+def from_npy_stack(dirname: Any, mmap_mode: str | None = "r") -> Array:
+    """Return the array that `to_npy_stack` wrote. The folder's index is a pickle, so open only one that you trust."""
+    return xp.from_dask(importlib.import_module("dask.array").from_npy_stack(dirname, mmap_mode))

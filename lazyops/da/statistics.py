@@ -1,0 +1,179 @@
+"""Weighted means, covariances, quantiles and counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import lazyops as xp
+from lazyops.api.array import Array
+from lazyops.api.extras.guards import concrete, guarded
+from lazyops.da.arguments import axes_of, into, lazy, with_axes
+from lazyops.ir import build
+from lazyops.ir.errors import DTypeError, ShapeError
+
+
+def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, keepdims: bool = False) -> Any:
+    """Return the weighted mean, and with `returned` the sum of the weights too. If that is zero, the mean is NaN."""
+    x = lazy(a)
+    if weights is None:
+        mean = x.mean(axis, keepdims=keepdims)
+        return (mean, xp.ones_like(x, dtype=mean.dtype).sum(axis, keepdims=keepdims)) if returned else mean
+    given = lazy(weights)
+    if given.ndim != x.ndim:
+        if axis is None:
+            raise DTypeError("average: weights with other axes than the array's need axis=, to say which they are.")
+        axes = axes_of("average", axis, x)
+        lengths = tuple(x.symbolic_shape[each] for each in axes)
+        message = "average: the weights have shape {}, and the axes that they weigh have lengths {}."
+        given = Array(build.conform(given._node, lengths, message, given.symbolic_shape, lengths))
+        given = xp.moveaxis(with_axes(x.ndim, given), tuple(range(-len(axes), 0)), axes)
+    dtype = xp.result_type(x, given, *[xp.float64] * (x.dtype.kind in "biu"))
+    given = xp.broadcast_to(given.astype(dtype), x.symbolic_shape)
+    total = given.sum(axis, keepdims=keepdims)
+    mean = (x * given).sum(axis, keepdims=keepdims) / total
+    return (mean, total) if returned else mean
+
+
+def _variables(value: Any, rowvar: bool) -> Array:
+    """Return a matrix with a row for each variable."""
+    x = lazy(value)
+    if x.ndim > 2:
+        raise ShapeError(f"cov: observations have at most two axes, and these have shape {x.symbolic_shape}.")
+    return with_axes(2, x if rowvar else x.T)
+
+
+def _observation_weights(name: str, value: Any, x: Array) -> Array:
+    weights, count = lazy(value).astype(np.float64), x.symbolic_shape[1:]
+    message = f"cov: {name} has shape {{}}, and there are {{}} observations."
+    weights = Array(build.conform(weights._node, count, message, weights.symbolic_shape, *count))
+    if name == "fweights":
+        weights = guarded("cov", weights, weights != xp.round(weights), "fweights must be whole numbers.")
+    return guarded("cov", weights, weights < 0, f"{name} must not be negative.")
+
+
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Array:
+    """Return the matrix of covariances between variables, which are rows unless `rowvar` is false.
+
+    The arguments are those of `numpy.cov`. The means come first, so a run reads the data twice.
+
+    Examples
+    --------
+    >>> import lazyops.da as da
+    >>> da.cov(da.asarray([[0, 1, 2], [2, 1, 0]])).compute()
+    array([[ 1., -1.],
+           [-1.,  1.]])
+    """
+    if ddof is not None and ddof != int(ddof):
+        raise ValueError(f"cov: ddof must be an integer, not {ddof!r}.")
+    ddof = int(not bias) if ddof is None else int(ddof)
+    x = xp.concat([_variables(part, rowvar) for part in (m, y) if part is not None])
+    x = x.astype(xp.result_type(x, np.float64) if dtype is None else dtype)
+    weights = None if fweights is None else _observation_weights("fweights", fweights, x)
+    importance = None if aweights is None else _observation_weights("aweights", aweights, x)
+    if importance is not None:
+        weights = importance if weights is None else weights * importance
+    total = xp.asarray(x.symbolic_shape[1]) if weights is None else weights.sum()
+    freedom = total - ddof * (1 if importance is None else (importance * weights).sum() / total)  # type: ignore[operator]
+    centred = x - average(x, 1, weights, keepdims=True).astype(x.dtype)
+    weighted = centred if weights is None else centred * weights
+    products = centred @ (weighted.conj() if x.dtype.kind == "c" else weighted).T
+    return (products / xp.maximum(freedom, 0)).astype(products.dtype).squeeze()  # type: ignore[no-any-return]
+
+
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+    """Return the matrix of Pearson's correlations between variables, which are rows unless `rowvar` is false."""
+    covariances = cov(x, y, rowvar, dtype=dtype)
+    if not covariances.ndim:
+        return covariances / covariances
+    deviations = xp.sqrt(xp.linalg.diagonal(covariances).real)
+    ratios = covariances / deviations[:, None] / deviations
+    return ratios if ratios.dtype.kind == "c" else xp.clip(ratios, -1, 1)
+
+
+def median(a: Any, axis: Any = None, keepdims: bool = False, out: Any = None) -> Array:
+    """Return the exact median, whatever the chunks."""
+    return into("median", out, xp.median(lazy(a), axis, keepdims=keepdims))
+
+
+def nanmedian(a: Any, axis: Any = None, keepdims: bool = False, out: Any = None) -> Array:
+    """Return the exact median of the elements that are not NaN."""
+    return into("nanmedian", out, xp.nanmedian(lazy(a), axis, keepdims=keepdims))
+
+
+def _quantile(function: Callable[..., Array], a: Any, q: Any, weights: Any, out: Any, **options: Any) -> Array:
+    if weights is not None:
+        raise DTypeError(f"{function.__name__}: weights= is not implemented. Run NumPy's through apply_gufunc.")
+    return into(function.__name__, out, function(lazy(a), q, **options))
+
+
+def quantile(
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: Any = None,
+    interpolation: str | None = None,
+) -> Array:
+    """Return the exact quantiles q, whose axes come first. `interpolation` is the old name of `method`."""
+    return _quantile(xp.quantile, a, q, weights, out, axis=axis, method=interpolation or method, keepdims=keepdims)
+
+
+def nanquantile(
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: Any = None,
+    interpolation: str | None = None,
+) -> Array:
+    """Return `quantile` of the elements that are not NaN."""
+    return _quantile(xp.nanquantile, a, q, weights, out, axis=axis, method=interpolation or method, keepdims=keepdims)
+
+
+def _fractions(q: Any) -> Any:
+    return (q if isinstance(q, (int, float)) else concrete("percentile", "q", q)) / 100
+
+
+def percentile(a: Any, q: Any, method: str = "linear", internal_method: str = "default", **kwargs: Any) -> Array:
+    """Return `quantile` for q in percent. It is exact, where dask.array estimates the percentiles of a vector."""
+    return quantile(a, _fractions(q), method=method, **kwargs)
+
+
+def nanpercentile(a: Any, q: Any, **kwargs: Any) -> Array:
+    """Return `nanquantile` for q in percent."""
+    return nanquantile(a, _fractions(q), **kwargs)
+
+
+def bincount(x: Any, weights: Any = None, minlength: int = 0, split_every: Any = None) -> Array:
+    """Return how often each of 0, 1, ..., max(x) occurs in a vector, or the sum of its weights."""
+    return xp.bincount(lazy(x), weights, minlength)
+
+
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, normed: bool = False, weights: Any = None, density: bool | None = None
+) -> tuple[Array, Array]:
+    """Return the counts of the elements in bins, and the bins' edges. Without a range, the bins span the data."""
+    if normed:
+        raise ValueError("histogram: normed= is gone from NumPy. Use density=.")
+    return xp.histogram(lazy(a), bins, range, bool(density), weights)

@@ -57,20 +57,44 @@ def _fused(name: str, x: Array, formula: Callable[[Array], Array]) -> Array:
 
 
 def erf(x: Array, /) -> Array:
-    """Return the error function."""
+    """Return the error function.
+
+    Examples
+    --------
+    >>> xp.special.erf(xp.asarray([0.0, 1.0])).compute()
+    array([0.        , 0.84270079])
+    """
     return _fused("erf", x, functools.partial(elementwise, "erf"))
 
 
 def erfc(x: Array, /) -> Array:
-    """Return 1 - erf(x), accurate for large x."""
+    """Return 1 - erf(x), accurate for large x.
+
+    Examples
+    --------
+    >>> xp.special.erfc(xp.asarray([10.0])).compute()
+    array([2.08848758e-45])
+    """
     return _fused("erfc", x, functools.partial(elementwise, "erfc"))
 
 
 def expit(x: Array, /) -> Array:
-    """Return the logistic function, 1 / (1 + exp(-x))."""
+    """Return the logistic function, 1 / (1 + exp(-x)).
+
+    Examples
+    --------
+    >>> xp.special.expit(xp.asarray([-1000.0, 0.0, 1000.0])).compute()
+    array([0. , 0.5, 1. ])
+    """
     return _fused("expit", x, functools.partial(elementwise, "sigmoid"))
 
 
 def ndtr(x: Array, /) -> Array:
-    """Return the probability that a standard normal variable is below x."""
+    """Return the probability that a standard normal variable is below x.
+
+    Examples
+    --------
+    >>> xp.special.ndtr(xp.asarray([0.0, 1.96])).compute()
+    array([0.5      , 0.9750021])
+    """
     return _fused("ndtr", x, lambda real: elementwise("erfc", real * -math.sqrt(0.5)) * 0.5)

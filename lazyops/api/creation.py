@@ -36,9 +36,37 @@ def finished(op: str, node: Node, device: Device | None, chunks: Chunks) -> Arra
 
 
 def from_array(a: Any, /, chunks: Chunks = "auto", *, device: Device | None = None) -> Array:
-    """Return a lazy array over anything with `shape`, `dtype` and slicing. It is read at each run, never copied.
+    """Return a lazy array over anything with `shape`, `dtype` and slicing.
 
-    A CuPy array stays on its GPU. With another `device`, each block is moved there as it is read.
+    Nothing is copied or read now. Each run reads the slices that it needs, and so sees later changes to `a`. For a
+    snapshot, use `asarray` with `copy=True`.
+
+    Parameters
+    ----------
+    a : array_like
+        A NumPy or CuPy array, a memory map, a Zarr array, an HDF5 dataset, a NetCDF variable, or the like.
+    chunks : int, tuple, dict or str, optional
+        One entry for all axes, a tuple with one for each, or a dict from axes to entries. An entry is a size, -1 for
+        the whole axis, a tuple of every chunk's size, `"auto"`, or a size in bytes such as `"64MiB"`. Automatic chunks
+        follow those of the storage. Chunks decide what `map_blocks` sees and how the array is stored; the planner
+        chooses for itself how much a task computes.
+    device : str, optional
+        The device to which each block is moved as it is read. By default a CuPy array stays on its GPU.
+
+    Returns
+    -------
+    Array
+        An array with the shape and dtype of `a`.
+
+    Examples
+    --------
+    >>> data = np.arange(6).reshape(2, 3)
+    >>> x = xp.from_array(data, chunks=(1, 2))
+    >>> x.chunks
+    ((1, 1), (2, 1))
+    >>> data[0, 0] = 100
+    >>> int(xp.sum(x))
+    115
     """
     if isinstance(a, Array):
         return finished("from_array", a._node, device, chunks)
@@ -63,7 +91,37 @@ def asarray(
     copy: bool | None = None,
     chunks: Chunks = "auto",
 ) -> Array:
-    """Return a lazy array. A buffer is read at each run, unless `copy=True` takes a snapshot of it now."""
+    """Return a lazy array from numbers, nested lists, a buffer or another array.
+
+    Parameters
+    ----------
+    obj : array_like
+        The values. Lists may hold lazy arrays, which are not computed.
+    dtype : dtype, optional
+        The result's dtype, by default the one that NumPy would infer.
+    device : str, optional
+        `"cpu"` or `"cuda:N"`, by default where `obj` is.
+    copy : bool, optional
+        True takes a snapshot of an array in memory now. Otherwise it is read at each run. False raises ValueError if a
+        conversion or a move would be needed.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    Returns
+    -------
+    Array
+        A lazy array that needs no change is returned itself, unless `copy` is true.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.asarray.html
+
+    Examples
+    --------
+    >>> xp.asarray([[1, 2], [3, 4]], dtype=xp.float32).compute()
+    array([[1., 2.],
+           [3., 4.]], dtype=float32)
+    """
     op = "asarray"
     wanted = None if dtype is None else normalize_dtype(op, dtype)
     if isinstance(obj, Array):
@@ -92,7 +150,28 @@ def asarray(
 
 
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None, chunks: Chunks = "auto") -> Array:
-    """Return a lazy array over the memory of an object that supports DLPack."""
+    """Return a lazy array over the memory of an object that supports DLPack.
+
+    Parameters
+    ----------
+    x : object
+        An array of any library that has `__dlpack__`, on the host or on an NVIDIA GPU.
+    device : str, optional
+        `"cpu"` or `"cuda:N"`, by default where x is.
+    copy : bool, optional
+        True takes a snapshot now. Otherwise the memory is shared, and read at each run.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.from_dlpack.html
+
+    Examples
+    --------
+    >>> xp.from_dlpack(np.arange(3)).compute()
+    array([0, 1, 2])
+    """
     data = x if isinstance(x, Array) or holding(x) is not HOST else devices.imported(x, copy)
     return asarray(data, device=device, copy=copy if data is x else None, chunks=chunks)
 
@@ -130,7 +209,30 @@ def _zero(dtype: DType) -> Any:
 def empty(
     shape: Dim | Shape, *, dtype: DTypeLike | None = None, device: Device | None = None, chunks: Chunks = "auto"
 ) -> Array:
-    """Return an array whose elements are to be assigned. Until then they are zero."""
+    """Return an array whose elements are to be assigned. Until then they are zero.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The length of each axis. A length may be a `symbol`.
+    dtype : dtype, optional
+        The result's dtype, float64 by default.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.empty.html
+
+    Examples
+    --------
+    >>> x = xp.empty(3)
+    >>> x[1:] = 7
+    >>> x.compute()
+    array([0., 7., 7.])
+    """
     target = normalize_dtype("empty", dtype, float64)
     return _uniform("empty", shape, _zero(target), target, device, chunks)
 
@@ -138,14 +240,52 @@ def empty(
 def empty_like(
     x: Array, /, *, dtype: DTypeLike | None = None, device: Device | None = None, chunks: Chunks = "auto"
 ) -> Array:
-    """Return an array like x, whose elements are to be assigned. Until then they are zero."""
+    """Return an array like x, whose elements are to be assigned. Until then they are zero.
+
+    Parameters
+    ----------
+    x : Array
+        The array whose shape is taken. Its values are never computed.
+    dtype, device, chunks : optional
+        Those of x by default.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.empty_like.html
+
+    Examples
+    --------
+    >>> xp.empty_like(xp.arange(6, chunks=4)).chunks
+    ((4, 2),)
+    """
     return _uniform_like("empty_like", x, _zero, dtype, device, chunks)
 
 
 def zeros(
     shape: Dim | Shape, *, dtype: DTypeLike | None = None, device: Device | None = None, chunks: Chunks = "auto"
 ) -> Array:
-    """Return an array of zeros."""
+    """Return an array of zeros. It takes no memory, since each block is made where it is used.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The length of each axis. A length may be a `symbol`.
+    dtype : dtype, optional
+        The result's dtype, float64 by default.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.zeros.html
+
+    Examples
+    --------
+    >>> xp.zeros((10**6, 10**6))[5, :3].compute()
+    array([0., 0., 0.])
+    """
     target = normalize_dtype("zeros", dtype, float64)
     return _uniform("zeros", shape, _zero(target), target, device, chunks)
 
@@ -153,14 +293,52 @@ def zeros(
 def zeros_like(
     x: Array, /, *, dtype: DTypeLike | None = None, device: Device | None = None, chunks: Chunks = "auto"
 ) -> Array:
-    """Return an array like x, of zeros."""
+    """Return an array like x, of zeros.
+
+    Parameters
+    ----------
+    x : Array
+        The array whose shape is taken. Its values are never computed.
+    dtype, device, chunks : optional
+        Those of x by default.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.zeros_like.html
+
+    Examples
+    --------
+    >>> xp.zeros_like(xp.arange(3)).compute()
+    array([0, 0, 0])
+    """
     return _uniform_like("zeros_like", x, _zero, dtype, device, chunks)
 
 
 def ones(
     shape: Dim | Shape, *, dtype: DTypeLike | None = None, device: Device | None = None, chunks: Chunks = "auto"
 ) -> Array:
-    """Return an array of ones."""
+    """Return an array of ones. It takes no memory, since each block is made where it is used.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The length of each axis. A length may be a `symbol`.
+    dtype : dtype, optional
+        The result's dtype, float64 by default.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.ones.html
+
+    Examples
+    --------
+    >>> xp.ones((4, 6), chunks=(2, 4)).chunks
+    ((2, 2), (4, 2))
+    """
     target = normalize_dtype("ones", dtype, float64)
     return _uniform("ones", shape, 1, target, device, chunks)
 
@@ -168,7 +346,24 @@ def ones(
 def ones_like(
     x: Array, /, *, dtype: DTypeLike | None = None, device: Device | None = None, chunks: Chunks = "auto"
 ) -> Array:
-    """Return an array like x, of ones."""
+    """Return an array like x, of ones.
+
+    Parameters
+    ----------
+    x : Array
+        The array whose shape is taken. Its values are never computed.
+    dtype, device, chunks : optional
+        Those of x by default.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.ones_like.html
+
+    Examples
+    --------
+    >>> xp.ones_like(xp.arange(3), dtype=xp.bool).compute()
+    array([ True,  True,  True])
+    """
     return _uniform_like("ones_like", x, 1, dtype, device, chunks)
 
 
@@ -180,7 +375,30 @@ def full(
     device: Device | None = None,
     chunks: Chunks = "auto",
 ) -> Array:
-    """Return an array that holds one value everywhere."""
+    """Return an array that holds one value everywhere.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The length of each axis. A length may be a `symbol`.
+    fill_value : scalar or array_like
+        The value. It may be lazy, and may be an array that broadcasts to `shape`.
+    dtype : dtype, optional
+        The result's dtype, by default that of `fill_value`.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.full.html
+
+    Examples
+    --------
+    >>> xp.full(3, 2.5).compute()
+    array([2.5, 2.5, 2.5])
+    """
     return _uniform(
         "full", shape, fill_value, None if dtype is None else normalize_dtype("full", dtype), device, chunks
     )
@@ -195,7 +413,27 @@ def full_like(
     device: Device | None = None,
     chunks: Chunks = "auto",
 ) -> Array:
-    """Return an array like x that holds one value everywhere."""
+    """Return an array like x that holds one value everywhere.
+
+    Parameters
+    ----------
+    x : Array
+        The array whose shape is taken. Its values are never computed.
+    fill_value : scalar or array_like
+        The value. It may be lazy, and may be an array that broadcasts to x.
+    dtype, device, chunks : optional
+        Those of x by default.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.full_like.html
+
+    Examples
+    --------
+    >>> x = xp.asarray([1.0, 2.0, 6.0])
+    >>> xp.full_like(x, xp.mean(x)).compute()
+    array([3., 3., 3.])
+    """
     return _uniform_like("full_like", x, fill_value, dtype, device, chunks)
 
 
@@ -209,7 +447,31 @@ def eye(
     device: Device | None = None,
     chunks: Chunks = "auto",
 ) -> Array:
-    """Return a matrix with ones on the k-th diagonal and zeros elsewhere."""
+    """Return a matrix with ones on the k-th diagonal and zeros elsewhere.
+
+    Parameters
+    ----------
+    n_rows, n_cols : int
+        The shape. Without `n_cols` the matrix is square.
+    k : int, optional
+        The diagonal: 0 is the main one, and positive numbers are above it.
+    dtype : dtype, optional
+        The result's dtype, float64 by default.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.eye.html
+
+    Examples
+    --------
+    >>> xp.eye(2, 3, k=1).compute()
+    array([[0., 1., 0.],
+           [0., 0., 1.]])
+    """
     shape = (n_rows, n_rows if n_cols is None else n_cols)
     blank = _uniform("eye", shape, False, None, device, "auto")._node
     on_diagonal = apply(OPS["equal"], _diagonal_numbers(blank), dimension("eye", "k", k))
@@ -229,17 +491,77 @@ def _triangle(op: str, comparison: str, x: Array, k: int) -> Array:
 
 
 def tril(x: Array, /, *, k: int = 0) -> Array:
-    """Return the matrices with zeros above the k-th diagonal."""
+    """Return the matrices with zeros above the k-th diagonal.
+
+    Parameters
+    ----------
+    x : Array
+        A matrix, or a stack of them along the leading axes.
+    k : int, optional
+        The last diagonal to keep: 0 is the main one, and positive numbers are above it.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.tril.html
+
+    Examples
+    --------
+    >>> xp.tril(xp.full((2, 2), 5)).compute()
+    array([[5, 0],
+           [5, 5]])
+    """
     return _triangle("tril", "less_equal", x, k)
 
 
 def triu(x: Array, /, *, k: int = 0) -> Array:
-    """Return the matrices with zeros below the k-th diagonal."""
+    """Return the matrices with zeros below the k-th diagonal.
+
+    Parameters
+    ----------
+    x : Array
+        A matrix, or a stack of them along the leading axes.
+    k : int, optional
+        The first diagonal to keep: 0 is the main one, and positive numbers are above it.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.triu.html
+
+    Examples
+    --------
+    >>> xp.triu(xp.full((2, 2), 5)).compute()
+    array([[5, 5],
+           [0, 5]])
+    """
     return _triangle("triu", "greater_equal", x, k)
 
 
 def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
-    """Return coordinate arrays from coordinate vectors. With "xy", the first two axes are swapped."""
+    """Return coordinate arrays from coordinate vectors.
+
+    Parameters
+    ----------
+    *arrays : Array
+        One vector for each axis.
+    indexing : {"xy", "ij"}, optional
+        With "ij" the axes are in the order of the vectors. With "xy" the first two are swapped.
+
+    Returns
+    -------
+    tuple of Array
+        Broadcast views of the vectors, which take no memory of their own.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.meshgrid.html
+
+    Examples
+    --------
+    >>> columns, rows = xp.meshgrid(xp.arange(3), xp.arange(2))
+    >>> (10 * rows + columns).compute()
+    array([[ 0,  1,  2],
+           [10, 11, 12]])
+    """
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}.")
     axes = list(range(len(arrays)))

@@ -90,9 +90,32 @@ def astype(
     device: Device | None = None,
     casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "unsafe",
 ) -> Array:
-    """Return x converted to a dtype. Floats beyond an integer dtype give its nearest bound, and NaN gives zero.
+    """Return x converted to a dtype.
 
-    `casting` is NumPy's: the conversions to allow.
+    Floats are truncated towards zero when they become integers. Where NumPy's result is undefined, this one is not: a
+    float beyond the integer dtype gives its nearest bound, and NaN gives zero.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    dtype : dtype
+        The result's dtype.
+    copy : bool, optional
+        False lets x itself be returned if it needs no change. No data is copied either way.
+    device : str, optional
+        The device to move the result to, by default x's.
+    casting : {"no", "equiv", "safe", "same_kind", "unsafe"}, optional
+        The conversions to allow, as in NumPy. Any other raises DTypeError.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.astype.html
+
+    Examples
+    --------
+    >>> xp.astype(xp.asarray([-1.0, 2.9, 300.0, xp.nan]), xp.uint8).compute()
+    array([  0,   2, 255,   0], dtype=uint8)
     """
     node = node_of("astype", x)
     target = cast_target("astype", node.dtype, dtype)
@@ -103,12 +126,37 @@ def astype(
 
 
 def can_cast(from_: DTypeLike | Array, to: DTypeLike, /) -> bool:
-    """Return whether promotion can take one dtype to another."""
+    """Return whether promotion can take one dtype to another.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.can_cast.html
+
+    Examples
+    --------
+    >>> xp.can_cast(xp.int32, xp.int64), xp.can_cast(xp.float64, xp.float32)
+    (True, False)
+    """
     return np.can_cast(_dtype_of("can_cast", from_), normalize_dtype("can_cast", to))
 
 
 def finfo(type: DTypeLike | Array, /) -> FloatInfo:
-    """Return the limits of a floating dtype, or of the parts of a complex one."""
+    """Return the limits of a floating dtype, or of the parts of a complex one.
+
+    Returns
+    -------
+    FloatInfo
+        It has `bits`, `eps`, `max`, `min`, `smallest_normal` and `dtype`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.finfo.html
+
+    Examples
+    --------
+    >>> xp.finfo(xp.float64).eps
+    2.220446049250313e-16
+    """
     dtype = _dtype_of("finfo", type)
     if dtype.kind not in "fc":
         raise DTypeError(f"finfo: {dtype} is not a floating dtype.")
@@ -118,7 +166,17 @@ def finfo(type: DTypeLike | Array, /) -> FloatInfo:
 
 
 def iinfo(type: DTypeLike | Array, /) -> IntegerInfo:
-    """Return the limits of an integer dtype."""
+    """Return the limits of an integer dtype.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.iinfo.html
+
+    Examples
+    --------
+    >>> xp.iinfo(xp.int8)
+    IntegerInfo(bits=8, max=127, min=-128, dtype=dtype('int8'))
+    """
     dtype = _dtype_of("iinfo", type)
     if dtype.kind not in "iu":
         raise DTypeError(f"iinfo: {dtype} is not an integer dtype.")
@@ -127,7 +185,25 @@ def iinfo(type: DTypeLike | Array, /) -> IntegerInfo:
 
 
 def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
-    """Return whether a dtype is of a kind such as "integral", or equals a dtype; or any of a tuple of those."""
+    """Return whether a dtype is of a kind such as "integral", or equals a dtype; or any of a tuple of those.
+
+    Parameters
+    ----------
+    dtype : dtype
+        The dtype to test.
+    kind : str, dtype or tuple of them
+        The kinds are "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating" and
+        "numeric".
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.isdtype.html
+
+    Examples
+    --------
+    >>> xp.isdtype(xp.uint8, "integral"), xp.isdtype(xp.uint8, ("bool", xp.float32))
+    (True, False)
+    """
     given = normalize_dtype("isdtype", dtype)
     if isinstance(kind, tuple):
         return any(isdtype(given, entry) for entry in kind)
@@ -139,7 +215,20 @@ def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
 
 
 def result_type(*arrays_and_dtypes: Array | DTypeLike | complex) -> DType:
-    """Return the dtype to which arrays, dtypes and Python scalars promote."""
+    """Return the dtype to which arrays, dtypes and Python scalars promote.
+
+    The rules are NumPy 2's, which extend the standard's to mixed kinds. A Python scalar never widens a dtype of its own
+    kind.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.result_type.html
+
+    Examples
+    --------
+    >>> xp.result_type(xp.int8, xp.uint8), xp.result_type(xp.float32, 1.0)
+    (dtype('int16'), dtype('float32'))
+    """
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one array or dtype.")
     kinds = [type(x) if type(x) in SCALAR_TYPES else _dtype_of("result_type", x) for x in arrays_and_dtypes]

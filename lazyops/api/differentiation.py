@@ -77,11 +77,28 @@ def _trace(op: str, f: Callable[..., Any], xs: Sequence[Any], has_aux: bool) -> 
 
 
 def vjp(f: Callable[..., Any], *xs: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """Return `f(*xs)`, and a function from a cotangent of that result to a tuple with one for each argument.
+    """Return `f(*xs)`, and a function that multiplies a vector by its Jacobian.
 
-    With `has_aux`, f returns a pair whose second part is not differentiated, and is returned here as a third.
+    Parameters
+    ----------
+    f : callable
+        A function of lazy arrays. Its result may have any shape, and may be tuples, lists and dicts of arrays.
+    *xs : Array
+        The arguments: real floating arrays, or tuples, lists and dicts of them.
+    has_aux : bool, optional
+        Whether f returns a pair, whose second part is not differentiated.
 
-    >>> import lazyops as xp
+    Returns
+    -------
+    result : Array
+        What f returns.
+    pullback : callable
+        It takes a cotangent shaped like the result, and returns a tuple with a lazy gradient for each argument.
+    aux : object
+        The second part of f's pair, only with `has_aux`.
+
+    Examples
+    --------
     >>> y, pullback = xp.vjp(xp.square, xp.arange(3.0))
     >>> pullback(xp.ones(3))[0].compute()
     array([0., 2., 4.])
@@ -120,17 +137,53 @@ def _value_and_grad(op: str, f: Callable[..., Any], argnums: int | Sequence[int]
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """Return a function that gives both f's value and its gradient. Compute them together, and they share work."""
+    """Return a function that gives both f's value and its gradient. Compute them together, and they share work.
+
+    Parameters
+    ----------
+    f : callable
+        A function of lazy arrays that returns a real 0-d array.
+    argnums : int or sequence of int, optional
+        Which positional arguments to differentiate by. Each is a real floating array, or tuples, lists and dicts of
+        them. A sequence gives a tuple of gradients.
+    has_aux : bool, optional
+        Whether f returns `(value, anything)`. The function then gives `((value, anything), gradient)`.
+
+    Returns
+    -------
+    callable
+        It takes f's arguments, and returns `(value, gradient)`, both lazy.
+
+    Examples
+    --------
+    >>> value, slope = xp.value_and_grad(lambda w: xp.sum(w * w))(xp.asarray([1.0, 2.0]))
+    >>> xp.compute(value, slope)
+    (array(5.), array([2., 4.]))
+    """
     return functools.wraps(f, updated=())(_value_and_grad("value_and_grad", f, argnums, has_aux))
 
 
 def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Callable[..., Any]:
-    """Return a function that gives the gradient of f, which returns a real scalar, by some of its arguments.
+    """Return a function that gives the gradient of f, in reverse mode.
 
-    An argument is an array, or tuples, lists and dicts of them. With `has_aux`, f returns (value, anything), and the
-    function gives (gradient, anything). An op with no gradient raises GradientError.
+    Parameters
+    ----------
+    f : callable
+        A function of lazy arrays that returns a real 0-d array.
+    argnums : int or sequence of int, optional
+        Which positional arguments to differentiate by. Each is a real floating array, or tuples, lists and dicts of
+        them. A sequence gives a tuple of gradients.
+    has_aux : bool, optional
+        Whether f returns `(value, anything)`. The function then gives `(gradient, anything)`.
 
-    >>> import lazyops as xp
+    Returns
+    -------
+    callable
+        It takes f's arguments, and returns lazy gradients with their shapes, chunks and nesting. It raises
+        GradientError if f uses an op that has no gradient.
+
+    Examples
+    --------
     >>> float(xp.grad(xp.grad(lambda x: x**3))(2.0))
     12.0
     """

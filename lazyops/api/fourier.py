@@ -126,58 +126,266 @@ def _many_axes(op: str, x: Array, s: Sequence[Dim] | None, axes: Sequence[int] |
 
 
 def fft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
-    """Return the discrete Fourier transform along an axis, which is first trimmed or padded with zeros to `n`."""
+    """Return the discrete Fourier transform along an axis.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    n : int, optional
+        How many points to transform. The axis is first trimmed, or padded with zeros, to that length.
+    axis : int, optional
+        The axis to transform, by default the last. It may have any chunks, but one whole line along it must fit in
+        memory.
+    norm : {"backward", "ortho", "forward"}, optional
+        Which direction is divided by the number of points. With "ortho", both are divided by its square root.
+
+    Returns
+    -------
+    Array
+        Complex values of x's precision, at the frequencies that `fftfreq` gives.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.fft.html
+
+    Examples
+    --------
+    >>> xp.fft.fft(xp.asarray([1.0, 1.0, 1.0, 1.0])).real.compute()
+    array([4., 0., 0., 0.])
+    """
     return _one_axis("fft", x, n, axis, norm)
 
 
 def ifft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
-    """Return the inverse of `fft`."""
+    """Return the inverse of `fft`, whose parameters it takes.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.ifft.html
+
+    Examples
+    --------
+    >>> xp.fft.ifft(xp.asarray([4.0, 0.0, 0.0, 0.0])).real.compute()
+    array([1., 1., 1., 1.])
+    """
     return _one_axis("ifft", x, n, axis, norm)
 
 
 def rfft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
-    """Return the `n // 2 + 1` non-negative frequencies of a real signal."""
+    """Return the discrete Fourier transform of a real signal, without the negative frequencies.
+
+    Parameters
+    ----------
+    x : Array
+        The input, which must be real.
+    n : int, optional
+        How many points to transform. The axis is first trimmed, or padded with zeros, to that length.
+    axis : int, optional
+        The axis to transform, by default the last. It may have any chunks, but one whole line along it must fit in
+        memory.
+    norm : {"backward", "ortho", "forward"}, optional
+        Which direction is divided by the number of points. With "ortho", both are divided by its square root.
+
+    Returns
+    -------
+    Array
+        `n // 2 + 1` complex values along the axis, at the frequencies that `rfftfreq` gives.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.rfft.html
+
+    Examples
+    --------
+    >>> xp.fft.rfft(xp.asarray([1.0, 0.0, -1.0, 0.0])).real.compute()
+    array([0., 2., 0.])
+    """
     return _one_axis("rfft", x, n, axis, norm)
 
 
 def irfft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
-    """Return the inverse of `rfft`: `n` real points, by default `2 * (m - 1)` from m frequencies."""
+    """Return the real signal whose `rfft` is x.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    n : int, optional
+        The length of the result, by default `2 * (m - 1)` for m inputs. An odd length must be given.
+    axis : int, optional
+        The axis to transform, by default the last. It may have any chunks, but one whole line along it must fit in
+        memory.
+    norm : {"backward", "ortho", "forward"}, optional
+        Which direction is divided by the number of points. With "ortho", both are divided by its square root.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.irfft.html
+
+    Examples
+    --------
+    >>> xp.fft.irfft(xp.fft.rfft(xp.arange(4.0))).compute()
+    array([0., 1., 2., 3.])
+    """
     return _one_axis("irfft", x, n, axis, norm)
 
 
 def hfft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
-    """Return the real spectrum of a signal with Hermitian symmetry, given its first half."""
+    """Return the real spectrum of a signal with Hermitian symmetry, given its first half.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    n : int, optional
+        The length of the result, by default `2 * (m - 1)` for m inputs. An odd length must be given.
+    axis : int, optional
+        The axis to transform, by default the last. It may have any chunks, but one whole line along it must fit in
+        memory.
+    norm : {"backward", "ortho", "forward"}, optional
+        Which direction is divided by the number of points. With "ortho", both are divided by its square root.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.hfft.html
+
+    Examples
+    --------
+    >>> xp.fft.hfft(xp.asarray([1.0, 2.0, 3.0])).compute()
+    array([ 8., -2.,  0., -2.])
+    """
     return _one_axis("hfft", x, n, axis, norm)
 
 
 def ihfft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
-    """Return the inverse of `hfft`."""
+    """Return the inverse of `hfft`.
+
+    Parameters
+    ----------
+    x : Array
+        The input, which must be real.
+    n : int, optional
+        How many points to transform. The axis is first trimmed, or padded with zeros, to that length.
+    axis : int, optional
+        The axis to transform, by default the last. It may have any chunks, but one whole line along it must fit in
+        memory.
+    norm : {"backward", "ortho", "forward"}, optional
+        Which direction is divided by the number of points. With "ortho", both are divided by its square root.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.ihfft.html
+
+    Examples
+    --------
+    >>> xp.fft.ihfft(xp.asarray([8.0, -2.0, 0.0, -2.0])).real.compute()
+    array([1., 2., 3.])
+    """
     return _one_axis("ihfft", x, n, axis, norm)
 
 
 def fftn(
     x: Array, /, *, s: Sequence[Dim] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
 ) -> Array:
-    """Return the discrete Fourier transform over several axes, which are first trimmed or padded to `s`."""
+    """Return the discrete Fourier transform over several axes.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    s : sequence of int, optional
+        The length to which each of the axes is first trimmed or padded. -1 keeps an axis as it is.
+    axes : sequence of int, optional
+        The axes to transform: by default all, or the last `len(s)`. They are done one at a time, so only one line must
+        fit in memory.
+    norm : {"backward", "ortho", "forward"}, optional
+        Which direction is divided by the number of points. With "ortho", both are divided by its square root.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.fftn.html
+
+    Examples
+    --------
+    >>> xp.fft.fftn(xp.ones((2, 2))).real.compute()
+    array([[4., 0.],
+           [0., 0.]])
+    """
     return _many_axes("fftn", x, s, axes, norm)
 
 
 def ifftn(
     x: Array, /, *, s: Sequence[Dim] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
 ) -> Array:
-    """Return the inverse of `fftn`."""
+    """Return the inverse of `fftn`, whose parameters it takes.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.ifftn.html
+
+    Examples
+    --------
+    >>> xp.fft.ifftn(xp.fft.fftn(xp.eye(2))).real.compute()
+    array([[1., 0.],
+           [0., 1.]])
+    """
     return _many_axes("ifftn", x, s, axes, norm)
 
 
 def rfftn(
     x: Array, /, *, s: Sequence[Dim] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
 ) -> Array:
-    """Return the transform of a real array over several axes, keeping half of the last of them."""
+    """Return the transform of a real array over several axes, keeping half of the last of them.
+
+    Parameters
+    ----------
+    x : Array
+        The input, which must be real.
+    s : sequence of int, optional
+        The length to which each of the axes is first trimmed or padded. -1 keeps an axis as it is.
+    axes : sequence of int, optional
+        The axes to transform: by default all, or the last `len(s)`. They are done one at a time, so only one line must
+        fit in memory.
+    norm : {"backward", "ortho", "forward"}, optional
+        Which direction is divided by the number of points. With "ortho", both are divided by its square root.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.rfftn.html
+
+    Examples
+    --------
+    >>> xp.fft.rfftn(xp.ones((6, 8))).shape
+    (6, 5)
+    """
     return _many_axes("rfftn", x, s, axes, norm)
 
 
 def irfftn(
     x: Array, /, *, s: Sequence[Dim] | None = None, axes: Sequence[int] | None = None, norm: Norm = "backward"
 ) -> Array:
-    """Return the inverse of `rfftn`. `s` gives the lengths of the result."""
+    """Return the real array whose `rfftn` is x.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    s : sequence of int, optional
+        The lengths of the result. By default the last is `2 * (m - 1)` for m inputs, so an odd one must be given.
+    axes : sequence of int, optional
+        The axes to transform: by default all, or the last `len(s)`. They are done one at a time, so only one line must
+        fit in memory.
+    norm : {"backward", "ortho", "forward"}, optional
+        Which direction is divided by the number of points. With "ortho", both are divided by its square root.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.irfftn.html
+
+    Examples
+    --------
+    >>> xp.fft.irfftn(xp.fft.rfftn(xp.ones((6, 7))), s=(6, 7), axes=(0, 1)).shape
+    (6, 7)
+    """
     return _many_axes("irfftn", x, s, axes, norm)

@@ -46,7 +46,30 @@ def fftfreq(
     device: devices.Device | None = None,
     chunks: Chunks = "auto",
 ) -> Array:
-    """Return the frequency of each bin of `fft`, for `n` samples that are `d` apart."""
+    """Return the frequency of each bin of `fft`: zero, the positive ones, and then the negative ones.
+
+    Parameters
+    ----------
+    n : int
+        The number of samples.
+    d : float, optional
+        The distance between samples. The frequencies are in cycles for each unit of it.
+    dtype : dtype, optional
+        The result's dtype, float64 by default.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.fftfreq.html
+
+    Examples
+    --------
+    >>> xp.fft.fftfreq(4, d=0.5).compute()
+    array([ 0. ,  0.5, -1. , -0.5])
+    """
     (n,) = build.normalize_shape("fftfreq", (n,))
     bins = build.iota(n, devices.resolve("fftfreq", device), chunks)
     positive = build.elementwise("less", (bins, build.dim_value((n + 1) // 2, bins.device)), np.dtype(bool))
@@ -63,7 +86,30 @@ def rfftfreq(
     device: devices.Device | None = None,
     chunks: Chunks = "auto",
 ) -> Array:
-    """Return the frequency of each bin of `rfft`, for `n` samples that are `d` apart."""
+    """Return the frequency of each of the `n // 2 + 1` bins of `rfft`.
+
+    Parameters
+    ----------
+    n : int
+        The number of samples.
+    d : float, optional
+        The distance between samples. The frequencies are in cycles for each unit of it.
+    dtype : dtype, optional
+        The result's dtype, float64 by default.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.rfftfreq.html
+
+    Examples
+    --------
+    >>> xp.fft.rfftfreq(4, d=0.5).compute()
+    array([0. , 0.5, 1. ])
+    """
     (n,) = build.normalize_shape("rfftfreq", (n,))
     return _frequencies("rfftfreq", build.iota(n // 2 + 1, devices.resolve("rfftfreq", device), chunks), n, d, dtype)
 
@@ -79,10 +125,30 @@ def _halves_swapped(op: str, x: Array, axes: int | Sequence[int] | None, *, long
 
 
 def fftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
-    """Return a spectrum with the zero frequency moved to the middle of some axes, by default all."""
+    """Return a spectrum with the zero frequency moved to the middle of some axes, by default all.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.fftshift.html
+
+    Examples
+    --------
+    >>> xp.fft.fftshift(xp.asarray([0, 1, 2, -2, -1])).compute()
+    array([-2, -1,  0,  1,  2])
+    """
     return _halves_swapped("fftshift", x, axes, long_half_first=True)
 
 
 def ifftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
-    """Return the inverse of `fftshift`."""
+    """Return the inverse of `fftshift`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/extensions/generated/array_api.fft.ifftshift.html
+
+    Examples
+    --------
+    >>> xp.fft.ifftshift(xp.asarray([-2, -1, 0, 1, 2])).compute()
+    array([ 0,  1,  2, -2, -1])
+    """
     return _halves_swapped("ifftshift", x, axes, long_half_first=False)

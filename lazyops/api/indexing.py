@@ -29,7 +29,27 @@ def _integers(op: str, indices: Any) -> Array | Block:
 
 
 def take(x: Array, indices: ArrayLike, /, *, axis: int | None = None) -> Array:
-    """Return the slices of x at some positions along an axis. Negative positions count from the end."""
+    """Return the slices of x at some positions along an axis.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    indices : array_like of int
+        The positions, lazy or not. Negative ones count from the end. One that is out of range raises IndexingError: at
+        once if it is known, and otherwise when the result is computed.
+    axis : int, optional
+        The axis to index. It may be left out only for a vector.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.take.html
+
+    Examples
+    --------
+    >>> xp.take(xp.arange(10) * 10, [7, -1, 0]).compute()
+    array([70, 90,  0])
+    """
     node = node_of("take", x)
     if axis is None:
         if node.ndim > 1:
@@ -40,7 +60,28 @@ def take(x: Array, indices: ArrayLike, /, *, axis: int | None = None) -> Array:
 
 
 def take_along_axis(x: Array, indices: ArrayLike, /, *, axis: int = -1) -> Array:
-    """Return the elements at positions along an axis that differ from one line of x to the next."""
+    """Return the elements at positions along an axis that differ from one line of x to the next.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    indices : array_like of int
+        The positions, lazy or not, with as many axes as x. Apart from `axis`, they broadcast against x.
+    axis : int, optional
+        The axis to index, by default the last.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.take_along_axis.html
+
+    Examples
+    --------
+    >>> x = xp.asarray([[1, 9], [7, 2]])
+    >>> xp.take_along_axis(x, xp.argmax(x, axis=1, keepdims=True), axis=1).compute()
+    array([[9],
+           [7]])
+    """
     op = "take_along_axis"
     node, chosen = node_of(op, x), _integers(op, indices)
     axis = build.normalize_axis(op, axis, node.shape)

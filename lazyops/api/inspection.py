@@ -53,5 +53,17 @@ class Info:
 
 
 def __array_namespace_info__() -> Info:
-    """Return an object that describes the namespace."""
+    """Return an object that describes the namespace.
+
+    Its methods are `capabilities`, `default_device`, `default_dtypes`, `devices` and `dtypes`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.__array_namespace_info__.html
+
+    Examples
+    --------
+    >>> xp.__array_namespace_info__().capabilities()["data-dependent shapes"]
+    True
+    """
     return Info()

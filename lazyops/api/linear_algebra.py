@@ -54,7 +54,30 @@ def _paired(op: str, left: Node, right: Node, pairs: Sequence[tuple[int, int]]) 
 
 
 def matmul(x1: Array, x2: Array, /) -> Array:
-    """Return the matrix product. Leading axes broadcast, and a vector stands for a row or a column."""
+    """Return the matrix product, `x1 @ x2`.
+
+    Blocks are multiplied through BLAS. The operands' chunks need not match, and neither has to fit in memory.
+
+    Parameters
+    ----------
+    x1, x2 : Array
+        Matrices of shapes (..., m, k) and (..., k, n), whose leading axes broadcast. A vector stands for a row on the
+        left and for a column on the right.
+
+    Returns
+    -------
+    Array
+        The products, of shape (..., m, n), without the axis that a vector lacks.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.matmul.html
+
+    Examples
+    --------
+    >>> xp.matmul(xp.asarray([[1, 2], [3, 4]]), xp.asarray([1, 10])).compute()
+    array([21, 43])
+    """
     left, right = factors("matmul", x1, x2)
     if not left.ndim or not right.ndim:
         raise ShapeError(f"matmul: each operand needs an axis, and the shapes are {left.shape} and {right.shape}.")
@@ -67,7 +90,17 @@ def matmul(x1: Array, x2: Array, /) -> Array:
 
 
 def matrix_transpose(x: Array, /) -> Array:
-    """Return each matrix of a stack transposed."""
+    """Return each matrix of a stack transposed.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.matrix_transpose.html
+
+    Examples
+    --------
+    >>> xp.matrix_transpose(xp.ones((5, 2, 3))).shape
+    (5, 3, 2)
+    """
     return Array(transposed(matrices("matrix_transpose", node_of("matrix_transpose", x))))
 
 
@@ -95,7 +128,29 @@ def _as_matrix(node: Node, rows: Sequence[int], columns: Sequence[int]) -> Node:
 
 
 def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Array:
-    """Return the sum of products over pairs of axes: the last `axes` of x1 and the first of x2, or those listed."""
+    """Return the sum of products over pairs of axes.
+
+    Parameters
+    ----------
+    x1, x2 : Array
+        The operands. Paired axes must be equally long, and do not broadcast.
+    axes : int or pair of sequences of int, optional
+        A number n pairs the last n axes of x1 with the first n of x2. Two sequences list the axes of each.
+
+    Returns
+    -------
+    Array
+        It has the other axes of x1, and then the other axes of x2.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.tensordot.html
+
+    Examples
+    --------
+    >>> xp.tensordot(xp.ones((2, 3, 4)), xp.ones((3, 5)), axes=([1], [0])).shape
+    (2, 4, 5)
+    """
     left, right = factors("tensordot", x1, x2)
     ours, theirs = _contracted_axes(axes, left, right)
     if not ours:
@@ -109,7 +164,17 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
-    """Return the dot products of vectors along an axis, conjugating those of x1. The other axes broadcast."""
+    """Return the dot products of vectors along an axis, conjugating those of x1. The other axes broadcast.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.vecdot.html
+
+    Examples
+    --------
+    >>> xp.vecdot(xp.asarray([[1, 2], [3, 4]]), xp.asarray([1, 10])).compute()
+    array([21, 43])
+    """
     left, right = factors("vecdot", x1, x2)
     one, other = (build.normalize_axis("vecdot", axis, node.shape) for node in (left, right))
     right = _paired("vecdot", left, right, [(one, other)])

@@ -24,13 +24,33 @@ MOST_UNSTACKED = 10**6
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
-    """Return the arrays broadcast against each other."""
+    """Return the arrays broadcast against each other.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.broadcast_arrays.html
+
+    Examples
+    --------
+    >>> [x.shape for x in xp.broadcast_arrays(xp.ones((2, 1)), xp.ones(3))]
+    [(2, 3), (2, 3)]
+    """
     nodes = [node_of("broadcast_arrays", array) for array in arrays]
     return tuple(map(Array, build.broadcast_all("broadcast_arrays", nodes)))
 
 
 def broadcast_shapes(*shapes: tuple[Dim | None, ...]) -> tuple[Dim | None, ...]:
-    """Return the shape to which these broadcast. An unknown length, None, stays unknown."""
+    """Return the shape to which these broadcast. An unknown length, None, stays unknown.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.broadcast_shapes.html
+
+    Examples
+    --------
+    >>> xp.broadcast_shapes((2, 1), (3,)), xp.broadcast_shapes((None, 1), (3,))
+    ((2, 3), (None, 3))
+    """
     op = "broadcast_shapes"
     given = [shape if isinstance(shape, (tuple, list)) else (shape,) for shape in shapes]
     known = [build.normalize_shape(op, [1 if length is None else length for length in shape]) for shape in given]
@@ -40,7 +60,18 @@ def broadcast_shapes(*shapes: tuple[Dim | None, ...]) -> tuple[Dim | None, ...]:
 
 
 def broadcast_to(x: Array, /, shape: Shape) -> Array:
-    """Return x broadcast to a shape, which may be symbolic."""
+    """Return x broadcast to a shape, which may be symbolic. The repeats take no memory.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.broadcast_to.html
+
+    Examples
+    --------
+    >>> xp.broadcast_to(xp.arange(3), (2, 3)).compute()
+    array([[0, 1, 2],
+           [0, 1, 2]])
+    """
     op = "broadcast_to"
     return Array(build.broadcast_to(op, node_of(op, x), build.normalize_shape(op, shape)))
 
@@ -54,7 +85,30 @@ def _promoted(op: str, arrays: Iterable[Array]) -> list[Node]:
 
 
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
-    """Return the arrays laid end to end along an axis. With `axis=None` they are flattened first."""
+    """Return the arrays laid end to end along an axis.
+
+    Parameters
+    ----------
+    arrays : sequence of Array
+        Their shapes must agree on every other axis. Their dtypes are promoted, and their chunks need not match.
+    axis : int or None, optional
+        The axis to join along. With None, the arrays are flattened first.
+
+    Returns
+    -------
+    Array
+        Along `axis` it has the arrays' chunks, one after another.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.concat.html
+
+    Examples
+    --------
+    >>> x = xp.concat([xp.arange(3, chunks=2), xp.arange(2)])
+    >>> x.compute(), x.chunks
+    (array([0, 1, 2, 0, 1]), ((2, 1, 2),))
+    """
     nodes = _promoted("concat", arrays)
     if axis is None:
         nodes, axis = [flatten("concat", node) for node in nodes], 0
@@ -62,25 +116,61 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
 
 
 def expand_dims(x: Array, /, axis: int | tuple[int, ...] = 0) -> Array:
-    """Return x with axes of length one at these places of the result."""
+    """Return x with axes of length one at these places of the result.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.expand_dims.html
+
+    Examples
+    --------
+    >>> xp.expand_dims(xp.ones(3), axis=(0, -1)).shape
+    (1, 3, 1)
+    """
     node = node_of("expand_dims", x)
     axes = _listed(axis)
     return Array(build.expand(node, build.normalize_axes("expand_dims", axes, node.shape, len(axes))))
 
 
 def flip(x: Array, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
-    """Return x reversed along some axes, by default all."""
+    """Return x reversed along some axes, by default all.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.flip.html
+
+    Examples
+    --------
+    >>> xp.flip(xp.arange(4)).compute()
+    array([3, 2, 1, 0])
+    """
     node = node_of("flip", x)
     return Array(build.flip(node, build.normalize_axes("flip", axis, node.shape)))
 
 
 def transpose(x: Array, /, axes: tuple[int, ...] | None = None) -> Array:
-    """Return `permute_dims`, by default with the axes reversed. xarray looks for this name."""
+    """Return x with its axes in the order given, by default reversed. This is NumPy's name for `permute_dims`.
+
+    Examples
+    --------
+    >>> xp.transpose(xp.ones((2, 3, 4))).shape
+    (4, 3, 2)
+    """
     return permute_dims(x, tuple(range(node_of("transpose", x).ndim))[::-1] if axes is None else axes)
 
 
 def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Array:
-    """Return x with some axes at new places, and the others in their old order."""
+    """Return x with some axes at new places, and the others in their old order.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.moveaxis.html
+
+    Examples
+    --------
+    >>> xp.moveaxis(xp.ones((2, 3, 4)), 0, -1).shape
+    (3, 4, 2)
+    """
     node = node_of("moveaxis", x)
     moved, places = (build.normalize_axes("moveaxis", _listed(axes), node.shape) for axes in (source, destination))
     if len(moved) != len(places):
@@ -92,7 +182,24 @@ def moveaxis(x: Array, source: int | tuple[int, ...], destination: int | tuple[i
 
 
 def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
-    """Return x with its axes in this order."""
+    """Return x with its axes in another order. The kernel that uses the result reads x with other strides.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    axes : tuple of int
+        For each axis of the result, the axis of x that it is.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.permute_dims.html
+
+    Examples
+    --------
+    >>> xp.permute_dims(xp.ones((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     node = node_of("permute_dims", x)
     order = build.normalize_axes("permute_dims", _listed(axes), node.shape)
     if len(order) != node.ndim:
@@ -101,7 +208,27 @@ def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
 
 
 def repeat(x: Array, repeats: ArrayLike, /, *, axis: int | None = None) -> Array:
-    """Return each slice along an axis several times. Lazy counts make a length that depends on data."""
+    """Return each slice along an axis several times.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    repeats : int or array_like
+        One count for all slices, or one for each. Lazy counts make a length that depends on data, so asking for the
+        result's `shape` then computes.
+    axis : int, optional
+        The axis to repeat along. By default x is flattened first.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.repeat.html
+
+    Examples
+    --------
+    >>> xp.repeat(xp.asarray([7, 8, 9]), [2, 0, 1]).compute()
+    array([7, 7, 9])
+    """
     node = node_of("repeat", x)
     if axis is None:
         node, axis = flatten("repeat", node), 0
@@ -129,13 +256,55 @@ def _repeat_by(node: Node, counts: Node, axis: int) -> Node:
 
 
 def reshape(x: Array, /, shape: Shape, *, copy: bool | None = None) -> Array:
-    """Return the same elements, in C order, under another shape. One length may be -1. `copy` makes no difference."""
+    """Return the same elements, in C order, under another shape.
+
+    Any reshape works, whatever the chunks. One that cuts across compressed chunks may store its input first, which
+    `explain` shows.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    shape : tuple of int
+        The new shape. One length may be -1, and is then worked out from the others.
+    copy : bool, optional
+        It makes no difference, since an assignment to the result never changes x.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.reshape.html
+
+    Examples
+    --------
+    >>> xp.reshape(xp.arange(6, chunks=4), (2, -1)).compute()
+    array([[0, 1, 2],
+           [3, 4, 5]])
+    """
     wanted = build.normalize_shape("reshape", shape, allow_inferred=True)
     return Array(build.reshape("reshape", node_of("reshape", x), wanted))
 
 
 def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: int | tuple[int, ...] | None = None) -> Array:
-    """Return x shifted along some axes, wrapping round. With no axis, it is shifted in C order."""
+    """Return x shifted along some axes, with what leaves at one end coming back at the other.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    shift : int or tuple of int
+        How many places to move towards the end of each axis. It may be negative.
+    axis : int or tuple of int, optional
+        The axes to shift. By default the elements are shifted in C order, and the shape is kept.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.roll.html
+
+    Examples
+    --------
+    >>> xp.roll(xp.arange(5), 2).compute()
+    array([3, 4, 0, 1, 2])
+    """
     node = node_of("roll", x)
     shifts = [dimension("roll", "shift", entry) for entry in _listed(shift)]
     if axis is None:
@@ -163,7 +332,17 @@ def _rolled(node: Node, shift: Dim, axis: int) -> Node:
 
 
 def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
-    """Return x without some axes of length one."""
+    """Return x without some axes of length one.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.squeeze.html
+
+    Examples
+    --------
+    >>> xp.squeeze(xp.ones((1, 3, 1)), axis=0).shape
+    (3, 1)
+    """
     node = node_of("squeeze", x)
     shape = node.shape
     axes = build.normalize_axes("squeeze", _listed(axis), shape)
@@ -173,7 +352,26 @@ def squeeze(x: Array, /, axis: int | tuple[int, ...]) -> Array:
 
 
 def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
-    """Return arrays of one shape, joined along a new axis."""
+    """Return arrays of one shape, joined along a new axis.
+
+    Parameters
+    ----------
+    arrays : sequence of Array
+        Their dtypes are promoted, and their chunks need not match.
+    axis : int, optional
+        The place of the new axis in the result.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.stack.html
+
+    Examples
+    --------
+    >>> xp.stack([xp.arange(3), xp.arange(3) * 10], axis=1).compute()
+    array([[ 0,  0],
+           [ 1, 10],
+           [ 2, 20]])
+    """
     nodes = _promoted("stack", arrays)
     shape = min((node.shape for node in nodes), key=lambda shape: not dims.is_static(shape))
     axis = build.normalize_axis("stack", axis, shape, 1)
@@ -183,7 +381,18 @@ def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
 
 
 def tile(x: Array, repetitions: Shape, /) -> Array:
-    """Return copies of x laid side by side, so many along each axis."""
+    """Return copies of x laid side by side, so many along each axis.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.tile.html
+
+    Examples
+    --------
+    >>> xp.tile(xp.arange(2), (2, 2)).compute()
+    array([[0, 1, 0, 1],
+           [0, 1, 0, 1]])
+    """
     node, counts = node_of("tile", x), build.normalize_shape("tile", repetitions)
     node = build.expand(node, range(len(counts) - node.ndim))
     for axis, count in enumerate(counts, node.ndim - len(counts)):
@@ -195,7 +404,21 @@ def tile(x: Array, repetitions: Shape, /) -> Array:
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """Return the slices of x along an axis. If that length depends on data, it is counted now."""
+    """Return the slices of x along an axis, as a tuple of at most a million lazy arrays.
+
+    If the length of that axis depends on data, it is counted now, which computes. To loop over values, `iter_chunks` is
+    faster.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.unstack.html
+
+    Examples
+    --------
+    >>> first, second = xp.unstack(xp.reshape(xp.arange(6), (2, 3)))
+    >>> second.compute()
+    array([3, 4, 5])
+    """
     node = node_of("unstack", x)
     axis = build.normalize_axis("unstack", axis, node.shape)
     node = implicit.with_lengths("unstack", node, slice(axis, axis + 1))

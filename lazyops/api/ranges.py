@@ -55,7 +55,32 @@ def arange(
     device: Device | None = None,
     chunks: Chunks = "auto",
 ) -> Array:
-    """Return the values from start up to, and without, stop. Given one bound, start at zero."""
+    """Return the values from start up to, and without, stop.
+
+    Each value is worked out from its position, so a slice of a huge range costs only its own length.
+
+    Parameters
+    ----------
+    start, stop : int or float
+        The bounds. Given one, it is `stop`, and the range starts at zero. Integer bounds may be a `symbol`.
+    step : int or float, optional
+        The distance between neighbours, which must not be zero.
+    dtype : dtype, optional
+        The result's dtype. By default it is int64 if all three numbers are integers, and otherwise float64.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.arange.html
+
+    Examples
+    --------
+    >>> xp.arange(0, 10**15, 5)[-2:].compute()
+    array([999999999999990, 999999999999995])
+    """
     first, end, stride = map(_number, (0, start, step) if stop is None else (start, stop, step))
     if stride == 0 or isinstance(stride, Expr):
         raise ShapeError(f"arange: step must be a known number other than zero, not {stride}.")
@@ -129,7 +154,32 @@ def linspace(
     endpoint: bool = True,
     chunks: Chunks = "auto",
 ) -> Array:
-    """Return `num` evenly spaced values from start to stop."""
+    """Return `num` evenly spaced values from start to stop.
+
+    Parameters
+    ----------
+    start, stop : scalar or Array
+        The ends. They may be lazy 0-d arrays, such as the `min` and `max` of some data.
+    num : int
+        How many values there are.
+    dtype : dtype, optional
+        The result's dtype, by default the floating one to which the ends promote. Integers are rounded down.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+    endpoint : bool, optional
+        Whether `stop` is the last value, or the one that would follow the last.
+    chunks : int, tuple, dict or str, optional
+        The chunk sizes, in any form that dask.array takes. See `from_array`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.linspace.html
+
+    Examples
+    --------
+    >>> xp.linspace(0, 1, 5).compute()
+    array([0.  , 0.25, 0.5 , 0.75, 1.  ])
+    """
     op = "linspace"
     positions = _positions(op, dimension(op, "num", num), device, chunks)
     (length,) = positions.shape

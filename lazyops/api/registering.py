@@ -72,13 +72,30 @@ def register_op(
     doc: str = "",
     replace: bool = False,
 ) -> Op:
-    """Add a row to the op table, and return it.
+    """Add an elementwise op of your own to the op table.
 
-    `forward` is written against the Array API, so the op fuses, and runs on workers that never registered it.
-    `gradient(cotangent, *inputs)` returns a tuple with one array for each input, or None for an input that has no
-    gradient. Without it, `forward` itself is differentiated. `replace` allows a registered name to be redefined.
+    Parameters
+    ----------
+    name : str
+        The name by which `transform`, `apply_op` and `get_op` find it.
+    forward : callable
+        A function of lazy arrays, written against the Array API. So the op fuses, and runs on workers that never
+        registered it. Its arguments with defaults become the op's parameters.
+    gradient : callable, optional
+        `gradient(cotangent, *inputs)` returns a tuple with one array for each input, or None for an input that has no
+        gradient. Without it, `forward` itself is differentiated.
+    doc : str, optional
+        A description, by default the docstring of `forward`.
+    replace : bool, optional
+        Whether a name that you registered earlier may be redefined.
 
-    >>> import lazyops as xp
+    Returns
+    -------
+    Op
+        The new row.
+
+    Examples
+    --------
     >>> softsign = xp.register_op("softsign", lambda x: x / (1 + xp.abs(x)), replace=True)
     >>> xp.transform("softsign", xp.asarray([-1.0, 3.0])).compute()
     array([-0.5 ,  0.75])

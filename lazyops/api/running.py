@@ -20,12 +20,57 @@ T = TypeVar("T")
 
 
 def compute(*xs: ArrayLike, **run: Unpack[RunOptions]) -> tuple[NDArray[Any], ...]:
-    """Return the values of the arrays. Work and reads that they share happen once."""
+    """Return the values of several arrays, computed in one run.
+
+    Work and reads that they share happen once, so this is cheaper than calling `compute` on each. The results count
+    against the memory budget: for those that do not fit, use `to_zarr` or `iter_chunks`.
+
+    Parameters
+    ----------
+    *xs : Array
+        The arrays.
+    **run
+        `scheduler`, `num_workers`, `memory` and `progress`: see `RunOptions`.
+
+    Returns
+    -------
+    tuple of numpy.ndarray
+        One for each array, in memory of its own. An array on a GPU gives a CuPy array.
+
+    Examples
+    --------
+    >>> x = xp.arange(5.0)
+    >>> xp.compute(xp.mean(x), xp.max(x), memory="100MB")
+    (array(2.), array(4.))
+    """
     return tuple(driver.compute([viewed("compute", x) for x in xs], **run))
 
 
 def persist(*xs: ArrayLike, **run: Unpack[RunOptions]) -> tuple[Array, ...]:
-    """Return the same arrays backed by computed chunks, in memory or on a cluster's workers."""
+    """Return the same arrays, backed by computed chunks.
+
+    The chunks are kept in this process, or on a cluster's workers, for as long as the arrays are. Later expressions
+    start from them, and no longer read the sources.
+
+    Parameters
+    ----------
+    *xs : Array
+        The arrays, which are computed in one run.
+    **run
+        `scheduler`, `num_workers`, `memory` and `progress`: see `RunOptions`.
+
+    Returns
+    -------
+    tuple of Array
+        One for each array. Lengths that depended on data are now known.
+
+    Examples
+    --------
+    >>> x = xp.arange(10)
+    >>> (odd,) = xp.persist(x[x % 2 == 1])
+    >>> odd.shape
+    (5,)
+    """
     return tuple(map(Array, driver.persist([viewed("persist", x) for x in xs], **run)))
 
 
@@ -34,12 +79,23 @@ def submit(work: Array, /, **run: Unpack[RunOptions]) -> Future[NDArray[Any]]: .
 @overload
 def submit(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
 def submit(work: Array | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-    """Start computing an array, or calling a function such as `compute` or `to_zarr`, and return a future at once.
+    """Start computing an array, or calling a function such as `compute` or `to_zarr`, without waiting for it.
 
-    It returns as soon as the work is planned. The future is a `concurrent.futures.Future`, and holds the result or the
-    error. Its `cancel()` also stops work that is under way, and returns once that has been cleaned up.
+    Parameters
+    ----------
+    work : Array or callable
+        An array, or a function that runs something.
+    *args, **kwargs
+        The function's arguments. With an array, the keywords are those of `RunOptions`.
 
-    >>> import lazyops as xp
+    Returns
+    -------
+    concurrent.futures.Future
+        It is returned as soon as the work is planned, and later holds the result or the error. Its `cancel()` also
+        stops work that is under way, and returns once that has been cleaned up.
+
+    Examples
+    --------
     >>> x = xp.arange(10)
     >>> total, both = xp.submit(xp.sum(x)), xp.submit(xp.compute, xp.min(x), xp.max(x))
     >>> total.result(), both.result()
@@ -55,5 +111,25 @@ def submit(work: Array | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Fu
 
 
 def explain(*xs: ArrayLike, **run: Unpack[RunOptions]) -> Plan:
-    """Return the plan for writing the arrays to Zarr: its stages, tasks, reads and peak memory. Nothing is computed."""
+    """Return the plan for writing the arrays to Zarr, without running it.
+
+    Parameters
+    ----------
+    *xs : Array
+        The arrays, planned as one run.
+    **run
+        `scheduler`, `num_workers`, `memory` and `progress`: see `RunOptions`.
+
+    Returns
+    -------
+    Plan
+        Its stages, tasks, bytes read and peak memory. Print it, or show it in a notebook. Work that cannot fit the
+        budget raises MemoryBudgetError here, as it would in the run.
+
+    Examples
+    --------
+    >>> plan = xp.explain(xp.ones((50_000, 50_000)) * 2, memory="200MB")
+    >>> plan.result_bytes, plan.peak_memory <= plan.memory
+    (20000000000, True)
+    """
     return driver.explain([viewed("explain", x) for x in xs], **run)

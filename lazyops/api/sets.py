@@ -75,25 +75,82 @@ class _Runs:
 
 
 def unique_all(x: Array, /) -> UniqueAllResult:
-    """Return the distinct values in ascending order, where each first occurs, which one each element is, and counts."""
+    """Return the distinct values in ascending order, with their positions and counts. See `unique_values`.
+
+    Only the fields that you compute cost anything.
+
+    Returns
+    -------
+    values : Array
+        The distinct values.
+    indices : Array
+        Where each first occurs in the flattened x.
+    inverse_indices : Array
+        For each element of x, and in x's shape, its place in `values`.
+    counts : Array
+        How often each value occurs.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.unique_all.html
+
+    Examples
+    --------
+    >>> xp.compute(*xp.unique_all(xp.asarray([30, 10, 30])))
+    (array([10, 30]), array([1, 0]), array([1, 0, 1]), array([1, 2]))
+    """
     runs = _Runs("unique_all", x)
     return UniqueAllResult(runs.values(), runs.indices(), runs.inverse_indices(), runs.counts())
 
 
 def unique_counts(x: Array, /) -> UniqueCountsResult:
-    """Return the distinct values in ascending order, and how often each occurs."""
+    """Return the distinct values in ascending order, and how often each occurs. See `unique_values`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.unique_counts.html
+
+    Examples
+    --------
+    >>> found = xp.unique_counts(xp.asarray([30, 10, 30]))
+    >>> xp.compute(found.values, found.counts)
+    (array([10, 30]), array([1, 2]))
+    """
     runs = _Runs("unique_counts", x)
     return UniqueCountsResult(runs.values(), runs.counts())
 
 
 def unique_inverse(x: Array, /) -> UniqueInverseResult:
-    """Return the distinct values in ascending order, and which of them each element of x is."""
+    """Return the distinct values in ascending order, and which of them each element of x is. See `unique_values`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.unique_inverse.html
+
+    Examples
+    --------
+    >>> found = xp.unique_inverse(xp.asarray([30, 10, 30]))
+    >>> xp.compute(found.values, found.inverse_indices)
+    (array([10, 30]), array([1, 0, 1]))
+    """
     runs = _Runs("unique_inverse", x)
     return UniqueInverseResult(runs.values(), runs.inverse_indices())
 
 
 def unique_values(x: Array, /) -> Array:
-    """Return the distinct values in ascending order. Every NaN is distinct, and 0.0 and -0.0 are one value."""
+    """Return the distinct values in ascending order. Every NaN is distinct, and 0.0 and -0.0 are one value.
+
+    The result need not fit in memory. Its length depends on data, so asking for its `shape` computes.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.unique_values.html
+
+    Examples
+    --------
+    >>> xp.unique_values(xp.asarray([[3, 1], [3, 2]])).compute()
+    array([1, 2, 3])
+    """
     return _Runs("unique_values", x).values()
 
 
@@ -102,7 +159,31 @@ def _contained(values: Node, members: Node) -> Node:
 
 
 def isin(x1: Array | int, x2: Array | int, /, *, invert: bool = False) -> Array:
-    """Return whether each element of x1 equals any element of x2."""
+    """Return whether each element of x1 equals any element of x2.
+
+    Parameters
+    ----------
+    x1 : Array or scalar
+        The values to look for.
+    x2 : Array or scalar
+        The values to look among, in any shape. They are sorted first, and need not fit in memory.
+    invert : bool, optional
+        Whether to return the opposite.
+
+    Returns
+    -------
+    Array
+        Booleans in the shape of x1. NaN equals nothing, so it is never found.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.isin.html
+
+    Examples
+    --------
+    >>> xp.isin(xp.arange(4), xp.asarray([3, 1])).compute()
+    array([False,  True, False,  True])
+    """
     if type(x2) in SCALAR_TYPES:
         values = node_of("isin", x1)
         members = sought("isin", x2, values)

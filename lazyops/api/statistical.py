@@ -37,22 +37,107 @@ def reduction(
 
 
 def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Return the greatest element, or NaN if there is one."""
+    """Return the greatest element, or NaN if there is one. To skip NaN, use `nanmax`.
+
+    Parameters
+    ----------
+    x : Array
+        The input. A reduced axis must not be empty.
+    axis : int or tuple of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool, optional
+        Whether the reduced axes stay, with length one.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.max.html
+
+    Examples
+    --------
+    >>> xp.max(xp.asarray([[1, 5], [4, 2]]), axis=0).compute()
+    array([4, 5])
+    """
     return reduction("max", x, axis, keepdims)
 
 
 def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Return the least element, or NaN if there is one."""
+    """Return the least element, or NaN if there is one. To skip NaN, use `nanmin`.
+
+    Parameters
+    ----------
+    x : Array
+        The input. A reduced axis must not be empty.
+    axis : int or tuple of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool, optional
+        Whether the reduced axes stay, with length one.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.min.html
+
+    Examples
+    --------
+    >>> xp.min(xp.asarray([[1, 5], [4, 2]]), axis=0).compute()
+    array([1, 2])
+    """
     return reduction("min", x, axis, keepdims)
 
 
 def sum(x: Array, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
-    """Return the sum. Elements are cast to `dtype` first; by default, narrow integers widen to 64 bits."""
+    """Return the sum of the elements.
+
+    An elementwise expression that makes x is computed in the same loop. Floats are added in double precision, as
+    accurately as by a pairwise sum along any axis. The order is not NumPy's, so the last bits can differ.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    axis : int or tuple of int, optional
+        The axes to reduce, by default all.
+    dtype : dtype, optional
+        The dtype to which elements are cast first, and that of the result. By default it is x's, except that booleans
+        and narrow integers widen to 64 bits.
+    keepdims : bool, optional
+        Whether the reduced axes stay, with length one.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.sum.html
+
+    Examples
+    --------
+    >>> xp.sum(xp.asarray([[1, 5], [4, 2]]), axis=1).compute()
+    array([6, 6])
+    """
     return reduction("sum", x, axis, keepdims, dtype)
 
 
 def prod(x: Array, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
-    """Return the product. Elements are cast to `dtype` first; by default, narrow integers widen to 64 bits."""
+    """Return the product of the elements. Integers wrap on overflow.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    axis : int or tuple of int, optional
+        The axes to reduce, by default all.
+    dtype : dtype, optional
+        The dtype to which elements are cast first, and that of the result. By default it is x's, except that booleans
+        and narrow integers widen to 64 bits.
+    keepdims : bool, optional
+        Whether the reduced axes stay, with length one.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.prod.html
+
+    Examples
+    --------
+    >>> int(xp.prod(xp.arange(1, 6)))
+    120
+    """
     return reduction("prod", x, axis, keepdims, dtype)
 
 
@@ -93,7 +178,28 @@ def average(op: str, x: Array, axis: Axes, dtype: DTypeLike | None, keepdims: bo
 
 
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False, dtype: DTypeLike | None = None) -> Array:
-    """Return the arithmetic mean, which is NaN for no elements. `dtype` is that of the sum and of the result."""
+    """Return the arithmetic mean, which is NaN for no elements. To skip NaN, use `nanmean`.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    axis : int or tuple of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool, optional
+        Whether the reduced axes stay, with length one.
+    dtype : dtype, optional
+        The dtype of the sum and of the result. By default it is x's, or float64 for integers and booleans.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.mean.html
+
+    Examples
+    --------
+    >>> xp.mean(xp.asarray([[1, 5], [4, 2]]), axis=0).compute()
+    array([2.5, 3.5])
+    """
     return average("mean", x, axis, dtype, keepdims)
 
 
@@ -139,9 +245,32 @@ def var(
     dtype: DTypeLike | None = None,
     ddof: float = 0,
 ) -> Array:
-    """Return the variance over N - correction degrees of freedom, which is NaN if there are none.
+    """Return the variance. It takes one pass over x, and stays accurate when the mean is large.
 
-    `ddof` is NumPy's name for `correction`.
+    Parameters
+    ----------
+    x : Array
+        The input.
+    axis : int or tuple of int, optional
+        The axes to reduce, by default all.
+    correction : float, optional
+        The sum of squared deviations is divided by `N - correction`. Give 1 for the sample variance. If that leaves
+        nothing above zero, the result is NaN.
+    keepdims : bool, optional
+        Whether the reduced axes stay, with length one.
+    dtype : dtype, optional
+        The result's dtype. By default it is the real dtype of x's precision, or float64 for integers and booleans.
+    ddof : float, optional
+        NumPy's name for `correction`. Give only one of them.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.var.html
+
+    Examples
+    --------
+    >>> float(xp.var(xp.asarray([1.0, 3.0, 5.0]), correction=1))
+    4.0
     """
     return spread("var", x, axis, dtype, (correction, ddof), keepdims)
 
@@ -156,7 +285,17 @@ def std(
     dtype: DTypeLike | None = None,
     ddof: float = 0,
 ) -> Array:
-    """Return the square root of `var`."""
+    """Return the standard deviation: the square root of `var`, whose parameters it takes.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.std.html
+
+    Examples
+    --------
+    >>> xp.std(xp.asarray([[1.0, 5.0], [3.0, 5.0]]), axis=0).compute()
+    array([1., 0.])
+    """
     return spread("std", x, axis, dtype, (correction, ddof), keepdims)
 
 
@@ -180,24 +319,80 @@ def _cumulative(
 def cumulative_sum(
     x: Array, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
-    """Return the running sum along an axis, in the dtype that `sum` would give."""
+    """Return the running sum along an axis.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    axis : int, optional
+        The axis to run along. It may be left out only for a vector.
+    dtype : dtype, optional
+        The dtype to which elements are cast first, and that of the result. By default it is x's, except that booleans
+        and narrow integers widen to 64 bits.
+    include_initial : bool, optional
+        Whether the result starts with a zero, which makes it one longer.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.cumulative_sum.html
+
+    Examples
+    --------
+    >>> xp.cumulative_sum(xp.arange(1, 5), include_initial=True).compute()
+    array([ 0,  1,  3,  6, 10])
+    """
     return _cumulative("sum", x, axis, dtype, include_initial)
 
 
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
-    """Return the running product along an axis, in the dtype that `prod` would give."""
+    """Return the running product along an axis.
+
+    Parameters
+    ----------
+    x : Array
+        The input.
+    axis : int, optional
+        The axis to run along. It may be left out only for a vector.
+    dtype : dtype, optional
+        The dtype to which elements are cast first, and that of the result. By default it is x's, except that booleans
+        and narrow integers widen to 64 bits.
+    include_initial : bool, optional
+        Whether the result starts with a one, which makes it one longer.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.cumulative_prod.html
+
+    Examples
+    --------
+    >>> xp.cumulative_prod(xp.arange(1, 5)).compute()
+    array([ 1,  2,  6, 24])
+    """
     return _cumulative("prod", x, axis, dtype, include_initial)
 
 
 def cumsum(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
-    """Return `cumulative_sum` as NumPy spells it: with no axis, x is flattened first."""
+    """Return `cumulative_sum` as NumPy spells it: with no axis, x is flattened first.
+
+    Examples
+    --------
+    >>> xp.cumsum(xp.asarray([[1, 2], [3, 4]])).compute()
+    array([ 1,  3,  6, 10])
+    """
     x = x if axis is not None else Array(flatten("cumsum", node_of("cumsum", x)))
     return cumulative_sum(x, axis=axis, dtype=dtype)
 
 
 def cumprod(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
-    """Return `cumulative_prod` as NumPy spells it: with no axis, x is flattened first."""
+    """Return `cumulative_prod` as NumPy spells it: with no axis, x is flattened first.
+
+    Examples
+    --------
+    >>> xp.cumprod(xp.asarray([[1, 2], [3, 4]])).compute()
+    array([ 1,  2,  6, 24])
+    """
     x = x if axis is not None else Array(flatten("cumprod", node_of("cumprod", x)))
     return cumulative_prod(x, axis=axis, dtype=dtype)

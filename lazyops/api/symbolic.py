@@ -41,9 +41,21 @@ class _Input(Array):
 
 
 def symbol(name: str) -> Expr:
-    """Return a dimension that is given later. Symbols of one name are the same symbol.
+    """Return a length whose value is given later, by `bind` or `function`.
 
-    >>> import lazyops as xp
+    Parameters
+    ----------
+    name : str
+        Symbols of one name are the same symbol.
+
+    Returns
+    -------
+    dimension
+        It can stand in a shape, and takes integer arithmetic. `Array.shape` shows None for it, and
+        `Array.symbolic_shape` shows the expression.
+
+    Examples
+    --------
     >>> n = xp.symbol("n")
     >>> xp.concat([xp.zeros(n), xp.ones(n + 1)]).symbolic_shape
     (2*n + 1,)
@@ -56,7 +68,30 @@ def symbol(name: str) -> Expr:
 def placeholder(
     shape: Dim | Shape, dtype: DTypeLike, name: str | None = None, *, device: Device | None = None
 ) -> Array:
-    """Return an input that is given later, by `bind` or `function`. Its shape may hold symbols."""
+    """Return an input that is given later, by `bind` or `function`.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The length of each axis. A length may be a `symbol`.
+    dtype : dtype
+        The dtype of the array that it stands for.
+    name : str, optional
+        A name by which it can be given a value, and which errors quote.
+    device : str, optional
+        `"cpu"`, the default, or `"cuda:N"`.
+
+    Returns
+    -------
+    Array
+        It can be used like any array, but not computed until it is bound.
+
+    Examples
+    --------
+    >>> x = xp.placeholder((xp.symbol("n"),), xp.int64, "x")
+    >>> int(xp.bind(xp.sum(x), {"x": [1, 2, 3]}))
+    6
+    """
     op = "placeholder"
     if not (name is None or isinstance(name, str)):
         raise TypeError(f"{op}: the name must be text, not {name!r}.")
@@ -129,10 +164,21 @@ def bind(x: Sequence[Array], values: Mapping[Any, Any], /) -> tuple[Array, ...]:
 def bind(x: Array | Sequence[Array], values: Mapping[Any, Any], /) -> Array | tuple[Array, ...]:
     """Return an array, or several, with symbols and placeholders replaced and every shape checked again.
 
-    Keys are symbols, placeholders or their names. A placeholder's array also fixes the symbols in its shape. What is
-    not given stays symbolic.
+    Parameters
+    ----------
+    x : Array or sequence of Array
+        The expressions.
+    values : dict
+        Integers for symbols, and arrays for placeholders. A key is the symbol, the placeholder or its name. A
+        placeholder's array also fixes the symbols in its shape. What is not given stays symbolic.
 
-    >>> import lazyops as xp
+    Returns
+    -------
+    Array or tuple of Array
+        One lazy array for each that was given.
+
+    Examples
+    --------
     >>> n = xp.symbol("n")
     >>> xp.bind(xp.broadcast_to(xp.asarray(7), (n,)), {n: 3}).compute()
     array([7, 7, 7])
@@ -183,9 +229,21 @@ class Function:
 def function(inputs: Array | Sequence[Array | Expr], outputs: Array | Sequence[Array]) -> Function:
     """Return a callable from arrays to lazy arrays, which optimises its graph and compiles its kernels only once.
 
-    `inputs` are placeholders. Symbols that their shapes do not fix are keywords of the call.
+    Parameters
+    ----------
+    inputs : sequence of Array
+        The placeholders, in the order of the call's arguments. A symbol that their shapes do not fix may be listed too,
+        or else is a keyword of the call.
+    outputs : Array or sequence of Array
+        Expressions in those inputs.
 
-    >>> import lazyops as xp
+    Returns
+    -------
+    Function
+        Calling it checks shapes and dtypes, and returns a lazy array, or a tuple of them.
+
+    Examples
+    --------
     >>> x = xp.placeholder((xp.symbol("n"),), xp.float64)
     >>> centred = xp.function([x], x - xp.mean(x))
     >>> centred([1, 2, 6]).compute()

@@ -20,14 +20,31 @@ from lazyops_scheduler.program import DType
 
 
 def list_ops() -> list[Op]:
-    """Return every row of the op table: the built-in ones in order of number, and then the registered ones."""
+    """Return every row of the op table: the built-in ones in order of number, and then the registered ones.
+
+    Examples
+    --------
+    >>> [op.name for op in xp.list_ops()[:3]]
+    ['abs', 'acos', 'acosh']
+    """
     return catalog.rows()
 
 
 def get_op(name_or_number: str | int | Op, /) -> Op:
     """Return one row of the op table.
 
-    >>> import lazyops as xp
+    Parameters
+    ----------
+    name_or_number : str, int or Op
+        Which row. `list_ops` gives them all.
+
+    Returns
+    -------
+    Op
+        The row, with its name, number, parameters and description.
+
+    Examples
+    --------
     >>> xp.get_op("leaky_relu")
     <Op 74: leaky_relu(x, slope=0.01)>
     """
@@ -63,11 +80,19 @@ def _parameter(name: str, value: Any, x: Node) -> Node:
 
 
 def transform(op: str | int | Op, x: ArrayLike, /, *extra: Any) -> Array:
-    """Return a unary op of x, with x's shape and dtype. An op that would change the dtype raises DTypeError.
+    """Return a unary op of x, with x's shape and dtype.
 
-    `extra` are the op's parameters, each cast to x's dtype. A binary row is unary once its scalar is bound.
+    Parameters
+    ----------
+    op : str, int or Op
+        A row of the op table, or its name or number. See `list_ops`.
+    x : array_like
+        The input. An op that would change its dtype, such as `sqrt` of integers, raises DTypeError.
+    *extra : scalar or array_like
+        The op's parameters, each cast to x's dtype. A binary row is unary once its scalar is bound.
 
-    >>> import lazyops as xp
+    Examples
+    --------
     >>> xp.transform("clip", xp.arange(5), 1, 3).compute()
     array([1, 1, 2, 3, 3])
     """
@@ -91,11 +116,20 @@ def _require_same_dtype(row: Op, x: Node, dtype: DType) -> None:
 
 
 def scalar_op(op: str | int | Op, x: ArrayLike, /, scalar: Any = None) -> Array:
-    """Return a binary op of x and one scalar, which is cast to x's dtype. The result has x's shape.
+    """Return a binary op of x and one scalar, with x's shape.
 
-    The scalar is a number, numeric text or a one-element array, lazy or not. If it is left out, the row's own is used.
+    Parameters
+    ----------
+    op : str, int or Op
+        A row of the op table, or its name or number. See `list_ops`.
+    x : array_like
+        The first operand.
+    scalar : number, str or array_like, optional
+        A number, numeric text or a one-element array, lazy or not. It is cast to x's dtype. If it is left out, the one
+        that is bound to the row is used.
 
-    >>> import lazyops as xp
+    Examples
+    --------
     >>> xp.scalar_op("rsubtract", xp.arange(3), " 1e1 ").compute()
     array([10,  9,  8])
     """
@@ -109,9 +143,17 @@ def scalar_op(op: str | int | Op, x: ArrayLike, /, scalar: Any = None) -> Array:
 
 
 def apply_op(op: str | int | Op, x: ArrayLike, /, *others: Any) -> Array:
-    """Return any row applied to its operands and parameters, which promote and broadcast as in `add`.
+    """Return any row of the op table applied to its operands and parameters.
 
-    >>> import lazyops as xp
+    Parameters
+    ----------
+    op : str, int or Op
+        A row of the op table, or its name or number. See `list_ops`.
+    x, *others : array_like or scalar
+        The operands, and then the parameters. They promote and broadcast as in `add`.
+
+    Examples
+    --------
     >>> xp.apply_op("sigmoid", xp.asarray([0, 0])).compute()
     array([0.5, 0.5])
     """
@@ -131,11 +173,24 @@ def scale(arrays: Array | NDArray[Any], scale: Any = 1.0) -> Array: ...  # type:
 @overload
 def scale(arrays: Iterable[ArrayLike], scale: Any = 1.0) -> list[Array]: ...
 def scale(arrays: Any, scale: Any = 1.0) -> Array | list[Array]:
-    """Return each array multiplied by one factor, keeping its shape and dtype. A lone array gives a lone result.
+    """Return each array multiplied by one factor, keeping its shape and dtype.
 
-    The factor is read as `scalar_op` reads its scalar. Computed together, small arrays share tasks and kernel calls.
+    Computed together, small arrays share tasks and kernel calls, so thousands cost little more than one.
 
-    >>> import lazyops as xp
+    Parameters
+    ----------
+    arrays : Array or iterable of array_like
+        The arrays, of any shapes and dtypes.
+    scale : number, str or array_like, optional
+        The factor, read as `scalar_op` reads its scalar.
+
+    Returns
+    -------
+    Array or list of Array
+        A list, or a lone result for a lone array.
+
+    Examples
+    --------
     >>> xp.compute(*xp.scale([xp.ones(2), xp.ones((), dtype=xp.float32)], 0.5))
     (array([0.5, 0.5]), array(0.5, dtype=float32))
     """

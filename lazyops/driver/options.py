@@ -13,7 +13,27 @@ _KERNELS = ("auto", "interpreter", "llvm")
 
 
 class RunOptions(TypedDict, total=False):
-    """How to run. None, like leaving a keyword out, takes the default."""
+    """The keywords of every function that computes.
+
+    Leaving one out, or giving None, takes its default from the `lazyops` section of `dask.config`.
+
+    Parameters
+    ----------
+    scheduler : str or distributed.Client
+        "threads", "sync", "processes" or a client. The default is the active client, and otherwise "threads".
+    num_workers : int
+        How many threads or processes to use on this machine, by default one for each CPU.
+    memory : int or str
+        The most that the run may add to a process, in bytes or as text such as "2GB". Work that cannot fit raises
+        MemoryBudgetError before it starts.
+    progress : bool
+        Whether to show a progress bar. By default, long runs in a terminal or notebook show one.
+
+    Examples
+    --------
+    >>> xp.sum(xp.arange(10**6)).compute(num_workers=1, memory="50MB")
+    array(499999500000)
+    """
 
     scheduler: Any
     num_workers: int | None

@@ -17,12 +17,28 @@ from lazyops.ir.errors import ShapeError
 def iter_chunks(
     x: ArrayLike, /, *others: ArrayLike, axis: int = 0, size: int | None = None, **run: Unpack[RunOptions]
 ) -> Iterator[Any]:
-    """Compute arrays one slice along an axis at a time, as for `partial_fit`. Several arrays give tuples.
+    """Compute arrays one slice along an axis at a time, as for scikit-learn's `partial_fit`.
 
-    The slices are x's chunks along that axis, or of `size` positions, and are whole along the other axes. What they
-    all need, such as the mean in `x - mean(x)`, is computed once, before the first.
+    What all the slices need, such as the mean in `x - mean(x)`, is computed once, before the first.
 
-    >>> import lazyops as xp
+    Parameters
+    ----------
+    x, *others : Array
+        The arrays, which must be equally long along the axis.
+    axis : int, optional
+        The axis to step along. A slice is whole along the others.
+    size : int, optional
+        The length of a slice. By default the slices are x's chunks.
+    **run
+        `scheduler`, `num_workers`, `memory` and `progress`: see `RunOptions`.
+
+    Returns
+    -------
+    iterator
+        It yields NumPy arrays, or tuples of them if there are several arrays.
+
+    Examples
+    --------
     >>> [block.tolist() for block in xp.iter_chunks(xp.arange(5, chunks=2))]
     [[0, 1], [2, 3], [4]]
     """

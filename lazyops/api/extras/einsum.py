@@ -126,11 +126,23 @@ def _order(terms: Sequence[_Term], output: str, lengths: dict[str, Dim]) -> list
 
 
 def einsum(subscripts: Any, /, *operands: Any, dtype: DTypeLike | None = None, optimize: Any = True) -> Array:
-    """Return the sums of products that Einstein's notation describes, in either of NumPy's spellings.
+    """Return the sums of products that Einstein's notation describes.
 
-    Operands are always contracted in pairs, in a cheap order, so `optimize` changes nothing.
+    Parameters
+    ----------
+    subscripts : str
+        A letter for each axis, as in `"ij,jk->ik"`, with `...` for axes that broadcast. NumPy's other spelling, in
+        which each operand is followed by a list of axis numbers, works too.
+    *operands : array_like
+        The arrays.
+    dtype : dtype, optional
+        The dtype to compute in, by default the one to which the operands promote.
+    optimize : optional
+        It changes nothing. Operands are always contracted in pairs, in a cheap order, and each pair is a matrix product
+        or a fused sum.
 
-    >>> import lazyops as xp
+    Examples
+    --------
     >>> int(xp.einsum("ij,ji->", xp.eye(3, dtype=xp.int64), xp.full((3, 3), 2)))
     6
     """

@@ -9,7 +9,22 @@ from lazyops.api.array import Array
 from lazyops.da.arguments import axes_of, lazy
 from lazyops.ir.errors import AxisError
 
-__all__ = ["cholesky", "inv", "norm", "qr", "sfqr", "solve", "svd", "tsqr"]
+__all__ = [
+    "cholesky",
+    "inv",
+    "lstsq",
+    "lu",
+    "norm",
+    "qr",
+    "sfqr",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svd_compressed",
+    "tsqr",
+]
+
+svd_compressed = xp.linalg.svd_compressed
 
 
 def cholesky(a: Any, lower: bool = False) -> Array:
@@ -29,9 +44,24 @@ def solve(a: Any, b: Any, sym_pos: bool | None = None, assume_a: str = "gen") ->
     return xp.linalg.solve(lazy(a), lazy(b))
 
 
+def solve_triangular(a: Any, b: Any, lower: bool = False) -> Array:
+    """Return the solution of `a @ x == b` for an upper triangular matrix, or with `lower` a lower one."""
+    return xp.linalg.solve_triangular(lazy(a), lazy(b), lower)
+
+
+def lu(a: Any) -> tuple[Array, Array, Array]:
+    """Return P, L and U with `P @ L @ U == a`. Each pivot is sought in its whole column, whatever the chunks."""
+    return xp.linalg.lu(lazy(a))
+
+
+def lstsq(a: Any, b: Any) -> tuple[Array, Array, Array, Array]:
+    """Return the least-squares solution, its squared residuals, a's rank and a's singular values."""
+    return xp.linalg.lstsq(lazy(a), lazy(b))
+
+
 def qr(a: Any) -> tuple[Array, Array]:
     """Return Q with orthonormal columns and an upper triangular R whose diagonal is not negative."""
-    return tuple(xp.linalg.qr(lazy(a)))  # type: ignore[return-value]
+    return xp.linalg.qr(lazy(a))
 
 
 def sfqr(data: Any, name: str | None = None) -> tuple[Array, Array]:

@@ -84,7 +84,9 @@ def source(data: Any, chunks: Chunks, lock: Lock) -> Node:
             function = functools.partial(_decoded, decoder.func, dtype)
             (node,) = build.apply("CF decoding", function, [node], [0], [((), dtype)])
         return node
-    if path := _file_of(backend):
+    if type(backend).__name__ == "PandasIndexingAdapter":  # An index, which is in memory already.
+        data = np.asarray(data)
+    elif path := _file_of(backend):
         return build.source(_FileReader(data, backend, path, lock), chunks)
     return build.source(storage.reader_for(data, lock=lock), chunks)
 

@@ -174,3 +174,15 @@ def test_iter_chunks_spills_what_is_shared_and_removes_it(tmp_path):
             assert any(tmp_path.iterdir())
             np.testing.assert_array_equal(batch, np.arange(start, start + 500_000))
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["nansum", "nanmean", "nancumsum", "nanmin"])
+def test_nat_is_skipped_only_where_numpy_skips_it(name):
+    spans = np.array([1, "NaT", 3], "m8[s]")
+    assert_eq(getattr(xp, name)(xp.asarray(spans, chunks=2)), getattr(np, name)(spans))
+
+
+@pytest.mark.parametrize("dtype", [object, float, "M8[s]"])
+def test_padding_with_none(dtype):
+    a = np.arange(3).astype(dtype)
+    assert_eq(xp.pad(xp.asarray(a), 1, constant_values=None), np.pad(a, 1, constant_values=None))

@@ -104,3 +104,33 @@ def test_permutation_and_choice():
 def test_bad_arguments_are_refused_at_once(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(default_rng(0))
+
+
+@pytest.mark.parametrize("p", [None, np.arange(5000) / np.arange(5000).sum()])
+def test_a_few_distinct_draws_are_the_first_of_many(p):
+    with dask.config.set({"lazyops.chunk-size": "4KiB"}):
+        few, many = (xp.random.default_rng(3).choice(5000, size, replace=False, p=p).compute() for size in (7, 4000))
+    assert few.tolist() == many[:7].tolist()
+
+
+@pytest.mark.parametrize("population", [10**9, 10**15])
+def test_a_few_distinct_draws_from_a_huge_range_spill_nothing(population):
+    drawn = xp.random.default_rng(3).choice(population, (2, 3), replace=False)
+    assert not any(stage.spilled_bytes for stage in xp.explain(drawn, memory="200MB", num_workers=2).stages)
+    if population > 10**9:
+        values = drawn.compute()
+        assert len(np.unique(values)) == 6 and 0 <= values.min() < values.max() < population
+
+
+@pytest.mark.parametrize("replace", [True, False])
+def test_lazy_probabilities_draw_as_concrete_ones_and_are_checked(replace):
+    def draw(p, size=3):
+        return xp.random.default_rng(1).choice(5, size, replace, p).compute()
+
+    p = np.array([0.5, 0, 0.25, 0.25, 0])
+    assert draw(xp.asarray(p, chunks=2)).tolist() == draw(p).tolist()
+    with pytest.raises(ValueError, match="add up to 1"):
+        draw(xp.asarray(2 * p))
+    if not replace:
+        with pytest.raises(ValueError, match="fewer elements above zero"):
+            draw(xp.asarray(p), 4)

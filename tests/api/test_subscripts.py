@@ -120,3 +120,19 @@ def test_the_last_value_for_a_place_wins_whatever_the_chunks():
     x[xp.asarray([[0, 0, 1, 0], [1, 0, 0, 0]], chunks=2)] = xp.asarray(np.arange(8).reshape(2, 4), chunks=2)
     with dask.config.set({"lazyops.block-size": "chunks"}):
         assert_eq(x, [7, 4])
+
+
+@pytest.mark.parametrize(
+    "key", [np.ix_([4, -1, 0, 0], [2, 1]), np.ix_([1], [0, 2, 2, 1, 0], [3, 0]), (1, *np.ix_([2, 0], [1]))]
+)
+def test_outer_selection(key):
+    a = np.arange(60).reshape(5, 3, 4)
+    assert_eq(xp.asarray(a, chunks=2)[key], a[key])
+
+
+@pytest.mark.parametrize(("arrange", "most"), [(np.sort, 0), (np.array, 0.2)])
+def test_outer_selection_does_not_spill_its_source(arrange, most):
+    axis, picked = xp.arange(20_000, chunks=1000), arrange(np.random.default_rng(0).permutation(20_000)[:3000])
+    source = axis[:, None] + 2 * axis
+    plan = xp.explain(source[np.ix_(picked, picked)].sum(), memory="60MB")
+    assert sum(stage.spilled_bytes for stage in plan.stages) <= most * source.nbytes

@@ -22,6 +22,7 @@ from lazyops_scheduler.geometry.grids import (
 )
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import AxisMap, Context, Operator
+from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.operators.transfer import Transferred
 from lazyops_scheduler.program import Block
@@ -230,8 +231,8 @@ def _reach(index: Operator, region: Region, length: int) -> range:
     """Return a range that holds an index's values in a region, as narrow as can be told without computing."""
     if isinstance(index, Positions):
         return index.reach(region[0])
-    if isinstance(index, Transferred):
-        index = index.inputs[0]
+    while isinstance(index, Transferred) or (isinstance(index, Fused) and not index.computes and index.inputs):
+        ((_, region),), index = index.demands(region), index.inputs[0]
     if isinstance(index, Read) and isinstance(index.reader, MemoryReader):
         values = Context({}).pull(index, region)
         if values.size and (low := int(values.min())) >= 0:

@@ -113,8 +113,9 @@ from lazyops.api.elementwise import (
     trunc,
 )
 from lazyops.api.extras.batches import iter_chunks
-from lazyops.api.extras.counting import bincount, histogram
+from lazyops.api.extras.counting import bincount, histogram, histogram2d, histogram_bin_edges, histogramdd
 from lazyops.api.extras.einsum import einsum
+from lazyops.api.extras.groups import reduce_by
 from lazyops.api.extras.nans import (
     nanargmax,
     nanargmin,
@@ -300,6 +301,9 @@ __all__ = [
     "greater",
     "greater_equal",
     "histogram",
+    "histogram2d",
+    "histogram_bin_edges",
+    "histogramdd",
     "hypot",
     "iinfo",
     "imag",
@@ -375,6 +379,7 @@ __all__ = [
     "random",
     "real",
     "reciprocal",
+    "reduce_by",
     "register_op",
     "remainder",
     "repeat",

@@ -7,9 +7,11 @@ import numpy as np
 from lazyops.ir import build
 from lazyops.ir.calls import Apply
 from lazyops.ir.compute import Contract, Reduce, Sort
+from lazyops.ir.groups import GroupReduce
 from lazyops.ir.marks import Rechunk, Tag
 from lazyops.ir.node import Node
 from lazyops.passes.constants import uniform
+from lazyops_scheduler.kernels.groups import GroupReducer
 
 
 def drop_marks(node: Node) -> Node:
@@ -25,6 +27,10 @@ def drop_empties(node: Node) -> Node:
         return uniform(np.zeros((), node.dtype), node)
     if type(node) is Reduce and 0 in node.inputs[0].shape:
         return uniform((np.ones if node.params.kind in ("prod", "all") else np.zeros)((), node.dtype), node)
+    if isinstance(node, GroupReduce) and 0 in node.inputs[-1].shape:
+        kind, skips_nan, *_ = node.params
+        reducer = GroupReducer.of(kind, skips_nan, node.inputs[-1].dtype, node.dtype, 0)
+        return uniform(reducer.of_nothing().astype(node.dtype), node)
     if type(node) is Contract and 0 in node.inputs[1].shape:
         return uniform(np.zeros((), node.dtype), node)
     return node

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from lazyops.ir import chunks, dims
 from lazyops.ir.calls import Apply, Blockwise, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
+from lazyops.ir.groups import Bin, GroupReduce
 from lazyops.ir.leaves import Const, Iota, Source
 from lazyops.ir.matrices import MatrixStep
 from lazyops.ir.movement import Concat, Reshape, View
 from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer
-from lazyops.plan import algorithms, sorting
+from lazyops.plan import algorithms, grouping, sorting
 from lazyops.plan.engines import choose_engine
 from lazyops.plan.fusion import Fusion, unwrapped
 from lazyops.plan.matrices import matrix_step
@@ -103,6 +104,10 @@ class Lowering:
             return Concatenated(inputs, node.params.axis)
         if isinstance(node, Scan):
             return algorithms.scan(inputs[0], node.params.kind, node.params.axis, stager)
+        if isinstance(node, GroupReduce):
+            return grouping.grouped(node, inputs, stager)
+        if isinstance(node, Bin):
+            return grouping.binned(node, inputs, stager.settings)
         if isinstance(node, Sort):
             return sorting.sort(inputs[0], node.params.positions, stager)
         if isinstance(node, MatrixStep):

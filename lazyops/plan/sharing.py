@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from lazyops.ir.calls import Apply, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan
+from lazyops.ir.groups import GroupReduce
 from lazyops.ir.leaves import Source
 from lazyops.ir.movement import View, ViewParams
 from lazyops.ir.node import Node
@@ -83,6 +84,8 @@ def _upstream(order: Sequence[Node], levels: dict[Node, int]) -> tuple[dict[Node
 
 def _folds_inline(node: Node, settings: Settings) -> bool:
     """Return whether a fold is better finished inside its consumer's blocks than stored."""
+    if type(node) is GroupReduce:  # Any part of its groups may need all of its input.
+        return False
     if _size(node) <= (settings.piece or math.prod(cuts.widest for cuts in node.inputs[0].grid if cuts)):
         return False
     return type(node) is Contract or _size(node.inputs[0]) // _size(node) <= _LONGEST_INLINE_FOLD

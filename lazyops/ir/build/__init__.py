@@ -13,6 +13,7 @@ from lazyops.ir.build.checks import (
 from lazyops.ir.build.operations import (
     aligned,
     apply,
+    as_index,
     cast,
     concat,
     elementwise,
@@ -42,6 +43,7 @@ from lazyops.ir.build.views import (
 __all__ = [
     "aligned",
     "apply",
+    "as_index",
     "broadcast_all",
     "broadcast_shapes",
     "broadcast_to",

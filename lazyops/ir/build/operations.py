@@ -118,7 +118,7 @@ def matmul(op: str, left: Node, right: Node) -> Node:
 def _indices(op: str, node: Node, indices: Sequence[Node], axis: int) -> tuple[Node, list[Node]]:
     same_device(op, (node, *indices))
     try:
-        indices = broadcast_all(op, [_as_index(index) for index in indices])
+        indices = broadcast_all(op, [as_index(index) for index in indices])
     except ShapeError as error:
         raise IndexingError(str(error)) from None
     for indexed in range(axis, axis + len(indices)):
@@ -128,7 +128,8 @@ def _indices(op: str, node: Node, indices: Sequence[Node], axis: int) -> tuple[N
     return node, indices
 
 
-def _as_index(index: Node) -> Node:
+def as_index(index: Node) -> Node:
+    """Return integers as int64."""
     if index.dtype == "uint64":  # Past 2**63 a cast would wrap round to a valid negative index.
         index = elementwise("minimum", (index, Const.of(index.dtype.type(2**63 - 1), index.device)), index.dtype)
     return cast(index, INDEX)

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from lazyops.ir import build, dims
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, ScanParams
+from lazyops.ir.groups import GroupReduce, SortedGroupReduce
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.marks import Rechunk, Require, Tag
 from lazyops.ir.movement import Concat, Reshape, ReshapeParams, View
@@ -16,7 +17,9 @@ from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer, transfer
 from lazyops.ir.walk import remade
 from lazyops.ops.gradients import GRADIENTS
-from lazyops.ops.terms import Term, call, nonzero, where
+from lazyops.ops.terms import Term, call, where
+from lazyops.passes.gradients.groups import by_group
+from lazyops.passes.gradients.products import product_of_others
 from lazyops.passes.gradients.views import OP, padded, summed, transposed
 
 Parts: TypeAlias = Sequence[Node | Literal[0] | None] | None
@@ -65,7 +68,7 @@ def _reduce(node: Node, g: Node) -> Parts:
     if kind == "sum":
         result = spread
     elif kind == "prod":
-        result = spread * _product_of_others(x, total)
+        result = spread * product_of_others(x, total)
     elif kind in ("min", "max", "nanmin", "nanmax"):
         hit = call("equal", x, y)
         hit = hit if kind.startswith("nan") else call("logical_or", hit, call("isnan", x))
@@ -80,15 +83,6 @@ def _reduce(node: Node, g: Node) -> Parts:
     else:
         return None
     return [build.broadcast_to(OP, result.node, operand.shape)]
-
-
-def _product_of_others(x: Term, total: Callable[..., Term]) -> Term:
-    zero = call("equal", x, 0)
-    count = Term(build.cast(zero.node, INDEX))
-    other_zeros = total(count) - count
-    # A lone other zero is written as itself, so that second derivatives see it.
-    lone = total(where(zero, x, 0)) - where(zero, x, 0)
-    return total(nonzero(x), "prod") / nonzero(x) * where(other_zeros < 1, 1, where(other_zeros < 2, lone, 0))
 
 
 def _scan(node: Node, g: Node) -> Parts:
@@ -156,5 +150,7 @@ RULES: dict[type[Node], Callable[[Node, Node], Parts]] = {
     Gather: _gather,
     Scatter: _scatter,
     Repeat: _repeat,
+    GroupReduce: by_group,
+    SortedGroupReduce: by_group,
 }
 """Each takes a node and its cotangent. A primitive that is not here has no gradient."""

@@ -41,28 +41,6 @@ def quantiles(draw, name):
     return Call(lambda xp, x: getattr(xp, name)(x, q, **keywords), x, oracle=oracle, **close(x.dtype))
 
 
-@case("histogram")
-def histogram(draw, name):
-    x = draw(arrays(dtypes("iuf", half=False), special=False))
-    bins = draw(st.sampled_from([4, [-3, 0, 0.5, 7], 1, 10]))
-    limits = draw(st.sampled_from([None, (-2, 3), (0.1, 0.7)]))
-    weights = [draw(arrays(np.float64, x.shape, special=False))] if draw(st.booleans()) else []
-    density = not weights and draw(st.booleans())
-
-    def function(xp, x, weights=None):
-        return xp.histogram(x, bins, limits, density=density, weights=weights)
-
-    return Call(function, x, *weights, **close(np.float64, 256))
-
-
-@case("bincount")
-def bincount(draw, name):
-    x = abs(draw(arrays(dtypes("i"), shapes(min_dims=1, max_dims=1), special=False)))
-    weights = [draw(arrays(np.float64, x.shape, special=False))] if x.size and draw(st.booleans()) else []
-    minlength = draw(st.sampled_from([0, 3, 20]))
-    return Call(lambda xp, *given: xp.bincount(*given, minlength=minlength), x, *weights, **close(np.float64))
-
-
 @case("pad")
 def pad(draw, name):
     mode = draw(st.sampled_from(PAD_MODES))

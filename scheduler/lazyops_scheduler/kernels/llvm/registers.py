@@ -1,0 +1,99 @@
+"""Registers with Python's operators and NumPy's meaning, so that a formula written for arrays can be compiled."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant, stored_element
+from lazyops_scheduler.program import DType
+
+_NAT = np.iinfo(np.int64).min
+
+
+def holds(dtype: DType) -> bool:
+    """Return whether a register can hold values of this dtype."""
+    return dtype.isnative and (dtype.kind in "biumM" or dtype.char in "fd")
+
+
+class Register:
+    """A value and its dtype. A comparison gives a mask, whose dtype is bool; booleans from memory are bytes."""
+
+    def __init__(self, builder: Builder, value: Value, dtype: DType) -> None:
+        self.builder, self.value, self.dtype = builder, value, dtype
+
+    def _binary(self, opcode: str, other: Register) -> Register:
+        opcode = "f" + opcode if self.dtype.kind == "f" else opcode
+        return Register(self.builder, self.builder.binary(opcode, self.value, other.value), self.dtype)
+
+    def _compare(self, for_floats: str, for_integers: str, other: Register) -> Register:
+        builder = self.builder
+        mask = builder.compare(for_floats if self.dtype.kind == "f" else for_integers, self.value, other.value)
+        for operand in (self, other) if self.dtype.kind in "mM" else ():
+            mask = builder.binary("and", mask, builder.compare("ne", operand.value, _NAT))
+        return Register(builder, mask, np.dtype(bool))
+
+    def __add__(self, other: Register) -> Register:
+        return self._binary("add", other)
+
+    def __sub__(self, other: Register) -> Register:
+        return self._binary("sub", other)
+
+    def __mul__(self, other: Register) -> Register:
+        return self._binary("mul", other)
+
+    def __truediv__(self, other: Register) -> Register:
+        return self._binary("div", other)
+
+    def __and__(self, other: Register) -> Register:
+        return self._binary("and", other)
+
+    def __or__(self, other: Register) -> Register:
+        return self._binary("or", other)
+
+    def __neg__(self) -> Register:
+        minus_one = constant(-1, self.value.element, self.value.lanes)
+        return self * Register(self.builder, minus_one, self.dtype)
+
+    def __lt__(self, other: Register) -> Register:
+        return self._compare("olt", "ult" if self.dtype.kind == "u" else "slt", other)
+
+    def __eq__(self, other: Register) -> Register:  # type: ignore[override]
+        return self._compare("oeq", "eq", other)
+
+    def __ne__(self, other: Register) -> Register:  # type: ignore[override]
+        equal = self == other
+        return Register(self.builder, self.builder.binary("xor", equal.value, True), equal.dtype)
+
+
+class OnRegisters:
+    """Arithmetic on scalars, if `lanes` is zero, or on vectors."""
+
+    def __init__(self, builder: Builder, lanes: int = 0) -> None:
+        self.builder, self.lanes = builder, lanes
+
+    def load(self, pointer: Value, dtype: DType) -> Register:
+        value = self.builder.load(Cell(pointer, stored_element(dtype), self.lanes))
+        return Register(self.builder, value, np.dtype(np.uint8) if dtype.kind == "b" else dtype)
+
+    def store(self, pointer: Value, x: Register) -> None:
+        self.builder.store(Cell(pointer, x.value.element, self.lanes), x.value)
+
+    def constant(self, value: Any, dtype: DType) -> Register:
+        number = np.asarray(value, dtype).view(dtype if dtype.kind == "f" else f"i{dtype.itemsize}").item()
+        return Register(self.builder, constant(number, stored_element(dtype), self.lanes), dtype)
+
+    def cast(self, x: Register, dtype: DType) -> Register:
+        """Convert a mask or an integer to any number, or a float to another float."""
+        signed = x.dtype.kind == "i"
+        if x.dtype.kind == "f":
+            opcode = "fpext" if x.dtype.itemsize < dtype.itemsize else "fptrunc"
+        elif dtype.kind == "f":
+            opcode = "sitofp" if signed else "uitofp"
+        else:
+            opcode = "trunc" if x.dtype.itemsize > dtype.itemsize else "sext" if signed else "zext"
+        return Register(self.builder, self.builder.convert(opcode, x.value, stored_element(dtype)), dtype)
+
+    def where(self, condition: Register, x: Register, y: Register) -> Register:
+        return Register(self.builder, self.builder.select(condition.value, x.value, y.value), x.dtype)

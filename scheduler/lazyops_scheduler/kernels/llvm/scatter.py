@@ -1,0 +1,248 @@
+"""The compiled loops that merge each element of a block into the state of its group, in place."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from lazyops_scheduler.kernels.groups import INDEX, GroupReducer, Parts
+from lazyops_scheduler.kernels.llvm import registers
+from lazyops_scheduler.kernels.llvm.builder import Builder, Value, constant, stored_element
+from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode, host
+from lazyops_scheduler.kernels.llvm.kernel import _compiling
+from lazyops_scheduler.kernels.llvm.registers import OnRegisters, Register
+from lazyops_scheduler.program import Block, DType, State
+
+Mode = Literal["row", "run", "scatter"]
+"""What the innermost loop goes along: a row of one group's state, a run of elements for one cell, or anything else."""
+
+_UNROLLED = 8
+_SHORTEST_RUN = 32
+
+
+class Steps(NamedTuple):
+    """How far one step of a loop moves."""
+
+    value: int
+    label: int
+    """In bytes, like `value`."""
+    cell: int
+    """In elements of the state."""
+    position: int
+
+
+class _Loop(NamedTuple):
+    length: int
+    steps: Steps
+
+
+def compiles(reducer: GroupReducer, labels: DType) -> bool:
+    """Return whether there is machine code for a reduction."""
+    return all(map(registers.holds, (reducer.reads, labels, *reducer.parts)))
+
+
+def scatter(
+    reducer: GroupReducer,
+    state: State,
+    group_axis: int,
+    groups: range,
+    labels: Block,
+    values: Block,
+    position: int,
+    position_steps: Sequence[int],
+) -> None:
+    """Merge the elements whose labels are among `groups` into a state, and pass over the others.
+
+    The state's arrays are in C order. Without their group axis they broadcast to the shape of `values`, as do
+    `labels`. The first element is at `position`, and each axis has its step from there.
+    """
+    shape = state[0].shape
+    cells = [math.prod(shape[axis + 1 :]) if length > 1 else 0 for axis, length in enumerate(shape)]
+    group_step = cells.pop(group_axis)
+    _check(reducer, state, group_axis, groups, labels, values)
+    label_steps = [stride if length > 1 else 0 for length, stride in zip(labels.shape, labels.strides, strict=True)]
+    loops = _nest(values.shape, list(map(Steps, values.strides, label_steps, cells, position_steps)))
+    mode = _mode(loops[-1], values.itemsize)
+    with _compiling:
+        code = _compiled(reducer, labels.dtype, len(loops), mode, group_step == 1 and groups.start == 0)
+    table = [
+        groups.start,
+        len(groups),
+        group_step,
+        position,
+        *(n for loop in loops for n in (loop.length, *loop.steps)),
+    ]
+    addresses = [array.ctypes.data for array in (values, labels, *state)]
+    code.run(struct.pack(f"{len(table)}q", *table), struct.pack(f"{len(addresses)}P", *addresses), b"")
+
+
+def _check(reducer: GroupReducer, state: State, group_axis: int, groups: range, labels: Block, values: Block) -> None:
+    """Machine code would run off the end of an array that is not as it expects."""
+    shape = list(state[0].shape)
+    fits = (
+        shape.pop(group_axis) == len(groups)
+        and groups.step == 1
+        and (values.dtype, *(part.dtype for part in state)) == (reducer.reads, *reducer.parts)
+        and all(part.shape == state[0].shape and part.flags.carray for part in state)
+        and all(
+            own in (1, full)
+            for lengths in (shape, labels.shape)
+            for own, full in zip(lengths, values.shape, strict=True)
+        )
+    )
+    if not fits:
+        raise ValueError("kernel: the state or the labels do not fit the block")
+
+
+def _nest(shape: Sequence[int], steps: Sequence[Steps]) -> list[_Loop]:
+    """Return loops in the order of the values' memory, joined where one carries on from the next."""
+    loops = [_Loop(length, step) for length, step in zip(shape, steps, strict=True) if length > 1]
+    loops.sort(key=lambda loop: (loop.steps.value != 0, -abs(loop.steps.value)))
+    nest: list[_Loop] = []
+    for loop in loops:
+        if nest and nest[-1].steps == tuple(step * loop.length for step in loop.steps):
+            loop = _Loop(nest.pop().length * loop.length, loop.steps)
+        nest.append(loop)
+    return nest or [_Loop(1, Steps(0, 0, 0, 0))]
+
+
+def _mode(innermost: _Loop, itemsize: int) -> Mode:
+    steps = innermost.steps
+    if steps.label or steps.value != itemsize:
+        return "scatter"
+    if steps.cell == 1:
+        return "row"
+    return "run" if steps.cell == 0 and innermost.length >= _SHORTEST_RUN else "scatter"
+
+
+class _Place(NamedTuple):
+    """Where the loops have got to: two pointers and two integers, which move by `Steps`."""
+
+    value: Value
+    label: Value
+    cell: Value
+    position: Value
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(reducer: GroupReducer, labels: DType, depth: int, mode: Mode, labels_are_cells: bool) -> MachineCode:
+    parameters = [Value(name, "ptr") for name in ("%table", "%addresses", "%unused")]
+    writer = _Writer(reducer, labels, labels_are_cells, *parameters[:2])
+    writer.nest(depth, mode)
+    return MachineCode(writer.builder.module(ENTRY, parameters), {})
+
+
+class _Writer:
+    """Writes the function for one reduction and one kind of loop nest."""
+
+    def __init__(
+        self, reducer: GroupReducer, labels: DType, labels_are_cells: bool, table: Value, addresses: Value
+    ) -> None:
+        self.reducer, self.label_dtype, self.labels_are_cells, self.table = reducer, labels, labels_are_cells, table
+        self.builder = builder = Builder()
+        self.scalars = OnRegisters(builder)
+        self.vectors = OnRegisters(builder, host().vector_bits // 64)
+        self.first_group, self.groups, self.group_step, position = (builder.item(table, at) for at in range(4))
+        values, labels_at, *self.state = (builder.item(addresses, at, "ptr") for at in range(2 + len(reducer.parts)))
+        self.start = _Place(values, labels_at, constant(0), position)
+
+    def nest(self, depth: int, mode: Mode) -> None:
+        builder, width = self.builder, 1 + len(Steps._fields)
+        *outer, (length, *steps) = (
+            [builder.item(self.table, 4 + loop * width + at) for at in range(width)] for loop in range(depth)
+        )
+        place = self.start
+        with contextlib.ExitStack() as loops:
+            for outer_length, *outer_steps in outer:
+                place = self._moved(place, outer_steps, loops.enter_context(builder.loop(outer_length)))
+            if mode == "scatter":
+                self._scatter(place, length, steps)
+                return
+            group, is_wanted = self._group(place)
+            with builder.when(is_wanted):
+                place = place._replace(cell=self._cell(place, group))
+                (self._row if mode == "row" else self._run)(place, length, steps)
+
+    def _moved(self, place: _Place, steps: Sequence[Value], count: Value) -> _Place:
+        builder = self.builder
+        value, label, cell, position = (builder.binary("mul", count, step) for step in steps)
+        return _Place(
+            builder.offset(place.value, value),
+            builder.offset(place.label, label),
+            builder.binary("add", place.cell, cell),
+            builder.binary("add", place.position, position),
+        )
+
+    def _group(self, place: _Place) -> tuple[Value, Value]:
+        """Return an element's group, counted from the state's first, and whether the state has it."""
+        group = self.scalars.cast(self.scalars.load(place.label, self.label_dtype), INDEX).value
+        if not self.labels_are_cells:
+            group = self.builder.binary("sub", group, self.first_group)
+        return group, self.builder.compare("ult", group, self.groups)
+
+    def _cell(self, place: _Place, group: Value) -> Value:
+        offset = group if self.labels_are_cells else self.builder.binary("mul", group, self.group_step)
+        return self.builder.binary("add", place.cell, offset)
+
+    def _pointers(self, cell: Value) -> list[Value]:
+        parts = zip(self.state, self.reducer.parts, strict=True)
+        return [self.builder.offset(start, cell, stored_element(dtype)) for start, dtype in parts]
+
+    def _single(self, on: OnRegisters, place: _Place, position_step: Value) -> Parts:
+        builder, position = self.builder, place.position
+        if on.lanes:
+            ahead = builder.binary("mul", builder.ramp(constant(0), on.lanes), builder.splat(position_step, on.lanes))
+            position = builder.binary("add", builder.splat(position, on.lanes), ahead)
+        return self.reducer.single(on, on.load(place.value, self.reducer.reads), Register(builder, position, INDEX))
+
+    def _load(self, on: OnRegisters, pointers: Sequence[Value]) -> Parts:
+        return [on.load(pointer, dtype) for pointer, dtype in zip(pointers, self.reducer.parts, strict=True)]
+
+    def _merge_into(self, on: OnRegisters, pointers: Sequence[Value], later: Parts) -> None:
+        for pointer, part in zip(pointers, self.reducer.merge(on, self._load(on, pointers), later), strict=True):
+            on.store(pointer, part)
+
+    def _variables(self, on: OnRegisters) -> list[Value]:
+        """Return pointers to a new, empty state on the stack."""
+        parts = zip(self.reducer.empty(), self.reducer.parts, strict=True)
+        return [self.builder.variable(on.constant(value, dtype).value).pointer for value, dtype in parts]
+
+    def _whole(self, length: Value, unit: int) -> Value:
+        """Round a length down to a multiple of a power of two."""
+        return self.builder.binary("and", length, -unit)
+
+    def _row(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
+        bulk = self._whole(length, self.vectors.lanes)
+        for on, first, stop in ((self.vectors, constant(0), bulk), (self.scalars, bulk, length)):
+            with self.builder.loop(stop, first, on.lanes or 1) as count:
+                place = self._moved(start, steps, count)
+                self._merge_into(on, self._pointers(place.cell), self._single(on, place, steps[-1]))
+
+    def _run(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
+        builder, vectors, scalars = self.builder, self.vectors, self.scalars
+        bulk, lanes, total = self._whole(length, vectors.lanes), self._variables(vectors), self._variables(scalars)
+        for on, into, first, stop in ((vectors, lanes, constant(0), bulk), (scalars, total, bulk, length)):
+            with builder.loop(stop, first, on.lanes or 1) as count:
+                self._merge_into(on, into, self._single(on, self._moved(start, steps, count), steps[-1]))
+        parts = self._load(vectors, lanes)
+        for lane in range(vectors.lanes):
+            self._merge_into(scalars, total, [Register(builder, builder.lane(x.value, lane), x.dtype) for x in parts])
+        self._merge_into(scalars, self._pointers(start.cell), self._load(scalars, total))
+
+    def _scatter(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
+        builder, on = self.builder, self.scalars
+        # What is passed over goes to a spare state, since a branch on the labels of a mask is often mispredicted.
+        spare = self._variables(on)
+        bulk = self._whole(length, _UNROLLED)
+        for unit, first, stop in ((_UNROLLED, constant(0), bulk), (1, bulk, length)):
+            with builder.loop(stop, first, unit) as count:
+                places = [self._moved(start, steps, builder.binary("add", count, ahead)) for ahead in range(unit)]
+                groups = list(map(self._group, places))
+                for place, (group, is_wanted) in zip(places, groups, strict=True):
+                    pairs = zip(self._pointers(self._cell(place, group)), spare, strict=True)
+                    pointers = [builder.select(is_wanted, own, other) for own, other in pairs]
+                    self._merge_into(on, pointers, self._single(on, place, steps[-1]))

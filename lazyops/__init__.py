@@ -132,6 +132,7 @@ from lazyops.api.extras.nans import (
 from lazyops.api.extras.neighbours import gradient
 from lazyops.api.extras.padding import pad
 from lazyops.api.extras.quantiles import median, nanmedian, nanquantile, quantile
+from lazyops.api.extras.windows import bfill, ffill, moving
 from lazyops.api.implicit import ImplicitComputeError
 from lazyops.api.indexing import take, take_along_axis
 from lazyops.api.inspection import __array_namespace_info__
@@ -238,6 +239,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bfill",
     "bincount",
     "bind",
     "bitwise_and",
@@ -278,6 +280,7 @@ __all__ = [
     "explain",
     "expm1",
     "eye",
+    "ffill",
     "fft",
     "finfo",
     "flip",
@@ -345,6 +348,7 @@ __all__ = [
     "min",
     "minimum",
     "moveaxis",
+    "moving",
     "multiply",
     "nan",
     "nanargmax",

@@ -91,12 +91,6 @@ def lengthening(method: Any, accessor: Any, /, *args: Any, **kwargs: Any) -> Any
     return original(method)(type(accessor)(text), *args, **kwargs)
 
 
-def push(array: Array, n: int | None, axis: int) -> Any:
-    """Fill gaps forwards."""
-    fill = functools.partial(duck_array_ops.push, n=n, axis=-1)
-    return apply_gufunc(fill, "(i)->(i)", array, axis=axis, output_dtypes=array.dtype)
-
-
 def _fit_lines(lhs: Block, options: dict[str, Any], lines: Block) -> tuple[Block, Block]:
     *others, length = lines.shape
     terms, residuals = duck_array_ops.least_squares(lhs, lines.reshape(-1, length).T, **options)  # type: ignore[no-untyped-call]

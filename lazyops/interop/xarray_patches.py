@@ -17,7 +17,7 @@ import dask
 import xarray as xr
 
 from lazyops.api.array import Array
-from lazyops.interop import xarray_blocks, xarray_indexing
+from lazyops.interop import xarray_blocks, xarray_indexing, xarray_windows
 from lazyops.interop import xarray_operations as operations
 
 
@@ -100,7 +100,13 @@ PATCHES = (
         for name in _LENGTHENING.split()
     ),
     Patch("xarray.core.duck_array_ops:isnull", operations.is_null, _lazy_objects, "isnull"),
-    Patch("xarray.core.duck_array_ops:push", operations.push, any_lazy, "ffill and bfill"),
+    Patch("xarray.core.duck_array_ops:push", xarray_windows.push, any_lazy, "ffill and bfill"),
+    Patch(
+        "xarray.computation.rolling:DataArrayRolling._array_reduce",
+        xarray_windows.reduce_rolling,
+        xarray_windows.is_moving,
+        "rolling",
+    ),
     Patch("xarray.core.duck_array_ops:least_squares", operations.least_squares, any_lazy, "polyfit"),
     # This decides whether flox takes a groupby, and flox knows only dask.array and Cubed.
     Patch("xarray.core.utils:contains_only_chunked_or_numpy", lambda _: False, holds_lazy, "groupby"),

@@ -64,7 +64,8 @@ class Reduce(Node):
 
 
 class ScanParams(NamedTuple):
-    kind: Literal["sum", "prod", "max", "min"]
+    kind: Literal["sum", "prod", "max", "min", "last"]
+    """With "last", it gives the latest value that is not NaN or NaT."""
     axis: int
 
 

@@ -13,6 +13,7 @@ from lazyops.passes.identities import drop_identities
 from lazyops.passes.outer_indexing import split_outer_indexing
 from lazyops.passes.slices import push_down_slices
 from lazyops.passes.unroll import unroll_short_reductions
+from lazyops.passes.windows import slide_window_reductions
 
 RULES = (
     drop_marks,
@@ -21,6 +22,7 @@ RULES = (
     fold_constants,
     drop_identities,
     unroll_short_reductions,
+    slide_window_reductions,
     split_outer_indexing,
 )
 """Each takes a node whose inputs are already simplified, and returns an equal one."""

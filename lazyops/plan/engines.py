@@ -9,6 +9,7 @@ from lazyops.ir import dims
 from lazyops.ir.node import Node
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.program import Engine
 
@@ -37,3 +38,10 @@ def choose_engine(step: Fused, settings: Settings, pinned: bool | None) -> Engin
     least = LEAST_COMPILED_ELEMENTS * (64 if len(step.program.instructions) > _LONG_PROGRAM else 1)
     repays = elements >= least and elements * step.cost >= LEAST_COMPILED_WORK
     return "llvm" if (repays if pinned is None else pinned) else "interpreter"
+
+
+def engine_for_elements(operand: Operator, settings: Settings) -> Engine:
+    """Return the engine of a primitive that has machine code of its own, and otherwise runs as array operations."""
+    is_large = math.prod(operand.shape) >= LEAST_COMPILED_ELEMENTS
+    compiles = settings.kernel == "llvm" or (settings.kernel == "auto" and is_large)
+    return "llvm" if compiles and operand.device is HOST else "interpreter"

@@ -15,7 +15,8 @@ from lazyops.ir.movement import Concat, Reshape, View
 from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer
-from lazyops.plan import algorithms, grouping, sorting
+from lazyops.ir.windows import Moving
+from lazyops.plan import algorithms, grouping, sorting, windows
 from lazyops.plan.engines import choose_engine
 from lazyops.plan.fusion import Fusion, unwrapped
 from lazyops.plan.matrices import matrix_step
@@ -108,6 +109,8 @@ class Lowering:
             return grouping.grouped(node, inputs, stager)
         if isinstance(node, Bin):
             return grouping.binned(node, inputs, stager.settings)
+        if isinstance(node, Moving):
+            return windows.moving(inputs[0], node.params, stager)
         if isinstance(node, Sort):
             return sorting.sort(inputs[0], node.params.positions, stager)
         if isinstance(node, MatrixStep):

@@ -16,11 +16,13 @@ from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer, transfer
 from lazyops.ir.walk import remade
+from lazyops.ir.windows import Moving
 from lazyops.ops.gradients import GRADIENTS
 from lazyops.ops.terms import Term, call, where
 from lazyops.passes.gradients.groups import by_group
 from lazyops.passes.gradients.products import product_of_others
 from lazyops.passes.gradients.views import OP, padded, summed, transposed
+from lazyops.passes.gradients.windows import by_window
 
 Parts: TypeAlias = Sequence[Node | Literal[0] | None] | None
 """For each input its cotangent, or 0 if the result does not move with it, or None if there is no gradient."""
@@ -146,6 +148,7 @@ RULES: dict[type[Node], Callable[[Node, Node], Parts]] = {
     Concat: _concat,
     Reduce: _reduce,
     Scan: _scan,
+    Moving: by_window,
     Contract: _matmul,
     Gather: _gather,
     Scatter: _scatter,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.errors import ShapeError
 from lazyops_scheduler.geometry.grids import (
     Cuts,
@@ -38,6 +38,43 @@ def replaced(block: Extents, axis: int, length: int) -> Extents:
 def across(rank: int, axis: int) -> tuple[int | None, ...]:
     """Return the axis map of an operator that works along one axis."""
     return tuple(None if other == axis else other for other in range(rank))
+
+
+def _workspace(operand: Operator, kind: str, elements: int) -> int:
+    """Bound the temporary bytes of going through some elements. Filling gaps takes their positions and two masks."""
+    return array_api.workspace(operand.device, elements, operand.dtype.itemsize) + (kind == "last") * 18 * elements
+
+
+def _valid_positions(device: Device, data: Block, axis: int) -> Block:
+    """Return each element's position along an axis, or zero for NaN and NaT."""
+    positions = device.reshape(device.arange(0, data.shape[axis]), (-1, *[1] * (data.ndim - axis - 1)))
+    valid: Block = device.xp.where(data == data, positions, 0)
+    return valid
+
+
+def _last_valid(device: Device, data: Block, axis: int) -> Block:
+    last = device.xp.max(_valid_positions(device, data, axis), axis=axis, keepdims=True)
+    values: Block = device.xp.take_along_axis(data, last, axis=axis)
+    return values
+
+
+def _filled(device: Device, data: Block, axis: int, carry: Block | None) -> Block:
+    """Return a block with each NaN or NaT replaced by the last other value before it, or else by the carry."""
+    if device is HOST and math.prod(data.shape[axis + 1 :]) >= _LEAST_ROW:
+        result = np.array(data, order="C")
+        before = None if carry is None else np.moveaxis(carry, axis, 0)[0]
+        for row in np.moveaxis(result, axis, 0):
+            if before is not None:
+                np.copyto(row, before, where=row != row)
+            before = row
+        return result
+    sources = _valid_positions(device, data, axis)
+    if device is HOST:
+        np.maximum.accumulate(sources, axis, out=sources)
+    else:
+        sources = array_api.running(device, "max", sources, axis)
+    result = device.xp.take_along_axis(data, sources, axis=axis)
+    return result if carry is None else device.xp.where(result == result, result, carry)
 
 
 class Totals(Operator):
@@ -82,7 +119,7 @@ class Totals(Operator):
     def scratch(self, block: Extents) -> int:
         operand = self.inputs[0]
         elements = math.prod(replaced(block, self.axis, self.segments.widest))
-        return super().scratch(block) + array_api.workspace(operand.device, elements, operand.dtype.itemsize)
+        return super().scratch(block) + _workspace(operand, self.kind, elements)
 
     def compute(self, region: Region, context: Context) -> Block:
         parts = (with_axis(region, self.axis, self.segments.span(cell)) for cell in region[self.axis])
@@ -94,6 +131,8 @@ class Totals(Operator):
         if self.kind == "count":
             with self.inputs[0].device.current():
                 return np.array([self._count(data)], self.dtype)
+        if self.kind == "last":
+            return _last_valid(self.device, data, self.axis)
         if self.device is not HOST:
             return array_api.total(self.device, self.kind, data, self.axis)
         total: Block = fold(self.kind, self.dtype).reduce(data, self.axis, type(self.dtype), keepdims=True)
@@ -132,7 +171,7 @@ class Scanned(Operator):
 
     def scratch(self, block: Extents) -> int:
         segment, itemsize = math.prod(self.rounded(block)), self.dtype.itemsize
-        return (2 * math.prod(block) + segment) * itemsize + array_api.workspace(self.device, segment, itemsize)
+        return (2 * math.prod(block) + segment) * itemsize + _workspace(self, self.kind, segment)
 
     def compute(self, region: Region, context: Context) -> Block:
         parts = [self._segment(cell, region, context) for cell in self.segments.touched(region[self.axis])]
@@ -144,7 +183,9 @@ class Scanned(Operator):
         wanted = overlap(region[self.axis], span)
         data = context.pull(self.inputs[0], with_axis(region, self.axis, range(span.start, wanted[-1] + 1)))
         carry = context.pull(self.inputs[1], with_axis(region, self.axis, range(cell - 1, cell))) if cell else None
-        if self.device is HOST:
+        if self.kind == "last":
+            result = _filled(self.device, data, self.axis, carry)
+        elif self.device is HOST:
             result = self._accumulated(data, carry)
         else:
             result = array_api.running(self.device, self.kind, data, self.axis, carry)

@@ -1,0 +1,102 @@
+"""Turning a reduction of sliding windows, whose time grows with the window, into a moving reduction."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lazyops.ir import build
+from lazyops.ir.compute import Elementwise, Reduce
+from lazyops.ir.movement import View, ViewParams
+from lazyops.ir.node import Node
+from lazyops.ir.walk import remade
+from lazyops.ir.windows import Moving, MovingParams, Reach
+from lazyops_scheduler.kernels.windows import WindowKind
+
+_KINDS: dict[str, WindowKind] = {
+    "sum": "sum",
+    "prod": "prod",
+    "min": "min",
+    "max": "max",
+    "nanmin": "min",
+    "nanmax": "max",
+    "any": "max",
+    "all": "min",
+    "deviations": "var",
+    "nandeviations": "var",
+}
+_LEAST_OVERLAP = 5
+"""If fewer windows than this share an element, reducing each by itself is no more work."""
+_MOST_OPS = 16
+"""How many elementwise ops may lie between the windows and their reduction."""
+
+
+def slide_window_reductions(node: Node) -> Node:
+    """Rewrite a fold of overlapping windows, or of an elementwise function of them."""
+    if type(node) is not Reduce or node.symbolic or node.params.kind not in _KINDS or node.dtype.kind not in "biuf":
+        return node
+    found = _under_elementwise(node.inputs[0])
+    if found is None:
+        return node
+    view, ops = found
+    (kind, axes, _), (starts, view_axes), (base,) = node.params, view.params, view.inputs
+    within = [view_axes[axis] for axis in axes if view_axes[axis].length != 1]
+    kept = [view_axis for axis, view_axis in enumerate(view_axes) if axis not in axes]
+    widths = {axis.source: axis.length for axis in within if axis.source is not None and axis.step == 1}
+    steps = {axis.source: abs(axis.step) for axis in kept if axis.source in widths}
+    if len(widths) != len(within) or len(steps) != len(widths):
+        return node
+    if math.prod(widths.values()) < _LEAST_OVERLAP * math.prod(steps.values()):
+        return node
+
+    done = {view: base}
+    for op in ops:
+        done[op] = remade(op, tuple(done.get(operand, operand) for operand in op.inputs), op.params)
+    reaches = tuple(Reach(axis, width - 1, 0) for axis, width in sorted(widths.items()))
+    ends = tuple(start + widths.get(axis, 1) - 1 for axis, start in enumerate(starts))
+    return View.make((_moving(kind, done[node.inputs[0]], reaches),), ViewParams(ends, tuple(kept)))
+
+
+def _under_elementwise(root: Node) -> tuple[Node, list[Node]] | None:
+    """Return the one view of which an array is an elementwise function, and that function's ops in order."""
+    views: set[Node] = set()
+    ops: list[Node] = []
+    entered: set[Node] = set()
+
+    def visit(node: Node) -> bool:
+        if not node.shape or node in entered:
+            return True
+        entered.add(node)
+        if type(node) is View:
+            views.add(node)
+            return len(views) == 1
+        if type(node) is not Elementwise or len(entered) > _MOST_OPS or not all(map(visit, node.inputs)):
+            return False
+        ops.append(node)
+        return True
+
+    return (views.pop(), ops) if visit(root) and views else None
+
+
+def _moving(kind: str, x: Node, reaches: tuple[Reach, ...]) -> Node:
+    """Return what a reducer of the kernels gives for each whole window."""
+    dtype, size = x.dtype, math.prod(reach.width for reach in reaches)
+    if dtype.kind == "b":
+        kind = {"sum": "max", "prod": "min"}.get(kind, kind)
+        x = build.cast(x, np.dtype(np.uint8))
+    elif dtype.kind == "f":
+        x = build.cast(x, np.promote_types(dtype, np.float32))
+    # A window that must be full is NaN wherever one of its elements is.
+    result: Node = Moving.intern((x,), MovingParams(_KINDS[kind], reaches, 1 if kind.startswith("nan") else size))
+    if kind == "deviations":
+        result = build.elementwise("multiply", (result, build.constant(size, x.dtype, x.device)), x.dtype)
+    elif kind == "nandeviations":
+        valid = build.cast(build.elementwise("equal", (x, x), np.dtype(bool)), x.dtype)
+        count = Moving.intern((valid,), MovingParams("sum", reaches))
+        zero = build.constant(0, x.dtype, x.device)
+        some = build.elementwise("greater", (count, zero), np.dtype(bool))
+        result = build.elementwise(
+            "where", (some, build.elementwise("multiply", (result, count), x.dtype), zero), x.dtype
+        )
+    return build.cast(result, dtype)

@@ -1,0 +1,248 @@
+"""Compiled moving reductions. Each call slides along the middle axis of arrays of shape (outer, length, inner)."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from lazyops_scheduler.kernels.groups import DOUBLE, INDEX, Parts
+from lazyops_scheduler.kernels.llvm import registers
+from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
+from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode, host
+from lazyops_scheduler.kernels.llvm.kernel import _compiling
+from lazyops_scheduler.kernels.llvm.registers import OnRegisters, Register
+from lazyops_scheduler.kernels.windows import Slide, WindowReducer
+from lazyops_scheduler.program import Block, DType
+
+STRIP_BYTES = 2**19
+"""A segment's backward scan is kept for a strip of lines that makes it about this large, to stay in the cache."""
+_LEAST_STRIP = 64
+"""Lines in a strip: with fewer, too little of each row is read at a time for the memory to keep up."""
+_ALIGNMENT = 64
+
+
+class _Variant(NamedTuple):
+    reducer: WindowReducer
+    reads_elements: bool
+    """Or else states, which an earlier axis of the window has made."""
+    finishes: bool
+    lanes: int
+    """Lines that go through together as a vector, or zero for one at a time."""
+
+    @property
+    def reads(self) -> tuple[DType, ...]:
+        return (self.reducer.dtype,) if self.reads_elements else self.reducer.parts
+
+    @property
+    def writes(self) -> tuple[DType, ...]:
+        return (self.reducer.dtype,) if self.finishes else self.reducer.parts
+
+
+def compiles(dtype: DType) -> bool:
+    """Return whether there is machine code for windows of this dtype."""
+    return registers.holds(dtype)
+
+
+def scan_bytes(reducer: WindowReducer, rows: int, lines: int) -> int:
+    """Bound the memory of the scans for windows that start in so many rows of one segment."""
+    row = (rows + 1) * sum(dtype.itemsize for dtype in reducer.parts)
+    return max(STRIP_BYTES, row * min(lines + _LEAST_STRIP // 4, _LEAST_STRIP))
+
+
+def moving(
+    reducer: WindowReducer, block: Block, slides: Sequence[Slide], min_count: int, correction: float, into: Block | None
+) -> Block:
+    """Return the reduction of every window of a block, in `into` if its layout suits."""
+    order = sorted(
+        range(block.ndim), key=lambda axis: -abs(block.strides[axis]) if block.shape[axis] > 1 else -math.inf
+    )
+    arrays = [block.transpose(order)]
+    for slide in slides:
+        axis, shape = order.index(slide.axis), arrays[0].shape
+        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        sources = [array.reshape(outer, shape[axis], inner) for array in arrays]
+        lanes = host().vector_bits // 32
+        is_wide = inner >= lanes and all(source.strides[2] == source.itemsize for source in sources)
+        variant = _Variant(reducer, slide is slides[0], slide is slides[-1], lanes if is_wide else 0)
+        fits = variant.finishes and into is not None and into.transpose(order).flags.c_contiguous
+        shape = (*shape[:axis], slide.count, *shape[axis + 1 :])
+        arrays = [into.transpose(order)] if into is not None and fits else [np.empty(shape, t) for t in variant.writes]
+        targets = [array.reshape(outer, slide.count, inner) for array in arrays]
+        _run(variant, sources, targets, slide, min_count, correction)
+    return into if into is not None and fits else arrays[0].transpose(np.argsort(order))
+
+
+def _run(
+    variant: _Variant, sources: list[Block], targets: list[Block], slide: Slide, min_count: int, correction: float
+) -> None:
+    with _compiling:
+        code = _compiled(variant)
+    rows, state = min(slide.width, slide.count) + 1, sum(dtype.itemsize for dtype in variant.reducer.parts)
+    strip = 1
+    if lanes := variant.lanes:
+        strip = min(max(STRIP_BYTES // (rows * state), _LEAST_STRIP), sources[0].shape[2] + lanes - 1) // lanes * lanes
+    memory = np.empty(rows * strip * state + _ALIGNMENT, np.uint8)
+    arrays = [*sources, *targets]
+    sizes = (*sources[0].shape, *slide[1:], strip, min_count, *(step for array in arrays for step in array.strides))
+    addresses = (memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, *(array.ctypes.data for array in arrays))
+    code.run(
+        struct.pack(f"{len(sizes)}q", *sizes),
+        struct.pack(f"{len(addresses)}P", *addresses),
+        struct.pack("d", correction),
+    )
+
+
+@functools.cache
+def _compiled(variant: _Variant) -> MachineCode:
+    return MachineCode(_Source(variant).text(), {})
+
+
+class _Source:
+    """The writing of one kernel. Its scratch memory has a row of states for each window that starts in a segment."""
+
+    def __init__(self, variant: _Variant) -> None:
+        self.variant, self.reducer = variant, variant.reducer
+        self.builder = b = Builder()
+        self.on = OnRegisters(b, variant.lanes)
+        self.parameters = sizes, addresses, numbers = [
+            Value(f"%{name}", "ptr") for name in ("sizes", "arrays", "numbers")
+        ]
+        self.outer, self.length, self.inner, self.first, self.count, self.width, self.boundary, self.strip, least = (
+            b.item(sizes, at) for at in range(9)
+        )
+        self.scratch = b.item(addresses, 0, "ptr")
+        arrays = [
+            (b.item(addresses, 1 + at, "ptr"), [b.item(sizes, 9 + 3 * at + axis) for axis in range(3)], dtype)
+            for at, dtype in enumerate((*variant.reads, *variant.writes))
+        ]
+        self.sources, self.targets = arrays[: len(variant.reads)], arrays[len(variant.reads) :]
+        self.min_count = self.on.cast(self._spread(least, INDEX), self.reducer.counter)
+        self.correction = self._spread(b.item(numbers, 0, "double"), DOUBLE)
+
+    def _spread(self, value: Value, dtype: DType) -> Register:
+        lanes = self.variant.lanes
+        return Register(self.builder, self.builder.splat(value, lanes) if lanes else value, dtype)
+
+    def _plus(self, x: Value, y: Value | int) -> Value:
+        return self.builder.binary("add", x, y)
+
+    def _minus(self, x: Value, y: Value | int) -> Value:
+        return self.builder.binary("sub", x, y)
+
+    def text(self) -> str:
+        b = self.builder
+        last = self._minus(self._plus(self.first, self.count), 1)
+        with (
+            b.loop(self.outer) as self.plane,
+            b.loop(self._plus(last, self.width), self.boundary, self.width) as boundary,
+            b.loop(self.inner, 0, self.strip) as self.strip_start,
+        ):
+            low = b.intrinsic("smax", self._plus(self._minus(boundary, self.width), 1), self.first)
+            high = b.intrinsic("smin", boundary, last)
+            self._scan_backwards(boundary, low, high)
+            self._scan_forwards(boundary, low, high)
+        return b.module(ENTRY, self.parameters)
+
+    def _scan_backwards(self, boundary: Value, low: Value, high: Value) -> None:
+        """Keep the state from each start between `low` and `high` up to the boundary."""
+        b = self.builder
+
+        def slot(row: Value) -> Value:
+            return self._plus(self._minus(b.intrinsic("smin", row, high), low), 1)
+
+        with self._lines() as (place, _):
+            self._keep(slot(high), place, self.reducer.empty(self.on))
+        running = self._variables()
+        with b.loop(self._minus(boundary, low)) as turn:
+            row = self._minus(self._minus(boundary, 1), turn)
+            before, after = slot(self._plus(row, 1)), slot(row)
+            with self._lines() as (place, line):
+                seen = self._kept(before, place) if running is None else self._loaded(running)
+                state = self.reducer.merge(self.on, self._read(row, line), seen)
+                self._keep(after, place, state)
+                self._stored(running, state)
+
+    def _scan_forwards(self, boundary: Value, low: Value, high: Value) -> None:
+        """Go on from the boundary, and complete each window at its last row."""
+        b, own = self.builder, constant(0)
+        with self._lines() as (place, _):
+            self._keep(own, place, self.reducer.empty(self.on))
+        running = self._variables()
+        with b.loop(self._plus(high, self.width), boundary) as row:
+            start = self._plus(self._minus(row, self.width), 1)
+            with self._lines() as (place, line):
+                seen = self._kept(own, place) if running is None else self._loaded(running)
+                state = self.reducer.merge(self.on, seen, self._read(row, line))
+                if running is None:
+                    self._keep(own, place, state)
+                self._stored(running, state)
+                with b.when(b.compare("sge", start, low)):
+                    head = self._kept(self._plus(self._minus(start, low), 1), place)
+                    self._write(self._minus(start, self.first), line, self.reducer.merge(self.on, head, state))
+
+    @contextmanager
+    def _lines(self) -> Iterator[tuple[Value, Value]]:
+        """Go through a strip, giving the place within it and the line. The last vector overlaps the one before."""
+        b, lanes = self.builder, self.variant.lanes
+        if not lanes:
+            yield constant(0), self.strip_start
+            return
+        with b.loop(b.intrinsic("smin", self.strip, self._minus(self.inner, self.strip_start)), 0, lanes) as place:
+            yield place, b.intrinsic("smin", self._plus(self.strip_start, place), self._minus(self.inner, lanes))
+
+    def _variables(self) -> list[Cell] | None:
+        """Return registers for the running state of a single line. That of a strip is in the scratch memory."""
+        return None if self.variant.lanes else [self.builder.variable(x.value) for x in self.reducer.empty(self.on)]
+
+    def _loaded(self, variables: list[Cell]) -> Parts:
+        pairs = zip(variables, self.reducer.parts, strict=True)
+        return [Register(self.builder, self.builder.load(cell), dtype) for cell, dtype in pairs]
+
+    def _stored(self, variables: list[Cell] | None, state: Parts) -> None:
+        for cell, part in zip(variables or (), state, strict=False):
+            self.builder.store(cell, part.value)
+
+    def _cells(self, slot: Value, place: Value) -> Iterator[tuple[Value, DType]]:
+        b, parts = self.builder, self.reducer.parts
+        index = self._plus(b.binary("mul", slot, self.strip), place)
+        pointer = b.offset(self.scratch, b.binary("mul", index, sum(dtype.itemsize for dtype in parts)))
+        for dtype in parts:
+            yield pointer, dtype
+            pointer = b.offset(pointer, dtype.itemsize * max(self.variant.lanes, 1))
+
+    def _keep(self, slot: Value, place: Value, state: Parts) -> None:
+        for (pointer, _), part in zip(self._cells(slot, place), state, strict=True):
+            self.on.store(pointer, part)
+
+    def _kept(self, slot: Value, place: Value) -> Parts:
+        return [self.on.load(pointer, dtype) for pointer, dtype in self._cells(slot, place)]
+
+    def _address(self, base: Value, strides: Sequence[Value], row: Value, line: Value) -> Value:
+        for index, stride in zip((self.plane, row, line), strides, strict=True):
+            base = self.builder.offset(base, self.builder.binary("mul", index, stride))
+        return base
+
+    def _read(self, row: Value, line: Value) -> Parts:
+        """Return the state of one row, which is empty outside the block."""
+        b = self.builder
+        inside = b.compare("ult", row, self.length)
+        row = b.select(inside, row, constant(0))
+        state: Parts = [
+            self.on.load(self._address(at, strides, row, line), dtype) for at, strides, dtype in self.sources
+        ]
+        if self.variant.reads_elements:
+            state = self.reducer.single(self.on, state[0])
+        mask = self._spread(inside, np.dtype(bool))
+        return [self.on.where(mask, *pair) for pair in zip(state, self.reducer.empty(self.on), strict=True)]
+
+    def _write(self, row: Value, line: Value, state: Parts) -> None:
+        if self.variant.finishes:
+            state = [self.reducer.finish(self.on, state, self.min_count, self.correction)]
+        for (base, strides, _), part in zip(self.targets, state, strict=True):
+            self.on.store(self._address(base, strides, row, line), part)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 LONG = (2**25,)
 SQUARE = (4096, 8192)
 CUBE = (200, 512, 512)
@@ -42,6 +44,28 @@ def recurrence(xp, a):
     for turn in range(200):
         a = a * 0.999 + turn / 1000
     return a
+
+
+def kernel_density(xp, points, samples):
+    return xp.sum(xp.exp(-50 * (points[:, None] - samples) ** 2), axis=1)
+
+
+def nearest_on_sphere(xp, latitude, longitude, latitudes, longitudes):
+    """The angle from each place to the nearest of some others, by the haversine formula."""
+    north, east = latitude[:, None] - latitudes, longitude[:, None] - longitudes
+    chord = xp.sin(north / 2) ** 2 + xp.cos(latitude)[:, None] * xp.cos(latitudes) * xp.sin(east / 2) ** 2
+    return xp.min(2 * xp.asin(xp.sqrt(chord)), axis=1)
+
+
+def block_means(xp, a):
+    steps, rows, columns = a.shape
+    return xp.mean(xp.reshape(a, (steps, rows // 4, 4, columns // 4, 4)), axis=(2, 4))
+
+
+def max_pool(xp, a):
+    """The greatest value in windows of 3 × 3 that are two apart."""
+    windows = np.lib.stride_tricks.sliding_window_view(a, (3, 3), axis=(1, 2))
+    return xp.max(windows[:, ::2, ::2], axis=(3, 4))
 
 
 POLYNOMIAL = "2*a + 3*b*c - a/(1 + b*b) + (c - 0.5)*(a + b)"
@@ -92,5 +116,12 @@ WORKLOADS = {
     "several_reductions": Workload(lambda xp, a: (xp.min(a), xp.max(a), xp.mean(a), xp.std(a)), [LONG], 2**21),
     "variance": Workload(lambda xp, a: xp.var(a, axis=0), [CUBE], (10, 512, 512)),
     "integer_division": Workload(lambda xp, a: xp.astype(a * 1e6, xp.int64) // 7, [LONG], 2**21),
+    "float_division": Workload(lambda xp, a, b: a * 360 % b + a * 24 // b, [LONG] * 2, 2**21),
+    "integer_power": Workload(lambda xp, a: xp.astype(a * 1e3, xp.int64) ** 3, [LONG], 2**21),
+    "logaddexp": Workload(lambda xp, a, b: xp.logaddexp(a, b), [LONG] * 2, 2**21),
+    "kernel_density": Workload(kernel_density, [(20_000,), (2000,)], 1000, growing=1),
+    "nearest_on_sphere": Workload(nearest_on_sphere, [(10_000,)] * 2 + [(2000,)] * 2, 1000, growing=2),
+    "block_means": Workload(block_means, [CUBE], (10, 512, 512), place="zarr", eager=False),
+    "max_pool": Workload(max_pool, [CUBE], (10, 512, 512), place="zarr", eager=False),
     "cumulative_sum": Workload(lambda xp, a: xp.cumulative_sum(a, axis=0), [SQUARE], (1024, 2048)),
 }

@@ -12,13 +12,8 @@ from lazyops_scheduler.program import Engine, Instruction, Program
 
 LEAVES = ("input", "scalar")
 _MOST_OPS = 200  # compile time grows faster than the code
-_OP_SIZES = {
-    "pow": 20,
-    "floor_divide": 20,
-    "remainder": 20,
-    "nextafter": 4,
-    "logaddexp": 4,
-}  # as many plain ops as take as long to compile
+# As many plain ops as take as long to compile.
+_OP_SIZES = {"pow": 20, "floor_divide": 20, "remainder": 20, "exp": 10, "log": 10, "tanh": 10, "logaddexp": 15}
 _MOST_STREAMS = 24  # arrays that one loop reads or writes, each of which needs a pointer
 _MOST_CUDA_OPS, _MOST_CUDA_STREAMS = 256, 40  # what usually fits the 4 KB of a launch's parameters
 _FEWEST_OPS = 3  # between interpreted ops, fewer than this do not repay a compilation

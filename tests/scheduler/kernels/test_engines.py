@@ -24,8 +24,8 @@ STEPS = [
     lambda x, y: np.floor(x * 3),
     lambda x, y: x.astype("f4").astype(y.dtype),
     lambda x, y: (x < y).astype("i1").astype(y.dtype),
-    lambda x, y: x % y,  # this and the next are interpreted, and so cut the program
-    lambda x, y: x.astype("f2").astype(y.dtype),
+    lambda x, y: x % y,
+    lambda x, y: x.astype("f2").astype(y.dtype),  # this is interpreted, and so cuts the program
 ]
 SHAPES = [(), (1,), (7,), (33_001,), (9, 1, 21), (4_100, 3), (4_100, 11), (150, 260), (3, 4, 2, 5, 3)]
 
@@ -76,7 +76,7 @@ def test_outputs_and_reductions_share_a_pass_across_segments(axes, engine):
     x, y = rng.integers(1, 99, (300, 1)).astype("f8"), rng.integers(1, 99, (250, 3)).astype("f8")[None, :, 0]
 
     def function(x, y):
-        return (x * y + 1) % 7 * x - y + 2, x, x * y - 1
+        return ((x * y + 1) % 7).astype("f2").astype("f8") * x - y + 2, x, x * y - 1
 
     program, scalars = trace(function, [x, y], "argmax", "sum")
     program = type(program)(program.instructions, (program.reductions[0].value, 2), program.reductions)
@@ -90,7 +90,9 @@ def test_outputs_and_reductions_share_a_pass_across_segments(axes, engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("function", [lambda x: x, lambda x: x * x + x, lambda x: np.sin(x % 3) + x, np.exp])
+@pytest.mark.parametrize(
+    "function", [lambda x: x, lambda x: x * x + x, lambda x: np.sin(x.astype("f2").astype("f8")) + x, np.exp]
+)
 def test_the_output_may_be_an_input(function, engine):
     x = np.linspace(0, 9, 70_001)
     expected = compute(function, engine, x)
@@ -149,7 +151,9 @@ def test_racing_threads_compile_once():
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("kind", [None, "sum", "nandeviations", "argmax"])
 @pytest.mark.parametrize("axes", [(0,), (1,)])
-@pytest.mark.parametrize("function", [lambda x, y: x * y + x, lambda x, y: np.pow(x, y) // y + np.maximum(x, y)])
+@pytest.mark.parametrize(
+    "function", [lambda x, y: x * y + x, lambda x, y: np.pow(x, y).astype("f2").astype("f8") // y + np.maximum(x, y)]
+)
 def test_scratch_bytes_bounds_a_call(function, axes, kind, engine):
     inputs = [np.ones((2, 150_000)), np.full((150_000, 2), 0.5).T]
     program, scalars = trace(function, inputs, kind)
@@ -200,10 +204,13 @@ from lazyops_scheduler.kernels import compilations
 from lazyops_scheduler.kernels.llvm import jit, support
 from tests.scheduler.kernels.tracing import assert_same_bits, compute
 jit.host, support._libmvec = lambda: jit.Host("", "", 128), lambda: None
-function = lambda x: np.exp(np.floor(x * 9) / 7 + np.rint(x))
+function = lambda x: np.sin(np.floor(x * 9) / 7 + np.rint(x) % 0.7)
 x = np.linspace(0, 3, 1001)
 assert_same_bits(compute(function, "llvm", x), function(x))
 assert compilations() == 1
+for function in (np.exp, np.log, np.tanh):
+    np.testing.assert_array_max_ulp(compute(function, "llvm", x[1:]), function(x[1:]), 4)
+assert compilations() == 4
 """)
 
 
@@ -211,11 +218,11 @@ assert compilations() == 1
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_every_vector_width_gives_the_same_answers(bits, dtype, monkeypatch):
     host = jit.host()
-    if bits > host.vector_bits or not compiles(Instruction("exp", (0,), np.dtype(dtype)), [np.dtype(dtype)]):
-        pytest.skip(f"this machine has no {bits}-bit exp")
+    if bits > host.vector_bits or not compiles(Instruction("cos", (0,), np.dtype(dtype)), [np.dtype(dtype)]):
+        pytest.skip(f"this machine has no {bits}-bit cos")
     monkeypatch.setattr(jit, "host", lambda: host._replace(vector_bits=bits))
     x = np.random.default_rng(0).normal(size=(5, 1003)).astype(dtype)
-    program, scalars = trace(lambda x: np.exp(x * x) + x * 0.5, [x])
+    program, scalars = trace(lambda x: np.exp(x * x) + np.cos(x), [x])
     result = np.empty_like(x)
     CompiledKernel(program)(x.shape, [x], scalars, [result])
-    np.testing.assert_allclose(result, np.exp(x * x) + x * 0.5, rtol=8 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(result, np.exp(x * x) + np.cos(x), rtol=8 * np.finfo(dtype).eps)

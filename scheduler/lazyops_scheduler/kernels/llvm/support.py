@@ -16,6 +16,8 @@ from lazyops_scheduler.program import DType, Instruction
 
 COMPARISONS = names("equal not_equal less less_equal greater greater_equal")
 PREDICATES = COMPARISONS | names("isfinite isinf isnan signbit logical_and logical_not logical_or logical_xor")
+INLINE = names("exp log tanh")
+"""The inexact ops that need no library."""
 
 _DTYPES = frozenset(np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 _ANY_KIND = (PREDICATES - {"signbit"}) | names("abs add ceil conj floor imag maximum minimum multiply real round trunc")
@@ -71,8 +73,7 @@ def _compiles(op: str, result: DType, operands: tuple[DType, ...]) -> bool:
     if operands[-1] != dtype or result != (np.bool_ if op in PREDICATES else dtype):
         return False
     if op in INEXACT and dtype.kind == "f":
-        routines = ("exp", "log1p") if op == "logaddexp" else (op,)
-        return all(vector_function(routine, dtype, 128) for routine in routines)
+        return op in INLINE or vector_function("log1p" if op == "logaddexp" else op, dtype, 128) is not None
     return op in _OPS[dtype.kind]
 
 

@@ -182,7 +182,7 @@ from lazyops.api.symbolic import Function, bind, function, placeholder, symbol
 from lazyops.api.transforms import apply_op, get_op, list_ops, scalar_op, scale, transform
 from lazyops.api.utility import all, any, diff
 from lazyops.driver import Plan, RunOptions, StageSummary
-from lazyops.interop.dask_array import from_dask, to_dask
+from lazyops.interop.dask_array import from_dask, from_delayed, to_dask
 from lazyops.interop.missing_names import missing_name
 from lazyops.ir.errors import (
     AxisError,
@@ -291,6 +291,7 @@ __all__ = [
     "floor_divide",
     "from_array",
     "from_dask",
+    "from_delayed",
     "from_dlpack",
     "from_hdf5",
     "from_npy",

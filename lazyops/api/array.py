@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import math
 import sys
@@ -36,13 +35,6 @@ if TYPE_CHECKING:
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
-@functools.cache
-def _adapt_xarray() -> None:
-    from lazyops.interop import xarray_patches
-
-    xarray_patches.install()
-
-
 class _ProbedMethod:
     """A method for which xarray looks on every array that it is handed. It offers no other sign of being handed one."""
 
@@ -51,7 +43,7 @@ class _ProbedMethod:
 
     def __get__(self, array: Array | None, owner: type | None = None) -> Any:
         if array is not None and sys._getframe(1).f_globals.get("__name__", "").startswith("xarray."):
-            _adapt_xarray()
+            importlib.import_module("lazyops.interop.xarray_patches").install()
         return self._method.__get__(array, owner)
 
 

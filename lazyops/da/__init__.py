@@ -127,7 +127,7 @@ from numpy import (
     uint64,
 )
 
-from lazyops import result_type
+from lazyops import from_delayed, result_type
 from lazyops.da import core, fft, lib, linalg, overlap, random, reductions
 from lazyops.da.blocks import apply_along_axis, apply_gufunc, apply_over_axes, as_gufunc, coarsen, gufunc, map_blocks
 from lazyops.da.core import Array, PerformanceWarning
@@ -247,7 +247,7 @@ from lazyops.da.shapes import (
     transpose,
     unify_chunks,
 )
-from lazyops.da.sources import array, asanyarray, asarray, from_array, from_delayed, from_npy_stack, from_zarr
+from lazyops.da.sources import array, asanyarray, asarray, from_array, from_npy_stack, from_zarr
 from lazyops.da.statistics import (
     average,
     bincount,

@@ -109,31 +109,6 @@ def array(x: Any, dtype: Any = None, ndmin: int | None = None, *, like: Any = No
     return with_axes(ndmin or 0, asarray(x, dtype=dtype))
 
 
-def from_delayed(value: Any, shape: Any, dtype: Any = None, meta: Any = None, name: str | None = None) -> Array:
-    """Return the array of one chunk that a Delayed or a future gives.
-
-    Parameters
-    ----------
-    value : Delayed or Future
-        Its tasks join the graph of each run that needs them.
-    shape : tuple of int
-    dtype : dtype, optional
-        By default that of `meta`, an array like the result.
-
-    Returns
-    -------
-    Array
-
-    Examples
-    --------
-    >>> import dask, numpy as np, lazyops.da as da
-    >>> da.stack([da.from_delayed(dask.delayed(np.full)(2, n), (2,), int) for n in (4, 5)]).compute()
-    array([[4, 4],
-           [5, 5]])
-    """
-    return xp.from_dask(importlib.import_module("dask.array").from_delayed(value, shape, dtype, meta, name))
-
-
 def from_zarr(
     url: Any,
     component: str | None = None,

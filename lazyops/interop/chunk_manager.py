@@ -127,14 +127,14 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
             sizes[-1] += len(group)
         return x.take([position for group in indexer for position in group], axis).rechunk({axis: tuple(sizes)})
 
-    def unify_chunks(self, *args: Any, **kwargs: Any) -> tuple[dict[str, Any], list[Array]]:
-        pairs = [(Array(node_of("unify_chunks", x)), names) for x, names in zip(args[::2], args[1::2], strict=True)]
-        edges: dict[str, set[int]] = {}
-        for array, names in pairs:
-            for name, sizes in zip(names, array.chunks, strict=True):
-                edges.setdefault(name, set()).update(np.cumsum(sizes).tolist())
-        common = {name: tuple(np.diff(sorted(own), prepend=0).tolist()) for name, own in edges.items()}
-        return common, [array.rechunk([common[name] for name in names]) for array, names in pairs]
+    def scan(self, func: Any, binop: Any, ident: Any, arr: Array, *args: Any, **kwargs: Any) -> Any:
+        return self.array_api.reductions.cumreduction(func, binop, ident, arr, *args, **kwargs)
+
+    def blockwise(self, func: Callable[..., Any], out_ind: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.array_api.blockwise(func, out_ind, *args, **kwargs)
+
+    def unify_chunks(self, *args: Any, **kwargs: Any) -> Any:
+        return self.array_api.unify_chunks(*args, **kwargs)
 
     def store(self, sources: Any, targets: Any, **kwargs: Any) -> Any:
         lock, regions, now = kwargs.pop("lock", None), kwargs.pop("regions", None), kwargs.pop("compute", True)

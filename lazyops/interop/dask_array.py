@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import importlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,6 +65,31 @@ def from_dask(d: Any) -> Array:
     # A copy, because assigning to a dask array changes it in place.
     buffer.holders = buffer.layer = _Chunks(copy.copy(d))  # type: ignore[assignment]
     return Array(buffer_source(buffer, buffer.grid, buffer.device.name, "a dask array"))
+
+
+def from_delayed(value: Any, shape: Any, dtype: Any = None, meta: Any = None, name: str | None = None) -> Array:
+    """Return the array of one chunk that a Delayed or a future gives.
+
+    Parameters
+    ----------
+    value : Delayed or Future
+        Its tasks join the graph of each run that needs them.
+    shape : tuple of int
+    dtype : dtype, optional
+        By default that of `meta`, an array like the result.
+
+    Returns
+    -------
+    Array
+
+    Examples
+    --------
+    >>> import dask
+    >>> xp.stack([xp.from_delayed(dask.delayed(np.full)(2, n), (2,), int) for n in (4, 5)]).compute()
+    array([[4, 4],
+           [5, 5]])
+    """
+    return from_dask(importlib.import_module("dask.array").from_delayed(value, shape, dtype, meta, name))
 
 
 def to_dask(x: ArrayLike) -> Any:

@@ -178,9 +178,13 @@ def map_blocks(func: Any, obj: Any, args: Any = (), kwargs: Any = None, template
 
     if isinstance(args, (list, tuple)):
         args = tuple(_replacing_chunked(argument, stand_in) for argument in args)
-    obj, template = _replacing_chunked(obj, stand_in), _replacing_chunked(template, empty)
+    obj = _replacing_chunked(obj, stand_in)
+    if isinstance(template, (xr.Dataset, xr.DataArray)) and template.chunksizes:
+        # Single elements laid end to end make one chunk here, and one each in dask.array.
+        counts = {dim: array.numblocks[axis] for each, array in inputs.items() for axis, dim in enumerate(each.dims)}
+        template = template.chunk({dim: 1 for dim, size in template.sizes.items() if size == counts.get(dim)})
     with default_manager("dask"):
-        made = original(xr.map_blocks)(func, obj, args, kwargs, template)
+        made = original(xr.map_blocks)(func, obj, args, kwargs, _replacing_chunked(template, empty))
     if not (chunked := [variable for variable in _variables(made).values() if variable.chunks is not None]):
         return made
 

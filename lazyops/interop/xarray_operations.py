@@ -19,6 +19,7 @@ from lazyops.api.array import Array
 from lazyops.api.mapping.blocks import map_blocks
 from lazyops.api.mapping.gufunc import apply_gufunc
 from lazyops.api.operands import known_values
+from lazyops.ops.reductions import floating
 from lazyops_scheduler.program import Block
 
 _default_manager: ContextVar[str | None] = ContextVar("default_manager", default=None)
@@ -91,17 +92,22 @@ def lengthening(method: Any, accessor: Any, /, *args: Any, **kwargs: Any) -> Any
     return original(method)(type(accessor)(text), *args, **kwargs)
 
 
+def svd_compressed(*args: Any, **kwargs: Any) -> Any:
+    """Return `lazyops.da.linalg.svd_compressed`, for a package that has imported dask.array's."""
+    return importlib.import_module("lazyops.da").linalg.svd_compressed(*args, **kwargs)
+
+
 def _fit_lines(lhs: Block, options: dict[str, Any], lines: Block) -> tuple[Block, Block]:
     *others, length = lines.shape
     terms, residuals = duck_array_ops.least_squares(lhs, lines.reshape(-1, length).T, **options)  # type: ignore[no-untyped-call]
     return terms.T.reshape(*others, -1), residuals.reshape(others)
 
 
-def least_squares(lhs: Block, rhs: Array, **options: Any) -> Any:
+def least_squares(lhs: Block, rhs: Array, rcond: float | None = None, skipna: bool = False) -> Any:
     """Return the coefficients and residuals of a fit along the first axis."""
-    dtype = np.result_type(lhs.dtype, rhs.dtype)
+    dtype = np.result_type(floating(lhs.dtype), floating(rhs.dtype))
     return apply_gufunc(
-        functools.partial(_fit_lines, lhs, options),
+        functools.partial(_fit_lines, lhs, {"rcond": rcond, "skipna": skipna}),
         "(i)->(k),()",
         rhs,
         axes=[0, 0, ()],

@@ -1,12 +1,14 @@
-"""Every function of xarray that lazyops replaces, because no public hook serves. Calls on other arrays run as before.
+"""Everything of xarray and its ecosystem that lazyops replaces, because no public hook serves.
 
-The patches are installed once, when xarray is first handed a lazy array or asked to make one.
+Calls on other arrays run as before. A package is patched once it has been imported, the next time that xarray is
+handed a lazy array or asked to make one.
 """
 
 from __future__ import annotations
 
 import functools
 import pkgutil
+import sys
 import threading
 import types
 import warnings
@@ -55,8 +57,12 @@ def _lazy_objects(data: Any) -> bool:
     return isinstance(data, Array) and data.dtype.kind == "O"
 
 
-def _lazy_text(accessor: Any, *args: Any, **kwargs: Any) -> bool:
-    return any(map(holds_lazy, (accessor._obj, *args, *kwargs.values())))
+def _any_holds_lazy(*args: Any, **kwargs: Any) -> bool:
+    return any(map(holds_lazy, (*args, *kwargs.values())))
+
+
+def _lazy_text(accessor: Any, /, *args: Any, **kwargs: Any) -> bool:
+    return _any_holds_lazy(accessor._obj, *args, **kwargs)
 
 
 def _maps_lazy(func: Any, obj: Any, args: Any = (), kwargs: Any = None, template: Any = None) -> bool:
@@ -112,32 +118,59 @@ PATCHES = (
     Patch("xarray.core.utils:contains_only_chunked_or_numpy", lambda _: False, holds_lazy, "groupby"),
 )
 
+ECOSYSTEM_PATCHES = {
+    "xclim": (Patch("xclim.core.utils:uses_dask", lambda *_: True, _any_holds_lazy, "xclim's indices"),),
+    "xeofs": (Patch("dask.array.linalg:svd_compressed", operations.svd_compressed, any_lazy, "xeofs's solver"),),
+}
+"""These packages take an array for chunked only if it is an instance of dask.array's class."""
+
+CLASS_ALIASES = {
+    "xeofs": (
+        "xeofs.linalg.decomposer",
+        "xeofs.linalg._numpy._rotation",
+        "xeofs.linalg._numpy._svd",
+        "xeofs.utils.xarray_utils",
+    )
+}
+"""Modules that know that class as `DaskArray`. The name is made to stand for ours as well."""
+
 _installing = threading.RLock()
-_installed = False
+_waiting = {"xarray": PATCHES, **ECOSYSTEM_PATCHES}
 
 
 def install() -> None:
-    """Apply the patches, if that has not been done."""
-    global _installed
+    """Patch the packages that have been imported, if that has not been done."""
     with _installing:
-        if not _installed:
-            _installed = True
-            for patch in PATCHES:
+        for package in [name for name in _waiting if name in sys.modules]:
+            for patch in _waiting.pop(package, ()):
                 apply(patch)
+            for module in CLASS_ALIASES.get(package, ()):
+                if isinstance(theirs := _found(f"{module}:DaskArray"), type):
+                    vars(sys.modules[module])["DaskArray"] = theirs | Array
+                else:
+                    _warn(f"{module}:DaskArray", package)
+
+
+def _found(target: str) -> Any:
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError):
+        return None
+
+
+def _warn(target: str, purpose: str) -> None:
+    message = (
+        f"lazyops cannot adapt {target} in the version that is installed, so {purpose} may fail on lazy arrays or load "
+        "them. Upgrade lazyops, or use a version that its manual lists."
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def apply(patch: Patch) -> None:
     """Divert a function in place, so that the names under which it has already been imported follow. Or else warn."""
-    try:
-        function = pkgutil.resolve_name(patch.target)
-    except (ImportError, AttributeError):
-        function = None
+    function = _found(patch.target)
     if not isinstance(function, types.FunctionType) or function.__closure__:
-        message = (
-            f"lazyops cannot adapt {patch.target} in this version of xarray, so {patch.purpose} may fail on lazy "
-            "arrays or load them. Upgrade lazyops, or use a version of xarray that its manual lists."
-        )
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        _warn(patch.target, patch.purpose)
         return
     theirs = types.FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
     theirs.__kwdefaults__ = function.__kwdefaults__

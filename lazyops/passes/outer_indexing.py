@@ -25,7 +25,7 @@ def split_outer_indexing(node: Node) -> Node:
         return node
     # Axes that shrink go first, so that nothing in between is larger than both x and the result. Of those the last goes
     # first, since blocks cut the first: if the rows are out of order, only the chosen columns are stored on the way.
-    for own in sorted(range(rank)[::-1], key=lambda own: node.extents[first + own] > x.extents[first + own]):
+    for own in sorted(range(rank), key=lambda own: (node.extents[first + own] > x.extents[first + own], -own)):
         vector = build.index(indices[own], [slice(None) if axis == own else 0 for axis in range(rank)])
         x = Gather.intern((x, vector), GatherParams(first + own))
     return x

@@ -1,8 +1,10 @@
 """What the patches of xarray are for, against xarray on NumPy's arrays or on dask.array's."""
 
 import datetime
+import sys
+import types
 
-import dask
+import dask.array
 import numpy as np
 import pytest
 import xarray as xr
@@ -25,6 +27,20 @@ def test_dask_arrays_are_left_to_dask():
     t = temperature().chunk(CHUNKS)
     for result in (t.chunk(time=5), t.interp(lat=[3.0]), t.map_blocks(np.negative), t.ffill("time")):
         assert type(result.data).__module__.startswith("dask.array")
+
+
+def test_a_package_is_patched_once_it_is_imported(monkeypatch):
+    def is_chunked(labelled):
+        return False
+
+    patch = xarray_patches.Patch("latecomer:is_chunked", lambda _: True, xarray_patches.holds_lazy, "tests")
+    monkeypatch.setitem(xarray_patches._waiting, "latecomer", [patch])
+    monkeypatch.setitem(xarray_patches.CLASS_ALIASES, "latecomer", ["latecomer"])
+    assert not is_chunked(xr.DataArray(xp.ones(3)))
+    package = types.SimpleNamespace(is_chunked=is_chunked, DaskArray=dask.array.Array)
+    monkeypatch.setitem(sys.modules, "latecomer", package)
+    assert is_chunked(xr.DataArray(xp.ones(3))) and not is_chunked(xr.DataArray([1]))
+    assert isinstance(xp.ones(3), package.DaskArray) and isinstance(dask.array.ones(3), package.DaskArray)
 
 
 KEYS = [

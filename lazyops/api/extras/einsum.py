@@ -125,7 +125,9 @@ def _order(terms: Sequence[_Term], output: str, lengths: dict[str, Dim]) -> list
     return np.einsum_path(subscripts, *stand_ins, optimize=("greedy", 2**62))[0][1:]
 
 
-def einsum(subscripts: Any, /, *operands: Any, dtype: DTypeLike | None = None, optimize: Any = True) -> Array:
+def einsum(
+    subscripts: Any, /, *operands: Any, dtype: DTypeLike | None = None, optimize: Any = True, order: str = "K"
+) -> Array:
     """Return the sums of products that Einstein's notation describes.
 
     Parameters
@@ -140,6 +142,8 @@ def einsum(subscripts: Any, /, *operands: Any, dtype: DTypeLike | None = None, o
     optimize : optional
         It changes nothing. Operands are always contracted in pairs, in a cheap order, and each pair is a matrix product
         or a fused sum.
+    order : str, optional
+        NumPy's layout of the result in memory. It changes nothing.
 
     Examples
     --------

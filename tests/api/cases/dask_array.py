@@ -1,5 +1,6 @@
 """Cases for arrays from and to dask.array."""
 
+import dask
 import dask.array as da
 import numpy as np
 
@@ -7,6 +8,12 @@ from tests.api.registry import Call, case, exempt
 from tests.oracle import arrays, assert_same, chunkings
 
 exempt("cluster/test_local_schedulers.py", "submit")
+
+
+@case("from_delayed")
+def from_delayed(draw, name):
+    a = draw(arrays())
+    return Call(lambda xp: xp.from_delayed(dask.delayed(a.copy)(), a.shape, a.dtype), oracle=lambda: a)
 
 
 @case("from_dask")

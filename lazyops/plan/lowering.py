@@ -114,7 +114,7 @@ class Lowering:
         if isinstance(node, Sort):
             return sorting.sort(inputs[0], node.params.positions, stager)
         if isinstance(node, MatrixStep):
-            return matrix_step(node, inputs, stager.stored)
+            return matrix_step(node, inputs)
         if isinstance(node, Contract):
             if node.params.kind == "matmul":
                 return algorithms.matmul(inputs[0], inputs[1], stager)

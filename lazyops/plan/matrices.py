@@ -12,7 +12,9 @@ from dask.utils import format_bytes
 from lazyops.ir import build
 from lazyops.ir.calls import Apply, Pick
 from lazyops.ir.errors import MemoryBudgetError
+from lazyops.ir.leaves import Source
 from lazyops.ir.matrices import MatrixStep
+from lazyops.ir.movement import View
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.walk import rebuilt, topological
 from lazyops.passes import optimize
@@ -23,8 +25,8 @@ MOST_PANELS = 256
 """A plan grows with the square of the number of panels, and the traffic to spill files in proportion to it."""
 _TILES_HELD = 10
 """Square tiles in a task: a result, a product, two factors, a triangle, and the copies that load and spill them."""
-_STRIPS_HELD = 4
-"""Strips in a task: LAPACK's, the one that it is copied from, and the copies that load and spill them."""
+_STRIPS_HELD = 3
+"""Strips in a task: the one that is worked on, and the copies that load and spill it."""
 _FULL_SPEED = 256
 """The side from which BLAS runs at nearly its full speed. Fewer tasks at once are better than narrower tiles."""
 _LEAST_PANELS = 8
@@ -74,11 +76,20 @@ class Tiling:
         return aligned if (aligned := _aligned(width, matrix)) >= least else width
 
 
+def decoded_chunk(matrix: Node, axis: int) -> int:
+    """Return the length, along an axis, of the stored chunks that reading any part of a matrix decodes whole."""
+    upstream = topological([matrix], lambda node: not node.costly)
+    grains = [node.params.reader.grain for node in upstream if isinstance(node, Source) and node.params.reader.decodes]
+    seen, along = (matrix.inputs[0], matrix.params.axes[axis].source) if isinstance(matrix, View) else (matrix, axis)
+    # Past anything but a view, any axis of the storage may be the one that is cut.
+    known = isinstance(seen, Source) and along is not None
+    widest: int = max((grain[along] if known else max(grain) for grain in grains if grain), default=1)
+    return min(widest, matrix.extents[axis])
+
+
 def _aligned(width: int, matrix: Node) -> int:
     """Return at most `width` columns that are whole chunks, or an equal part of one."""
-    if (cuts := matrix.grid[1]) is None:
-        return width
-    chunk = cuts.widest
+    chunk = decoded_chunk(matrix, 1)
     return width // chunk * chunk if chunk <= width else -(-chunk // -(-chunk // width))
 
 
@@ -139,8 +150,8 @@ def _stacked(label: str, parts: Sequence[Node], call: Node) -> Node:
     return build.reshape(label, stack, (*call.shape, *parts[0].shape))
 
 
-def matrix_step(node: MatrixStep, inputs: Sequence[Operator], stored: Callable[[Operator], Operator]) -> Operator:
+def matrix_step(node: MatrixStep, inputs: Sequence[Operator]) -> Operator:
     """Return the operator for one step of a blocked algorithm."""
     step: Operator = node.params.operator(inputs, *node.params.arguments)
     step.label, step.origin = node.params.label, node.origin
-    return stored(step) if node.params.stored else step
+    return step

@@ -16,6 +16,7 @@ from lazyops.ir.calls import Apply, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan
 from lazyops.ir.groups import GroupReduce
 from lazyops.ir.leaves import Source
+from lazyops.ir.matrices import MatrixStep
 from lazyops.ir.movement import View, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ops import cost_of
@@ -115,6 +116,8 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
             continue
         elif type(node) is View:
             store = False
+        elif type(node) is MatrixStep and node.params.stored:
+            store = True
         elif node.costly and (len(own) > 1 or (node.is_fold and not _folds_inline(node, settings))):
             store = True
         elif not settings.alike and len(own) > 1 and type(node) is Elementwise and node.params.op in INEXACT:

@@ -16,12 +16,10 @@ from typing import Any, NamedTuple
 from lazyops.api.linalg import lapack
 from lazyops.api.linalg.matrices import adjoint, eye, real_dtype, triangle
 from lazyops.ir import build
-from lazyops.ir.leaves import INDEX, Source
+from lazyops.ir.leaves import INDEX
 from lazyops.ir.matrices import MatrixStep, MatrixStepParams
-from lazyops.ir.movement import View
 from lazyops.ir.node import Node
-from lazyops.ir.walk import topological
-from lazyops.plan.matrices import BLOCKED, Tiling
+from lazyops.plan.matrices import BLOCKED, Tiling, decoded_chunk
 from lazyops_scheduler.operators.strips import Action, Transformed
 from lazyops_scheduler.operators.triangular import Downdated, Substituted
 
@@ -49,13 +47,7 @@ def _under_zeros(tiling: Tiling, matrix: Node, count: int) -> Node:
 
 def _decoded(tiling: Tiling, matrix: Node, width: int, axis: int) -> Node:
     """Return a matrix that is cheap to read in panels across an axis: a copy, if its stored chunks are much wider."""
-    upstream = topological([matrix], lambda node: not node.costly)
-    grains = [node.params.reader.grain for node in upstream if isinstance(node, Source) and node.params.reader.decodes]
-    seen, along = (matrix.inputs[0], matrix.params.axes[axis].source) if isinstance(matrix, View) else (matrix, axis)
-    # Past anything but a view, any axis of the storage may be the one that is cut.
-    known = isinstance(seen, Source) and along is not None
-    widest = max((grain[along] if known else max(grain) for grain in grains if grain), default=0)
-    if min(widest, matrix.extents[axis]) <= _MOST_DECODES * width:
+    if decoded_chunk(matrix, axis) <= _MOST_DECODES * width:
         return matrix
     return _step(tiling, Downdated, [matrix], stored=True)
 
@@ -131,7 +123,7 @@ def _transformed(tiling: Tiling, a: Node, panels: Sequence[_Panel], action: Acti
     widest = max(panel.packed.extents[1] for panel in panels)
     width = tiling.strip_width(a, widest)
     inputs = [_decoded(tiling, a, width, 1), *(node for panel in panels for node in (panel.packed, panel.companion))]
-    return _step(tiling, Transformed, inputs, action, width, widest, stored=True)
+    return _step(tiling, Transformed, inputs, action, width, stored=True)
 
 
 def _factorised(tiling: Tiling, a: Node, action: Action) -> tuple[list[_Panel], Node]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from lazyops_scheduler.devices import holding
 from lazyops_scheduler.program import Block
 
-_LEAF = 64
-"""Rows that are solved by LAPACK. Products of halves that are shorter no longer repay their calls."""
+_LEAF = 32
+"""Rows that are solved one at a time. So few stay in the cache meanwhile."""
 
 
 @np.errstate(all="ignore")
@@ -20,28 +18,22 @@ def substitute(triangle: Block, sides: Block, *, lower: bool, unit: bool = False
     SciPy's `trsm` would hold the interpreter's lock, and take neither stacks nor a GPU's arrays.
     """
     xp = holding(sides).xp
+    if not unit and xp.any(xp.linalg.diagonal(triangle) == 0):
+        raise np.linalg.LinAlgError("Singular matrix")
+    _substitute(triangle, sides, 0, triangle.shape[-1], lower, unit)
 
-    def solve(start: int, stop: int) -> None:
-        if stop - start <= _LEAF:
-            rows = slice(start, stop)
-            sides[..., rows, :] = _leaf(xp, triangle[..., rows, rows], sides[..., rows, :], lower, unit)
-            return
+
+def _substitute(triangle: Block, sides: Block, start: int, stop: int, lower: bool, unit: bool) -> None:
+    if stop - start > _LEAF:
         middle = (start + stop) // 2
-        first, second = slice(start, middle), slice(middle, stop)
-        if not lower:
-            first, second = second, first
-        solve(first.start, first.stop)
+        first, second = (slice(start, middle), slice(middle, stop))[:: 1 if lower else -1]
+        _substitute(triangle, sides, first.start, first.stop, lower, unit)
         sides[..., second, :] -= triangle[..., second, first] @ sides[..., first, :]
-        solve(second.start, second.stop)
-
-    solve(0, triangle.shape[-1])
-
-
-def _leaf(xp: Any, triangle: Block, sides: Block, lower: bool, unit: bool) -> Any:
-    """Return solutions by `solve`, which on an upper triangle swaps no rows and so is back substitution."""
-    if lower:
-        return xp.flip(_leaf(xp, xp.flip(triangle, axis=(-2, -1)), xp.flip(sides, axis=-2), False, unit), axis=-2)
-    upper = xp.triu(triangle, k=int(unit))
-    if unit:
-        upper += holding(sides).upload(np.eye(triangle.shape[-1], dtype=holding(sides).dtype_of(triangle)))
-    return xp.linalg.solve(upper, sides)
+        _substitute(triangle, sides, second.start, second.stop, lower, unit)
+        return
+    for position in range(start, stop)[:: 1 if lower else -1]:
+        row, known = slice(position, position + 1), slice(start, position) if lower else slice(position + 1, stop)
+        if known.start < known.stop:
+            sides[..., row, :] -= triangle[..., row, known] @ sides[..., known, :]
+        if not unit:
+            sides[..., row, :] /= triangle[..., row, row]

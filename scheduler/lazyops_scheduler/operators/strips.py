@@ -19,23 +19,26 @@ from lazyops_scheduler.program import Block
 
 Action = Literal["swap", "eliminate", "reflect", "reflect back"]
 
+_TILES_DOWN = 8
+"""How many tiles a panel is pulled in: few, for the sake of BLAS, but so many that one is small beside a strip."""
+
 
 class Transformed(Operator):
     """A matrix after some panels have acted on it in turn, each on as many of the last rows as it has itself.
 
     The inputs are the matrix, and then each panel as LAPACK packs it, followed by its companion. That is the new order
     of the rows for an LU, whose panels `swap` rows or also `eliminate`. For a QR it is the triangular factor of the
-    block reflector, and the panels `reflect` by Qᴴ or `reflect back` by Q. Panels are pulled `height` rows at a time.
+    block reflector, and the panels `reflect` by Qᴴ or `reflect back` by Q.
     """
 
     uses_blas = True
     one_input_at_a_time = True
 
-    def __init__(self, inputs: Sequence[Operator], action: Action, width: int, height: int) -> None:
-        self.action, self.height = action, height
+    def __init__(self, inputs: Sequence[Operator], action: Action, width: int) -> None:
         rows, columns = inputs[0].shape
+        self.action, self.height = action, max(width, -(-rows // _TILES_DOWN))
         chunks = inputs[0].alignment[0] or Cuts.regular(rows, 1)
-        self.bands = chunks.merged(max(height // chunks.widest, 1))
+        self.bands = chunks.merged(max(self.height // chunks.widest, 1))
         """The rows of the matrix that are pulled at once."""
         self.depth = max(panel.shape[1] for panel in inputs[1::2])
         self.cost = 1 + sum(panel.shape[1] for panel in inputs[1::2]) * MULTIPLY_ADD * (action != "swap")
@@ -82,6 +85,12 @@ class Transformed(Operator):
             if span := range(max(top, depth), min(top + self.height, rows)):
                 yield slice(span.start, span.stop), for_blas(context.pull(panel, (span, range(depth))))
 
+    def _subtract(self, strip: Block, panel: Operator, weights: Block, context: Context) -> None:
+        product = np.empty_like(strip[: self.height])
+        for rows, tile in self._tiles(panel, context):
+            strip[rows] -= np.matmul(tile, weights, out=product[: len(tile)])
+            del tile
+
     def _eliminate(self, strip: Block, panel: Operator, order: Block, context: Context) -> None:
         moved = np.flatnonzero(order != np.arange(len(order)))
         strip[moved] = strip[order[moved]]
@@ -89,9 +98,7 @@ class Transformed(Operator):
             return
         head = strip[: panel.shape[1]]
         substitute(context.pull(panel, whole((len(head),) * 2)), head, lower=True, unit=True)
-        for rows, tile in self._tiles(panel, context):
-            strip[rows] -= tile @ head
-            del tile
+        self._subtract(strip, panel, head, context)
 
     def _reflect(self, strip: Block, panel: Operator, factor: Block, context: Context) -> None:
         """Apply I - V T Vᴴ, or its adjoint."""
@@ -106,6 +113,4 @@ class Transformed(Operator):
             del tile
         weights = (factor.conj().T if self.action == "reflect" else factor) @ weights
         strip[:depth] -= top @ weights
-        for rows, tile in self._tiles(panel, context):
-            strip[rows] -= tile @ weights
-            del tile
+        self._subtract(strip, panel, weights, context)

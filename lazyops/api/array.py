@@ -18,6 +18,7 @@ from lazyops.api.devices import Device
 from lazyops.api.drawing import array_html
 from lazyops.api.methods import Methods
 from lazyops.api.operands import ArrayLike, are_operands
+from lazyops.api.sparse import is_sparse, is_sparse_matmul_calling
 from lazyops.api.subscripts import assign, select
 from lazyops.api.subscripts.indexers import Blocks, Points
 from lazyops.ir import build, dims
@@ -211,14 +212,14 @@ class Array(Methods, DaskCollection):
     def __matmul__(self, other: ArrayLike, /) -> Array:
         from lazyops.api.linear_algebra import matmul
 
-        if not are_operands(other):
+        if not (are_operands(other) or is_sparse(other)):
             return NotImplemented
         return matmul(self, other)  # type: ignore[arg-type]
 
     def __rmatmul__(self, other: ArrayLike, /) -> Array:
         from lazyops.api.linear_algebra import matmul
 
-        if not are_operands(other):
+        if not (are_operands(other) or is_sparse(other)):
             return NotImplemented
         return matmul(other, self)  # type: ignore[arg-type]
 
@@ -259,6 +260,8 @@ class Array(Methods, DaskCollection):
         return complex(self._item("complex", "biufcOUT"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Block:
+        if is_sparse_matmul_calling():
+            return np.empty((), object)
         if copy is False:
             raise ValueError("a lazy array has no memory to share, so converting it cannot honour copy=False.")
         if self.device != CPU:

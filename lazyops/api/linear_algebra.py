@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from lazyops.api.array import Array
 from lazyops.api.comparable import promoted
 from lazyops.api.operands import node_of
+from lazyops.api.sparse import contracted, is_sparse
 from lazyops.ir import build, dims
+from lazyops.ir.dims import Shape
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import Node
 
@@ -53,6 +56,15 @@ def _paired(op: str, left: Node, right: Node, pairs: Sequence[tuple[int, int]]) 
     return right
 
 
+def _sparse_matmul(x1: Array, x2: Array) -> Node:
+    node = node_of("matmul", x2 if is_sparse(x1) else x1)
+    if not node.ndim:
+        raise ShapeError("matmul: each operand needs an axis, and the one beside the sparse matrix has none.")
+    if is_sparse(x1):
+        return contracted("matmul", node, max(node.ndim - 2, 0), x1, x1.ndim - 1)
+    return contracted("matmul", node, node.ndim - 1, x2, 0)
+
+
 def matmul(x1: Array, x2: Array, /) -> Array:
     """Return the matrix product, `x1 @ x2`.
 
@@ -62,7 +74,8 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     ----------
     x1, x2 : Array
         Matrices of shapes (..., m, k) and (..., k, n), whose leading axes broadcast. A vector stands for a row on the
-        left and for a column on the right.
+        left and for a column on the right. Either may be a SciPy sparse array or matrix, which is copied. As in SciPy,
+        only its stored entries count, so a NaN that meets none of them does not spread. The result is dense.
 
     Returns
     -------
@@ -78,6 +91,8 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     >>> xp.matmul(xp.asarray([[1, 2], [3, 4]]), xp.asarray([1, 10])).compute()
     array([21, 43])
     """
+    if is_sparse(x1) or is_sparse(x2):
+        return Array(_sparse_matmul(x1, x2))
     left, right = factors("matmul", x1, x2)
     if not left.ndim or not right.ndim:
         raise ShapeError(f"matmul: each operand needs an axis, and the shapes are {left.shape} and {right.shape}.")
@@ -105,11 +120,11 @@ def matrix_transpose(x: Array, /) -> Array:
 
 
 def _contracted_axes(
-    axes: int | tuple[Sequence[int], Sequence[int]], left: Node, right: Node
+    axes: int | tuple[Sequence[int], Sequence[int]], left: Shape, right: Shape
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     if isinstance(axes, (tuple, list)) and len(axes) == 2 and not any(side is None for side in axes):
-        ours = build.normalize_axes("tensordot", axes[0], left.shape)
-        theirs = build.normalize_axes("tensordot", axes[1], right.shape)
+        ours = build.normalize_axes("tensordot", axes[0], left)
+        theirs = build.normalize_axes("tensordot", axes[1], right)
         if len(ours) != len(theirs):
             raise ShapeError(f"tensordot: axes={axes} must name as many axes of one operand as of the other.")
         return ours, theirs
@@ -117,14 +132,28 @@ def _contracted_axes(
         count = operator.index(axes)  # type: ignore[arg-type]
     except TypeError:
         raise DTypeError(f"tensordot: axes must be an integer or two sequences of axes, not {axes!r}.") from None
-    if not 0 <= count <= min(left.ndim, right.ndim):
-        raise ShapeError(f"tensordot: cannot contract {count} axes of shapes {left.shape} and {right.shape}.")
-    return tuple(range(left.ndim - count, left.ndim)), tuple(range(count))
+    if not 0 <= count <= min(len(left), len(right)):
+        raise ShapeError(f"tensordot: cannot contract {count} axes of shapes {left} and {right}.")
+    return tuple(range(len(left) - count, len(left))), tuple(range(count))
 
 
 def _as_matrix(node: Node, rows: Sequence[int], columns: Sequence[int]) -> Node:
     shape = tuple(dims.product(node.shape[axis] for axis in axes) for axes in (rows, columns))
     return build.reshape("tensordot", build.permute(node, (*rows, *columns)), shape)
+
+
+def _sparse_tensordot(x1: Any, x2: Any, axes: int | tuple[Sequence[int], Sequence[int]]) -> Node:
+    order = -1 if is_sparse(x1) else 1
+    dense, matrix = (x1, x2)[::order]
+    node = node_of("tensordot", dense)
+    first, second = (node.shape, matrix.shape)[::order]
+    ours, theirs = _contracted_axes(axes, first, second)[::order]
+    if len(ours) != 1:
+        raise ShapeError(
+            f"tensordot: a sparse operand is contracted along one axis, and axes={axes} names {len(ours)}."
+        )
+    product = contracted("tensordot", node, ours[0], matrix, theirs[0])
+    return product if matrix.ndim == 1 else build.move_axis(product, ours[0], 0 if is_sparse(x1) else node.ndim - 1)
 
 
 def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Array:
@@ -133,7 +162,8 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
     Parameters
     ----------
     x1, x2 : Array
-        The operands. Paired axes must be equally long, and do not broadcast.
+        The operands. Paired axes must be equally long, and do not broadcast. If there is one pair, either operand may
+        be a SciPy sparse array or matrix, as in `matmul`.
     axes : int or pair of sequences of int, optional
         A number n pairs the last n axes of x1 with the first n of x2. Two sequences list the axes of each.
 
@@ -151,8 +181,10 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
     >>> xp.tensordot(xp.ones((2, 3, 4)), xp.ones((3, 5)), axes=([1], [0])).shape
     (2, 4, 5)
     """
+    if is_sparse(x1) or is_sparse(x2):
+        return Array(_sparse_tensordot(x1, x2, axes))
     left, right = factors("tensordot", x1, x2)
-    ours, theirs = _contracted_axes(axes, left, right)
+    ours, theirs = _contracted_axes(axes, left.shape, right.shape)
     if not ours:
         return Array(times("tensordot", build.index(left, (..., *[None] * right.ndim)), right))
     right = _paired("tensordot", left, right, list(zip(ours, theirs, strict=True)))

@@ -16,6 +16,7 @@ from lazyops.api.array import Array
 from lazyops.api.elementwise import elementwise
 from lazyops.api.extras.foreign import blockwise
 from lazyops.api.operands import are_operands, node_of
+from lazyops.api.sparse import is_sparse
 from lazyops.da.arguments import into
 from lazyops.interop.numpy_functions import FUNCTIONS
 from lazyops.ir.errors import DTypeError
@@ -59,7 +60,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: d
     """Return a ufunc's lazy result, or NotImplemented if an operand is another library's to handle."""
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     targets = keywords.pop("out", (None,) * ufunc.nout)
-    if not are_operands(*inputs):
+    if not (are_operands(*inputs) or (ufunc is np.matmul and any(map(is_sparse, inputs)))):
         return NotImplemented
     if not all(target is None or isinstance(target, Array) for target in targets):
         raise DTypeError(f"{name}: writing a lazy result into out= would compute it. Use lazyops.store, or compute().")

@@ -10,7 +10,7 @@ from lazyops.ir.calls import Apply, Blockwise, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
 from lazyops.ir.groups import Bin, GroupReduce
 from lazyops.ir.leaves import Const, Iota, Source
-from lazyops.ir.matrices import MatrixStep
+from lazyops.ir.matrices import MatrixStep, SparseProduct
 from lazyops.ir.movement import Concat, Reshape, View
 from lazyops.ir.node import Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
@@ -34,6 +34,7 @@ from lazyops_scheduler.operators.gather import Gathered, Positions
 from lazyops_scheduler.operators.lookup import Lookups
 from lazyops_scheduler.operators.reshape import Reshaped
 from lazyops_scheduler.operators.scatter import Scattered
+from lazyops_scheduler.operators.sparse import Weighted
 from lazyops_scheduler.operators.transfer import Transferred
 
 FUSED = (Elementwise, View, Const)
@@ -113,6 +114,9 @@ class Lowering:
             return windows.moving(inputs[0], node.params, stager)
         if isinstance(node, Sort):
             return sorting.sort(inputs[0], node.params.positions, stager)
+        if isinstance(node, SparseProduct):
+            weights, axis = node.params
+            return Weighted(inputs[0], weights.value, axis, algorithms.pieces_of(inputs[0], stager)[axis])
         if isinstance(node, MatrixStep):
             return matrix_step(node, inputs)
         if isinstance(node, Contract):

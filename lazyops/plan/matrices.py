@@ -27,6 +27,8 @@ _TILES_HELD = 10
 """Square tiles in a task: a result, a product, two factors, a triangle, and the copies that load and spill them."""
 _STRIPS_HELD = 3
 """Strips in a task: the one that is worked on, and the copies that load and spill it."""
+_MOST_OF_ROOM = 0.75
+"""What one task's tiles may take. The rest is for computing the matrix, and for conjugates of complex tiles."""
 _FULL_SPEED = 256
 """The side from which BLAS runs at nearly its full speed. Fewer tasks at once are better than narrower tiles."""
 _LEAST_PANELS = 8
@@ -65,7 +67,7 @@ class Tiling:
 
     def _width(self, matrix: Node, fitting: Callable[[int], int]) -> int:
         length, settings = min(matrix.extents), self.settings
-        least, most = -(-length // MOST_PANELS), fitting(settings.room)
+        least, most = -(-length // MOST_PANELS), fitting(int(settings.room * _MOST_OF_ROOM))
         if most < least:
             raise MemoryBudgetError(
                 f"{self.op}: with {format_bytes(settings.room)} to work in, a matrix of shape {matrix.shape} would be "

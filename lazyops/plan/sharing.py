@@ -116,8 +116,8 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
             continue
         elif type(node) is View:
             store = False
-        elif type(node) is MatrixStep and node.params.stored:
-            store = True
+        elif type(node) is MatrixStep:
+            store = node.params.stored or len(own) > 1
         elif node.costly and (len(own) > 1 or (node.is_fold and not _folds_inline(node, settings))):
             store = True
         elif not settings.alike and len(own) > 1 and type(node) is Elementwise and node.params.op in INEXACT:

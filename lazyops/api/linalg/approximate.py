@@ -76,7 +76,6 @@ def lstsq(a: Array, b: Array, /) -> LstsqResult:
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> a = xp.asarray([[0.0, 1.0], [1.0, 1.0], [2.0, 1.0]])
     >>> xp.linalg.lstsq(a, xp.asarray([1.0, 3.0, 5.0])).x.compute().round(6)
     array([2., 1.])
@@ -144,7 +143,6 @@ def svd_compressed(
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> xp.linalg.svd_compressed(xp.ones((90, 40)), 1, seed=0).S.compute().round(6)
     array([60.])
     """

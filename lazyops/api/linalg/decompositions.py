@@ -63,7 +63,6 @@ def cholesky(x: Array, /, *, upper: bool = False) -> Array:
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> xp.linalg.cholesky(xp.asarray([[4.0, 2.0], [2.0, 10.0]])).compute()
     array([[2., 0.],
            [1., 3.]])
@@ -97,7 +96,6 @@ def lu(x: Array, /) -> LUResult:
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> xp.linalg.lu(xp.asarray([[1.0, 3.0], [2.0, 4.0]])).U.compute()
     array([[2., 4.],
            [0., 1.]])
@@ -167,7 +165,6 @@ def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> xp.linalg.qr(xp.asarray([[3.0], [4.0]])).R.compute()
     array([[5.]])
     """

@@ -42,7 +42,6 @@ def det(x: Array, /) -> Array:
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> float(xp.linalg.det(xp.asarray([[0.0, 1.0], [1.0, 0.0]])))
     -1.0
     """
@@ -65,7 +64,6 @@ def slogdet(x: Array, /) -> SlogdetResult:
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> float(xp.linalg.slogdet(xp.asarray([[0.0, 1.0], [1.0, 0.0]])).sign)
     -1.0
     """
@@ -94,7 +92,6 @@ def inv(x: Array, /) -> Array:
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> xp.linalg.inv(xp.asarray([[4.0]])).compute()
     array([[0.25]])
     """
@@ -145,7 +142,6 @@ def solve(x1: Array, x2: Array, /) -> Array:
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> xp.linalg.solve(xp.asarray([[0.0, 2.0], [4.0, 0.0]]), xp.asarray([6.0, 8.0])).compute()
     array([2., 3.])
     """
@@ -173,7 +169,6 @@ def solve_triangular(a: Array, b: Array, /, lower: bool = False) -> Array:
 
     Examples
     --------
-    >>> import lazyops as xp
     >>> xp.linalg.solve_triangular(xp.asarray([[2.0, 0.0], [1.0, 3.0]]), xp.asarray([2.0, 7.0]), lower=True).compute()
     array([1., 2.])
     """

@@ -11,8 +11,9 @@ from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, ScanParams
 from lazyops.ir.groups import GroupReduce, SortedGroupReduce
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.marks import Rechunk, Require, Tag
+from lazyops.ir.matrices import SparseProduct
 from lazyops.ir.movement import Concat, Reshape, ReshapeParams, View
-from lazyops.ir.node import Node
+from lazyops.ir.node import Node, Opaque
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer, transfer
 from lazyops.ir.walk import remade
@@ -137,6 +138,10 @@ def _repeat(node: Node, g: Node) -> Parts:
     return [where(Term(mask), Term(build.gather(OP, padded(g, axis, 1, 0), [turns], axis)), 0).node, None]
 
 
+def _sparse_product(node: Node, g: Node) -> Parts:
+    return [SparseProduct.intern((g,), node.params._replace(weights=Opaque(node.params.weights.value.T.tocsr())))]
+
+
 RULES: dict[type[Node], Callable[[Node, Node], Parts]] = {
     Elementwise: _elementwise,
     Tag: _tag,
@@ -150,6 +155,7 @@ RULES: dict[type[Node], Callable[[Node, Node], Parts]] = {
     Scan: _scan,
     Moving: by_window,
     Contract: _matmul,
+    SparseProduct: _sparse_product,
     Gather: _gather,
     Scatter: _scatter,
     Repeat: _repeat,

@@ -1,0 +1,65 @@
+"""Products of a lazy array and a SciPy sparse matrix, which is taken by value."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+from lazyops.ir import build
+from lazyops.ir.errors import DeviceError, DTypeError, ShapeError
+from lazyops.ir.matrices import SparseProduct, SparseProductParams
+from lazyops.ir.node import CPU, Node, Opaque
+from lazyops_scheduler.program import DType
+
+_copies: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
+
+
+def is_sparse(value: Any) -> bool:
+    """Return whether a value is one of SciPy's sparse arrays or matrices, without importing those."""
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and bool(module.issparse(value))
+
+
+def is_sparse_matmul_calling() -> bool:
+    """Return whether the caller's caller is `sparse @ x`.
+
+    SciPy converts x to NumPy, and lets `x.__rmatmul__` have a turn only if that gives a single object.
+    """
+    inner = sys._getframe(1).f_back
+    if inner is None or inner.f_back is None or not inner.f_globals.get("__name__", "").startswith("scipy.sparse."):
+        return False
+    return inner.f_back.f_code.co_name == "__matmul__"
+
+
+def _weights(matrix: Any, axis: int, dtype: DType) -> Any:
+    """Return a CSR copy whose columns are along an axis. A loop that uses one matrix unchanged shares one copy."""
+    oriented = matrix.reshape((1, -1)) if matrix.ndim == 1 else matrix if axis else matrix.T
+    wide = np.float32 if dtype == np.float16 else dtype  # SciPy has no half precision.
+    copy = sys.modules["scipy.sparse"].csr_array(oriented, dtype=wide, copy=True)
+    earlier = _copies.get((id(matrix), axis))
+    if earlier is not None and (earlier.shape, earlier.dtype) == (copy.shape, copy.dtype):
+        parts = [(getattr(earlier, name), getattr(copy, name)) for name in ("indptr", "indices", "data")]
+        if all(np.array_equal(old, new, equal_nan=True) for old, new in parts):
+            return earlier
+    _copies[id(matrix), axis] = copy
+    return copy
+
+
+def contracted(op: str, node: Node, axis: int, matrix: Any, matrix_axis: int) -> Node:
+    """Return the array with one axis summed against one of the matrix, whose other axis, if any, takes its place."""
+    if matrix.ndim > 2:
+        raise ShapeError(f"{op}: a sparse operand may have one or two axes, and its shape is {matrix.shape}.")
+    if node.dtype.kind not in "biufc":
+        raise DTypeError(f"{op}: cannot multiply arrays of dtype {node.dtype}.")
+    if node.device != CPU:
+        raise DeviceError(f"{op}: a SciPy matrix is on the host, and the array on {node.device}. Use to_device.")
+    message = op + ": cannot contract axis {} of shape {} with axis {} of a sparse matrix of shape {}."
+    wanted = (*node.shape[:axis], int(matrix.shape[matrix_axis]), *node.shape[axis + 1 :])
+    node = build.conform(node, wanted, message, axis, node.shape, matrix_axis, matrix.shape)
+    dtype = np.promote_types(node.dtype, matrix.dtype)
+    weights = Opaque(_weights(matrix, matrix_axis, dtype))
+    product = SparseProduct.intern((build.cast(node, dtype),), SparseProductParams(weights, axis))
+    return product if matrix.ndim == 2 else build.index(product, (*[slice(None)] * axis, 0))

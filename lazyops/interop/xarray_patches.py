@@ -19,7 +19,7 @@ import dask
 import xarray as xr
 
 from lazyops.api.array import Array
-from lazyops.interop import xarray_blocks, xarray_indexing, xarray_windows
+from lazyops.interop import flox_groups, xarray_blocks, xarray_groups, xarray_indexing, xarray_windows
 from lazyops.interop import xarray_operations as operations
 
 
@@ -114,11 +114,21 @@ PATCHES = (
         "rolling",
     ),
     Patch("xarray.core.duck_array_ops:least_squares", operations.least_squares, any_lazy, "polyfit"),
-    # This decides whether flox takes a groupby, and flox knows only dask.array and Cubed.
+    # This decides whether xarray hands a groupby to flox, or else to the methods below.
     Patch("xarray.core.utils:contains_only_chunked_or_numpy", lambda _: False, holds_lazy, "groupby"),
+    *(
+        _around(
+            f"xarray.core.groupby:{kind}GroupByBase.reduce",
+            xarray_groups.reduce,
+            xarray_groups.groups_lazily,
+            "groupby",
+        )
+        for kind in ("DataArray", "Dataset")
+    ),
 )
 
 ECOSYSTEM_PATCHES = {
+    "flox": (Patch("flox.core:groupby_reduce", flox_groups.groupby_reduce, any_lazy, "flox's xarray_reduce"),),
     "xclim": (Patch("xclim.core.utils:uses_dask", lambda *_: True, _any_holds_lazy, "xclim's indices"),),
     "xeofs": (Patch("dask.array.linalg:svd_compressed", operations.svd_compressed, any_lazy, "xeofs's solver"),),
 }

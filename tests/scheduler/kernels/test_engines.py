@@ -1,5 +1,7 @@
 """Whole programs: layouts, segments, caches and memory."""
 
+import ctypes
+import mmap
 import subprocess
 import sys
 import tracemalloc
@@ -107,6 +109,40 @@ def test_tails_write_nothing_past_the_output(dtype):
         x, padded = np.ones(length, dtype), np.zeros(length + 64, dtype)
         kernel_for(trace(lambda x: x + x, [x])[0], "llvm")(x.shape, [x], [], [padded[:length]])
         assert padded.tolist() == [2] * length + [0] * 64
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
+def test_transposed_inputs_are_read_whole_whatever_their_sizes(dtype):
+    rng = np.random.default_rng(0)
+    for shape in [(1, 64, 64), (1, 65, 257), (3, 127, 70), (2, 200, 531)]:
+        x, y = rng.integers(0, 2 if dtype == "?" else 99, (2, *shape)).astype(dtype)
+        across, backwards = (np.ascontiguousarray(each.mT).mT for each in (x, y[..., ::-1]))
+        inputs = [across, backwards[..., ::-1], x]
+        assert_same_bits(compute(lambda x, y, z: x * y + z, "llvm", *inputs), x * y + x)
+
+
+def between_guard_pages(nbytes):
+    """Return memory of whole pages, with one on each side that cannot be read."""
+    inside = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
+    for page in (memory, memory[-mmap.PAGESIZE :]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    return memory[mmap.PAGESIZE : -mmap.PAGESIZE]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_wide_loads_of_strided_inputs_stay_inside_the_array(dtype):
+    values = between_guard_pages(2**17).view(dtype)
+    values[:] = np.arange(values.size) % 101
+    rows = [
+        ends[::step]
+        for step in (2, 3, 4)
+        for count in (64, 77, 256)
+        for ends in (values[: (count - 1) * step + 1], values[-(count - 1) * step - 1 :])
+    ]
+    for x in [*rows, values[: 67 * 70].reshape(67, 70).T, values[-67 * 70 :].reshape(67, 70).T]:
+        assert_same_bits(compute(lambda x: x + x, "llvm", x), x + x)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -9,7 +9,7 @@ from lazyops_scheduler.kernels.interpreter.elementwise import INEXACT
 from lazyops_scheduler.kernels.llvm import jit, memory, operations
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant, stored_element
 from lazyops_scheduler.kernels.llvm.folds import LaneFold
-from lazyops_scheduler.kernels.llvm.loop_order import Access, Variant
+from lazyops_scheduler.kernels.llvm.loop_order import INTERLEAVED, Access, Variant, has_gaps
 from lazyops_scheduler.kernels.llvm.memory import Row, Span, Tail
 from lazyops_scheduler.kernels.segments import LEAVES
 from lazyops_scheduler.program import DType, Program
@@ -17,6 +17,7 @@ from lazyops_scheduler.program import DType, Program
 MOST_LANES = 128
 _REGISTERS = 16
 _HELD_SCALARS = 8  # with more, loading each where it is used beats spilling them all
+_FEW_INEXACT = 2  # more of them overlap each other, without unrolling
 _LONG_CHAIN = 24  # ops; the CPU overlaps the iterations of a shorter body by itself
 
 Reducer = Callable[[int, Value, Span], None]
@@ -48,16 +49,17 @@ class Body:
         rows: Sequence[Row],
         start: Value,
         stop: Value,
-        length: Value,
         reduce: Reducer,
         after: Callable[[Span], None],
     ) -> None:
         """Compute, store and reduce along a stretch of a row, calling `after` at the end of each iteration."""
         invariants = self._invariants(rows)
+        streams = [row for row in rows if row.access == "unit" or row.access in INTERLEAVED]
+        prefetchers = [memory.prefetcher(self._ir, row, start, stop) for row in streams]
         for span in self.spans(start, stop):
             if span.tail is None:
-                for row, dtype in zip(rows, self.input_dtypes, strict=False):
-                    memory.prefetch(self._ir, row, span, length, dtype.itemsize)
+                for prefetch in prefetchers:
+                    prefetch(span)
             self._iterate(rows, span, invariants, reduce)
             after(span)
 
@@ -136,10 +138,11 @@ class Body:
         state_bits = sum(8 * self.narrow * part.itemsize for fold in folds for part in fold.part_dtypes)
         pressure = max(live, 1) + state_bits // bits
         if self._inexact:
-            return 2
+            # Each is a long chain of dependent steps. With 512 bits come 32 registers, enough to overlap four.
+            return 4 if bits == 512 and sum(instructions[value].op in INEXACT for value in ops) <= _FEW_INEXACT else 2
         if len(ops) >= _LONG_CHAIN and pressure <= 2:
             return 8
-        is_strided = "strided" in accesses[: len(self.input_dtypes) + len(self._program.outputs)]
+        is_strided = any(map(has_gaps, accesses[: len(self.input_dtypes) + len(self._program.outputs)]))
         return 2 if is_strided or 4 * pressure > _REGISTERS else 4
 
 

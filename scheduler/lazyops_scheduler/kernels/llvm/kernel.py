@@ -15,7 +15,7 @@ from lazyops_scheduler.kernels import reducers
 from lazyops_scheduler.kernels.array_api.elementwise import NEGATIVE_POWER
 from lazyops_scheduler.kernels.llvm.body import leaf_dtypes
 from lazyops_scheduler.kernels.llvm.jit import MachineCode
-from lazyops_scheduler.kernels.llvm.loop_order import Stream, plan_loops
+from lazyops_scheduler.kernels.llvm.loop_order import TILE_BYTES, Stream, plan_loops
 from lazyops_scheduler.kernels.llvm.nest import Scratch, can_merge, compile_nest
 from lazyops_scheduler.kernels.locks import fork_safe_lock
 from lazyops_scheduler.program import Block, DType, Program, State
@@ -23,7 +23,7 @@ from lazyops_scheduler.program import Block, DType, Program, State
 _Shape = tuple[int, ...]
 _Layout = tuple[_Shape, _Shape, DType]  # shape, strides, dtype
 
-_PACKED_BYTES = 2**18  # for all the inputs of a call that are copied to make them contiguous
+_PACKED_BYTES = 2**18  # for all the inputs of a call that are copied, whole or by tiles, to make them contiguous
 _PACKED_REUSE = 8
 _ALIGNMENT = 64
 _LARGE_STATE = 2**14
@@ -35,6 +35,7 @@ class _Launch(NamedTuple):
     table: bytes
     state_shape: _Shape
     packed: Sequence[int]  # the inputs to copy first
+    tiles: int
     merges: bool  # whether the code can merge its states into earlier ones
 
     def run(self, addresses: bytes, scalars: bytes) -> None:
@@ -77,13 +78,14 @@ class CompiledKernel:
             arrays[slot] = np.ascontiguousarray(arrays[slot])
         addresses = [array.ctypes.data for array in arrays]
         if not self._reductions:
-            launch.run(self._addresses.pack(*addresses, 0, 0), constants)
+            tiles = np.empty(launch.tiles * TILE_BYTES + _ALIGNMENT, np.uint8) if launch.tiles else None
+            launch.run(self._addresses.pack(*addresses, 0 if tiles is None else _aligned(tiles), 0), constants)
             return []
         earlier = self._fitting(totals, launch.state_shape) if launch.merges else []
         states = earlier or _new_states(launch.state_shape, self._parts)
         scratch = np.empty(self._scratch.nbytes + _ALIGNMENT, np.uint8)
         addresses += [part.ctypes.data for parts in states for part in parts]
-        addresses.append((scratch.ctypes.data + _ALIGNMENT) & -_ALIGNMENT)
+        addresses.append(_aligned(scratch))
         launch.run(self._addresses.pack(*addresses, bool(earlier)), constants)
         return [reducers.from_parts(*pair, parts) for pair, parts in zip(self._reductions, states, strict=True)]
 
@@ -110,9 +112,12 @@ class CompiledKernel:
             *(_stream(_contiguous(state_shape, dtype), "state") for parts in self._parts for dtype in parts),
         ]
         ordered = any(kind in reducers.INDEXED for kind, _ in self._reductions)
-        variant, table = plan_loops(shape, axes, streams, ordered, self._scratch.strip)
+        room = _PACKED_BYTES - sum(math.prod(inputs[slot][0]) * inputs[slot][2].itemsize for slot in packed)
+        most_tiles = 0 if self._reductions else room // TILE_BYTES
+        variant, table = plan_loops(shape, axes, streams, ordered, self._scratch.strip, most_tiles)
+        tiles, merges = variant.accesses.count("tiled"), can_merge(variant, self._scratch.folds)
         with _compiling:
-            return _Launch(self._code(variant), table, state_shape, packed, can_merge(variant, self._scratch.folds))
+            return _Launch(self._code(variant), table, state_shape, packed, tiles, merges)
 
     def _check(self, shape: _Shape, inputs: Sequence[_Layout], outputs: Sequence[_Layout]) -> None:
         """Machine code would run off the end of an array that is not as the program says."""
@@ -124,6 +129,10 @@ class CompiledKernel:
                 raise ValueError(f"kernel: an input of shape {own} does not broadcast to the block's {shape}")
         if 0 in shape or any(own != shape for own, _, _ in outputs):
             raise ValueError(f"kernel: the block's shape {shape} is empty, or is not that of every output")
+
+
+def _aligned(memory: Block) -> int:
+    return int(memory.ctypes.data + _ALIGNMENT) & -_ALIGNMENT
 
 
 def _new_states(shape: _Shape, parts: Sequence[Sequence[DType]]) -> list[list[Block]]:

@@ -3,7 +3,7 @@
 The machine code depends only on the `Variant`. Lengths and strides reach it in a table of 64-bit integers:
 
     length of the vector axis, length of a strip, where the inner group starts,
-    each array's stride along the vector axis,
+    each array's stride along the vector axis, each array's stride from one row to the next,
     the outer group, the inner group
 
 A group is its count of rows, its count of axes less one, and then its axes from the innermost, each as its length and
@@ -17,7 +17,10 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-Access = Literal["unit", "broadcast", "strided"]
+Access = Literal["unit", "broadcast", "strided", "tiled", "every 2", "every 3", "every 4"]
+"""How an array is read or written along the vector axis. "tiled" is a strided input that `tiles` transposes."""
+INTERLEAVED: dict[Access, int] = {"every 2": 2, "every 3": 3, "every 4": 4}
+"""Inputs with strides so short that whole vectors are loaded, and the wanted lanes picked: pooling, colour channels."""
 LENGTH, STRIP, INNER_GROUP, STRIDES = range(4)
 GROUP_HEADER = 2
 
@@ -28,6 +31,21 @@ _SHORT_ROW = 32
 _MANY_ROWS = 4096  # fewer do not repay a variant of their own
 _STRIDED_STRIP = 256  # elements, few enough that their cache lines last until the next row
 _ALIASING_STRIDE = 1024  # lines that are a multiple of this apart compete for a few cache sets
+TILE_STRIP = 256  # elements along each row of a tile
+_TILE_COLUMN_BYTES = 4 * CACHE_LINE  # what a tile takes from each position along those rows
+_MOST_TILE_ROWS = 64
+
+
+def tile_rows(itemsize: int) -> int:
+    return min(_TILE_COLUMN_BYTES // itemsize, _MOST_TILE_ROWS)
+
+
+def tile_pitch(itemsize: int) -> int:
+    """Return the bytes from one row of a tile to the next. The extra line spreads the rows over the cache's sets."""
+    return TILE_STRIP * itemsize + CACHE_LINE
+
+
+TILE_BYTES = max(tile_rows(itemsize) * tile_pitch(itemsize) for itemsize in (1, 2, 4, 8))
 
 
 class Stream(NamedTuple):
@@ -53,12 +71,12 @@ class _Axis(NamedTuple):
 
 
 def plan_loops(
-    shape: tuple[int, ...], axes: tuple[int, ...], streams: Sequence[Stream], ordered: bool, strip: int
+    shape: tuple[int, ...], axes: tuple[int, ...], streams: Sequence[Stream], ordered: bool, strip: int, tiles: int
 ) -> tuple[Variant, bytes]:
     """Return the variant and the table for a call.
 
     If `ordered`, the reduced axes are visited in C order. `strip` is the most positions along a kept vector axis whose
-    states fit in scratch memory.
+    states fit in scratch memory, and `tiles` is how many tiles do.
     """
     loops = _coalesce(_sorted_axes(shape, axes, streams, ordered))
     if not loops:
@@ -75,16 +93,37 @@ def plan_loops(
     else:
         is_inner = [_shares_cache_lines(axis, vector, accesses) for axis in others]
         strip = vector.length
-    outer = _group([axis for axis, inside in zip(others, is_inner, strict=True) if not inside], len(streams))
+    outer = [axis for axis, inside in zip(others, is_inner, strict=True) if not inside]
     inner = [axis for axis, inside in zip(others, is_inner, strict=True) if inside]
+    if inner and vector.length >= _SHORT_ROW:
+        accesses = _with_tiles(accesses, streams, vector, inner[-1], tiles)
+    if "tiled" in accesses:
+        strip = TILE_STRIP
     if any(_shares_cache_lines(axis, vector, accesses) for axis in inner):
         aliased = any(stride and stride % _ALIASING_STRIDE == 0 for stride in vector.strides)
         two_lines = 2 * CACHE_LINE // max(stream.itemsize for stream in streams)
         strip = min(strip, two_lines if aliased else _STRIDED_STRIP)
-    header = [vector.length, strip, STRIDES + len(streams) + len(outer), *vector.strides]
+    strides = [*vector.strides, *(inner or outer or [vector])[-1].strides]
+    groups = [_group(group, len(streams)) for group in (outer, inner)]
+    header = [vector.length, strip, STRIDES + len(strides) + len(groups[0]), *strides]
     short_rows = not vector.reduced and vector.length < _SHORT_ROW and math.prod(shape) >= _MANY_ROWS * vector.length
     variant = Variant(accesses, vector.reduced, short_rows)
-    return variant, array.array("q", header + outer + _group(inner, len(streams))).tobytes()
+    return variant, array.array("q", header + groups[0] + groups[1]).tobytes()
+
+
+def _with_tiles(
+    accesses: Sequence[Access], streams: Sequence[Stream], vector: _Axis, rows: _Axis, tiles: int
+) -> tuple[Access, ...]:
+    """Give a tile, while there are any, to each input that is contiguous from row to row for a tile's height."""
+    transposed = [
+        place
+        for place, (stream, along, across) in enumerate(zip(streams, vector.strides, rows.strides, strict=True))
+        if stream.role == "input"
+        and across == stream.itemsize
+        and abs(along) >= CACHE_LINE
+        and rows.length >= tile_rows(stream.itemsize)
+    ]
+    return tuple("tiled" if place in transposed[:tiles] else access for place, access in enumerate(accesses))
 
 
 def _sorted_axes(
@@ -117,7 +156,16 @@ def _coalesce(loops: Sequence[_Axis]) -> list[_Axis]:
 def _access(stride: int, stream: Stream) -> Access:
     if stride == stream.itemsize:
         return "unit"
-    return "broadcast" if stride == 0 and stream.role == "input" else "strided"
+    if stream.role != "input":
+        return "strided"
+    if stride == 0:
+        return "broadcast"
+    return next((access for access, step in INTERLEAVED.items() if stride == step * stream.itemsize), "strided")
+
+
+def has_gaps(access: Access) -> bool:
+    """Say whether an access passes over other elements."""
+    return access == "strided" or access in INTERLEAVED
 
 
 def _cycles(axis: _Axis, streams: Sequence[Stream], reduced_count: int) -> float:
@@ -126,7 +174,7 @@ def _cycles(axis: _Axis, streams: Sequence[Stream], reduced_count: int) -> float
     for stride, stream in zip(axis.strides, streams, strict=True):
         if stream.role == "state" and axis.reduced:
             cycles += _LANE_MERGE_CYCLES / reduced_count
-        elif _access(stride, stream) == "strided":
+        elif has_gaps(_access(stride, stream)):
             weight = {"input": 1, "output": 1.5, "state": 1 / reduced_count}[stream.role]
             cycles += weight * (1 + 4 * min(abs(stride), CACHE_LINE) / CACHE_LINE)
     return cycles
@@ -135,7 +183,7 @@ def _cycles(axis: _Axis, streams: Sequence[Stream], reduced_count: int) -> float
 def _shares_cache_lines(axis: _Axis, vector: _Axis, accesses: Sequence[Access]) -> bool:
     """Say whether the next step along an axis finds its data in the lines that a strided pass has just loaded."""
     return any(
-        access == "strided" and 0 < abs(across) < min(abs(along), CACHE_LINE)
+        has_gaps(access) and 0 < abs(across) < min(abs(along), CACHE_LINE)
         for across, along, access in zip(axis.strides, vector.strides, accesses, strict=True)
     )
 

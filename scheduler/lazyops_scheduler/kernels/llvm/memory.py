@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
-from lazyops_scheduler.kernels.llvm.loop_order import CACHE_LINE, Access
+from lazyops_scheduler.kernels.llvm.loop_order import CACHE_LINE, INTERLEAVED, Access
 
 _ALIGNMENT = constant(1, "i32")
 _AHEAD = 2048  # bytes
+_INTERLEAVED_AHEAD = 4 * _AHEAD
 _READ_DATA = [constant(flag, "i32") for flag in (0, 3, 1)]  # to be read, into every level, as data
 # Most CPUs cannot mask narrower elements, and LLVM's stand-in, a branch for each lane, is slow to compile.
 _MASKABLE = ("float", "double", "i32", "i64")
@@ -21,6 +23,12 @@ class Row(NamedTuple):
     stride: Value
     element: str
     access: Access
+    pitch: Value
+    """The bytes from this row to the one that is likely to come next."""
+
+    @property
+    def itemsize(self) -> int:
+        return constant(0, self.element).bits // 8
 
 
 class Tail(NamedTuple):
@@ -39,6 +47,8 @@ class Span(NamedTuple):
 
 
 def load(ir: Builder, row: Row, span: Span) -> Value:
+    if row.access in INTERLEAVED and span.tail is None:
+        return _load_interleaved(ir, row, span, INTERLEAVED[row.access])
     if not _is_one_access(row, span):
         return ir.vector([ir.load(cell) for cell in _lane_cells(ir, row, span, spare=row.start)])
     cell = _vector_cell(ir, row, span)
@@ -48,6 +58,14 @@ def load(ir: Builder, row: Row, span: Span) -> Value:
     filler = constant(1, row.element, span.lanes)
     arguments = [cell.pointer, _ALIGNMENT, span.tail.mask, filler]
     return ir.call(f"llvm.masked.load.{filler.suffix}.p0", arguments, row.element, span.lanes)
+
+
+def _load_interleaved(ir: Builder, row: Row, span: Span, step: int) -> Value:
+    """Load each half of the lanes with the elements between them, and nothing outside the first and the last."""
+    half, first = span.lanes // 2, ir.offset(row.start, ir.binary("mul", span.position, step), row.element)
+    width, early = half * step, step - 1
+    low, high = (ir.load(Cell(ir.offset(first, at, row.element), row.element, width)) for at in (0, width - early))
+    return ir.shuffle(low, [lane * step + early * (lane >= half) for lane in range(span.lanes)], high)
 
 
 def store(ir: Builder, row: Row, span: Span, value: Value) -> None:
@@ -67,20 +85,41 @@ def store(ir: Builder, row: Row, span: Span, value: Value) -> None:
         ir.call(f"llvm.masked.store.{value.suffix}.p0", [value, cell.pointer, _ALIGNMENT, span.tail.mask], "void")
 
 
-def prefetch(ir: Builder, row: Row, span: Span, length: Value, itemsize: int) -> None:
-    """Ask for the cache lines of a later span of the row, since the CPU's own prefetcher stops at each page's end."""
-    if row.access == "unit":
-        later = ir.intrinsic(
-            "smin", ir.binary("add", span.position, _AHEAD // itemsize), ir.binary("sub", length, span.lanes)
+def prefetcher(ir: Builder, row: Row, start: Value, stop: Value) -> Callable[[Span], None]:
+    """Return what asks, at each span of a stretch, for the cache lines of a later one.
+
+    The CPU's own prefetcher stops at each page's end, and cannot guess where the next row starts.
+    """
+    length = ir.binary("sub", stop, start)
+    if step := INTERLEAVED.get(row.access):
+        # The next rows are likely to be the elements in between, so ask for what follows the whole stretch.
+        lead = ir.intrinsic("smin", length, _INTERLEAVED_AHEAD // (step * row.itemsize))
+        return lambda span: prefetch_lines(
+            ir,
+            ir.offset(row.start, ir.binary("mul", ir.binary("add", span.position, lead), row.stride)),
+            span.lanes * step * row.itemsize,
         )
-        for line in range(0, span.lanes * itemsize, CACHE_LINE):
-            ir.call(
-                "llvm.prefetch.p0", [ir.offset(ir.offset(row.start, later, row.element), line), *_READ_DATA], "void"
-            )
+    gap = ir.binary("sub", row.pitch, ir.binary("mul", length, row.itemsize))
+    far = constant(_AHEAD // row.itemsize)
+    ahead = ir.select(ir.compare("eq", gap, 0), far, ir.intrinsic("smin", far, length))
+    here = ir.offset(row.start, ahead, row.element)
+    beyond, turn = ir.offset(here, gap), ir.binary("sub", stop, ahead)
+
+    def prefetch(span: Span) -> None:
+        base = ir.select(ir.compare("slt", span.position, turn), here, beyond)
+        prefetch_lines(ir, ir.offset(base, span.position, row.element), span.lanes * row.itemsize)
+
+    return prefetch
+
+
+def prefetch_lines(ir: Builder, pointer: Value, nbytes: int) -> None:
+    """Ask for the cache lines of some bytes, which need not exist."""
+    for line in range(0, nbytes, CACHE_LINE):
+        ir.call("llvm.prefetch.p0", [ir.offset(pointer, line), *_READ_DATA], "void")
 
 
 def _is_one_access(row: Row, span: Span) -> bool:
-    return row.access == "unit" and (span.tail is None or row.element in _MASKABLE)
+    return row.access in ("unit", "tiled") and (span.tail is None or row.element in _MASKABLE)
 
 
 def _vector_cell(ir: Builder, row: Row, span: Span) -> Cell:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from lazyops_scheduler.kernels.llvm import folds, jit, loop_order, memory
+from lazyops_scheduler.kernels.llvm import folds, jit, loop_order, memory, tiles
 from lazyops_scheduler.kernels.llvm.body import MOST_LANES, Body
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant, stored_element
 from lazyops_scheduler.kernels.llvm.folds import LaneFold, Parts
@@ -50,6 +51,14 @@ def compile_nest(program: Program, variant: Variant) -> jit.MachineCode:
     return jit.MachineCode(ir.module(jit.ENTRY, (_TABLE, _POINTERS, _SCALARS)), ir.symbols)
 
 
+class _Position(NamedTuple):
+    """Where a walk stands: its rows, and how far it is along the innermost of its axes."""
+
+    rows: list[Row]
+    step: Value
+    steps: Value
+
+
 class _Nest:
     def __init__(self, ir: Builder, program: Program, variant: Variant) -> None:
         self.ir = ir
@@ -62,14 +71,16 @@ class _Nest:
         self.swept = len(dtypes)  # the inputs and outputs come before the states' parts
         self.elements = [*map(stored_element, dtypes), *(element for fold in self.folds for element in fold.elements)]
         self.length = ir.item(_TABLE, loop_order.LENGTH)
-        self.strides = [ir.item(_TABLE, loop_order.STRIDES + stream) for stream in range(len(self.elements))]
+        streams = len(self.elements)
+        self.strides = [ir.item(_TABLE, loop_order.STRIDES + stream) for stream in range(streams)]
+        self.pitches = [ir.item(_TABLE, loop_order.STRIDES + streams + stream) for stream in range(streams)]
         self.memory = ir.item(_POINTERS, len(self.elements), "ptr")
         self.merging = ir.item(_POINTERS, len(self.elements) + 1) if can_merge(variant, self.folds) else None
 
     def emit(self) -> None:
         ir = self.ir
         pointers = [ir.item(_POINTERS, stream, "ptr") for stream in range(len(self.elements))]
-        with self.walk(ir.offset(_TABLE, loop_order.STRIDES + len(pointers), "i64"), pointers) as rows:
+        with self.walk(ir.offset(_TABLE, loop_order.STRIDES + 2 * len(pointers), "i64"), pointers) as (rows, _, _):
             self.emit_inner(rows[: self.swept], rows[self.swept :])
 
     def emit_inner(self, arrays: Sequence[Row], states: Sequence[Row]) -> None:
@@ -77,7 +88,7 @@ class _Nest:
         raise NotImplementedError
 
     @contextmanager
-    def walk(self, group: Value, pointers: Sequence[Value]) -> Iterator[list[Row]]:
+    def walk(self, group: Value, pointers: Sequence[Value]) -> Iterator[_Position]:
         """Loop over a group of axes in C order, giving the rows that start at each position."""
         ir = self.ir
         innermost = ir.offset(group, loop_order.GROUP_HEADER, "i64")
@@ -92,16 +103,18 @@ class _Nest:
                 ir.store(rest, ir.binary("udiv", ir.load(rest), length))
                 for stream, start in enumerate(starts):
                     ir.store(start, ir.offset(ir.load(start), ir.binary("mul", steps, ir.item(axis, 1 + stream))))
-            with ir.loop(ir.item(innermost, 0)):
-                yield list(map(Row, map(ir.load, starts), self.strides, self.elements, self.accesses))
+            count = ir.item(innermost, 0)
+            with ir.loop(count) as step:
+                rows = map(Row, map(ir.load, starts), self.strides, self.elements, self.accesses, self.pitches)
+                yield _Position(list(rows), step, count)
                 for start, stride in zip(starts, strides, strict=True):
                     ir.store(start, ir.offset(ir.load(start), stride))
 
     @contextmanager
-    def walk_inner(self, arrays: Sequence[Row]) -> Iterator[list[Row]]:
+    def walk_inner(self, arrays: Sequence[Row]) -> Iterator[_Position]:
         group = self.ir.offset(_TABLE, self.ir.item(_TABLE, loop_order.INNER_GROUP), "i64")
-        with self.walk(group, [row.start for row in arrays]) as rows:
-            yield rows
+        with self.walk(group, [row.start for row in arrays]) as position:
+            yield position
 
     def cells(self, position: int, offset: Value | int, lanes: int) -> list[Cell]:
         """Return a reduction's parts, and then its carry, at an offset along their strips."""
@@ -130,8 +143,8 @@ class _StripNest(_Nest):
                 for cell, number in zip(cells, fold.identity(), strict=False):
                     ir.store(cell, number)
             passed = ir.variable(constant(0))
-            with self.walk_inner(arrays) as rows:
-                self.sweep(rows, start, stop, ir.load(passed))
+            with self.walk_inner(arrays) as position:
+                self.sweep(self.through_tiles(position, start, stop), start, stop, ir.load(passed))
                 additions = ir.increment(passed, 1)
                 if self.sums:
                     with self.when_sums_are_due(additions) as first:
@@ -143,6 +156,14 @@ class _StripNest(_Nest):
                         folds.release(ir, recent, carry)
             if self.folds:
                 self.store_states(states, start, stop)
+
+    def through_tiles(self, position: _Position, start: Value, stop: Value) -> list[Row]:
+        """Return the rows, with those of tiled inputs replaced by their copies in scratch memory."""
+        rows = list(position.rows)
+        for number, stream in enumerate(stream for stream, access in enumerate(self.accesses) if access == "tiled"):
+            tile = self.ir.offset(self.memory, number * loop_order.TILE_BYTES)
+            rows[stream] = tiles.tiled_row(self.ir, rows[stream], tile, position.step, position.steps, start, stop)
+        return rows
 
     def along_strip(self, positions: Sequence[int], count: Value) -> Iterator[tuple[LaneFold, list[Cell]]]:
         """Open a loop along the strips, and give the cells of each of these reductions inside it."""
@@ -166,7 +187,7 @@ class _StripNest(_Nest):
             for cell, part in zip(cells, updated, strict=True):
                 ir.store(cell, part)
 
-        self.body.sweep(rows, start, stop, self.length, reduce, after=lambda span: None)
+        self.body.sweep(rows, start, stop, reduce, after=lambda span: None)
 
     def store_states(self, states: Sequence[Row], start: Value, stop: Value) -> None:
         ir = self.ir
@@ -204,8 +225,8 @@ class _LaneNest(_Nest):
                     for position in self.sums:
                         folds.absorb(ir, registers[span.lanes][position][0], self.carry(position, span.lanes), first)
 
-        with self.walk_inner(arrays) as rows:
-            self.body.sweep(rows, constant(0), self.length, self.length, reduce, compensate)
+        with self.walk_inner(arrays) as (rows, _, _):
+            self.body.sweep(rows, constant(0), self.length, reduce, compensate)
             ir.increment(passed, self.length)
         for lanes in widths if self.sums else ():
             with ir.when(ir.compare("sge", ir.load(additions[lanes]), PLAIN_ADDITIONS)):

@@ -1,4 +1,4 @@
-"""The inexact ops, most of them calls to libmvec. A dtype always gets the same routine, whatever the length of the vector."""
+"""The inexact ops, most of which call libmvec. A dtype gets the same routine whatever the length of the vector."""
 
 from __future__ import annotations
 

@@ -190,6 +190,8 @@ class Array(Methods, DaskCollection):
         return array_function(function, types, args, kwargs)
 
     def __getitem__(self, key: Any, /) -> Array:
+        if self._node.dtype.names and isinstance(key, (str, list)) and np.asarray(key).dtype.kind == "U":
+            raise DTypeError("the fields of a structured array cannot be selected lazily. Make an array of each field.")
         return Array(select(self._node, key))
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:

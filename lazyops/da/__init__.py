@@ -128,7 +128,7 @@ from numpy import (
 )
 
 from lazyops import from_delayed, result_type
-from lazyops.da import core, fft, lib, linalg, overlap, random, reductions
+from lazyops.da import core, fft, lib, linalg, overlap, random, reductions, stats
 from lazyops.da.blocks import apply_along_axis, apply_gufunc, apply_over_axes, as_gufunc, coarsen, gufunc, map_blocks
 from lazyops.da.core import Array, PerformanceWarning
 from lazyops.da.creation import (
@@ -254,6 +254,8 @@ from lazyops.da.statistics import (
     corrcoef,
     cov,
     histogram,
+    histogram2d,
+    histogramdd,
     median,
     nanmedian,
     nanpercentile,
@@ -380,6 +382,8 @@ __all__ = [
     "greater_equal",
     "gufunc",
     "histogram",
+    "histogram2d",
+    "histogramdd",
     "hstack",
     "hypot",
     "i0",
@@ -507,6 +511,7 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "stats",
     "std",
     "store",
     "subtract",

@@ -63,13 +63,16 @@ def is_fortran(op: str, order: str | None) -> bool:
 
 
 def into(op: str, out: Any, result: Array, where: Any = True, casting: Any = "unsafe") -> Array:
-    """Return the result, having assigned it to `out` if there is one."""
+    """Return the result, having assigned it to `out` if there is one. Without, it is zero outside `where`."""
     if isinstance(out, tuple) and len(out) == 1:
         (out,) = out
     if out is None:
-        return result
+        return (
+            result if where is True else xp.where(where, result, xp.zeros((), dtype=result.dtype, device=result.device))
+        )
     if not isinstance(out, Array):
         raise DTypeError(f"{op}: writing a lazy result into out= would compute it. Use lazyops.store, or compute().")
+    build.broadcast_to(f"{op}: out=", result._node, out.symbolic_shape)
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise DTypeError(f"{op}: the result is {result.dtype}, which out= of {out.dtype} cannot take.")
     result = result.astype(out.dtype)

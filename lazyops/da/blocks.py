@@ -15,7 +15,12 @@ from lazyops.da.arguments import axis_of, lazy
 from lazyops.ir import dims
 from lazyops.ir.errors import ShapeError
 
-apply_gufunc = xp.apply_gufunc
+
+def apply_gufunc(func: Callable[..., Any], signature: str, *args: Any, **kwargs: Any) -> Any:
+    """Return `lazyops.apply_gufunc(func, signature, *args, **kwargs)`. The signature may have no inputs."""
+    if not args and signature.strip().startswith("->"):
+        return xp.apply_gufunc(lambda _, **rest: func(**rest), f"(){signature}", xp.zeros(()), **kwargs)
+    return xp.apply_gufunc(func, signature, *args, **kwargs)
 
 
 def map_blocks(
@@ -33,7 +38,7 @@ class gufunc:
         functools.update_wrapper(self, pyfunc, updated=())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return xp.apply_gufunc(self.pyfunc, self.signature, *args, **{**self.keywords, **kwargs})
+        return apply_gufunc(self.pyfunc, self.signature, *args, **{**self.keywords, **kwargs})
 
 
 def as_gufunc(signature: str, **kwargs: Any) -> Callable[[Callable[..., Any]], gufunc]:
@@ -68,10 +73,10 @@ def apply_along_axis(
     axis = axis_of("apply_along_axis", axis, x)
 
     def call(line: Any) -> Any:
-        return func1d(line, *args, **kwargs)
+        return np.asarray(func1d(line, *args, **kwargs))
 
     if dtype is None or shape is None:
-        trial = np.asarray(call(np.ones(len(xp.moveaxis(x, axis, 0)), x.dtype)))
+        trial = call(np.ones(len(xp.moveaxis(x, axis, 0)), x.dtype))
         dtype, shape = trial.dtype if dtype is None else dtype, trial.shape if shape is None else shape
     sizes = {f"n{place}": length for place, length in enumerate(shape)}
     return xp.apply_gufunc(  # type: ignore[no-any-return]

@@ -10,6 +10,7 @@ import numpy as np
 from dask.utils import has_keyword
 
 import lazyops as xp
+from lazyops.api.arranging import chunked_as
 from lazyops.api.array import Array
 from lazyops.da.arguments import axes_of, lazy
 from lazyops.ir.chunks import Chunks
@@ -118,13 +119,15 @@ def rfftfreq(n: int, d: float = 1.0, chunks: Chunks = "auto") -> Array:
 
 
 def fftshift(x: Any, axes: Any = None) -> Array:
-    """Return a spectrum with the zero frequency moved to the middle of some axes, by default all."""
-    return xp.fft.fftshift(lazy(x), axes=axes)
+    """Return a spectrum with the zero frequency moved to the middle of some axes, under the same chunks."""
+    spectrum = lazy(x)
+    return Array(chunked_as(xp.fft.fftshift(spectrum, axes=axes)._node, spectrum._node.grid))
 
 
 def ifftshift(x: Any, axes: Any = None) -> Array:
     """Return the inverse of `fftshift`."""
-    return xp.fft.ifftshift(lazy(x), axes=axes)
+    spectrum = lazy(x)
+    return Array(chunked_as(xp.fft.ifftshift(spectrum, axes=axes)._node, spectrum._node.grid))
 
 
 def fft_wrap(
@@ -139,7 +142,7 @@ def fft_wrap(
     if kind not in __all__ or not kind.rstrip("2n").endswith("fft"):
         raise ValueError(f"fft_wrap: {kind!r} is not the name of a transform. Give one as kind=.")
 
-    def over(a: Any, axes: Sequence[int], shape: Any, **keywords: Any) -> Array:
+    def over(a: Any, axes: Sequence[int], shape: Any, /, **keywords: Any) -> Array:
         x = lazy(a).rechunk(dict.fromkeys(axes, -1))
         sizes = [(shape[axis],) if axis in axes else own for axis, own in enumerate(x.chunks)]
         call = functools.partial(fft_func, **{name: value for name, value in keywords.items() if value is not None})

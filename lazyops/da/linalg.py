@@ -70,8 +70,9 @@ def sfqr(data: Any, name: str | None = None) -> tuple[Array, Array]:
 
 
 def tsqr(data: Any, compute_svd: bool = False, _max_vchunk_size: int | None = None) -> tuple[Array, ...]:
-    """Return `qr(data)`, or with `compute_svd` its `svd`. Both go through a tall matrix a block at a time."""
-    return svd(data, coerce_signs=False) if compute_svd else qr(data)
+    """Return `qr(data)`, or with `compute_svd` its `svd`. Vh is square even for a wide matrix."""
+    x = lazy(data)
+    return svd(x, coerce_signs=False, full_matrices=len(x) < len(x.T)) if compute_svd else qr(x)
 
 
 def svd(a: Any, coerce_signs: bool = True, full_matrices: bool = False) -> tuple[Array, Array, Array]:

@@ -90,7 +90,7 @@ def reshape_blockwise(x: Any, shape: Any, chunks: Sequence[Sizes] | None = None)
             for axis in run[:-1]:
                 array = _split(array, axis, chunks[axis], _products(chunks[axis + 1 : run.stop]))
         return array.reshape(wanted).rechunk(chunks)
-    if chunks is not None:
+    if chunks is not None and wanted != array.shape:
         raise ValueError("reshape_blockwise: merging axes decides the chunks, so they cannot be given.")
     for axis, run in enumerate(_merged_axes(array._node.extents, wanted)):
         for _ in run[1:]:

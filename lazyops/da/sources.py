@@ -16,6 +16,7 @@ from lazyops.api.snapshots import snapshot
 from lazyops.da.arguments import lazy, unlabelled, with_axes
 from lazyops.ir import build
 from lazyops.ir.chunks import Chunks
+from lazyops.ir.errors import DTypeError
 from lazyops_scheduler.storage import open_zarr, reader_for
 from lazyops_scheduler.storage.masks import has_mask
 
@@ -72,6 +73,10 @@ def from_array(
         x = unlabelled(x)
     if isinstance(x, Array) or is_dask_array(x) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
         return xp.from_array(lazy(x), chunks)
+    if getitem is None and type(x).__module__.startswith(("sparse", "scipy.sparse")):
+        raise DTypeError("from_array: chunks are never sparse. Convert the array first, or pass a getitem that does.")
+    if isinstance(chunks, tuple) and not chunks and 0 in x.shape:
+        chunks = "auto"
     if getitem is not None:
         x = _Getter(x, getitem, x.shape, x.dtype)
     elif isinstance(x, np.ndarray) and not has_mask(x):

@@ -15,6 +15,17 @@ from lazyops.ir import build
 from lazyops.ir.errors import DTypeError, ShapeError
 
 
+def _spread(op: str, weights: Any, x: Array, axis: Any, dtype: Any = np.float64) -> Array:
+    """Return a weight for each element, from weights that have all of x's axes or just those in `axis`."""
+    given = lazy(weights)
+    if given.ndim != x.ndim:
+        if axis is None:
+            raise DTypeError(f"{op}: weights with other axes than the array's need axis=, to say which they are.")
+        axes = axes_of(op, axis, x)
+        given = xp.moveaxis(with_axes(x.ndim, given), tuple(range(-len(axes), 0)), axes)
+    return Array(build.broadcast_to(f"{op}: the weights", given.astype(dtype)._node, x.symbolic_shape))
+
+
 def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, keepdims: bool = False) -> Any:
     """Return the weighted mean, and with `returned` the sum of the weights too. If that is zero, the mean is NaN."""
     x = lazy(a)
@@ -22,16 +33,8 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         mean = x.mean(axis, keepdims=keepdims)
         return (mean, xp.ones_like(x, dtype=mean.dtype).sum(axis, keepdims=keepdims)) if returned else mean
     given = lazy(weights)
-    if given.ndim != x.ndim:
-        if axis is None:
-            raise DTypeError("average: weights with other axes than the array's need axis=, to say which they are.")
-        axes = axes_of("average", axis, x)
-        lengths = tuple(x.symbolic_shape[each] for each in axes)
-        message = "average: the weights have shape {}, and the axes that they weigh have lengths {}."
-        given = Array(build.conform(given._node, lengths, message, given.symbolic_shape, lengths))
-        given = xp.moveaxis(with_axes(x.ndim, given), tuple(range(-len(axes), 0)), axes)
     dtype = xp.result_type(x, given, *[xp.float64] * (x.dtype.kind in "biu"))
-    given = xp.broadcast_to(given.astype(dtype), x.symbolic_shape)
+    given = _spread("average", given, x, axis, dtype)
     total = given.sum(axis, keepdims=keepdims)
     mean = (x * given).sum(axis, keepdims=keepdims) / total
     return (mean, total) if returned else mean
@@ -113,10 +116,36 @@ def nanmedian(a: Any, axis: Any = None, keepdims: bool = False, out: Any = None)
     return into("nanmedian", out, xp.nanmedian(lazy(a), axis, keepdims=keepdims))
 
 
+def _weighted_quantile(op: str, x: Array, q: Any, weights: Any, axis: Any, method: str, keepdims: bool) -> Array:
+    """Return the least value of each line that has, with those below it, a share q of the weight."""
+    if method != "inverted_cdf":
+        raise ValueError(f"{op}: weights need method='inverted_cdf', not {method!r}.")
+    axes, fractions = axes_of(op, axis, x), concrete(op, "q", q)
+    if not ((fractions >= 0) & (fractions <= 1)).all():
+        raise ValueError(f"{op}: quantiles must be numbers between 0 and 1, not {q!r}.")
+    kept = [length for each, length in enumerate(x.symbolic_shape) if each not in axes]
+    values, masses = (
+        xp.moveaxis(part, axes, tuple(range(-len(axes), 0))).reshape(*kept, -1)
+        for part in (x, _spread(op, weights, x, axis))
+    )
+    masses = guarded(op, masses, masses < 0, "weights must not be negative.")
+    order = xp.argsort(values)
+    values, masses = xp.take_along_axis(values, order), xp.take_along_axis(masses, order)
+    running = xp.cumsum(xp.where(values == values, masses, 0), -1)
+    shares = (running / running[..., -1:]).astype(fractions.dtype if fractions.dtype.kind == "f" else np.float64)
+    below = (shares[..., None, :] < fractions.reshape(-1, 1)) | (shares[..., None, :] == 0)
+    result = xp.take_along_axis(values, xp.minimum(below.sum(-1), values.symbolic_shape[-1] - 1))
+    if op == "quantile":
+        result = xp.where(values[..., -1:] == values[..., -1:], result, values[..., -1:])
+    shape = [1 if each in axes else length for each, length in enumerate(x.symbolic_shape)] if keepdims else kept
+    return xp.moveaxis(result, -1, 0).reshape((*fractions.shape, *shape))
+
+
 def _quantile(function: Callable[..., Array], a: Any, q: Any, weights: Any, out: Any, **options: Any) -> Array:
-    if weights is not None:
-        raise DTypeError(f"{function.__name__}: weights= is not implemented. Run NumPy's through apply_gufunc.")
-    return into(function.__name__, out, function(lazy(a), q, **options))
+    op, x = function.__name__, lazy(a)
+    return into(
+        op, out, function(x, q, **options) if weights is None else _weighted_quantile(op, x, q, weights, **options)
+    )
 
 
 def quantile(
@@ -176,4 +205,18 @@ def histogram(
     """Return the counts of the elements in bins, and the bins' edges. Without a range, the bins span the data."""
     if normed:
         raise ValueError("histogram: normed= is gone from NumPy. Use density=.")
-    return xp.histogram(lazy(a), bins, range, bool(density), weights)
+    return xp.histogram(lazy(a), bins, range, density=bool(density), weights=weights)
+
+
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, normed: Any = None, weights: Any = None, density: Any = None
+) -> Any:
+    """Return the counts of pairs in a grid of bins, and the edges along each axis."""
+    return xp.histogram2d(lazy(x), lazy(y), bins, range, density=bool(density or normed), weights=weights)
+
+
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, normed: Any = None, weights: Any = None, density: Any = None
+) -> Any:
+    """Return the counts of points in a grid of bins, and the edges along each axis."""
+    return xp.histogramdd(sample, bins, range, density=bool(density or normed), weights=weights)

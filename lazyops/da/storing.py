@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
+import sys
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import dask
+import numpy as np
 from dask.delayed import Delayed
 
 import lazyops as xp
@@ -23,18 +28,76 @@ def _run_options(keywords: dict[str, Any]) -> dict[str, Any]:
     return {name: keywords.pop(name) for name in RunOptions.__optional_keys__ if name in keywords}
 
 
-def _store(sources: list[Array], targets: list[Any], regions: list[Any], lock: Any, **run: Any) -> None:
-    targets = [target.compute() if isinstance(target, Delayed) else target for target in targets]
-    cast = [x.astype(getattr(target, "dtype", x.dtype)) for x, target in zip(sources, targets, strict=True)]
-    xp.store(cast, targets, regions=regions, lock=lock, **run)
+@dataclass(frozen=True, eq=False)
+class _Window:
+    """The part of a target that any region selects, with the shape and dtype of the array that fills it."""
+
+    target: Any
+    positions: tuple[Any, ...]
+    """For each axis, a range or a list."""
+    dtype: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.positions))
+
+    def _key(self, key: Any) -> tuple[Any, ...]:
+        parts = [own[part] for own, part in zip(self.positions, key, strict=True)]
+        return tuple(
+            slice(p.start, p.stop, p.step if p.step > 1 else None) if isinstance(p, range) and p.step > 0 else list(p)
+            for p in parts
+        )
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.target[self._key(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.target[self._key(key)] = value
 
 
-def _now_or_later(op: str, write: Callable[..., None], run: dict[str, Any], compute: bool, return_stored: bool) -> Any:
-    if compute:
-        return write(**run)
-    if return_stored:
-        raise ValueError(f"{op}: return_stored=True needs compute=True. Open the target once it is written.")
+def _window(x: Array, target: Any, region: Any) -> _Window:
+    lengths = getattr(target, "shape", x.shape if region is None else (sys.maxsize,) * x.ndim)
+    parts = itertools.zip_longest(lengths, region or (), fillvalue=slice(None))
+    positions = [range(length)[part] if isinstance(part, slice) else list(part) for length, part in parts]
+    if not hasattr(target, "shape"):
+        positions = [own[:length] for own, length in zip(positions, x.shape, strict=True)]
+    return _Window(target, tuple(positions), getattr(target, "dtype", x.dtype))
+
+
+def _is_plain(target: Any, region: Any) -> bool:
+    """Return whether `lazyops.store` takes a target and its region as they are."""
+    parts = region if isinstance(region, tuple) else () if region is None else (region,)
+    return hasattr(target, "shape") and all(isinstance(part, slice) and part.step in (None, 1) for part in parts)
+
+
+def _store(sources: list[Array], targets: list[Any], regions: list[Any], lock: Any, **run: Any) -> list[Any]:
+    """Write the arrays, and return their targets, with those that were Delayed made."""
+    made = iter(dask.compute(*(target for target in targets if isinstance(target, Delayed))))
+    targets = [next(made) if isinstance(target, Delayed) else target for target in targets]
+    writes = [
+        (target, region) if _is_plain(target, region) else (_window(x, target, region), None)
+        for x, target, region in zip(sources, targets, regions, strict=True)
+    ]
+    cast = [x.astype(target.dtype) for x, (target, _) in zip(sources, writes, strict=True)]
+    xp.store(cast, [target for target, _ in writes], regions=[region for _, region in writes], lock=lock, **run)
+    return targets
+
+
+def _later(write: Callable[..., Any], run: dict[str, Any]) -> Delayed:
     return delayed_run(lambda **where: write(**{**where, **run}))
+
+
+def _stored(x: Array, target: Any, region: Any) -> Array:
+    """Return an array that reads what was written of x into a target, which is a Delayed if that is still to do."""
+    if not isinstance(target, Delayed):
+        return xp.from_array(target if region is None else _window(x, target, region), x.chunks)
+    blank = xp.empty(x.shape, dtype=x.dtype)
+
+    def read(written: Any, block_info: Any) -> Any:
+        key = tuple(slice(*span) for span in block_info[None]["array-location"])
+        return np.asarray(_window(blank, written, region)[key], blank.dtype)
+
+    return xp.map_blocks(read, target, dtype=x.dtype, chunks=x.chunks, name="stored")
 
 
 def store(
@@ -61,21 +124,23 @@ def store(
     compute : bool
         If false, nothing is written until the result is computed.
     return_stored : bool
-        Return arrays that read what was written. It needs `compute=True`.
+        Return arrays that read what was written.
     **kwargs
         `scheduler`, `num_workers`, `memory` and `progress`.
 
     Returns
     -------
     None, a Delayed, or the stored arrays
+        The Delayed can be unpacked into one for each array. Computing any of them writes all.
 
     Examples
     --------
     >>> import numpy as np, lazyops.da as da
     >>> target = np.zeros(4)
     >>> later = da.store(da.ones(2), target, regions=(slice(1, 3),), compute=False)
-    >>> later.compute(), target
-    (None, array([0., 1., 1., 0.]))
+    >>> _ = later.compute()
+    >>> target
+    array([0., 1., 1., 0.])
     """
     several = isinstance(sources, (list, tuple))
     arrays = [lazy(x).copy() for x in (sources if several else [sources])]
@@ -85,14 +150,15 @@ def store(
         raise ShapeError(f"store: there are {len(arrays)} arrays, {len(places)} targets and {len(windows)} regions.")
     kwargs.pop("optimize_graph", None)
     write = functools.partial(_store, arrays, places, windows, lock)
-    later = _now_or_later("store", write, kwargs, compute, return_stored)
-    if not return_stored:
-        return later
-    stored = tuple(
-        xp.from_array(target)[window or ()].rechunk(x.chunks)
-        for x, target, window in zip(arrays, places, windows, strict=True)
-    )
-    return stored if several else stored[0]
+    written: Any = write(**kwargs) if compute else _later(write, kwargs)
+    if return_stored:
+        stored = tuple(_stored(x, written[place], windows[place]) for place, x in enumerate(arrays))
+        return stored if len(stored) > 1 else stored[0]
+    return None if compute else dask.delayed(_nothing_for_each, nout=len(arrays))(written)
+
+
+def _nothing_for_each(targets: list[Any]) -> tuple[Any, ...]:
+    return (np.empty(0),) * len(targets)
 
 
 def to_zarr(
@@ -142,9 +208,15 @@ def to_zarr(
     x = x.astype(kwargs.pop("dtype", x.dtype)).copy()
     place = {"path": component or kwargs.pop("name", None), "storage_options": storage_options}
     overwrite = kwargs.pop("overwrite", False) or mode == "w"
-    write = functools.partial(xp.to_zarr, x, url, overwrite, region=region, **place, **kwargs)
-    later = _now_or_later("to_zarr", write, run, compute, return_stored)
-    return xp.from_zarr(url, **place)[region or ()].rechunk(x.chunks) if return_stored else later
+
+    def write(**run: Any) -> Any:
+        xp.to_zarr(x, url, overwrite, region=region, **place, **kwargs, **run)
+        if return_stored:
+            return importlib.import_module("zarr").open_array(url, mode="r", **place)
+        return None
+
+    written = write(**run) if compute else _later(write, run)
+    return _stored(x, written, region) if return_stored else written
 
 
 def to_hdf5(filename: Any, *args: Any, chunks: Any = True, **kwargs: Any) -> None:

@@ -28,6 +28,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **_namesakes(xp.linalg, np.linalg),  # The standard's defaults are NumPy's here, and dask.array's are not.
     **_namesakes(numpy_elementwise, np),
     **_namesakes(numpy_routines, np),
+    np.fft.fftshift: xp.fft.fftshift,
+    np.fft.ifftshift: xp.fft.ifftshift,
     np.amax: da.max,
     np.amin: da.min,
     np.lexsort: lexsort,

@@ -52,7 +52,7 @@ def _elementwise(ufunc: np.ufunc, inputs: Sequence[Any], keywords: Mapping[str, 
     if ufunc in _UFUNCS and (not keywords or ufunc.signature):
         return _call(f"numpy.{ufunc.__name__}", _UFUNCS[ufunc], inputs, keywords)
     if ufunc.signature:
-        raise DTypeError(f"{ufunc.__name__} has core axes. Run it on a lazy array with lazyops.apply_gufunc.")
+        return xp.apply_gufunc(ufunc, ufunc.signature, *inputs, **keywords)
     return blockwise(ufunc.__name__, ufunc, *inputs, **keywords)
 
 

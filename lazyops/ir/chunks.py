@@ -23,6 +23,8 @@ MOST_RAGGED_CELLS = 100_000
 
 def parse(chunks: Chunks, ndim: int) -> Request:
     """Return one checked entry for each axis, from any form of `chunks` that dask.array takes."""
+    if hasattr(chunks, "tolist"):
+        chunks = chunks.tolist()  # type: ignore[union-attr]
     if isinstance(chunks, Mapping):
         entries: list[Any] = [None] * ndim
         for axis, entry in chunks.items():
@@ -33,6 +35,8 @@ def parse(chunks: Chunks, ndim: int) -> Request:
         entries = list(chunks)
         if ndim == 1 and len(entries) > 1 and not any(isinstance(entry, (tuple, list)) for entry in entries):
             entries = [entries]
+        if not ndim and len(entries) == 1:  # As one size does, this describes every axis that there is.
+            return ()
         if len(entries) != ndim:
             raise ShapeError(f"chunks: {chunks!r} describes {len(entries)} axes, and the array has {ndim}.")
     else:

@@ -113,7 +113,6 @@ def test_call_is_lazy_and_matches_numpy(name):
         (lambda x: X.copy().__iadd__(x), "out="),
         (lambda x: np.subtract.reduce(x), "subtract.reduce"),
         (lambda x: np.add.at(x, [0], 1), "add.at"),
-        (lambda x: np.matvec(x, x[0]), "apply_gufunc"),
         (lambda x: np.gcd(x, x), "gcd"),
     ],
 )

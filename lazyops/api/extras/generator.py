@@ -50,6 +50,7 @@ class Generator:
     """
 
     def __init__(self, seed: Seed = None) -> None:
+        seed = seed() if isinstance(seed, type) else seed  # dask.array takes the class of a bit generator.
         if isinstance(seed, (np.random.BitGenerator, np.random.Generator, np.random.RandomState)):
             seed = np.random.default_rng(seed).integers(2**63, size=4).tolist()
         if not isinstance(seed, np.random.SeedSequence):

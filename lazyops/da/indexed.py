@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from lazyops.api import implicit
 from lazyops.api.array import Array
+from lazyops.api.mapping.calls import Arguments
 from lazyops.api.mapping.inference import infer_dtypes
 from lazyops.da.arguments import along, lazy
 from lazyops.da.shapes import unify_chunks
@@ -35,17 +37,13 @@ def _listed(block: Block, splits: Splits) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class _Call:
-    function: Callable[..., Any]
-    fixed: Mapping[int | str, Any]
-    """The arguments that are not arrays, by position or keyword."""
-    splits: Mapping[int | str, Splits]
-    """Those that are, in the order of the node's inputs."""
+    arguments: Arguments
+    splits: tuple[Splits, ...]
+    """One for each input of the node."""
 
     def __call__(self, blocks: Sequence[Block], cell: Cell) -> Any:
-        arrays = {key: _listed(block, own) for (key, own), block in zip(self.splits.items(), blocks, strict=False)}
-        values = {**self.fixed, **arrays}
-        positional = [values[place] for place in sorted(key for key in values if isinstance(key, int))]
-        return self.function(*positional, **{key: values[key] for key in values if isinstance(key, str)})
+        positional, keywords = self.arguments.filled(list(map(_listed, blocks, self.splits)))
+        return self.arguments.function(*positional, **keywords)
 
 
 def _adjusted(label: Any, sizes: tuple[int, ...], rule: Any) -> tuple[int, ...]:
@@ -124,21 +122,22 @@ def blockwise(
     if unknown := [label for label in outputs if label not in sizes]:
         raise ShapeError(f"{op}: no argument has the labels {unknown}. Give their lengths in new_axes.")
 
-    nodes, reaches, splits = [], [], {}
-    for key, (x, own) in arrays.items():
-        axes = list(zip(own, x._grid(op), strict=True))
-        nodes.append(x._node)
-        reaches.append(tuple(_reach(op, label, cuts, outputs, len(sizes[label])) for label, cuts in axes))
-        splits[key] = tuple(
-            (axis, cuts) for axis, (label, cuts) in enumerate(axes) if not concatenate and label not in outputs
+    given = [arrays[place][0] if place in arrays else value for place, value in enumerate(values)]
+    arguments, nodes = Arguments.split(op, func, given, kwargs)
+    nodes = [implicit.with_lengths(op, node) for node in nodes]
+    reaches, splits = [], []
+    for key, node in zip(arguments.gaps, nodes, strict=True):
+        grid = Array(node)._grid(op)
+        # What has no labels, such as a keyword, is seen whole.
+        axes = list(zip(arrays[key][1], grid, strict=True)) if key in arrays else []
+        reaches.append(
+            tuple(_reach(op, label, cuts, outputs, len(sizes[label])) for label, cuts in axes)
+            or tuple(Reach(None, Cuts.whole(cuts.length)) for cuts in grid)
         )
-    for key, x in kwargs.items():
-        if isinstance(x, Array):
-            reaches.append(tuple(Reach(None, Cuts.whole(cuts.length)) for cuts in x._grid(op)))
-            nodes.append(x._node)
-            splits[key] = ()
-    given: dict[Any, Any] = {**dict(enumerate(values)), **kwargs}
-    call = _Call(func, {key: value for key, value in given.items() if key not in splits}, splits)
+        splits.append(
+            tuple((axis, cuts) for axis, (label, cuts) in enumerate(axes) if not concatenate and label not in outputs)
+        )
+    call = _Call(arguments, tuple(splits))
     dtype = np.asarray(meta).dtype if dtype is None and meta is not None else dtype
     dtype = np.dtype(_inferred_dtype(op, call, nodes) if dtype is None else dtype)
     rules = adjust_chunks or {}
@@ -158,8 +157,9 @@ def _reach(op: str, label: Any, cuts: Cuts, outputs: Sequence[Any], blocks: int)
 
 
 def _inferred_dtype(op: str, call: _Call, nodes: Sequence[Any]) -> Any:
-    splits = {key: tuple((axis, Cuts.whole(1)) for axis, _ in own) for key, own in call.splits.items()}
-    trial = _Call(call.function, call.fixed, splits)
+    if call.arguments.pending:
+        raise DTypeError(f"{op}: the result's dtype cannot be inferred before a Delayed is computed. Pass dtype=.")
+    trial = _Call(call.arguments, tuple(tuple((axis, Cuts.whole(1)) for axis, _ in own) for own in call.splits))
     return infer_dtypes(op, "dtype", lambda blocks: [trial(blocks, ())], [(node.shape, node.dtype) for node in nodes])[
         0
     ]

@@ -8,6 +8,8 @@ import lazyops as xp
 from lazyops.api.array import Array
 from lazyops.api.mapping.halos import parse_halos
 from lazyops.da.arguments import lazy
+from lazyops.da.shapes import unify_chunks
+from lazyops.ir import dims
 from lazyops.ir.errors import ShapeError
 from lazyops_scheduler.geometry.grids import Cell
 from lazyops_scheduler.program import Block
@@ -17,6 +19,9 @@ def map_overlap(func: Any, *args: Any, token: str | None = None, **kwargs: Any) 
     """Return `lazyops.map_overlap(func, *args, **kwargs)`. The old order, `(x, func, depth, ...)`, is taken too."""
     if isinstance(func, Array) and args and callable(args[0]):
         return map_overlap(args[0], func, **dict(zip(("depth", "boundary", "trim"), args[1:], strict=False)), **kwargs)
+    arrays = [x for x in args if isinstance(x, Array) and dims.is_static(x.symbolic_shape)]
+    if kwargs.get("align_arrays", True) and len(args) == len(arrays) > 1:
+        args = tuple(unify_chunks(*(item for x in arrays for item in (x, range(-x.ndim, 0))))[1])
     return xp.map_overlap(func, *args, **{"name": token, **kwargs})
 
 

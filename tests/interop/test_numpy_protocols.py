@@ -70,6 +70,78 @@ CALLS = {
     "complex methods": lambda w: (w(X * 1j + 1).real, w(X * 1j).conj().imag, w(X * 1j).conjugate()),
 }
 
+MASK = X > 0
+ROWS = np.array([[1, 2], [0, 5], [1, 2], [1, 0], [0, 5]])
+POINTS = np.array([-2.0, 0, 1, 4])
+CALLS |= {
+    "Fortran order": lambda w: (
+        np.ravel(w(X), "F"),
+        np.reshape(w(X), (3, -1), "F"),
+        w(X).flatten("F"),
+        w(X).reshape(2, 15, order="F"),
+    ),
+    "order of no matter": lambda w: (w(X).astype("f4", order="F"), np.copy(w(X), "F"), np.ones_like(w(X), order="F")),
+    "totals where": lambda w: (
+        np.sum(w(GAPS), 0, where=X < 2, initial=3),
+        w(X).prod(where=MASK[0]),
+        np.add.reduce(w(X), where=MASK),
+    ),
+    "extremes where": lambda w: (
+        np.max(w(X), 1, where=w(~MASK), initial=-2),
+        np.nanmin(w(GAPS), initial=0),
+        np.any(w(MASK), 0, where=~MASK),
+    ),
+    "extreme of nothing": lambda w: (w(X)[w(X) > 99].max(initial=-1), np.min(w(X[:0]), 0, initial=2)),
+    "means where": lambda w: (
+        np.mean(w(GAPS), 1, where=X > -4),
+        np.std(w(ROWS), where=ROWS > 0, ddof=1),
+        np.nanmean(w(GAPS), where=MASK),
+    ),
+    "unique with everything": lambda w: (
+        *np.unique(w(GAPS.round()), True, True, True),
+        np.unique(w(GAPS.round()), equal_nan=False),
+    ),
+    "unique slices": lambda w: (
+        *np.unique(w(ROWS), True, True, True, 0),
+        np.unique(w(ROWS.T), axis=1),
+        np.lexsort(w(ROWS.T)),
+    ),
+    "flat positions": lambda w: (
+        *np.unravel_index(w(X).argmax(), X.shape),
+        np.ravel_multi_index(w(ROWS.T), (2, 6), order="F"),
+    ),
+    "covariances": lambda w: (
+        np.cov(w(X), ddof=2),
+        np.cov(w(X[0]), X[1], bias=True),
+        np.corrcoef(w(X), rowvar=False),
+        np.cov(w(X[0] * 1j)),
+    ),
+    "interp": lambda w: (
+        np.interp(w(GAPS), POINTS, POINTS**2, left=9),
+        np.interp(np.append(GAPS, POINTS), w(POINTS), w(POINTS**2), right=7),
+        np.interp(w(X), w(POINTS), POINTS * 1j, period=2.5),
+        np.interp([-1.0, 0.5, 2], w(POINTS), [np.inf, np.inf, 1, 2]),
+    ),
+    "convolve": lambda w: tuple(
+        function(*pair, mode)
+        for function in (np.convolve, np.correlate)
+        for pair in ((w(X[:, 0]), X[0, :4] * 1j), (ROWS[0], w(ROWS[:, 1])))
+        for mode in ("full", "same", "valid")
+    ),
+    "convolve with infinity": lambda w: np.convolve(w(X[0]), [1, np.inf]),
+    "editing": lambda w: (
+        np.insert(w(X), [4, 0, 4], [1, 2, 3], 1),
+        np.insert(w(X), 3, 0),
+        np.delete(w(X), slice(1, 3), 0),
+        np.delete(w(X), MASK[0], 1),
+    ),
+    "splitting": lambda w: (*np.array_split(w(X), 4), *np.split(w(X), [1, 3], 1), np.take(w(X), [31, -1], mode="wrap")),
+    "calculus": lambda w: (np.trapezoid(w(X), X[0]), np.trapezoid(w(X), dx=2, axis=0), np.polyval([1, -2, 3], w(X))),
+    "planes": lambda w: (np.fft.fft2(w(X)), np.fft.irfft2(w(X), (4, 4))),
+    "divmod": lambda w: (*divmod(w(X), 2), *divmod(X, w(X[0]))),
+    "generalised ufunc": lambda w: np.matvec(w(X), X[0]),
+}
+
 DATES = np.array(["2001-03-01", "NaT", "1999-12-31", "2001-03-01", "2020-02-29"], "M8[D]")
 SPANS = DATES - DATES[0]
 WORDS = np.array(["pear", "fig", "", "émile", "fig"])
@@ -77,6 +149,7 @@ THINGS = np.array([3, 1.5, 2**70, -1, 1.5], object)
 CALLS |= {
     "date arithmetic": lambda w: (w(DATES) + np.timedelta64(5, "h"), w(DATES) - DATES[2], np.diff(w(DATES))),
     "date reductions": lambda w: (w(DATES).max(), np.nanmin(w(DATES)), np.sort(w(DATES)), np.isnat(w(DATES))),
+    "distinct dates": lambda w: np.unique(w(np.tile(DATES, 2)), True, True, True),
     "date conversions": lambda w: (w(DATES).astype("M8[Y]"), w(DATES[2:]).astype("i8"), w(DATES).astype("U10")),
     "durations": lambda w: (w(SPANS[2:]).mean(), w(SPANS[2:]).cumsum(), w(SPANS) / SPANS[2], np.median(w(SPANS[2:]))),
     "dates chosen": lambda w: (np.where(w(DATES) > DATES[2], DATES, DATES[4]), np.pad(w(DATES), 1, mode="edge")),
@@ -129,6 +202,20 @@ def test_out_rebinds_a_lazy_array_and_leaves_its_source():
     assert np.negative(x, out=x, where=X > 0) is x
     assert_eq(x, -abs(X))
     np.testing.assert_array_equal(source, X)
+
+
+def test_a_ufunc_is_zero_outside_where_if_there_is_no_out():
+    assert_eq(np.divide(1, xp.asarray([0.0, 4]), where=[False, True]), np.array([0, 0.25]))
+
+
+def test_a_scalar_is_computed_to_be_formatted_only_with_a_format():
+    mean = xp.mean(xp.arange(4))
+    assert (f"{mean:.2f}", f"{mean}") == ("1.50", repr(mean))
+
+
+def test_an_array_may_share_memory_with_itself_and_with_what_it_reads():
+    x = xp.asarray(X)
+    assert [np.may_share_memory(x, other) for other in (x, X[0], X.copy(), x[1:])] == [True, True, False, False]
 
 
 def test_other_containers_get_their_turn():

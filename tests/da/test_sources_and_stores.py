@@ -1,0 +1,88 @@
+"""dask.array's forms of reading and writing."""
+
+import threading
+
+import dask
+import h5py
+import numpy as np
+import pytest
+import zarr
+
+import lazyops as xp
+import lazyops.da as da
+from tests.oracle import Watched, assert_eq, assert_same
+
+VALUES = np.arange(24.0).reshape(4, 6)
+
+
+def test_from_array_keeps_the_values_that_it_was_given():
+    source = VALUES.copy()
+    x = da.from_array(source, 2)
+    source[:] = 0
+    assert_eq(x, VALUES)
+
+
+def test_from_array_slices_with_the_users_function_under_the_lock():
+    lock = threading.Lock()
+    x = da.from_array(Watched(VALUES), 2, lock=lock, getitem=lambda source, key: source[key] + lock.locked())
+    assert_eq(x, VALUES + 1)
+
+
+def test_a_deferred_store_writes_every_target_in_one_run():
+    source, first, second = Watched(VALUES), np.zeros((4, 6), int), np.zeros((4, 6))
+    x = da.from_array(source, 2)
+    one, _ = da.store([x, -x], [first, dask.delayed(lambda: second)()], compute=False)
+    x[0] = 99
+    assert not source.reads and not first.any()
+    dask.compute(one)
+    assert_same(first, VALUES.astype(int))
+    assert_same(second, -VALUES)
+
+
+@pytest.mark.parametrize("compute", [True, False])
+@pytest.mark.parametrize("region", [(slice(2, 6), slice(6)), (slice(None, None, 2), [6, 0, 1, 2, 4, 5])])
+def test_stored_arrays_read_back_their_region(region, compute):
+    target, expected = np.zeros((8, 7)), np.zeros((8, 7))
+    stored = da.from_array(VALUES, 3).store(target, regions=region, compute=compute, return_stored=True)
+    assert target.any() == compute
+    assert_eq(stored, VALUES, chunks=((3, 1), (3, 3)))
+    expected[region] = VALUES
+    assert_same(target, expected)
+
+
+def test_a_target_needs_only_slice_assignment():
+    written = np.zeros((4, 6))
+    da.store(da.from_array(VALUES, 2), type("Sink", (), {"__setitem__": written.__setitem__})())
+    assert_same(written, VALUES)
+
+
+def test_zarr_is_written_when_asked_and_replaced_only_if_told(tmp_path):
+    x = da.from_array(VALUES, (3, 2))
+    later = x.to_zarr(tmp_path / "a", "inner", compute=False, return_stored=True)
+    assert not (tmp_path / "a").exists()
+    assert_same(later.compute(), VALUES)
+    assert_eq(da.from_zarr(tmp_path / "a", "inner"), VALUES, chunks=x.chunks)
+    with pytest.raises(xp.StorageError):
+        x.to_zarr(tmp_path / "a", "inner")
+    da.to_zarr(x + 1, tmp_path / "a", "inner", mode="w", dtype="f4")
+    x[:1].astype("f4").to_zarr(zarr.open_array(tmp_path / "a", path="inner"), region=(slice(1),))
+    assert_eq(da.from_zarr(tmp_path / "a", "inner"), np.vstack([VALUES[:1], VALUES[1:] + 1]).astype("f4"))
+
+
+def test_hdf5_takes_several_arrays_with_their_chunks(tmp_path):
+    x = da.from_array(VALUES, (3, 2))
+    da.to_hdf5(tmp_path / "a.h5", {"/x": x, "/total": x.sum()})
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert (file["x"].chunks, file["total"][()]) == ((3, 2), VALUES.sum())
+        assert_same(file["x"][:], VALUES)
+
+
+def test_a_stack_of_npy_files_round_trips(tmp_path):
+    da.to_npy_stack(tmp_path / "stack", da.from_array(VALUES, 4), axis=1)
+    assert_eq(da.from_npy_stack(tmp_path / "stack"), VALUES, chunks=((4,), (4, 2)))
+
+
+def test_each_chunk_is_a_delayed():
+    parts = (da.from_array(VALUES, (4, 3)) + 1).to_delayed()
+    assert parts.shape == (1, 2)
+    assert_same(parts[0, 1].compute(), VALUES[:, 3:] + 1)

@@ -32,7 +32,9 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Array:
     return into("round", out, lazy(a).round(decimals))
 
 
-around = round
+def around(x: Any, decimals: int = 0, out: Any = None) -> Array:
+    """Return `round(x, decimals)`."""
+    return round(x, decimals, out)
 
 
 def isclose(arr1: Any, arr2: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:

@@ -16,7 +16,7 @@ from lazyops.da.arguments import along, lazy
 from lazyops.da.shapes import unify_chunks
 from lazyops.ir import build
 from lazyops.ir.calls import Blockwise, BlockwiseParams
-from lazyops.ir.errors import ShapeError
+from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Opaque
 from lazyops_scheduler.geometry.grids import Cell, Cuts

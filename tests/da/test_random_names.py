@@ -11,7 +11,7 @@ PARAMETERS = {
     "logistic": (1, 2), "logseries": (0.6,), "negative_binomial": (3, 0.4), "noncentral_chisquare": (3, 2),
     "noncentral_f": (5, 30, 2), "pareto": (9,), "power": (3,), "rayleigh": (2,), "standard_cauchy": (),
     "standard_exponential": (), "standard_gamma": (2,), "triangular": (0, 1, 4), "vonmises": (1, 2), "wald": (2, 3),
-    "weibull": (2,), "zipf": (3,), "randint": (2, 7), "random_integers": (4,), "random_sample": (),
+    "weibull": (2,), "zipf": (3,), "randint": (2, 7), "random_integers": (1, 4), "random_sample": (),
     "multinomial": (9, [0.2, 0.8]),
 }  # fmt: skip
 

@@ -137,6 +137,10 @@ CALLS |= {
     ),
     "splitting": lambda w: (*np.array_split(w(X), 4), *np.split(w(X), [1, 3], 1), np.take(w(X), [31, -1], mode="wrap")),
     "calculus": lambda w: (np.trapezoid(w(X), X[0]), np.trapezoid(w(X), dx=2, axis=0), np.polyval([1, -2, 3], w(X))),
+    "weighted quantiles": lambda w: (
+        np.nanquantile(w(GAPS), 0.5, 0, method="inverted_cdf", weights=abs(X), keepdims=True),
+        np.percentile(w(GAPS), [0, 40], 1, method="inverted_cdf", weights=ROWS[:, 0]),
+    ),
     "planes": lambda w: (np.fft.fft2(w(X)), np.fft.irfft2(w(X), (4, 4))),
     "divmod": lambda w: (*divmod(w(X), 2), *divmod(X, w(X[0]))),
     "generalised ufunc": lambda w: np.matvec(w(X), X[0]),
@@ -179,7 +183,7 @@ def test_call_is_lazy_and_matches_numpy(name):
     ("call", "named"),
     [
         (lambda x: np.polyfit(x[0], x[1], 1), "numpy.polyfit"),
-        (lambda x: np.linalg.lstsq(x, x), "numpy.linalg.lstsq"),
+        (lambda x: np.linalg.tensorinv(x), "numpy.linalg.tensorinv"),
         (lambda x: np.mean(x, 0, out=np.empty(5)), "out="),
         (lambda x: np.std(x, mean=0.0), "mean="),
         (lambda x: np.exp(x, out=np.empty_like(X)), "out="),

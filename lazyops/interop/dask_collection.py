@@ -162,7 +162,7 @@ OPTIMIZER = _Optimizer()
 
 
 def finalize(values: Sequence[Any]) -> Any:
-    """Return an array's value, given its key's. That is still the expression if our optimiser has not seen the graph."""
+    """Return an array's value, given its key's. That is the expression if our optimiser has not seen the graph."""
     (value,) = values
     return _compute([value])[0] if isinstance(value, _Expression) else value
 

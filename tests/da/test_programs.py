@@ -32,12 +32,16 @@ def _mean_parts(block, axis, keepdims, computing_meta=False):
     return {"n": np.ones_like(block).sum(axis, keepdims=keepdims), "total": block.sum(axis, keepdims=keepdims)}
 
 
-def _merge_parts(parts, axis, keepdims):
+def _merge_parts(parts, axis, keepdims, computing_meta=False):
+    if computing_meta:
+        return parts
     parts = parts if isinstance(parts, list) else [parts]
     return {key: sum(part[key] for part in parts) for key in ("n", "total")}
 
 
-def _finish_parts(parts, axis, keepdims):
+def _finish_parts(parts, axis, keepdims, computing_meta=False):
+    if computing_meta:
+        return parts
     merged = _merge_parts(parts, axis, True)
     return (merged["total"] / merged["n"]).squeeze(axis)
 

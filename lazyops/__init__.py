@@ -132,6 +132,7 @@ from lazyops.api.extras.nans import (
 from lazyops.api.extras.neighbours import gradient
 from lazyops.api.extras.padding import pad
 from lazyops.api.extras.quantiles import median, nanmedian, nanquantile, quantile
+from lazyops.api.extras.ranks import argpartition, argtopk, partition, topk
 from lazyops.api.extras.windows import bfill, ffill, moving
 from lazyops.api.implicit import ImplicitComputeError
 from lazyops.api.indexing import take, take_along_axis
@@ -231,7 +232,9 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argpartition",
     "argsort",
+    "argtopk",
     "asarray",
     "asin",
     "asinh",
@@ -373,6 +376,7 @@ __all__ = [
     "ones",
     "ones_like",
     "pad",
+    "partition",
     "permute_dims",
     "persist",
     "pi",
@@ -421,6 +425,7 @@ __all__ = [
     "to_hdf5",
     "to_npy",
     "to_zarr",
+    "topk",
     "transform",
     "transpose",
     "tril",

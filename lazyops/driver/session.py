@@ -23,6 +23,7 @@ from lazyops.plan import costs
 from lazyops.plan.engines import is_large
 from lazyops.plan.matrices import with_blocked_algorithms
 from lazyops.plan.planner import Counting, Output, Planned, Request, plan
+from lazyops.plan.selection import with_selections
 from lazyops.plan.settings import padded
 from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.geometry.grids import Cuts, Hints
@@ -63,7 +64,7 @@ class Session(Run):
         settings = self.settings
         if settings.kernel == "auto" and is_reused([output.node for output in outputs]):
             settings = dataclasses.replace(settings, kernel="llvm")
-        blocked = with_blocked_algorithms(roots, settings)
+        blocked = with_selections(with_blocked_algorithms(roots, settings), settings)
         outputs = [Output(node, output.target) for node, output in zip(blocked, outputs, strict=False)]
         planned = plan(Request(outputs, blocked[len(outputs) :], self._vector_math, self.phased), settings)
         devices.check_fit(planned, self.settings)

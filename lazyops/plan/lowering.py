@@ -13,6 +13,7 @@ from lazyops.ir.leaves import Const, Iota, Source
 from lazyops.ir.matrices import MatrixStep, SparseProduct
 from lazyops.ir.movement import Concat, Reshape, View
 from lazyops.ir.node import Node
+from lazyops.ir.ranks import Extremes, Reinterpret, SortBy
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.transfer import Transfer
 from lazyops.ir.windows import Moving
@@ -32,6 +33,7 @@ from lazyops_scheduler.operators.concat import Concatenated
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.gather import Gathered, Positions
 from lazyops_scheduler.operators.lookup import Lookups
+from lazyops_scheduler.operators.reinterpret import Reinterpreted
 from lazyops_scheduler.operators.reshape import Reshaped
 from lazyops_scheduler.operators.scatter import Scattered
 from lazyops_scheduler.operators.sparse import Weighted
@@ -112,6 +114,12 @@ class Lowering:
             return grouping.binned(node, inputs, stager.settings)
         if isinstance(node, Moving):
             return windows.moving(inputs[0], node.params, stager)
+        if isinstance(node, Extremes):
+            return sorting.extremes(inputs[0], node.params, stager)
+        if isinstance(node, SortBy):
+            return sorting.sort_by(inputs[0], inputs[1], stager)
+        if isinstance(node, Reinterpret):
+            return Reinterpreted(inputs[0], node.dtype)
         if isinstance(node, Sort):
             return sorting.sort(inputs[0], node.params.positions, stager)
         if isinstance(node, SparseProduct):

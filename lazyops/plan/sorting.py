@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from lazyops.ir.leaves import INDEX
 from lazyops.ir.movement import ViewAxis, ViewParams
-from lazyops.plan.algorithms import piece_elements, scan
+from lazyops.ir.ranks import ExtremesParams
+from lazyops.plan.algorithms import folded, piece_elements, scan
 from lazyops.plan.blocks import wanted_blocks
-from lazyops.plan.fusion import viewed
+from lazyops.plan.fusion import unwrapped, viewed
 from lazyops.plan.staging import Stager
-from lazyops_scheduler.geometry.grids import Cuts
+from lazyops_scheduler.geometry.grids import Cuts, Extents
+from lazyops_scheduler.operators.arange import Arange
 from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.extremes import Best, Candidates
+from lazyops_scheduler.operators.reshape import Reshaped
 from lazyops_scheduler.operators.sort import Level, Merged, Runs, SampleCounts
 
 _LEAST_GAP = 4
 """Samples are sorted in their turn, so they have to be far fewer than the elements."""
 _LEAST_RUN = 16
+_BLOCK_PER_CANDIDATE = 8
+"""Merging the candidates of two blocks takes several times their memory."""
+_LEAST_FOLDED = 1024
 _RUN_BITS = 3
 """With several levels, a run's length has only this many significant bits. Then the samples of each merge can in their
 turn be halved into runs, which never straddle two merges."""
@@ -30,7 +37,42 @@ _READS_PER_LEVEL = 400
 
 def sort(operand: Operator, positions: bool, stager: Stager) -> Operator:
     """Return a stable sort along the last axis, or the positions that sort it."""
-    return _sort_segments(operand, Cuts.whole(operand.shape[-1]), positions, stager)
+    return _sort_segments([operand], Cuts.whole(operand.shape[-1]), positions, stager)
+
+
+def sort_by(keys: Operator, carried: Operator, stager: Stager) -> Operator:
+    """Return one array in the order that stably sorts another along the last axis."""
+    return _sort_segments([keys, carried], Cuts.whole(keys.shape[-1]), True, stager)
+
+
+def extremes(operand: Operator, params: ExtremesParams, stager: Stager) -> Operator:
+    """Return one end of a sort: by a fold if its candidates are few beside a block, and else by sorting."""
+    axes, count, largest, descending, positions = params
+    if count * _BLOCK_PER_CANDIDATE <= max(_longest_run(operand, stager), _LEAST_FOLDED):
+        return folded(Candidates(operand, axes, Best(count, largest, descending, positions, operand.dtype)), stager)
+    order = [*(axis for axis in range(len(operand.shape)) if axis not in axes), *axes]
+    moved = viewed(operand, ViewParams((0,) * len(order), tuple(ViewAxis(at, 1, operand.shape[at]) for at in order)))
+    lines: Operator = unwrapped(moved)
+    if len(axes) > 1:
+        lines = Reshaped(lines, (*moved.shape[: -len(axes)], math.prod(moved.shape[-len(axes) :])))
+    length = lines.shape[-1]
+    carried = [_along_lines(Arange(length, 0, lines.device), lines.shape)] if positions else []
+    # A descending sort is the reverse of the ascending sort of the reversed line.
+    inputs = [_run_of(each, length - 1, -1, length) if descending else each for each in (lines, *carried)]
+    result = _sort_segments(inputs, Cuts.whole(length), positions, stager)
+    first = length - count if largest else 0
+    return _run_of(result, first + count - 1, -1, count) if descending else _run_of(result, first, 1, count)
+
+
+def _along_lines(vector: Operator, shape: Extents) -> Operator:
+    axes = (*(ViewAxis(None, 0, length) for length in shape[:-1]), ViewAxis(0, 1, shape[-1]))
+    return viewed(vector, ViewParams((0,), axes))
+
+
+def _run_of(operand: Operator, start: int, step: int, count: int) -> Operator:
+    """Return evenly spaced positions along the last axis."""
+    lines = ViewParams.identity(operand.shape[:-1])
+    return viewed(operand, ViewParams((*lines.starts, start), (*lines.axes, ViewAxis(len(lines.axes), step, count))))
 
 
 def fan_in(runs: int, block: int) -> int:
@@ -76,29 +118,26 @@ def _first_level(segments: Cuts, longest: int) -> Level:
     return Level(runs, runs.cells, gap, runs.step)
 
 
-def _sort_segments(operand: Operator, segments: Cuts, positions: bool, stager: Stager) -> Operator:
-    """Return each segment sorted by itself. Positions count from the start of the line."""
-    longest = _longest_run(operand, stager)
+def _sort_segments(inputs: Sequence[Operator], segments: Cuts, carries: bool, stager: Stager) -> Operator:
+    """Return each segment sorted by itself, or if the values carry anything then that, as `Runs` defines it."""
+    longest = _longest_run(inputs[0], stager)
     if segments.widest <= longest:
-        return Runs(operand, segments, not positions, positions)
+        return Runs(inputs, segments, not carries, carries)
     level = _first_level(segments, longest)
-    runs: Operator = Runs(operand, level.runs, True, positions)
+    runs: Runs | Merged = Runs(inputs, level.runs, True, carries)
     while (left := -(-segments.widest // level.runs.step)) > level.fan_in:
-        runs = Merged(_merge_inputs(runs, level, positions, stager), level, values=True)
+        runs = Merged(_merge_inputs(runs, level, stager), level, values=True)
         level = level._replace(runs=level.merged)
     level = level._replace(fan_in=left)
-    return Merged(_merge_inputs(runs, level, positions, stager), level, values=not positions)
+    return Merged(_merge_inputs(runs, level, stager), level, values=not carries)
 
 
-def _merge_inputs(runs: Operator, level: Level, positions: bool, stager: Stager) -> list[Operator]:
+def _merge_inputs(runs: Runs | Merged, level: Level, stager: Stager) -> list[Operator]:
     """Store sorted runs, and what tells a block of their merge which slices of them it needs."""
-    dtypes = [runs.dtype, INDEX] if positions else [runs.dtype]
-    values, *origins = stager.stored_all(runs, [(runs.shape, dtype) for dtype in dtypes])
-    *others, length = runs.shape
-    lines, gap = ViewParams.identity(tuple(others)), level.gap
-    every_gap = ViewParams((*lines.starts, gap - 1), (*lines.axes, ViewAxis(len(others), gap, length // gap)))
-    samples = stager.stored(viewed(values, every_gap))
-    by_merge = Cuts.regular(length // gap, level.fan_in * level.samples_per_run)
-    order = stager.stored(_sort_segments(samples, by_merge, True, stager))
+    values, *carried = stager.stored_all(runs, [(runs.shape, dtype) for dtype in runs.dtypes])
+    count = runs.shape[-1] // level.gap
+    samples = stager.stored(_run_of(values, level.gap - 1, level.gap, count))
+    by_merge = Cuts.regular(count, level.fan_in * level.samples_per_run)
+    order = stager.stored(_sort_segments([samples], by_merge, True, stager))
     counts = stager.stored(SampleCounts(order, level))
-    return [values, order, stager.stored(scan(counts, "sum", len(others), stager)), *origins]
+    return [values, order, stager.stored(scan(counts, "sum", len(runs.shape) - 1, stager)), *carried]

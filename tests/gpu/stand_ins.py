@@ -57,6 +57,9 @@ class StrictGpu(Gpu):
     def strided(self, block, shape, strides):
         return self.outside(super().strided(self.inside(block), shape, strides))
 
+    def reinterpreted(self, block, dtype):
+        return self.outside(self.inside(block).view(dtype))
+
     def special(self, name, block):
         return self.outside(np.asarray(getattr(scipy.special, name)(self.inside(block))))
 

@@ -72,6 +72,10 @@ class Device(ABC):
         result: Block = self.xp.astype(block, self.dtype(dtype), copy=False)
         return result
 
+    def reinterpreted(self, block: Block, dtype: DType) -> Block:
+        """Return a view of a chunk's bits as another dtype of the same size."""
+        return block.view(dtype)
+
     def copy(self, block: Block) -> Block:
         """Return a writable copy in C order."""
         result = self.empty(block.shape, self.dtype_of(block))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazyops_scheduler.devices import HOST, Device
+from lazyops_scheduler.devices import HOST, Device, holding
 from lazyops_scheduler.geometry.grids import (
     Cuts,
     Extents,
@@ -28,14 +28,15 @@ from lazyops_scheduler.geometry.grids import (
     volume,
 )
 from lazyops_scheduler.operators import array_api
-from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.operators.base import Context, Follow, Operator
 from lazyops_scheduler.operators.scan import across
 from lazyops_scheduler.program import Block, State
 
 _INDEX = np.dtype(np.int64)
 
 
-def _order(device: Device, data: Block) -> Block:
+def stable_order(device: Device, data: Block) -> Block:
+    """Return the positions that stably sort the last axis."""
     return (
         np.argsort(data, kind="stable").astype(_INDEX, copy=False)
         if device is HOST
@@ -60,42 +61,75 @@ def sorted_values(device: Device, data: Block) -> Block:
     return result
 
 
+@np.errstate(all="ignore")
+def at_places(places: Block, lines: Block, weights: Block | None = None) -> Block:
+    """Return what sorting whole lines puts at some ranks, or at some shares of their total weight."""
+    device = holding(lines)
+    xp = device.xp
+    if weights is None:
+        found: Block = xp.take_along_axis(sorted_values(device, lines), places, axis=-1)
+        return found
+    order = stable_order(device, lines)
+    reached = xp.cumulative_sum(xp.take_along_axis(xp.astype(weights, xp.float64), order, axis=-1), axis=-1)
+    by_share, nothing = device.dtype_of(places).kind == "f", reached == 0
+    reached = xp.astype(reached / reached[..., -1:] if by_share else reached - 1, places.dtype)
+    short = [xp.count_nonzero((reached < places[..., at, None]) | nothing, axis=-1) for at in range(places.shape[-1])]
+    ranks = xp.minimum(xp.stack(short, axis=-1), lines.shape[-1] - 1)
+    chosen: Block = xp.take_along_axis(lines, xp.take_along_axis(order, ranks, axis=-1), axis=-1)
+    return chosen
+
+
 class Runs(Operator):
-    """Each run along the last axis, sorted. It makes the values, their original positions, or both in that order."""
+    """Each run along the last axis, sorted. It makes the values, what they carry, or both in that order.
+
+    They carry the elements of a second input, or else their own original positions.
+    """
 
     label = "sort"
     cost = 30
 
-    def __init__(self, operand: Operator, runs: Cuts, values: bool, positions: bool) -> None:
-        self.runs, self.values, self.positions = runs, values, positions
-        rank = len(operand.shape)
-        grain, self.near = (*(None,) * (rank - 1), runs), (rank - 1,)
-        super().__init__(operand.shape, operand.dtype if values else _INDEX, [operand], [across(rank, rank - 1)], grain)
+    def __init__(self, inputs: Sequence[Operator], runs: Cuts, values: bool, carries: bool) -> None:
+        self.runs, self.values, self.carries = runs, values, carries
+        self.dtypes = [inputs[0].dtype] * values + [inputs[1].dtype if inputs[1:] else _INDEX] * carries
+        shape, rank = inputs[0].shape, len(inputs[0].shape)
+        super().__init__(
+            shape, self.dtypes[0], inputs, [across(rank, rank - 1)] * len(inputs), (*(None,) * (rank - 1), runs)
+        )
+        self.near = (rank - 1,)
+
+    def _whole_runs(self, region: Region) -> list[Region]:
+        return [(*region[:-1], self.runs.span(run)) for run in self.runs.touched(region[-1])]
 
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
-        return [(0, (*region[:-1], self.runs.span(run))) for run in self.runs.touched(region[-1])]
+        return [(position, run) for position in range(len(self.inputs)) for run in self._whole_runs(region)]
+
+    def follows(self, position: int) -> Sequence[Follow]:
+        return super().follows(0)
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        return [(0, self.rounded(block))]
+        return [(position, self.rounded(block)) for position in range(len(self.inputs))]
 
     def scratch(self, block: Extents) -> int:
-        itemsize = self.inputs[0].dtype.itemsize
-        made = self.values * itemsize + self.positions * 8
+        itemsize, made = self.inputs[0].dtype.itemsize, sum(dtype.itemsize for dtype in self.dtypes)
         joined = 2 * math.prod(block) * made if block[-1] > self.runs.widest else 0
         runs = math.prod(self.rounded(block))
-        extra = array_api.workspace(self.device, runs, itemsize)
-        return joined + runs * (made + (itemsize + 4 if self.positions else 2)) + extra
+        ordering = itemsize + 4 + 8 * len(self.inputs[1:]) if self.carries else 2
+        return joined + runs * (made + ordering) + array_api.workspace(self.device, runs, itemsize)
 
     def produce(
         self, region: Region, context: Context, into: Sequence[Block | None]
     ) -> tuple[list[Block], list[State]]:
         parts = []
-        for _, run in self.demands(region):
+        for run in self._whole_runs(region):
             data, start = context.pull(self.inputs[0], run), run[-1].start
-            if self.positions:
-                order = _order(self.device, data)
-                made = [self.device.xp.take_along_axis(data, order, axis=-1), order] if self.values else [order]
-                order += start
+            if self.carries:
+                order, take = stable_order(self.device, data), self.device.xp.take_along_axis
+                made = [take(data, order, axis=-1)] if self.values else []
+                if self.inputs[1:]:
+                    made.append(take(context.pull(self.inputs[1], run), order, axis=-1))
+                else:
+                    order += start
+                    made.append(order)
             else:
                 made = [sorted_values(self.device, data)]
             (wanted,) = slices((shifted(overlap(region[-1], run[-1]), -start),))
@@ -165,18 +199,18 @@ class SampleCounts(Operator):
 
 
 class Merged(Operator):
-    """Any range of ranks of the runs that one level makes: the values, their original positions, or both in that order.
+    """Any range of ranks of the runs that one level makes: the values, what they carry, or both in that order.
 
-    Its inputs are the runs' values, the samples' order, the running sum of `SampleCounts`, and, if it makes positions,
-    the runs' positions.
+    Its inputs are the runs' values, the samples' order, the running sum of `SampleCounts`, and whatever the runs
+    carry.
     """
 
     label = "merge of sorted runs"
     cost = 30
 
     def __init__(self, inputs: Sequence[Operator], level: Level, values: bool) -> None:
-        self.level, self.values, self.positions = level, values, len(inputs) > 3
-        self.dtypes = [inputs[0].dtype] * values + [_INDEX] * self.positions
+        self.level, self.values, self.carries = level, values, len(inputs) > 3
+        self.dtypes = [inputs[0].dtype] * values + [carried.dtype for carried in inputs[3:]]
         self.slack = 2 * (level.fan_in + 1) * level.gap
         """The most elements, besides those asked for, that the slices can hold."""
         rank = len(inputs[0].shape)
@@ -203,7 +237,7 @@ class Merged(Operator):
     def scratch(self, block: Extents) -> int:
         itemsize = self.inputs[0].dtype.itemsize
         length = min(block[-1] + self.slack, self.shape[-1])
-        window = length * (itemsize + (20 + itemsize * self.values if self.positions else itemsize + 2))
+        window = length * (itemsize + (20 + itemsize * self.values if self.carries else itemsize + 2))
         made = math.prod(block) * sum(dtype.itemsize for dtype in self.dtypes)
         return window + made + array_api.workspace(self.device, length, itemsize)
 
@@ -236,11 +270,11 @@ class Merged(Operator):
         ]
         (wanted,) = slices((shifted(ranks, -int(lows.sum())),))
         values = self._joined(0, line, spans, context)
-        if not self.positions:
+        if not self.carries:
             return [sorted_values(self.device, values)[wanted]]
-        order = _order(self.device, values)[wanted]
-        positions = self._joined(3, line, spans, context)[order]
-        return [values[order], positions] if self.values else [positions]
+        order = stable_order(self.device, values)[wanted]
+        carried = self._joined(3, line, spans, context)[order]
+        return [values[order], carried] if self.values else [carried]
 
     def _joined(self, position: int, line: Region, spans: Sequence[range], context: Context) -> Block:
         result = self.device.empty((sum(map(len, spans)),), self.inputs[position].dtype)

@@ -51,3 +51,35 @@ def distinct_values(draw, name):
         return results.get(name.removeprefix("unique_"), values)
 
     return Call(lambda xp, x: getattr(xp, name)(x), draw(arrays(shape=shapes(max_side=5))), oracle=oracle)
+
+
+@case("topk", "argtopk")
+def extremes(draw, name):
+    x = draw(arrays(shape=LONG_SHAPES | shapes(min_dims=1)))
+    axis, k = draw(axis_of(x.ndim)), draw(st.integers(-9, 9))
+
+    def oracle(x):
+        order = np.argsort(np.flip(x, axis) if k > 0 else x, axis=axis, stable=True)
+        order = np.flip(x.shape[axis] - 1 - order, axis) if k > 0 else order
+        order = order.take(np.arange(min(abs(k), x.shape[axis])), axis)
+        return order if name == "argtopk" else np.take_along_axis(x, order, axis)
+
+    return Call(lambda xp, x: getattr(xp, name)(x, k, axis), x, oracle=oracle)
+
+
+@case("partition", "argpartition")
+def partitions(draw, name):
+    x = draw(arrays(dtypes("biuf"), LONG_SHAPES | shapes(min_dims=1, min_side=1)))
+    axis = draw(axis_of(x.ndim))
+    kths = draw(st.lists(st.integers(-x.shape[axis], x.shape[axis] - 1), min_size=1, max_size=3))
+
+    def check(result):
+        found = result.compute()
+        if name == "argpartition":
+            assert (np.sort(np.moveaxis(found, axis, -1)) == np.arange(x.shape[axis])).all()
+            found = np.take_along_axis(x, found, axis)
+        edges = sorted(kth % x.shape[axis] + after for kth in kths for after in (0, 1))
+        sides = [np.sort(side, axis) for side in np.split(found, edges, axis)]
+        np.testing.assert_array_equal(np.concatenate(sides, axis), np.sort(x, axis), strict=True)
+
+    return Call(lambda xp, x: getattr(xp, name)(x, kths, axis), x, check=check)

@@ -58,7 +58,9 @@ def _fold(node: GroupReduce) -> GroupFold:
     if params.most_labels is not None:
         largest = params.most_labels * largest // math.prod(labels.extents[axis] for axis in params.axes)
     reducer = GroupReducer.of(params.kind, params.skips_nan, values.dtype, node.dtype, largest)
-    return GroupFold(reducer, node.dtype, params.correction)
+    # Elements that share a label are merged as vectors if their cells are neighbours, so then the groups go first.
+    shares_labels = all(length == 1 or axis in params.axes for axis, length in enumerate(labels.shape))
+    return GroupFold(reducer, node.dtype, params.correction, params.axes[0], 0 if shares_labels else params.axes[0])
 
 
 def _engine(values: Operator, settings: Settings) -> Engine:

@@ -20,7 +20,7 @@ class Binned(Operator):
     cost = 8
 
     def __init__(self, values: Operator, edges: Operator, dtype: DType, engine: Engine) -> None:
-        self.engine = engine if compiled.compiles(values.dtype, edges.dtype) else "interpreter"
+        self.engine = engine if compiled.compiles(values.dtype, edges.dtype, dtype) else "interpreter"
         super().__init__(values.shape, dtype, [values, edges], [tuple(range(len(values.shape))), (None,)])
 
     def scratch(self, block: Extents) -> int:

@@ -35,16 +35,24 @@ _TILE_BYTES = 8 * 8 * _TILE
 
 
 class GroupFold(Fold):
-    """A reduction by group. A state's arrays have the domain's rank, with length one on the reduced axes."""
+    """A reduction by group.
+
+    A state's arrays have the domain's axes, with length one on the reduced ones, and with that of the groups moved
+    from `group_axis` to `state_axis`.
+    """
 
     merges_in_place = True
 
-    def __init__(self, reducer: GroupReducer, dtype: DType, correction: float) -> None:
+    def __init__(
+        self, reducer: GroupReducer, dtype: DType, correction: float, group_axis: int, state_axis: int
+    ) -> None:
+        self.group_axis, self.state_axis = group_axis, state_axis
         self.reducer, self.dtype, self.correction = reducer, dtype, correction
         self.state_itemsize = sum(part.itemsize for part in reducer.parts)
 
     def empty(self, device: Device, shape: Extents) -> State:
-        """Return the state of groups that have no elements yet."""
+        """Return the state of groups that have no elements yet, given its extents along the domain's axes."""
+        shape = _moved(shape, self.group_axis, self.state_axis)
         state = tuple(device.empty(shape, dtype) for dtype in self.reducer.parts)
         for part, value, dtype in zip(state, self.reducer.empty(), self.reducer.parts, strict=True):
             part[...] = OnArrays(device).constant(value, dtype)
@@ -73,7 +81,14 @@ class GroupFold(Fold):
                 result = device.empty(result.shape, self.dtype)
                 for target, *parts in _tiles(device, [result, *state]):
                     target[...] = device.cast(self.reducer.finish(OnArrays(device), parts, self.correction), self.dtype)
+            result = device.xp.permute_dims(result, _moved(range(result.ndim), self.state_axis, self.group_axis))
             return device.reshape(result, [length for axis, length in enumerate(result.shape) if axis not in axes])
+
+
+def _moved(entries: Iterable[int], source: int, destination: int) -> Extents:
+    moved = list(entries)
+    moved.insert(destination, moved.pop(source))
+    return tuple(moved)
 
 
 def _tiles(device: Device, arrays: Sequence[Block]) -> Iterator[Sequence[Block]]:
@@ -159,14 +174,14 @@ class Grouped(Operator):
         shape = tuple(1 if axis in self.axes else len(span) for axis, span in enumerate(region))
         if len(groups) > len(asked):
             _, (state,) = self.produce(with_axis(region, self.group_axis, groups), context, ())
-            every = (*[slice(None)] * self.group_axis, slice(None, None, asked.step), ...)
+            every = (*[slice(None)] * fold.state_axis, slice(None, None, asked.step), ...)
             return [], [tuple(self.device.copy(part[every]) for part in state)]
         state = into[0] if into and into[0] is not None else fold.empty(self.device, shape)
         labels = context.pull(self.inputs[0], self.followed(0, region))
         self._check(labels)
         if len(groups) == self.shape[self.group_axis] or _any_among(self.device.xp, labels, groups):
             values = context.pull(self.inputs[1], self.without_groups(region)) if self.inputs[1:] else labels
-            arguments = fold.reducer, state, self.group_axis, groups, labels, values, *self._positions(region)
+            arguments = fold.reducer, state, fold.state_axis, groups, labels, values, *self._positions(region)
             if self.engine == "llvm":
                 compiled.scatter(*arguments)
             else:

@@ -63,7 +63,7 @@ def scatter(
     elements, positions = xp.take(as_rows(values), rows, axis=0), None
     if reducer.kind in POSITIONAL:
         positions = xp.take(offsets(across, position_steps), rows)[:, None] + position
-    parts = [xp.broadcast_to(part, elements.shape) for part in reducer.single(on, elements, positions)]
+    parts: Parts = [xp.broadcast_to(part, elements.shape) for part in reducer.single(on, elements, positions)]
     del elements
     cells, parts = _merge_equal(device, reducer, cells, parts)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import struct
 from collections.abc import Sequence
@@ -17,8 +18,15 @@ from lazyops_scheduler.kernels.llvm.kernel import _compiling
 from lazyops_scheduler.kernels.llvm.registers import OnRegisters, Register
 from lazyops_scheduler.program import Block, DType, State
 
-Mode = Literal["row", "run", "scatter"]
-"""What the innermost loop goes along: a row of one group's state, a run of elements for one cell, or anything else."""
+Mode = Literal["row", "run", "columns", "dense", "strided"]
+"""What the innermost loop goes along.
+
+- "row": values of one group, and as many cells of its state.
+- "run": values that all go to one cell.
+- "columns": labels, and the values of a vector's worth of rows that share them. The rows' cells are neighbours.
+- "dense": labels and values, one at a time, each without gaps.
+- "strided": anything else.
+"""
 
 _UNROLLED = 8
 _SHORTEST_RUN = 32
@@ -34,10 +42,28 @@ class Steps(NamedTuple):
     """In elements of the state."""
     position: int
 
+    def times(self, factor: int) -> Steps:
+        return Steps(*(step * factor for step in self))
+
+
+_STILL = Steps(0, 0, 0, 0)
+
 
 class _Loop(NamedTuple):
     length: int
     steps: Steps
+
+
+class _Variant(NamedTuple):
+    """All that one piece of machine code depends on."""
+
+    reducer: GroupReducer
+    labels: DType
+    depth: int
+    mode: Mode
+    labels_are_cells: bool
+    skips: bool
+    """Whether a label can be outside the state's groups."""
 
 
 def compiles(reducer: GroupReducer, labels: DType) -> bool:
@@ -66,18 +92,39 @@ def scatter(
     _check(reducer, state, group_axis, groups, labels, values)
     label_steps = [stride if length > 1 else 0 for length, stride in zip(labels.shape, labels.strides, strict=True)]
     loops = _nest(values.shape, list(map(Steps, values.strides, label_steps, cells, position_steps)))
-    mode = _mode(loops[-1], values.itemsize)
-    with _compiling:
-        code = _compiled(reducer, labels.dtype, len(loops), mode, group_step == 1 and groups.start == 0)
-    table = [
-        groups.start,
-        len(groups),
-        group_step,
-        position,
-        *(n for loop in loops for n in (loop.length, *loop.steps)),
+    variant = _Variant(
+        reducer,
+        labels.dtype,
+        len(loops),
+        _mode(loops[-1], values.itemsize, labels.itemsize),
+        labels_are_cells=group_step == 1 and groups.start == 0,
+        skips=labels.dtype.kind == "i" or groups.start > 0 or groups.stop < 256**labels.itemsize,
+    )
+
+    def run(mode: Mode, loops: Sequence[_Loop], start: Steps = _STILL, lane: Steps = _STILL) -> None:
+        with _compiling:
+            code = _compiled(variant._replace(mode=mode))
+        table = [groups.start, len(groups), group_step, start.cell, position + start.position, *lane]
+        table += [number for loop in loops for number in (loop.length, *loop.steps)]
+        addresses = [values.ctypes.data + start.value, *(array.ctypes.data for array in (labels, *state))]
+        code.run(struct.pack(f"{len(table)}q", *table), struct.pack(f"{len(addresses)}P", *addresses), b"")
+
+    rows = [
+        at for at, (length, steps) in enumerate(loops) if (steps.label, steps.cell) == (0, 1) and length >= _lanes()
     ]
-    addresses = [array.ctypes.data for array in (values, labels, *state)]
-    code.run(struct.pack(f"{len(table)}q", *table), struct.pack(f"{len(addresses)}P", *addresses), b"")
+    if variant.mode != "dense" or not rows:
+        run(variant.mode, loops)
+        return
+    before, (length, steps), after = loops[: rows[0]], loops[rows[0]], loops[rows[0] + 1 :]
+    vectors, rest = divmod(length, _lanes())
+    run("columns", [*before, _Loop(vectors, steps.times(_lanes())), *after], lane=steps)
+    if rest:
+        run("dense", [*before, _Loop(rest, steps), *after], start=steps.times(length - rest))
+
+
+def _lanes() -> int:
+    """Return how many doubles a vector holds."""
+    return host().vector_bits // 64
 
 
 def _check(reducer: GroupReducer, state: State, group_axis: int, groups: range, labels: Block, values: Block) -> None:
@@ -104,19 +151,19 @@ def _nest(shape: Sequence[int], steps: Sequence[Steps]) -> list[_Loop]:
     loops.sort(key=lambda loop: (loop.steps.value != 0, -abs(loop.steps.value)))
     nest: list[_Loop] = []
     for loop in loops:
-        if nest and nest[-1].steps == tuple(step * loop.length for step in loop.steps):
+        if nest and nest[-1].steps == loop.steps.times(loop.length):
             loop = _Loop(nest.pop().length * loop.length, loop.steps)
         nest.append(loop)
-    return nest or [_Loop(1, Steps(0, 0, 0, 0))]
+    return nest or [_Loop(1, _STILL)]
 
 
-def _mode(innermost: _Loop, itemsize: int) -> Mode:
-    steps = innermost.steps
-    if steps.label or steps.value != itemsize:
-        return "scatter"
-    if steps.cell == 1:
+def _mode(innermost: _Loop, value_bytes: int, label_bytes: int) -> Mode:
+    moves = innermost.steps[:3]
+    if moves == (value_bytes, 0, 1):
         return "row"
-    return "run" if steps.cell == 0 and innermost.length >= _SHORTEST_RUN else "scatter"
+    if moves == (value_bytes, 0, 0) and innermost.length >= _SHORTEST_RUN:
+        return "run"
+    return "dense" if moves == (value_bytes, label_bytes, 0) else "strided"
 
 
 class _Place(NamedTuple):
@@ -129,43 +176,43 @@ class _Place(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(reducer: GroupReducer, labels: DType, depth: int, mode: Mode, labels_are_cells: bool) -> MachineCode:
+def _compiled(variant: _Variant) -> MachineCode:
     parameters = [Value(name, "ptr") for name in ("%table", "%addresses", "%unused")]
-    writer = _Writer(reducer, labels, labels_are_cells, *parameters[:2])
-    writer.nest(depth, mode)
+    writer = _Writer(variant, *parameters[:2])
+    writer.nest()
     return MachineCode(writer.builder.module(ENTRY, parameters), {})
 
 
 class _Writer:
-    """Writes the function for one reduction and one kind of loop nest."""
+    """Writes the function of one variant."""
 
-    def __init__(
-        self, reducer: GroupReducer, labels: DType, labels_are_cells: bool, table: Value, addresses: Value
-    ) -> None:
-        self.reducer, self.label_dtype, self.labels_are_cells, self.table = reducer, labels, labels_are_cells, table
+    def __init__(self, variant: _Variant, table: Value, addresses: Value) -> None:
+        self.variant, self.reducer = variant, variant.reducer
         self.builder = builder = Builder()
-        self.scalars = OnRegisters(builder)
-        self.vectors = OnRegisters(builder, host().vector_bits // 64)
-        self.first_group, self.groups, self.group_step, position = (builder.item(table, at) for at in range(4))
-        values, labels_at, *self.state = (builder.item(addresses, at, "ptr") for at in range(2 + len(reducer.parts)))
-        self.start = _Place(values, labels_at, constant(0), position)
+        self.scalars, self.vectors = OnRegisters(builder), OnRegisters(builder, _lanes())
+        numbers = (builder.item(table, at) for at in itertools.count())
+        self.first_group, self.groups, self.group_step, cell, position = itertools.islice(numbers, 5)
+        self.lane_steps = [next(numbers) for _ in Steps._fields]
+        self.loops = [(next(numbers), [next(numbers) for _ in Steps._fields]) for _ in range(variant.depth)]
+        values, labels, *self.state = (builder.item(addresses, at, "ptr") for at in range(2 + len(self.reducer.parts)))
+        self.start = _Place(values, labels, cell, position)
 
-    def nest(self, depth: int, mode: Mode) -> None:
-        builder, width = self.builder, 1 + len(Steps._fields)
-        *outer, (length, *steps) = (
-            [builder.item(self.table, 4 + loop * width + at) for at in range(width)] for loop in range(depth)
-        )
-        place = self.start
+    def nest(self) -> None:
+        builder, place, mode = self.builder, self.start, self.variant.mode
+        *outer, (length, steps) = self.loops
+        if mode != "strided":
+            label_step = 0 if mode in ("row", "run") else self.variant.labels.itemsize
+            steps[:3] = map(constant, (self.reducer.reads.itemsize, label_step, int(mode == "row")))
         with contextlib.ExitStack() as loops:
-            for outer_length, *outer_steps in outer:
+            for outer_length, outer_steps in outer:
                 place = self._moved(place, outer_steps, loops.enter_context(builder.loop(outer_length)))
-            if mode == "scatter":
-                self._scatter(place, length, steps)
-                return
-            group, is_wanted = self._group(place)
-            with builder.when(is_wanted):
+            if mode in ("row", "run"):
+                group, is_wanted = self._group(place)
+                loops.enter_context(builder.when(is_wanted))
                 place = place._replace(cell=self._cell(place, group))
-                (self._row if mode == "row" else self._run)(place, length, steps)
+            {"row": self._row, "run": self._run, "columns": self._columns}.get(mode, self._scatter)(
+                place, length, steps
+            )
 
     def _moved(self, place: _Place, steps: Sequence[Value], count: Value) -> _Place:
         builder = self.builder
@@ -179,25 +226,27 @@ class _Writer:
 
     def _group(self, place: _Place) -> tuple[Value, Value]:
         """Return an element's group, counted from the state's first, and whether the state has it."""
-        group = self.scalars.cast(self.scalars.load(place.label, self.label_dtype), INDEX).value
-        if not self.labels_are_cells:
+        group = self.scalars.cast(self.scalars.load(place.label, self.variant.labels), INDEX).value
+        if not self.variant.labels_are_cells:
             group = self.builder.binary("sub", group, self.first_group)
-        return group, self.builder.compare("ult", group, self.groups)
+        return group, self.builder.compare("ult", group, self.groups) if self.variant.skips else constant(True, "i1")
 
     def _cell(self, place: _Place, group: Value) -> Value:
-        offset = group if self.labels_are_cells else self.builder.binary("mul", group, self.group_step)
+        offset = group if self.variant.labels_are_cells else self.builder.binary("mul", group, self.group_step)
         return self.builder.binary("add", place.cell, offset)
 
     def _pointers(self, cell: Value) -> list[Value]:
         parts = zip(self.state, self.reducer.parts, strict=True)
         return [self.builder.offset(start, cell, stored_element(dtype)) for start, dtype in parts]
 
-    def _single(self, on: OnRegisters, place: _Place, position_step: Value) -> Parts:
+    def _single(self, on: OnRegisters, place: _Place, position_step: Value, x: Register | None = None) -> Parts:
+        """Return the state of the element at a place, or of a vector of them. `x` is that, if it has been loaded."""
         builder, position = self.builder, place.position
         if on.lanes:
             ahead = builder.binary("mul", builder.ramp(constant(0), on.lanes), builder.splat(position_step, on.lanes))
             position = builder.binary("add", builder.splat(position, on.lanes), ahead)
-        return self.reducer.single(on, on.load(place.value, self.reducer.reads), Register(builder, position, INDEX))
+        x = on.load(place.value, self.reducer.reads) if x is None else x
+        return self.reducer.single(on, x, Register(builder, position, INDEX))
 
     def _load(self, on: OnRegisters, pointers: Sequence[Value]) -> Parts:
         return [on.load(pointer, dtype) for pointer, dtype in zip(pointers, self.reducer.parts, strict=True)]
@@ -233,6 +282,26 @@ class _Writer:
             self._merge_into(scalars, total, [Register(builder, builder.lane(x.value, lane), x.dtype) for x in parts])
         self._merge_into(scalars, self._pointers(start.cell), self._load(scalars, total))
 
+    def _columns(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
+        """Load squares of values row by row and transpose them, so that one label serves a whole vector."""
+        builder, lanes, reads = self.builder, self.vectors.lanes, self.reducer.reads
+        bulk = self._whole(length, lanes)
+        for on, first, stop in ((self.vectors, constant(0), bulk), (self.scalars, bulk, length)):
+            with builder.loop(stop, first, on.lanes or 1) as count:
+                corner = self._moved(start, steps, count)
+                rows = [
+                    on.load(self._moved(corner, self.lane_steps, constant(row)).value, reads) for row in range(lanes)
+                ]
+                loaded = [row.value for row in rows]
+                for ahead, column in enumerate(_transposed(builder, loaded) if on.lanes else [builder.vector(loaded)]):
+                    place = self._moved(corner, steps, constant(ahead))
+                    group, is_wanted = self._group(place)
+                    with builder.when(is_wanted):
+                        state = self._single(
+                            self.vectors, place, self.lane_steps[-1], Register(builder, column, rows[0].dtype)
+                        )
+                        self._merge_into(self.vectors, self._pointers(self._cell(place, group)), state)
+
     def _scatter(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
         builder, on = self.builder, self.scalars
         # What is passed over goes to a spare state, since a branch on the labels of a mask is often mispredicted.
@@ -246,3 +315,13 @@ class _Writer:
                     pairs = zip(self._pointers(self._cell(place, group)), spare, strict=True)
                     pointers = [builder.select(is_wanted, own, other) for own, other in pairs]
                     self._merge_into(on, pointers, self._single(on, place, steps[-1]))
+
+
+def _transposed(builder: Builder, rows: Sequence[Value]) -> Sequence[Value]:
+    """Return the columns of a square whose side is a power of two. Each round interleaves the two halves' rows."""
+    side = len(rows)
+    half = side // 2
+    picks = [[start + at // 2 + at % 2 * side for at in range(side)] for start in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [builder.shuffle(rows[row], pick, rows[row + half]) for row in range(half) for pick in picks]
+    return rows

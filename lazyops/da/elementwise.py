@@ -19,7 +19,7 @@ from lazyops.ir.errors import DTypeError, ShapeError
 def isnull(values: Any) -> Array:
     """Return whether each element is NaN, NaT or, among objects, anything else that pandas counts as missing."""
     x = lazy(values)
-    return blockwise("isnull", importlib.import_module("pandas").isna, x) if x.dtype.kind == "O" else x != x  # type: ignore[no-any-return]
+    return blockwise("isnull", importlib.import_module("pandas").isna, x) if x.dtype.kind == "O" else x != x
 
 
 def notnull(values: Any) -> Array:

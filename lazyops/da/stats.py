@@ -8,8 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import Any, NamedTuple
 
-import dask
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 
 import lazyops as xp
 from lazyops.api.array import Array
@@ -50,7 +49,7 @@ class Outcome(NamedTuple):
 
 
 def _outcome(statistic: Array, pvalue: Array) -> Delayed:
-    return dask.delayed(Outcome, nout=2)(statistic, pvalue)  # type: ignore[no-any-return]
+    return delayed(Outcome, nout=2)(statistic, pvalue)  # type: ignore[no-any-return]
 
 
 def _special(name: str, *operands: Any) -> Array:

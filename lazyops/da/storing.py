@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import dask
+import dask.base
 import numpy as np
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 
 import lazyops as xp
 from lazyops.api.array import Array
@@ -56,7 +56,7 @@ class _Window:
 
 
 def _window(x: Array, target: Any, region: Any) -> _Window:
-    lengths = getattr(target, "shape", x.shape if region is None else (sys.maxsize,) * x.ndim)
+    lengths: Any = getattr(target, "shape", x.shape if region is None else (sys.maxsize,) * x.ndim)
     parts = itertools.zip_longest(lengths, region or (), fillvalue=slice(None))
     positions = [range(length)[part] if isinstance(part, slice) else list(part) for length, part in parts]
     if not hasattr(target, "shape"):
@@ -72,7 +72,7 @@ def _is_plain(target: Any, region: Any) -> bool:
 
 def _store(sources: list[Array], targets: list[Any], regions: list[Any], lock: Any, **run: Any) -> list[Any]:
     """Write the arrays, and return their targets, with those that were Delayed made."""
-    made = iter(dask.compute(*(target for target in targets if isinstance(target, Delayed))))
+    made = iter(dask.base.compute(*(target for target in targets if isinstance(target, Delayed))))
     targets = [next(made) if isinstance(target, Delayed) else target for target in targets]
     writes = [
         (target, region) if _is_plain(target, region) else (_window(x, target, region), None)
@@ -91,7 +91,7 @@ def _stored(x: Array, target: Any, region: Any) -> Array:
     """Return an array that reads what was written of x into a target, which is a Delayed if that is still to do."""
     if not isinstance(target, Delayed):
         return xp.from_array(target if region is None else _window(x, target, region), x.chunks)
-    blank = xp.empty(x.shape, dtype=x.dtype)
+    blank = xp.empty_like(x)
 
     def read(written: Any, block_info: Any) -> Any:
         key = tuple(slice(*span) for span in block_info[None]["array-location"])
@@ -154,7 +154,7 @@ def store(
     if return_stored:
         stored = tuple(_stored(x, written[place], windows[place]) for place, x in enumerate(arrays))
         return stored if len(stored) > 1 else stored[0]
-    return None if compute else dask.delayed(_nothing_for_each, nout=len(arrays))(written)
+    return None if compute else delayed(_nothing_for_each, nout=len(arrays))(written)
 
 
 def _nothing_for_each(targets: list[Any]) -> tuple[Any, ...]:
@@ -206,7 +206,7 @@ def to_zarr(
         raise ValueError(f"to_zarr: mode must be 'a', 'w', 'w-' or 'r+', not {mode!r}.")
     x, run = lazy(arr), _run_options(kwargs)
     x = x.astype(kwargs.pop("dtype", x.dtype)).copy()
-    place = {"path": component or kwargs.pop("name", None), "storage_options": storage_options}
+    place: dict[str, Any] = {"path": component or kwargs.pop("name", None), "storage_options": storage_options}
     overwrite = kwargs.pop("overwrite", False) or mode == "w"
 
     def write(**run: Any) -> Any:

@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 import dask.config
 import dask.threaded
 from dask.core import flatten
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from lazyops import driver
@@ -188,4 +188,4 @@ def delayed_run(work: Callable[..., Any]) -> Delayed:
     """Return a Delayed that calls `work` with the run options of the scheduler that it is computed on."""
     # Inside a partial, the arrays that `work` holds are not Dask's to compute first.
     call = functools.partial(_called, work, _Caller())
-    return dask.delayed(call, name=f"lazyops-run-{uuid.uuid4().hex}", pure=False)()  # type: ignore[no-any-return]
+    return delayed(call, name=f"lazyops-run-{uuid.uuid4().hex}", pure=False)()  # type: ignore[no-any-return]

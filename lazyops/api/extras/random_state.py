@@ -43,8 +43,8 @@ class RandomState(Generator):
 
     def random_integers(self, low: Any, high: Any = None, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return integers that are uniform from `low` through `high`, or from 1 through `low`."""
-        bounds = (1, low) if high is None else (low, high)
-        return self.integers(*bounds, size, endpoint=True, chunks=chunks)
+        low, high = (1, low) if high is None else (low, high)
+        return self.integers(low, high, size, endpoint=True, chunks=chunks)
 
     def tomaxint(self, size: Size = None, chunks: Chunks = "auto") -> Array:
         """Return integers that are uniform over those that int64 holds from zero up."""

@@ -5,12 +5,15 @@ from typing import Any
 import dask.config
 from dask.utils import parse_bytes
 
+from lazyops_scheduler.storage.remote.retries import DEFAULT_RETRIES
+
 DEFAULTS = {
     "scheduler": None,
     "num-workers": None,
     "memory": None,
     "progress": None,
     "spill-directory": None,
+    "retries": DEFAULT_RETRIES,
     "implicit-compute": True,
     "chunk-size": "16MiB",
     "block-size": "16MiB",

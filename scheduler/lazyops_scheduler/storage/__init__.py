@@ -7,6 +7,7 @@ from lazyops_scheduler.storage.hdf5.datasets import open_hdf5
 from lazyops_scheduler.storage.hdf5.new_dataset import NewHDF5
 from lazyops_scheduler.storage.memory import MemoryReader, MemoryWriter
 from lazyops_scheduler.storage.npy import NewNpy, open_npy
+from lazyops_scheduler.storage.remote.objects import Objects, open_objects
 from lazyops_scheduler.storage.watch import SourceWatch
 from lazyops_scheduler.storage.zarr.arrays import open_zarr, open_zarr_target
 from lazyops_scheduler.storage.zarr.new_array import NewZarr
@@ -18,11 +19,13 @@ __all__ = [
     "NewHDF5",
     "NewNpy",
     "NewZarr",
+    "Objects",
     "Reader",
     "SourceWatch",
     "Writer",
     "open_hdf5",
     "open_npy",
+    "open_objects",
     "open_zarr",
     "open_zarr_target",
     "reader_for",

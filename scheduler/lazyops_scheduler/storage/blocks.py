@@ -10,6 +10,7 @@ from types import EllipsisType
 from lazyops_scheduler.errors import LazyopsError, StorageError
 from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage.redaction import redacted, showable
 
 Index = tuple[slice | EllipsisType, ...]
 
@@ -57,4 +58,5 @@ def reporting(action: str) -> Iterator[None]:
     except (LazyopsError, MemoryError):
         raise
     except Exception as error:
-        raise StorageError(f"cannot {action}: {str(error) or type(error).__name__}") from error
+        reason = str(error).partition("\n\nDebug source:")[0] or type(error).__name__  # obstore appends its state.
+        raise StorageError(redacted(f"cannot {action}: {reason}")) from showable(error)

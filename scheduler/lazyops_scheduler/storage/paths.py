@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from lazyops_scheduler.errors import StorageError
+from lazyops_scheduler.storage.redaction import redacted
 
 PathLike = str | os.PathLike[str]
 
@@ -45,7 +46,16 @@ _ADVICE = {
 
 def is_url(location: object) -> bool:
     """Return whether a location is the URL of something other than a local file."""
-    return isinstance(location, str) and re.match(r"(?!file://)[A-Za-z][\w+.-]+(://|::.*://)", location) is not None
+    if not isinstance(location, str):
+        return False
+    if re.match(r"(?!file://)[A-Za-z][\w+.-]+(://|::.*://)", location):
+        return True
+    outer, chained, _ = location.partition("::")  # As in zip::data.zip, unless a file is so named.
+    if not chained or os.path.lexists(location):
+        return False
+    from fsspec import available_protocols
+
+    return outer in available_protocols()
 
 
 def local_path(path: PathLike) -> str:
@@ -54,7 +64,7 @@ def local_path(path: PathLike) -> str:
         raise TypeError(f"expected a path, not {type(path).__name__}")
     text = os.fsdecode(path)
     if is_url(text):
-        raise StorageError(f"{text} is a URL, and only Zarr arrays can be remote. Use a local path.")
+        raise StorageError(f"{redacted(text)} is a URL, and only Zarr arrays can be remote. Use a local path.")
     if not text:
         raise StorageError("the path is empty")
     if text.startswith("file://"):

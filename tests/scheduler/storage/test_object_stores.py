@@ -7,9 +7,7 @@ from zarr.codecs import BloscCodec
 
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.geometry.grids import slices, whole
-from lazyops_scheduler.storage import Intent, NewZarr, open_zarr, open_zarr_target
-from lazyops_scheduler.storage.zarr.stores import Keys
-from tests.scheduler.storage.s3 import bucket, s3, s3_options  # noqa: F401
+from lazyops_scheduler.storage import Intent, NewZarr, Objects, open_zarr, open_zarr_target
 from tests.scheduler.storage.support import assert_reads, cells, fill, sample
 
 VALUES = sample((6, 4))
@@ -99,7 +97,7 @@ def test_replacement_cut_off_midway_loses_nothing(target, monkeypatch):
     fill(target.new(), -VALUES)
     writer = target.new(overwrite=True, digest="x")
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.delattr(Keys, "copy")
+        patch.delattr(Objects, "copy")
         fill(writer, VALUES)
     writer.abort()
     with pytest.raises(StorageError):

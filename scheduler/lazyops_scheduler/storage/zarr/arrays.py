@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import math
+import hashlib
+import json
 import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Extents, Region, extents
+from lazyops_scheduler.geometry.grids import Extents, Region, cell_count, extents
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.atomic import displaced_copy
+from lazyops_scheduler.storage.atomic import SUFFIX
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import native, reporting
-from lazyops_scheduler.storage.paths import ZARR_ARRAY, ZARR_GROUP, kind_of, read_json, require_kind, stamp
+from lazyops_scheduler.storage.remote.objects import Objects
+from lazyops_scheduler.storage.remote.transports import REQUESTS_AT_ONCE
+from lazyops_scheduler.storage.remote.uploads import uploading
 from lazyops_scheduler.storage.sliced import grain_within, window_of, within
+from lazyops_scheduler.storage.zarr.chunk_format import ChunkFormat
+from lazyops_scheduler.storage.zarr.fetching import MOST_IN_FLIGHT
 from lazyops_scheduler.storage.zarr.files import ChunkFiles
-from lazyops_scheduler.storage.zarr.library import (
-    LibraryChunks,
-    bound_to,
-    chunk_extents,
-    codec_name,
-    config_of,
-    file_grid,
-)
+from lazyops_scheduler.storage.zarr.internals import config_of
+from lazyops_scheduler.storage.zarr.library import LibraryChunks, bound_to, chunk_extents, codec_name, file_grid
+from lazyops_scheduler.storage.zarr.opening import open_array, refuse_pickle
+from lazyops_scheduler.storage.zarr.store_chunks import StoreChunks
 from lazyops_scheduler.storage.zarr.stores import (
     Options,
     anchored,
@@ -34,53 +36,39 @@ from lazyops_scheduler.storage.zarr.stores import (
     is_remote,
     is_shared,
     label_of,
-    listing_fingerprint,
-    locate,
-    wait,
+    protocols_of,
 )
+from lazyops_scheduler.storage.zarr.watching import FolderWatch, StoreWatch
 
 _WORTH_LISTING = 50_000
 
 
-def chunks_of(array: Any) -> ChunkFiles | LibraryChunks:
+def chunks_of(array: Any) -> ChunkFiles | StoreChunks | LibraryChunks:
     """Return the quickest sound way to the chunks of a zarr.Array."""
-    folder = folder_of(array.store_path)
     fills_gaps = getattr(config_of(array), "read_missing_chunks", True)
-    return (ChunkFiles.of(array, folder) if folder and fills_gaps else None) or LibraryChunks(array)
+    if not fills_gaps or (format := ChunkFormat.of(array)) is None:
+        return LibraryChunks(array)
+    folder = folder_of(array.store_path)
+    return StoreChunks(Objects(array.store_path), format) if folder is None else ChunkFiles(folder, format)
 
 
-def _refuse_pickle(array: Any, label: str) -> None:
-    if any(getattr(codec, "codec_id", None) == "pickle" for codec in (*array.filters, *array.compressors)):
-        raise _pickle_error(label)
+def _listing_fingerprint(place: Any) -> str | None:
+    """Return a digest of an object store's listing, or None if it lists no versions."""
+    from zarr.storage import FsspecStore
 
-
-def _pickle_error(label: str) -> StorageError:
-    return StorageError(f"{label} holds pickled Python objects, and lazyops never unpickles a file")
-
-
-class _MetadataWatch:
-    """Notices that a local array was removed or rewritten, after which its chunks would be misread or seem missing."""
-
-    def __init__(self, folder: str, array: Any) -> None:
-        self._folder, self._shape = folder, array.shape
-        self._path = os.path.join(folder, "zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
-        self._stamp = ""
-        self._layout = self._layout_in(read_json(self._path))
-
-    @staticmethod
-    def _layout_in(document: dict[str, Any]) -> dict[str, str]:
-        return {key: repr(document[key]) for key in document.keys() - {"attributes", "dimension_names", "shape"}}
-
-    def check(self) -> None:
-        try:
-            current = stamp(self._path)
-        except OSError as error:
-            raise StorageError(f"the Zarr array {self._folder} is no longer there: {error}") from error
-        if current != self._stamp:
-            document = read_json(self._path)
-            if self._layout_in(document) != self._layout or any(map(int.__lt__, document["shape"], self._shape)):
-                raise StorageError(f"{self._folder} has changed its layout since it was opened. Open it again.")
-            self._stamp = current
+    if not isinstance(place.store, FsspecStore) or protocols_of(place.store) & {"http", "https"}:
+        return None
+    root = f"{place.store.path}/{place.path}".rstrip("/")
+    try:
+        listing = Objects(place).versions()
+    except (OSError, NotImplementedError):  # Many public buckets may be read but not listed.
+        return None
+    versions = [
+        (f"{root}/{key}", version) for key, version in sorted(listing.items()) if f"/{SUFFIX}/" not in f"/{key}"
+    ]
+    if not versions or not all(version for _, version in versions):
+        return None
+    return hashlib.sha256(json.dumps(versions).encode()).hexdigest()
 
 
 class ZarrReader(Reader):
@@ -89,26 +77,52 @@ class ZarrReader(Reader):
     def __init__(self, array: Any) -> None:
         self.place = anchored(array.store_path)
         self.label = label_of(self.place)
-        _refuse_pickle(array, self.label)
+        refuse_pickle(array, self.label)
         self.shape = tuple(array.shape)
         self.dtype = native(array.dtype)
         self.portable = is_shared(self.place)
         self.codec, self.remote = codec_name(array), is_remote(self.place)
         self._folder = folder_of(self.place)
-        self._watch = None if self._folder is None else _MetadataWatch(self._folder, array)
-        self._objects = math.prod(cuts.cells for cuts in file_grid(array))
+        self._objects = cell_count(file_grid(array))
         self._chunks = chunks_of(bound_to(array.metadata, self.place, config_of(array)))
         self.chunks = self.grain = chunk_extents(array)
-        if isinstance(self._chunks, ChunkFiles) and self._chunks.codec.raw:
-            self.grain, self.decodes = self._chunks.codec.layout.page(), False
+        self._watch: FolderWatch | StoreWatch | None = (
+            StoreWatch(Objects(self.place), array) if self._folder is None else FolderWatch(self._folder, array)
+        )
+        self._fetcher = None if isinstance(self._chunks, ChunkFiles) else self._chunks.fetcher
+        if self._fetcher is not None and self.remote:
+            self.ahead_bytes = self._fetcher.useful_bytes
+        if isinstance(self._chunks, ChunkFiles) and self._chunks.format.codec.raw:
+            self.grain, self.decodes = self._chunks.format.codec.layout.page(), False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A store is watched from the process that opened it, by requests that cannot be pickled.
+        return {**self.__dict__, "_watch": self._watch if isinstance(self._watch, FolderWatch) else None}
 
     def read(self, region: Region) -> Block:
-        if self._watch is not None:
+        if isinstance(self._watch, FolderWatch):
             self._watch.check()
         return self._chunks.read(region)
 
+    def read_ahead(self, regions: Iterable[Region], nbytes: int) -> AbstractContextManager[None]:
+        return nullcontext() if self._fetcher is None else self._fetcher.read_ahead(regions, nbytes)
+
     def footprint(self, extents: Extents) -> int:
-        return self._chunks.read_footprint(extents)
+        return self._chunks.read_footprint(extents, extents)
+
+    def strided_footprint(self, extents: Extents, steps: tuple[int, ...]) -> int:
+        return self._chunks.read_footprint(
+            extents, tuple(n * abs(step) for n, step in zip(extents, steps, strict=True))
+        )
+
+    def probe(self, window: Region, *, written: bool) -> Callable[[], object]:
+        if isinstance(self._watch, StoreWatch):
+            return self._watch.probe(window, written=written)
+        return super().probe(window, written=written)
+
+    def require_not_emptied(self) -> None:
+        if self._watch is not None:
+            self._watch.require_not_emptied()
 
     def paths(self) -> tuple[str, ...]:
         return () if self._folder is None else (self._folder,)
@@ -117,10 +131,28 @@ class ZarrReader(Reader):
         with reporting(f"read {self.label}"):
             if self._folder is not None:
                 return folder_fingerprint(self._folder)
-            return listing_fingerprint(self.place) if self._objects <= _WORTH_LISTING else None
+            return _listing_fingerprint(self.place) if self._objects <= _WORTH_LISTING else None
 
 
-class ZarrWriter(Writer):
+class ChunkWriter(Writer):
+    """A writer of a Zarr array's chunks."""
+
+    def _write_to(self, array: Any) -> None:
+        self._chunks = chunks_of(array)
+        self.remote = is_remote(array.store_path)
+        if self.remote and not isinstance(self._chunks, ChunkFiles):
+            size = self._chunks.object_size
+            at_once = min(REQUESTS_AT_ONCE, max(2, MOST_IN_FLIGHT // size), cell_count(file_grid(array)))
+            self.behind_bytes = at_once * size
+
+    @contextmanager
+    def write_behind(self, nbytes: int) -> Iterator[None]:
+        objects = None if isinstance(self._chunks, ChunkFiles) else self._chunks.objects
+        with nullcontext() if objects is None or nbytes <= 0 else uploading(objects, nbytes):
+            yield
+
+
+class ZarrWriter(ChunkWriter):
     """A zarr.Array, or a window of one, filled in place. Each chunk is replaced whole."""
 
     def __init__(self, array: Any, region: Any = None) -> None:
@@ -129,14 +161,14 @@ class ZarrWriter(Writer):
         self._folder = folder_of(self._place)
         if array.read_only or (self._folder and os.path.isdir(self._folder) and not os.access(self._folder, os.W_OK)):
             raise StorageError(f"the target {self.label} is read-only")
-        _refuse_pickle(array, self.label)
+        refuse_pickle(array, self.label)
         self._window = window_of(array.shape, region)
         self.shape = extents(self._window)
         self.dtype = native(array.dtype)
         self.portable = is_shared(self._place)
         # zarr-python would drop a chunk that equals the fill value, and some versions take -0.0 and any NaN for it.
         config = dataclasses.replace(config_of(array), write_empty_chunks=True)
-        self._chunks = chunks_of(bound_to(array.metadata, self._place, config))
+        self._write_to(bound_to(array.metadata, self._place, config))
         # Cells of one step cannot follow an irregular grid, so a single write covers each irregular axis.
         steps = [cuts.length if cuts.edges or cuts.offset else cuts.step for cuts in file_grid(array)]
         self.grain = grain_within(self._window, tuple(max(1, step) for step in steps))
@@ -164,40 +196,6 @@ class ZarrWriter(Writer):
         if mine is None:
             return reader.place.store is self._place.store and reader.place.path == self._place.path
         return mine == identity(reader.place)
-
-
-def open_array(store: Any, path: str | None, storage_options: Options, *, read_only: bool) -> Any:
-    """Return the zarr.Array at a path, URL or store, or say what is there instead."""
-    import zarr
-
-    if isinstance(store, zarr.Array) and not path and not storage_options:
-        return store
-    place = locate(store, path, storage_options, read_only=read_only)
-    label, folder = label_of(place), folder_of(place)
-    with reporting(f"open {label}"):
-        if folder is not None and (waiting := displaced_copy(os.path.realpath(folder))):
-            raise StorageError(f"an overwrite of {folder} was cut off. Its old array is whole: move {waiting} back.")
-        if folder is not None and kind_of(folder) != ZARR_GROUP:
-            require_kind(folder, ZARR_ARRAY)
-        try:
-            return zarr.Array(wait(zarr.AsyncArray.open(place, zarr_format=None)))
-        except (ValueError, FileNotFoundError) as error:
-            raise _explain_failure(place, error) from error
-
-
-def _explain_failure(place: Any, error: Exception) -> StorageError:
-    import zarr
-
-    label = label_of(place)
-    if "'pickle'" in str(error):
-        return _pickle_error(label)
-    try:
-        group = zarr.Group.open(place, zarr_format=None)
-    except (ValueError, FileNotFoundError):
-        return StorageError(f"cannot open {label} as a Zarr array: {error}")
-    arrays = (name for name, member in group.members(max_depth=None) if isinstance(member, zarr.Array))
-    names = ", ".join(sorted(itertools.islice(arrays, 30))) or "none"
-    return StorageError(f"{label} is a Zarr group, not an array. Name one of its arrays with path=: {names}.")
 
 
 def open_zarr(store: Any, path: str | None = None, storage_options: Options = None) -> Reader:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.storage.atomic import STATE, SUFFIX, Draft, Intent, displaced_copy, new_state, require_resumable
 from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, ZARR_ARRAY, kind_of
-from lazyops_scheduler.storage.zarr.groups import METADATA_KEYS, node_at, require_only_array
-from lazyops_scheduler.storage.zarr.stores import Keys, label_of
+from lazyops_scheduler.storage.remote.objects import Objects
+from lazyops_scheduler.storage.zarr.groups import METADATA_KEYS, create_groups, node_at, require_only_array
+from lazyops_scheduler.storage.zarr.stores import label_of
 
 Documents = Mapping[str, bytes]
 """An array's metadata by key. The last is the one that makes it open."""
@@ -89,16 +91,64 @@ class FolderDraft:
         self._draft.abandon()
 
 
+class SessionDraft:
+    """An Icechunk session, which takes no chunk before its array's metadata, and shows nothing before its own commit.
+
+    A new array is made in its place. A replacement grows as another array, since it may be computed from the old one.
+    """
+
+    resumed = False
+
+    def __init__(self, target: Any, intent: Intent, documents: Documents) -> None:
+        from zarr.storage import StorePath
+
+        self._target, self._documents = target, documents
+        if "zarr.json" not in documents:
+            raise StorageError(f"cannot write {label_of(target)}: Icechunk holds only Zarr format 3")
+        node = node_at(target)
+        if node and node[0] != "array":
+            raise StorageError(f"{label_of(target)} is a Zarr group, and only a Zarr array is ever overwritten")
+        if node and not intent.overwrite:
+            raise _exists_error(label_of(target))
+        self.place = StorePath(target.store, f"{SUFFIX}-{uuid.uuid4().hex}") if node else target
+        self._staged, self._opened = node is not None, False
+
+    def open(self) -> None:
+        if node_at(self.place) is not None:
+            raise _exists_error(label_of(self.place))
+        create_groups(self._target, 3)
+        Objects(self.place).put("zarr.json", self._documents["zarr.json"])
+        self._opened = True
+
+    def stored(self) -> Iterator[str]:
+        return iter(Objects(self.place).keys())
+
+    def publish(self, documents: Documents) -> None:
+        if self._staged:
+            chunks, target = set(self.stored()) - METADATA_KEYS, Objects(self._target)
+            target.delete(["zarr.json"])  # The chunks go with it.
+            target.put("zarr.json", documents["zarr.json"])
+            moves = {(self.place / key).path: (self._target / key).path for key in chunks}
+            Objects(type(self.place)(self.place.store)).copy(moves)
+            self.abandon()
+        self._opened = False
+
+    def abandon(self) -> None:
+        if self._opened:
+            Objects(self.place).delete(["zarr.json"])
+        self._opened = False
+
+
 class StoreDraft:
     """A store without rename. A new array's chunks go straight to their keys; a replacement's are staged and copied."""
 
     _STATE_KEY = f"{SUFFIX}/{STATE}"
 
     def __init__(self, target: Any, intent: Intent, signature: str | None) -> None:
-        self._keys, self._label, self._resume = Keys(target), label_of(target), intent.resume
+        self._objects, self._label, self._resume = Objects(target), label_of(target), intent.resume
         self._keeps_state = bool(target.store.supports_deletes)
         self._opened = False
-        node, earlier = node_at(target), self._keys.get_json(self._STATE_KEY)
+        node, earlier = node_at(target), self._objects.get_json(self._STATE_KEY)
         self._check_target(node and node[0], earlier, intent.overwrite)
         half_replaced = bool(earlier.get("publishing")) and node is None
         staged = node is not None or half_replaced
@@ -123,7 +173,7 @@ class StoreDraft:
             raise _exists_error(self._label)
         if node_type and not self._keeps_state:
             raise StorageError(f"{self._label} cannot be overwritten, as its store cannot delete")
-        present = self._outside_draft(self._keys.list())
+        present = self._outside_draft(self._objects.keys())
         if present and not node_type and not earlier:
             raise StorageError(f"{self._label} holds {min(present)} and is no Zarr array, so it is left alone")
         require_only_array(present, self._label)
@@ -134,19 +184,19 @@ class StoreDraft:
 
     def _record(self) -> None:
         if self._keeps_state:
-            self._keys.put(self._STATE_KEY, json.dumps(self._state).encode())
+            self._objects.put(self._STATE_KEY, json.dumps(self._state).encode())
 
     def _is_ours(self) -> bool:
-        return not self._keeps_state or self._keys.get_json(self._STATE_KEY).get("data") == self._state["data"]
+        return not self._keeps_state or self._objects.get_json(self._STATE_KEY).get("data") == self._state["data"]
 
     def _discard_work(self) -> None:
         """Delete all but the state, which marks any remaining chunks as ours to delete."""
-        keys = self._keys.list() - {self._STATE_KEY}
+        keys = self._objects.keys() - {self._STATE_KEY}
         target_is_whole = self._state["staged"] or bool(keys & {"zarr.json", ".zarray"})
-        self._keys.delete(keys - self._outside_draft(keys) if target_is_whole else keys)
+        self._objects.delete(keys - self._outside_draft(keys) if target_is_whole else keys)
 
     def open(self) -> None:
-        if not self._state["staged"] and node_at(self._keys.place) is not None:
+        if not self._state["staged"] and node_at(self._objects.place) is not None:
             raise _exists_error(self._label)
         if not self.resumed and self._keeps_state:
             self._discard_work()
@@ -154,7 +204,7 @@ class StoreDraft:
         self._opened = True
 
     def stored(self) -> Iterator[str]:
-        return iter(self._outside_draft(Keys(self.place).list()))
+        return iter(self._outside_draft(Objects(self.place).keys()))
 
     def publish(self, documents: Documents) -> None:
         if not self._is_ours():
@@ -162,26 +212,26 @@ class StoreDraft:
         if self._state["staged"]:
             self._replace_chunks(documents)
         for key, document in documents.items():
-            self._keys.put(key, document)
+            self._objects.put(key, document)
         self._opened = False
         if self._keeps_state:
-            self._keys.delete({self._STATE_KEY})
+            self._objects.delete({self._STATE_KEY})
             self._discard_work()
 
     def _replace_chunks(self, documents: Documents) -> None:
         # The staged copy becomes an array first, so that at every moment one whole array exists.
         for key, document in documents.items():
-            self._keys.put(self._prefix + key, document)
+            self._objects.put(self._prefix + key, document)
         self._state["publishing"] = True
         self._record()
-        self._keys.delete({"zarr.json", ".zarray"})
+        self._objects.delete({"zarr.json", ".zarray"})
         chunks = set(self.stored()) - METADATA_KEYS
-        self._keys.delete(self._outside_draft(self._keys.list()) - chunks)
-        self._keys.copy({self._prefix + key: key for key in chunks})
+        self._objects.delete(self._outside_draft(self._objects.keys()) - chunks)
+        self._objects.copy({self._prefix + key: key for key in chunks})
 
     def abandon(self) -> None:
         keep = self._resume or self._state["publishing"] or not self._keeps_state
         if self._opened and not keep and self._is_ours():
             self._discard_work()
-            self._keys.delete({self._STATE_KEY})
+            self._objects.delete({self._STATE_KEY})
         self._opened = False

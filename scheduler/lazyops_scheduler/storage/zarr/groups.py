@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.storage.zarr.stores import Keys, label_of
+from lazyops_scheduler.storage.remote.objects import Objects
+from lazyops_scheduler.storage.zarr.library import retrying
+from lazyops_scheduler.storage.zarr.stores import label_of
 
 Format = Literal[2, 3]
 METADATA_KEYS = frozenset({"zarr.json", ".zarray", ".zattrs"})
@@ -17,12 +19,13 @@ _CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*(\.[0-9a-f]{32}\.partial)?")
 
 def node_at(place: Any) -> tuple[str, Format] | None:
     """Return "array" or "group", and its format, if there is either."""
-    keys = Keys(place)
-    if node_type := keys.get_json("zarr.json").get("node_type"):
+    objects = Objects(place)
+    document, group, array = objects.get_many(["zarr.json", ".zgroup", ".zarray"])
+    if node_type := objects.parsed("zarr.json", document).get("node_type"):
         return str(node_type), 3
-    if keys.get(".zgroup") is not None:
+    if group is not None:
         return "group", 2
-    return None if keys.get(".zarray") is None else ("array", 2)
+    return None if array is None else ("array", 2)
 
 
 def require_only_array(keys: Iterable[str], label: str) -> None:
@@ -70,7 +73,7 @@ def create_groups(place: Any, zarr_format: Format) -> None:
     import zarr
 
     if place.path:
-        zarr.open_group(_parent(place), mode="a", zarr_format=zarr_format, use_consolidated=False)
+        zarr.open_group(retrying(_parent(place)), mode="a", zarr_format=zarr_format, use_consolidated=False)
 
 
 def refresh_consolidated(place: Any) -> None:
@@ -78,8 +81,8 @@ def refresh_consolidated(place: Any) -> None:
     import zarr
 
     for group, zarr_format in enclosing_groups(place):
-        keys = Keys(group)
+        keys = Objects(group)
         if keys.get_json("zarr.json").get("consolidated_metadata") if zarr_format == 3 else keys.get(".zmetadata"):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UserWarning)  # They concern a choice that the group's owner made.
-                zarr.consolidate_metadata(group.store, path=group.path, zarr_format=zarr_format)
+                zarr.consolidate_metadata(retrying(group).store, path=group.path, zarr_format=zarr_format)

@@ -1,12 +1,43 @@
-"""Stores that catch truncated objects where zarr-python would not. This imports zarr, so it is loaded on first use."""
+"""Stores that mend what zarr-python would miss or get wrong. This imports zarr, so it is loaded on first use."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from zarr.storage import WrapperStore
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.storage import StorePath, WrapperStore
 
+from lazyops_scheduler.storage.remote.objects import Objects
 from lazyops_scheduler.storage.zarr.codecs import declared_size
+
+
+class RetryingStore(WrapperStore[Any]):
+    """A store whose reads and writes are retried, and whose deletions are literal."""
+
+    def __init__(self, store: Any) -> None:
+        super().__init__(store)
+        self._objects = Objects(StorePath(store))
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        span = None
+        if isinstance(byte_range, RangeByteRequest):
+            span = slice(byte_range.start, byte_range.end)
+        elif isinstance(byte_range, SuffixByteRequest):
+            span = slice(-byte_range.suffix, None)
+        if (answer := await self._objects.fetch(key, span)) is None:
+            return None
+        skipped = byte_range.offset if isinstance(byte_range, OffsetByteRequest) else 0
+        return prototype.buffer.from_bytes(answer.data[skipped:].data)
+
+    async def set(self, key: str, value: Any) -> None:
+        await self._objects.upload(key, value.to_bytes())
+
+    async def set_if_not_exists(self, key: str, value: Any) -> None:
+        if await self._objects.version(key) is None:
+            await self.set(key, value)
+
+    async def delete(self, key: str) -> None:
+        await self._objects.remove(key)
 
 
 class BloscGuard(WrapperStore[Any]):

@@ -22,7 +22,11 @@ from lazyops_scheduler.geometry.grids import (
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
 from lazyops_scheduler.storage.pages import return_free_memory
-from lazyops_scheduler.storage.zarr.stores import label_of
+from lazyops_scheduler.storage.remote.objects import Objects
+from lazyops_scheduler.storage.remote.uploads import REQUEST_STATE, uploading
+from lazyops_scheduler.storage.zarr.fetching import Fetcher
+from lazyops_scheduler.storage.zarr.internals import config_of, host_buffers
+from lazyops_scheduler.storage.zarr.stores import folder_of, label_of
 
 _BYTES_AT_ONCE = 2**22
 _CHUNKS_AT_ONCE = 16
@@ -61,21 +65,30 @@ def codec_name(array: Any) -> str | None:
     return None
 
 
-def config_of(array: Any) -> Any:
-    """Return the runtime configuration of a zarr.Array, which only newer versions make public."""
-    return array.config if hasattr(array, "config") else array._async_array._config
+def retrying(place: Any) -> Any:
+    """Return the StorePath through which zarr-python should reach a place."""
+    from zarr.storage import StorePath
+
+    from lazyops_scheduler.storage.zarr.guards import RetryingStore
+
+    return place if folder_of(place) else StorePath(RetryingStore(place.store), place.path)
 
 
-def _guarded(array: Any) -> Any:
-    """Return the array, with its objects checked first if they are shards or Blosc is to decode them."""
-    if not array.shards and not (array.compressors and "Blosc" in type(array.compressors[-1]).__name__):
-        return array
+def _is_sharded(array: Any) -> bool:
+    return any("Sharding" in type(codec).__name__ for codec in getattr(array.metadata, "codecs", ()))
+
+
+def _guarded(array: Any, place: Any) -> Any:
+    """Return the array at another place, with its objects checked first if they are shards or are Blosc's to decode."""
     from zarr.storage import StorePath
 
     from lazyops_scheduler.storage.zarr.guards import BloscGuard, ShardGuard
 
-    guard = ShardGuard if array.shards else BloscGuard
-    return bound_to(array.metadata, StorePath(guard(array.store), array.path), config_of(array))
+    if _is_sharded(array):
+        place = StorePath(ShardGuard(place.store), place.path)
+    elif array.compressors and "Blosc" in type(array.compressors[-1]).__name__:
+        place = StorePath(BloscGuard(place.store), place.path)
+    return bound_to(array.metadata, place, config_of(array))
 
 
 class LibraryChunks:
@@ -83,13 +96,33 @@ class LibraryChunks:
 
     def __init__(self, array: Any) -> None:
         self._place = array.store_path
-        self.array = _guarded(array)
+        self.array = _guarded(array, retrying(self._place))
         self.chunks = chunk_extents(array)
         self._dtype = native(array.dtype)
         self._grid = file_grid(array)
         self._file_size = size_of(tuple(map(max, self.chunks, (cuts.widest for cuts in self._grid))), self._dtype)
         files = math.prod(cuts.cells for cuts in self._grid)
         self._at_once = max(1, min(_CHUNKS_AT_ONCE, files, _BYTES_AT_ONCE // max(self._file_size, 1)))
+        self.object_size = self._file_size + self._file_size // 64 + REQUEST_STATE
+        """The most bytes that an object holds on its way to the store."""
+        self.objects = None if folder_of(self._place) else Objects(self._place)
+        self.fetcher = None
+        # Nothing bounds the size of a chunk of strings, and zarr-python reads only the part of a shard that it needs.
+        if self.objects is not None and not _is_sharded(array) and not self._dtype.hasobject:
+            self.fetcher = Fetcher(self.objects, array.metadata, self._grid, max(self._file_size, 1), None)
+
+    def _in_memory(self, objects: dict[str, Any]) -> Any:
+        """Return the array as it would be if a dict held its objects."""
+        from zarr.storage import MemoryStore, StorePath
+
+        return _guarded(self.array, StorePath(MemoryStore(objects)))
+
+    def _with_chunks_of(self, region: Region) -> Any:
+        if self.fetcher is None:
+            return self.array
+        key, buffer = self.array.metadata.encode_chunk_key, host_buffers().buffer.from_bytes
+        chunks = self.fetcher.fetch(region)
+        return self._in_memory({key(cell): buffer(data.data) for cell, _, _, data in chunks if data is not None})
 
     def _batches(self, region: Region) -> Iterator[tuple[Region, Region]]:
         """Yield the parts of a region that one call each should move, with their places in it."""
@@ -113,8 +146,9 @@ class LibraryChunks:
         return np.empty(extents(region), self._dtype) if result is None else result
 
     def _read_batch(self, region: Region) -> Block:
+        array = self._with_chunks_of(region)
         try:
-            block = np.asarray(self.array[slices(region)], self.array.dtype)
+            block = np.asarray(array[slices(region)], array.dtype)
         except Exception:
             # zarr-python does not say which chunk it could not read.
             for cell, part, _ in pieces(self._grid, region):
@@ -124,7 +158,7 @@ class LibraryChunks:
                 )
                 key = self.array.metadata.encode_chunk_key(cell)
                 with reporting(f"read chunk {label_of(self._place / key)}"):
-                    self.array[slices(alone)]
+                    array[slices(alone)]
             with reporting(f"read {label_of(self._place)}"):
                 raise
         self._tidy()
@@ -139,17 +173,38 @@ class LibraryChunks:
         """Store a region."""
         with reporting(f"write {label_of(self._place)}"):
             for part, place in self._batches(region):
-                self.array[slices(part)] = data[index_of(place)]
+                if self.objects is not None and self._covers_its_objects(part):
+                    self._upload(self.objects, part, data[index_of(place)])
+                else:
+                    self._merge(part, data[index_of(place)])
                 self._tidy()
+
+    def _covers_its_objects(self, region: Region) -> bool:
+        return all(cuts.covered(span) == len(span) for cuts, span in zip(self._grid, region, strict=True))
+
+    def _upload(self, objects: Objects, region: Region, data: Block) -> None:
+        encoded: dict[str, Any] = {}
+        self._in_memory(encoded)[slices(region)] = data
+        with uploading(objects, self._at_once * self.object_size) as uploads:
+            while encoded:
+                key, value = encoded.popitem()
+                uploads.add(key, value.to_bytes())
+
+    def _merge(self, region: Region, data: Block) -> None:
+        if self.objects is not None:
+            with uploading(self.objects, 0) as uploads:
+                uploads.finish_all()
+        self.array[slices(region)] = data
 
     def _working_memory(self, copies: int) -> int:
         stages = len(self.array.filters) + len(self.array.compressors)
         held = self._at_once * self._file_size * (copies + stages)
         return held + min(_LIBRARY_STATE * self._at_once, 2**20 + held)
 
-    def read_footprint(self, extents: Extents) -> int:
-        """Return the most resident bytes of one read."""
-        return size_of(extents, self._dtype) + self._working_memory(5)
+    def read_footprint(self, extents: Extents, spanned: Extents) -> int:
+        """Return the most resident bytes of one read, whose steps spread it over the `spanned` extents."""
+        fetching = 0 if self.fetcher is None else self.fetcher.footprint(spanned)
+        return size_of(extents, self._dtype) + self._working_memory(5) + fetching
 
     def write_footprint(self, *, merges: bool) -> int:
         """Return the most resident bytes of one write. `merges` is whether it may cover only part of an object."""

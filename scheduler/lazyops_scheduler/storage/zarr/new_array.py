@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,13 +12,12 @@ from lazyops_scheduler.errors import DTypeError, StorageError
 from lazyops_scheduler.geometry.grids import Extents, Region, touched_cells
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.atomic import Intent
-from lazyops_scheduler.storage.base import Writer
 from lazyops_scheduler.storage.blocks import reporting
-from lazyops_scheduler.storage.zarr.arrays import chunks_of
-from lazyops_scheduler.storage.zarr.drafts import ArrayDraft, Documents, FolderDraft, StoreDraft
+from lazyops_scheduler.storage.zarr.arrays import ChunkWriter
+from lazyops_scheduler.storage.zarr.drafts import ArrayDraft, Documents, FolderDraft, SessionDraft, StoreDraft
 from lazyops_scheduler.storage.zarr.groups import METADATA_KEYS, create_groups, enclosing_groups, refresh_consolidated
 from lazyops_scheduler.storage.zarr.library import bound_to, file_grid
-from lazyops_scheduler.storage.zarr.stores import Options, folder_of, is_shared, label_of, locate
+from lazyops_scheduler.storage.zarr.stores import Options, folder_of, is_icechunk, is_shared, label_of, locate
 
 
 def _design(shape: Extents, dtype: DType, options: dict[str, Any], label: str) -> tuple[Any, Documents]:
@@ -34,6 +34,11 @@ def _design(shape: Extents, dtype: DType, options: dict[str, Any], label: str) -
         # zarr-python's own default, but with the checksum that makes a damaged chunk an error.
         zstd = ZstdCodec if options["zarr_format"] == 3 else numcodecs.Zstd
         options["compressors"] = zstd(level=0, checksum=True)
+    if options["zarr_format"] == 2 and (names := options.pop("dimension_names", None)) is not None:
+        if len(names) != len(shape) or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"cannot create the Zarr array {label}: format 2 needs a name for each axis, not {names}")
+        # The format has no such field, and this attribute is where xarray and NetCDF look.
+        options["attributes"] = {**options.get("attributes", {}), "_ARRAY_DIMENSIONS": list(names)}
     stored: dict[str, Any] = {}
     try:
         array = zarr.create_array(stored, shape=shape, dtype=dtype, **options)
@@ -43,7 +48,20 @@ def _design(shape: Extents, dtype: DType, options: dict[str, Any], label: str) -
     return array, {key: stored[key].to_bytes() for key in sorted(stored, key=lambda key: key != ".zattrs")}
 
 
-class NewZarr(Writer):
+def _portable(documents: Documents, *, keeps_fill: bool) -> Documents:
+    """Return metadata that other readers take as it is meant."""
+    if ".zarray" not in documents:
+        return documents
+    metadata = json.loads(documents[".zarray"])
+    if not keeps_fill:
+        metadata["fill_value"] = None  # xarray takes format 2's fill value to mark missing data.
+    if (metadata["compressor"] or {}).get("id") == "zstd":
+        # TensorStore refuses this field. Each frame says that it has a checksum, so it is still verified.
+        metadata["compressor"].pop("checksum", None)
+    return {**documents, ".zarray": json.dumps(metadata, indent=2).encode()}
+
+
+class NewZarr(ChunkWriter):
     """A Zarr array that does not open until `commit`. Every chunk is stored, so its key marks it finished."""
 
     def __init__(
@@ -68,17 +86,20 @@ class NewZarr(Writer):
         settings = {"chunks": tuple(max(1, step) for step in chunks), **(options or {})}
         with reporting(f"write {self.label}"):
             settings["zarr_format"] = self._choose_format(settings.get("zarr_format"))
-        array, self._documents = _design(shape, dtype, settings, self.label)
-        signature, folder = intent.signature(self._documents), folder_of(self._target)
+        array, documents = _design(shape, dtype, settings, self.label)
+        signature, folder = intent.signature(documents), folder_of(self._target)
+        self._documents = _portable(documents, keeps_fill="fill_value" in settings or dtype.kind in "mM")
+        self._draft: ArrayDraft
         with reporting(f"write {self.label}"):
-            self._draft: ArrayDraft = (
-                StoreDraft(self._target, intent, signature)
-                if folder is None
-                else FolderDraft(folder, intent, signature)
-            )
+            if folder is not None:
+                self._draft = FolderDraft(folder, intent, signature)
+            elif is_icechunk(self._target.store):
+                self._draft = SessionDraft(self._target, intent, self._documents)
+            else:
+                self._draft = StoreDraft(self._target, intent, signature)
             self._done = frozenset(self._draft.stored() if self._draft.resumed else ())
         self._metadata, self._grid = array.metadata, file_grid(array)
-        self._chunks = chunks_of(bound_to(array.metadata, self._draft.place, {"write_empty_chunks": True}))
+        self._write_to(bound_to(array.metadata, self._draft.place, {"write_empty_chunks": True}))
         self.grain = tuple((step, 0) for step in array.shards or array.chunks)
 
     def _choose_format(self, wanted: int | None) -> int:

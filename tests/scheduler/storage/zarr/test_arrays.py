@@ -49,16 +49,21 @@ def create(path, layout):
     return zarr.create_array(path, shape=SHAPE, chunks=CHUNKS, **options)
 
 
+@pytest.fixture(params=["folder", "store"])
+def place(request, tmp_path):
+    return tmp_path if request.param == "folder" else WrapperStore(LocalStore(tmp_path))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_reads_match_zarr_with_chunks_missing(tmp_path, layout):
-    array = create(tmp_path, layout)
+def test_reads_match_zarr_with_chunks_missing(place, layout):
+    array = create(place, layout)
     array[:4, :, 1:] = sample((4, 9, 6))
-    assert_reads(pickle.loads(pickle.dumps(open_zarr(tmp_path))), array[...])
+    assert_reads(pickle.loads(pickle.dumps(open_zarr(place))), array[...])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_zarr_reads_what_is_written_into_a_region(tmp_path, layout):
-    array, window = create(tmp_path, layout), (slice(1, 10), slice(3, 9), slice(0, 4))
+def test_zarr_reads_what_is_written_into_a_region(place, layout):
+    array, window = create(place, layout), (slice(1, 10), slice(3, 9), slice(0, 4))
     fill(writer_for(array), expected := sample(SHAPE))
     expected[window] *= -1
     writer = writer_for(array, window)
@@ -80,13 +85,13 @@ def test_understood_layouts_bypass_zarr(tmp_path, layout, monkeypatch):
 
 @pytest.mark.parametrize("keep", [0, 10, -1])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_truncated_chunk_is_named(tmp_path, layout, keep):
+def test_truncated_chunk_is_named(tmp_path, place, layout, keep):
     array = create(tmp_path, layout)
     fill(writer_for(array), sample(SHAPE))
     key = array.metadata.encode_chunk_key((1, 0, 1))
     (tmp_path / key).write_bytes((tmp_path / key).read_bytes()[:keep])
     with pytest.raises(StorageError, match=key):
-        open_zarr(tmp_path).read(whole(SHAPE))
+        open_zarr(place).read(whole(SHAPE))
 
 
 @pytest.mark.parametrize("layout", ["v2", "v2 blosc", "v2 lz4", "v2 zlib"])
@@ -203,11 +208,14 @@ def test_fingerprint_follows_the_chunks(tmp_path):
 
 
 @pytest.mark.skipif("rectilinear_chunks" not in zarr.config.get("array"), reason="this zarr has only regular grids")
-def test_irregular_grid_goes_through_zarr(tmp_path):
+@pytest.mark.parametrize("local", [True, False])
+@pytest.mark.parametrize("grid", [{"chunks": [[2, 5, 3], [4, 2]]}, {"chunks": (2, 2), "shards": [[2, 8], [4, 2]]}])
+def test_irregular_grid_goes_through_zarr(tmp_path, grid, local):
+    store = tmp_path if local else {}
     with zarr.config.set({"array.rectilinear_chunks": True}):
-        array = zarr.create_array(tmp_path, shape=(10, 6), chunks=[[2, 5, 3], [4, 2]], dtype="f8")
-        fill(writer_for(array), sample((10, 6)))
-        assert_reads(open_zarr(tmp_path), sample((10, 6)))
+        fill(writer_for(zarr.create_array(store, shape=(10, 6), dtype="f8", **grid)), sample((10, 6)))
+        reader = open_zarr(store)
+    assert_reads(pickle.loads(pickle.dumps(reader)), sample((10, 6)))
 
 
 @pytest.mark.parametrize(

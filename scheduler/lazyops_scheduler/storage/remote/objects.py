@@ -1,0 +1,169 @@
+"""The objects under one prefix of a store."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import dask.config
+
+from lazyops_scheduler.errors import StorageError
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage.blocks import reporting
+from lazyops_scheduler.storage.remote.retries import DEFAULT_RETRIES, is_denial, retried
+from lazyops_scheduler.storage.remote.transports import REQUESTS_AT_ONCE, Answer, Transport, transport_for
+from lazyops_scheduler.storage.zarr.internals import wait
+from lazyops_scheduler.storage.zarr.stores import Options, folder_of, label_of, locate
+
+T = TypeVar("T")
+
+_slots: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
+
+
+class Objects:
+    """The objects under a StorePath. Names are literal, and transient failures are retried. It can be pickled.
+
+    The plain methods block, from any thread. The coroutines run on zarr-python's loop: see `internals.start`.
+    """
+
+    def __init__(self, place: Any) -> None:
+        self.place = place
+        self._retries = dask.config.get("lazyops.retries", DEFAULT_RETRIES)
+        if not isinstance(self._retries, int) or self._retries < 0:
+            raise ValueError(f"lazyops.retries must be a whole number that is not negative, not {self._retries!r}")
+        self._connected: tuple[int, Transport] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_connected": None}
+
+    def label(self, key: str) -> str:
+        """Return the name of an object for errors."""
+        return label_of(self.place / key)
+
+    def _key(self, key: str) -> str:
+        return f"{self.place.path}/{key}" if self.place.path else key
+
+    async def _request(self, call: Callable[[Transport], Awaitable[T]]) -> T:
+        if self._connected is None or self._connected[0] != os.getpid():
+            self._connected = os.getpid(), transport_for(self.place.store, self._retries)
+        transport, loop = self._connected[1], asyncio.get_running_loop()
+        if loop not in _slots:
+            _slots[loop] = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        # The slot is kept during a pause, so that a store which asks for fewer requests gets fewer.
+        async with _slots[loop]:
+            try:
+                return await retried(lambda: call(transport), self._retries)
+            except Exception as error:
+                if is_denial(error) and not isinstance(error, PermissionError):
+                    raise PermissionError(str(error)) from error
+                raise
+
+    async def fetch(self, key: str, span: slice | None = None) -> Answer | None:
+        """Return an object, `slice(start, stop)` of it or its last `slice(-size, None)`, or None if it is missing."""
+        return await self._request(lambda transport: transport.get(self._key(key), span))
+
+    async def upload(self, key: str, data: bytes) -> None:
+        """Store an object."""
+        await self._request(lambda transport: transport.put(self._key(key), data))
+
+    async def remove(self, key: str) -> None:
+        """Remove an object, if it exists."""
+        await self._request(lambda transport: transport.delete(self._key(key)))
+
+    async def version(self, key: str) -> object:
+        """Return a value that changes when an object is replaced, as far as is known. None if it is missing."""
+        return await self._request(lambda transport: transport.version(self._key(key)))
+
+    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """Return some objects, fetched together, with None for any that is missing."""
+        folder = folder_of(self.place)
+        if folder is not None and not os.path.isdir(folder):
+            return [None] * len(keys)  # Asking would make a local store create its root.
+        answers = wait(together([self.fetch(key) for key in keys]))
+        return [None if answer is None else answer.data.tobytes() for answer in answers]
+
+    def get(self, key: str) -> bytes | None:
+        """Return an object, if it exists."""
+        return self.get_many([key])[0]
+
+    def get_json(self, key: str) -> dict[str, Any]:
+        """Return a JSON object, or an empty one if the key is missing."""
+        return self.parsed(key, self.get(key))
+
+    def parsed(self, key: str, text: bytes | None) -> dict[str, Any]:
+        """Return the JSON object that was fetched from a key, or an empty one if the key was missing."""
+        try:
+            return dict(json.loads(text or b"{}"))
+        except (ValueError, TypeError) as error:
+            raise StorageError(f"{self.label(key)} is corrupt: {error}") from error
+
+    def get_ranges(self, ranges: Iterable[tuple[str, int, int]]) -> list[Block]:
+        """Return the bytes at each (key, start, size), fetched together. They must all exist."""
+
+        async def get_range(key: str, start: int, size: int) -> Block:
+            with reporting(f"read {self.label(key)}"):
+                answer = await self.fetch(key, slice(start, start + size))
+                if answer is None or answer.data.size != size:
+                    raise EOFError("it is missing or truncated")
+                return answer.data
+
+        return wait(together([get_range(*each) for each in ranges]))
+
+    def put(self, key: str, data: bytes) -> None:
+        """Store an object."""
+        with reporting(f"write {self.label(key)}"):
+            wait(self.upload(key, data))
+
+    def versions(self) -> dict[str, str]:
+        """Return every key under the prefix, relative to it, with its version, or with "" if the store lists none."""
+        prefix = self._key("")
+        listing = wait(self._request(lambda transport: transport.list(prefix)))
+        inside = {key[len(prefix) :]: version for key, version in listing.items() if key.startswith(prefix)}
+        return {key: version for key, version in inside.items() if key and not key.endswith("/")}
+
+    def keys(self) -> set[str]:
+        """Return every key under the prefix, relative to it."""
+        return set(self.versions())
+
+    def delete(self, keys: Iterable[str]) -> None:
+        """Remove objects, if they exist."""
+        self._for_each(keys, lambda transport, key: transport.delete(self._key(key)))
+
+    def copy(self, targets: Mapping[str, str]) -> None:
+        """Copy objects to other keys: on the server where it can, or else one at a time through this process."""
+
+        def copy(transport: Transport, source: str) -> Awaitable[None]:
+            return transport.copy(self._key(source), self._key(targets[source]))
+
+        on_server = transport_for(self.place.store, self._retries).copies_on_server
+        self._for_each(targets, copy, REQUESTS_AT_ONCE if on_server else 1)
+
+    def _for_each(
+        self, keys: Iterable[str], call: Callable[[Transport, str], Awaitable[None]], at_once: int = REQUESTS_AT_ONCE
+    ) -> None:
+        remaining = iter(keys)
+
+        async def work() -> None:
+            for key in remaining:
+                await self._request(lambda transport: call(transport, key))  # noqa: B023
+
+        wait(together([work() for _ in range(at_once)]))
+
+
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Return the results of calls that run at once. The first failure cancels the rest."""
+    tasks = [asyncio.ensure_future(call) for call in calls]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def open_objects(url: Any, storage_options: Options = None) -> Objects:
+    """Return the objects under a URL, or in a Zarr store. Nothing is requested."""
+    return Objects(locate(url, None, storage_options, read_only=False))

@@ -1,0 +1,68 @@
+"""Which failures of a request pass, and trying again after those."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+from lazyops_scheduler.storage.redaction import causes
+
+T = TypeVar("T")
+
+DEFAULT_RETRIES = 8
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 15.0
+"""Seconds. Each pause is up to twice the one before, so the default retries span about ten seconds."""
+_PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+_BROKEN_CONNECTIONS = {
+    "builtins": ("TimeoutError", "ConnectionError"),
+    "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
+    "botocore.exceptions": ("ConnectionError", "HTTPClientError", "IncompleteReadError"),
+}
+
+
+def _status(error: BaseException) -> int | None:
+    """Return the HTTP status that an error of aiohttp, gcsfs, Azure's SDK or botocore carries."""
+    for name in ("status", "code", "status_code"):
+        if isinstance(status := getattr(error, name, None), int):
+            return status
+    response = getattr(error, "response", None)
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, Mapping) else None
+
+
+def is_transient(error: BaseException) -> bool:
+    """Return whether the same request may well succeed later."""
+    # Only a library that is loaded can have raised.
+    broken = tuple(
+        getattr(sys.modules.get(module), name, ()) for module, names in _BROKEN_CONNECTIONS.items() for name in names
+    )
+    for cause in causes(error):
+        status = _status(cause)
+        if isinstance(cause, broken) or status in _PASSING_STATUSES or (status or 0) > 505:
+            return True
+        if isinstance(cause, getattr(sys.modules.get("obstore.exceptions"), "GenericError", ())):
+            # obstore repeats a request by itself, except once the answer has begun.
+            return "body error" in str(cause) and " retries, " not in str(cause)
+    return False
+
+
+def is_denial(error: BaseException) -> bool:
+    """Return whether a request lacked permission."""
+    refusals = ("PermissionDeniedError", "UnauthenticatedError")
+    denied = (PermissionError, *(getattr(sys.modules.get("obstore.exceptions"), name, ()) for name in refusals))
+    return any(isinstance(cause, denied) or _status(cause) in (401, 403) for cause in causes(error))
+
+
+async def retried(request: Callable[[], Awaitable[T]], retries: int) -> T:
+    """Return the answer to a request, repeating it after transient failures with exponential back-off and jitter."""
+    for attempt in range(retries):
+        try:
+            return await request()
+        except Exception as error:
+            if not is_transient(error):
+                raise
+        # Not the module's generator, whose state belongs to the user's program.
+        await asyncio.sleep(min(FIRST_PAUSE * 2**attempt, LONGEST_PAUSE) * random.SystemRandom().uniform(0.5, 1))
+    return await request()

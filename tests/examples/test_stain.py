@@ -37,7 +37,7 @@ def test_sample_agrees_with_numpy(tmp_path):
 def test_slide_with_colours_first_has_no_seams(run, tmp_path):
     image = data.immunohistochemistry()[:301, :407]
     zarr.create_array(tmp_path / "slide", data=np.moveaxis(image, -1, 0)[None, :, None], chunks=(1, 1, 1, 100, 100))
-    with dask.config.set({"lazyops.block-size": "32KiB"}):
+    with dask.config.set({"lazyops.chunk-size": "32KiB"}):
         run(tmp_path / "slide", 2, tmp_path / "mask", tmp_path / "map.png")
     assert_is_mask_of(image, tmp_path / "mask")
 

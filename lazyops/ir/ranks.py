@@ -87,15 +87,21 @@ class SortBy(Node):
         return (*range(self.ndim - 1), None)
 
 
+class ReinterpretParams(NamedTuple):
+    dtype: DType
+    sweep: int = 0
+    """Keeps the keys of a selection's sweeps apart, so that each makes its own and none are stored."""
+
+
 class Reinterpret(Node):
-    """The same bits as another dtype of the same size, which is `params`."""
+    """The same bits as a dtype of the same size."""
 
     __slots__ = ()
-    params: tuple[DType]
+    params: ReinterpretParams
 
     def infer(self) -> Facts:
         (operand,) = self.inputs
-        return Facts(operand.shape, self.params[0], operand.grid, operand.device)
+        return Facts(operand.shape, self.params.dtype, operand.grid, operand.device)
 
     def axis_map(self, position: int) -> AxisMap:
         return tuple(range(self.ndim))

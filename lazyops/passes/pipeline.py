@@ -11,7 +11,7 @@ from lazyops.passes.canonical import drop_empties, drop_marks, sort_ascending
 from lazyops.passes.constants import fold_constants
 from lazyops.passes.identities import drop_identities
 from lazyops.passes.outer_indexing import split_outer_indexing
-from lazyops.passes.ranks import rank_before_merging_axes, select_from_sorts
+from lazyops.passes.ranks import rank_in_place, select_from_sorts
 from lazyops.passes.slices import push_down_slices
 from lazyops.passes.unroll import unroll_short_reductions
 from lazyops.passes.windows import slide_window_reductions
@@ -24,7 +24,7 @@ RULES = (
     drop_identities,
     unroll_short_reductions,
     slide_window_reductions,
-    rank_before_merging_axes,
+    rank_in_place,
     split_outer_indexing,
 )
 """Each takes a node whose inputs are already simplified, and returns an equal one."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from lazyops.ir import build
 from lazyops.ir.compute import Sort
 from lazyops.ir.movement import Reshape, View, ViewAxis, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ir.ranks import Extremes, ExtremesParams, Select, SelectParams, is_selectable
-from lazyops.ir.selection import Gather
+from lazyops.ir.selection import Gather, Repeat
 from lazyops.ir.walk import rebuilt, topological
-from lazyops.ops.terms import Term
+from lazyops.ops.terms import Term, where
 
 MOST_RANKS = 256
 """Selection compares each element with every rank's digits so far. With more ranks, sorting is faster."""
@@ -29,19 +32,20 @@ def select_from_sorts(roots: Sequence[Node]) -> list[Node]:
     for node in order:
         for needed in users.keys() & node.needs:
             users[needed].append(node)
-    sparse = {sort for sort, own in users.items() if _is_sparse(sort, own)}
+    sparse = {sort: ranks for sort, own in users.items() if (ranks := _ranks_to_select(sort, own)) is not None}
     done: dict[Node, Node] = {}
     for node in order:
         if node.inputs and node.inputs[0] in sparse:
-            done[node] = _without_sort(node, done)
+            done[node] = _without_sort(node, done, sparse[node.inputs[0]] > 0)
         elif done:
             done[node] = rebuilt(node, done)
     return [done.get(root, root) for root in roots]
 
 
-def _is_sparse(sort: Node, users: Sequence[Node]) -> bool:
+def _ranks_to_select(sort: Node, users: Sequence[Node]) -> int | None:
+    """Return how many ranks are taken from a sort besides its short ends, or None if it is better made."""
     if sort.symbolic or 0 in sort.shape or any(user.symbolic or 0 in user.shape for user in users):
-        return False
+        return None
     ranks = 0
     for user in users:
         if type(user) is View and (places := _places(user)) is not None:
@@ -49,9 +53,10 @@ def _is_sparse(sort: Node, users: Sequence[Node]) -> bool:
         elif type(user) is Gather and user.inputs[0] is sort and sort not in user.inputs[1:] and _takes_ranks(user):
             ranks += user.extents[sort.params.axis]
         else:
-            return False
+            return None
     selects = not sort.params.positions and is_selectable(sort.dtype)
-    return not ranks or (selects and ranks <= min(MOST_RANKS, sort.extents[sort.params.axis] // _LEAST_SAVING))
+    most = min(MOST_RANKS, sort.extents[sort.params.axis] // _LEAST_SAVING) if selects else 0
+    return ranks if ranks <= most else None
 
 
 def _places(view: Node) -> range | None:
@@ -87,7 +92,8 @@ def _takes_ranks(gather: Node) -> bool:
     return True
 
 
-def _without_sort(user: Node, done: dict[Node, Node]) -> Node:
+def _without_sort(user: Node, done: dict[Node, Node], selects: bool) -> Node:
+    """Return a user's value. If the sort `selects` ranks anyway, a single place at an end joins them."""
     sort = user.inputs[0]
     (axis, descending, positions), length = sort.params, sort.extents[sort.params.axis]
     x, last = done.get(sort.inputs[0], sort.inputs[0]), sort.ndim - 1
@@ -109,7 +115,7 @@ def _without_sort(user: Node, done: dict[Node, Node]) -> Node:
 
     places, (starts, axes) = _places(user), user.params
     assert places is not None
-    if end := _end(sort, places):
+    if (end := _end(sort, places)) and not (selects and len(places) == 1):
         params = ExtremesParams((axis,), len(end), (end.start > 0) != descending, descending, positions)
         found, start = build.move_axis(Extremes.intern((x,), params), last, axis), places.start - end.start
     else:
@@ -118,9 +124,33 @@ def _without_sort(user: Node, done: dict[Node, Node]) -> Node:
     return View.make((found,), ViewParams((*starts[:axis], start, *starts[axis + 1 :]), axes))
 
 
-def rank_before_merging_axes(node: Node) -> Node:
-    """Take lines that a reshape made out of several axes from those axes, so that nothing has to be moved."""
-    if type(node) not in (Extremes, Select) or node.symbolic or type(flat := node.inputs[0]) is not Reshape:
+def rank_in_place(node: Node) -> Node:
+    """Take lines that a mask or a reshape made from where their elements lie, so that nothing has to be moved."""
+    if type(node) not in (Extremes, Select) or node.symbolic:
+        return node
+    while (moved := _before_merging_axes(_before_masking(node))) is not node:
+        node = moved
+    return node
+
+
+def _before_masking(node: Node) -> Node:
+    picked = node.inputs[0]
+    if type(picked) is not Repeat or picked.inputs[1].dtype.kind != "b" or picked.params.axis not in node.params.axes:
+        return node
+    x, vector = picked.inputs
+    mask = build.expand(vector, [axis for axis in range(x.ndim) if axis != picked.params.axis])
+    mask = build.broadcast_to(_OP, mask, x.shape)
+    if type(node) is Select:
+        return node if node.inputs[2:] else Select.intern((x, node.inputs[1], mask), node.params)
+    if node.params.positions or x.dtype.kind not in "iuf":
+        return node
+    least, most = (-math.inf, math.nan) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    worst = Term(build.constant(least if node.params.largest else most, x.dtype, x.device))
+    return Extremes.intern((where(Term(mask), Term(x), worst).node,), node.params)
+
+
+def _before_merging_axes(node: Node) -> Node:
+    if type(flat := node.inputs[0]) is not Reshape:
         return node
     (base,), axes = flat.inputs, []
     for before, after in flat.groups():

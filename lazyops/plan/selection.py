@@ -7,29 +7,31 @@ so on. Only the counts are ever held, and no distribution of values can add a sw
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from lazyops.ir import build
-from lazyops.ir.compute import Scan, ScanParams
 from lazyops.ir.groups import GroupParams, GroupReduce
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
-from lazyops.ir.ranks import Reinterpret, Select, SelectParams
+from lazyops.ir.ranks import Reinterpret, ReinterpretParams, Select, SelectParams
 from lazyops.ir.walk import rebuilt, topological
 from lazyops.ops.promotion import FLOAT64
 from lazyops.ops.terms import Term, call, where
 from lazyops.passes.pipeline import optimize
 from lazyops.passes.ranks import MOST_RANKS
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.operators.sort import at_places
+from lazyops_scheduler.operators.selection import NextDigit, at_places, first_digit_offset
 from lazyops_scheduler.program import DType
 
 _OP = "quantile"
 _LABEL = np.dtype(np.int32)
 _NARROWEST_DIGIT, _WIDEST_DIGIT = 8, 22
+_SEARCH_BYTES = 48
+"""What `NextDigit` holds for each place and each value of half a digit."""
 _TABLE_SHARE = 0.4
 """The part of a task's memory that the counts may take. It also holds a block, and the finished counts are kept."""
 
@@ -39,12 +41,33 @@ def with_selections(roots: Sequence[Node], settings: Settings) -> list[Node]:
     order = topological(roots)
     if Select not in map(type, order):
         return list(roots)
-    done: dict[Node, Node] = {}
+    # Selections with as many others under them cannot depend on each other, so those of one array share their sweeps.
+    depths: dict[Node, int] = {}
     for node in order:
-        done[node] = rebuilt(node, done)
+        depths[node] = max((depths[needed] for needed in node.needs), default=0) + (type(node) is Select)
+    alike: dict[Hashable, list[Node]] = {}
+    for node in order:
         if type(node) is Select:
-            done[node] = _written_out(done[node], settings)
+            x, places, *weights = node.inputs
+            alike.setdefault((depths[node], x, places.dtype, *weights, node.params), []).append(node)
+    together = {members[0]: members for members in alike.values()}
+    done: dict[Node, Node] = {}
+    for node in sorted(order, key=lambda node: (depths[node], type(node) is not Select)):
+        if node in together:
+            found = _found_together([rebuilt(member, done) for member in together[node]], settings)
+            done.update(zip(together[node], found, strict=True))
+        elif node not in done:
+            done[node] = rebuilt(node, done)
     return optimize([done[root] for root in roots])
+
+
+def _found_together(selections: Sequence[Node], settings: Settings) -> list[Node]:
+    first = selections[0]
+    (x, _, *weights), last = first.inputs, first.ndim - 1
+    places = build.concat(_OP, [each.inputs[1] for each in selections], last)
+    found = _written_out(Select.intern((x, places, *weights), first.params), settings)
+    ends = itertools.accumulate((each.extents[-1] for each in selections), initial=0)
+    return [build.slice_axis(found, last, start, stop) for start, stop in itertools.pairwise(ends)]
 
 
 def digit_widths(bits: int, ranks: int, cells: int) -> list[int]:
@@ -76,27 +99,21 @@ def _written_out(node: Node, settings: Settings) -> Node:
     cell_bytes = counter.itemsize * (2 if counter.kind == "f" else 1)
     cells = min(int(settings.share * _TABLE_SHARE) // (cell_bytes * math.prod(node.extents[:-1])), length)
     widths = digit_widths(8 * x.dtype.itemsize, count, cells)
-    return _from_keys(_select_keys(_to_keys(x), Term(places), weights, axes, widths, counter), x.dtype)
+    return _from_keys(_select_keys(node, widths, counter), x.dtype)
 
 
-def _take_along(x: Node, places: Node) -> Node:
-    """Index, for each line, the axis of x that is the last of `places`."""
-    others = [
-        build.expand(build.iota(length, x.device), [at for at in range(places.ndim) if at != axis])
-        for axis, length in enumerate(places.shape[:-1])
-    ]
-    return build.gather(_OP, x, [*others, places], 0)
+def _key_dtype(dtype: DType) -> DType:
+    return np.dtype(f"{'u' if dtype.kind in 'bu' else 'i'}{dtype.itemsize}")
 
 
-def _to_keys(x: Node) -> Term:
+def _to_keys(x: Node, sweep: int) -> Term:
     """Return integers that are ordered as the values are, with NaN and NaT last."""
+    bits = Term(Reinterpret.intern((x,), ReinterpretParams(_key_dtype(x.dtype), sweep)))
     if x.dtype.kind in "biu":
-        return _cast(Term(x), np.dtype(np.uint8) if x.dtype.kind == "b" else x.dtype)
-    signed = np.dtype(f"i{x.dtype.itemsize}")
-    bits = Term(Reinterpret.intern((x,), (signed,)))
+        return bits
     if x.dtype.kind != "f":
         return bits - 1  # NaT is the least integer, and wraps round.
-    most, infinity = np.iinfo(signed).max, int(np.asarray(np.inf, x.dtype).view(signed))
+    most, infinity = np.iinfo(bits.node.dtype).max, int(np.asarray(np.inf, x.dtype).view(bits.node.dtype))
     return where(call("bitwise_and", bits, most) > infinity, most, _mirror_negatives(bits))
 
 
@@ -107,74 +124,45 @@ def _mirror_negatives(bits: Term) -> Term:
 def _from_keys(keys: Term, dtype: DType) -> Node:
     if dtype.kind in "biu":
         return build.cast(keys.node, dtype)
-    if dtype.kind != "f":
-        return Reinterpret.intern(((keys + 1).node,), (dtype,))
-    return Reinterpret.intern((_mirror_negatives(keys).node,), (dtype,))
+    bits = _mirror_negatives(keys) if dtype.kind == "f" else keys + 1
+    return Reinterpret.intern((bits.node,), ReinterpretParams(dtype))
 
 
 def _cast(term: Term, dtype: DType) -> Term:
     return Term(build.cast(term.node, dtype))
 
 
-def _select_keys(
-    keys: Term, places: Term, weights: Sequence[Node], axes: tuple[int, ...], widths: Sequence[int], counter: DType
-) -> Term:
-    """Return the keys at some places, found a digit at a time."""
-    dtype, last = keys.node.dtype, places.node.ndim - 1
-    by_share = places.node.dtype.kind == "f"
-
-    def counted(labels: Term, tables: int, width: int) -> Term:
-        """Return, for each line, tables of the count or the weight of each digit."""
-        labels = where(Term(weights[0]), labels, -1) if weights and not by_share else labels
+def _select_keys(node: Node, widths: Sequence[int], counter: DType) -> Term:
+    """Return the keys at a selection's places, found a digit at a time."""
+    (x, places, *weights), axes, count = node.inputs, node.params.axes, node.extents[-1]
+    by_share, dtype = places.dtype.kind == "f", _key_dtype(x.dtype)
+    amount = FLOAT64 if by_share else INDEX
+    results = [((count,), dtype), ((count,), amount), ((1,), amount)]
+    known: list[Node] = []
+    shift = 8 * dtype.itemsize
+    for sweep, width in enumerate(widths):
+        shift -= width
+        leading = call("bitwise_right_shift", _to_keys(x, sweep), shift)
+        if known:
+            labels, tables = _among_found(leading, width, known[0], axes), count
+        else:
+            labels, tables = _cast(leading, _LABEL) + first_digit_offset(dtype, width), 1
+        if weights and not by_share:
+            labels = where(Term(weights[0]), labels, -1)
         params = GroupParams("sum" if by_share else "size", False, axes, tables << width, counter)
         counts = GroupReduce.intern((labels.node, *(weights if by_share else ())), params)
-        shape = (*places.node.shape[:-1], tables, 1 << width)
-        return Term(build.reshape(_OP, build.move_axis(counts, axes[0], last), shape))
-
-    shift = 8 * dtype.itemsize - widths[0]
-    offset = 1 << (widths[0] - 1) if dtype.kind == "i" else 0
-    counts = counted(_cast(call("bitwise_right_shift", keys, shift), _LABEL) + offset, 1, widths[0])
-    total = _over_digits("sum", counts) if by_share else None
-    below = Term(build.constant(0, FLOAT64 if by_share else INDEX, keys.node.device))
-    digit, below = _narrowed(counts, below, places, total)
-    found = _cast(digit - offset, dtype)
-
-    for width in widths[1:]:
-        so_far, shift = call("bitwise_right_shift", keys, shift), shift - width
-        digits = _cast(call("bitwise_and", call("bitwise_right_shift", keys, shift), (1 << width) - 1), _LABEL)
-        # Places whose digits agree so far share the table of the first of them.
-        table = Term(build.constant(-1 << width, _LABEL, keys.node.device))
-        for place in reversed(range(places.node.extents[-1])):
-            wanted = Term(build.expand(build.index(found.node, (..., place)), axes))
-            table = where(call("equal", so_far, wanted), place << width, table)
-        same = call("equal", Term(build.expand(found.node, [last + 1])), Term(build.expand(found.node, [last])))
-        firsts = build.reduce(_OP, "argmax", same.node, [last + 1], INDEX)
-        counts = Term(_take_along(counted(table + digits, places.node.extents[-1], width).node, firsts))
-        digit, below = _narrowed(counts, below, places, total)
-        found = call("bitwise_or", call("bitwise_left_shift", found, width), _cast(digit, dtype))
-    return found
+        operands = [build.move_axis(counts, axes[0], node.ndim - 1), places, *known]
+        # The counts of several lines may have to be copied into C order.
+        workspace = (counts.ndim > 1) + _SEARCH_BYTES * (count << -(-width // 2)) / (counter.itemsize * tables << width)
+        known = build.apply(_OP, NextDigit(width, dtype), operands, [1] * len(operands), results, workspace)
+    return Term(known[0])
 
 
-def _over_digits(kind: str, term: Term) -> Term:
-    return Term(build.reduce(_OP, kind, term.node, [term.node.ndim - 1], term.node.dtype))
-
-
-def _narrowed(counts: Term, below: Term, places: Term, total: Term | None) -> tuple[Term, Term]:
-    """Return each place's next digit, and how much then lies below it. With a `total`, places are shares of it."""
-
-    def column(term: Term) -> Term:
-        return Term(build.expand(term.node, [term.node.ndim]))
-
-    axis, dtype = counts.node.ndim - 1, below.node.dtype
-    digits = Term(build.iota(counts.node.shape[-1], counts.node.device))
-    reached = _cast(Term(Scan.intern((counts.node,), ScanParams("sum", axis))), dtype) + column(below)
-    if total is None:
-        short = call("less_equal", reached, column(places))
-    else:
-        # An element without weight is never the answer. Rounding can leave the last that has one short of its share.
-        short = call(
-            "logical_or", _cast(reached / column(total), places.node.dtype) < column(places), call("equal", counts, 0)
-        )
-    last_used = _over_digits("max", where(counts > 0, digits, 0))
-    digit = _over_digits("min", where(short, column(last_used), digits))
-    return digit, below + _over_digits("sum", where(digits < column(digit), _cast(counts, dtype), 0))
+def _among_found(leading: Term, width: int, found: Node, axes: tuple[int, ...]) -> Term:
+    """Return the cell of each key's next digit, or a negative label unless it begins as one of those found."""
+    so_far = call("bitwise_right_shift", leading, width)
+    table = Term(build.constant(-1 << width, _LABEL, found.device))
+    for place in reversed(range(found.extents[-1])):
+        wanted = Term(build.expand(build.index(found, (..., place)), axes))
+        table = where(call("equal", so_far, wanted), place << width, table)
+    return table + _cast(call("bitwise_and", leading, (1 << width) - 1), _LABEL)

@@ -135,7 +135,7 @@ def test_medians_of_objects():
     assert_array_equal(xp.median(x, axis=1).compute().astype(float), [np.nan, 3])
 
 
-@pytest.mark.parametrize(("dtype", "sweeps"), [("uint16", 1), ("int8", 1)])
+@pytest.mark.parametrize(("dtype", "sweeps"), [("uint16", 1), ("float32", 2), ("float64", 3)])
 def test_a_median_of_a_huge_store_takes_a_few_sweeps_and_no_scratch(tmp_path, dtype, sweeps):
     stored = zarr.create_array(tmp_path / "a", shape=(1_024,) * 3, dtype=dtype, chunks=(64,) * 3)
     plan = xp.explain(xp.median(xp.from_zarr(tmp_path / "a").ravel()), memory="250MB", num_workers=2)

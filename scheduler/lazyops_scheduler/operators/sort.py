@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazyops_scheduler.devices import HOST, Device, holding
+from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.geometry.grids import (
     Cuts,
     Extents,
@@ -59,24 +59,6 @@ def sorted_values(device: Device, data: Block) -> Block:
     if data.dtype.kind == "f" and (zeros := result == 0).any():
         result[zeros] = data[data == 0]
     return result
-
-
-@np.errstate(all="ignore")
-def at_places(places: Block, lines: Block, weights: Block | None = None) -> Block:
-    """Return what sorting whole lines puts at some ranks, or at some shares of their total weight."""
-    device = holding(lines)
-    xp = device.xp
-    if weights is None:
-        found: Block = xp.take_along_axis(sorted_values(device, lines), places, axis=-1)
-        return found
-    order = stable_order(device, lines)
-    reached = xp.cumulative_sum(xp.take_along_axis(xp.astype(weights, xp.float64), order, axis=-1), axis=-1)
-    by_share, nothing = device.dtype_of(places).kind == "f", reached == 0
-    reached = xp.astype(reached / reached[..., -1:] if by_share else reached - 1, places.dtype)
-    short = [xp.count_nonzero((reached < places[..., at, None]) | nothing, axis=-1) for at in range(places.shape[-1])]
-    ranks = xp.minimum(xp.stack(short, axis=-1), lines.shape[-1] - 1)
-    chosen: Block = xp.take_along_axis(lines, xp.take_along_axis(order, ranks, axis=-1), axis=-1)
-    return chosen
 
 
 class Runs(Operator):

@@ -7,6 +7,7 @@
 | mean                        | that of the sum, and then the count               |
 | prod, min, max              | (value,)                                          |
 | var                         | (count, mean, sum of squared deviations)          |
+| var of 64-bit elements      | the same, and one element, which the mean is from |
 | first, last, argmin, argmax | (value, position)                                 |
 
 Positions are part of the state, so elements may be taken in any order.
@@ -84,7 +85,7 @@ class GroupReducer:
             "prod": (result,),
             "min": (value,),
             "max": (value,),
-            "var": (total,) * 3,
+            "var": (total,) * (4 if reads.itemsize == 8 else 3),
         }.get(kind, (value, INDEX))
         return GroupReducer(kind, skips_nan and reads.kind in "fcmMO", reads, parts)
 
@@ -118,7 +119,8 @@ class GroupReducer:
         if kind in POSITIONAL:
             state = [value, -position if kind == "last" else position]
         elif kind == "var":
-            state = [on.constant(1, parts[0]), value, empty[2]]
+            one, squares = on.constant(1, parts[0]), value - value  # An infinity makes that NaN.
+            state = [one, value, squares] if len(parts) == 3 else [one, empty[1], squares, value]
         elif kind == "mean":
             state = [value, *empty[1:-1], on.constant(1, parts[-1])]
         else:
@@ -139,12 +141,20 @@ class GroupReducer:
             return [*_add(a[:-1], b[:-1]), a[-1] + b[-1]]
         if kind == "prod":
             return [a[0] * b[0]]
-        if kind == "var":  # Chan's update, ordered so that a part with no elements contributes exactly nothing.
-            count, gap, one = a[0] + b[0], b[1] - a[1], on.constant(1, self.parts[0])
-            shift = gap * (b[0] / on.where(count < one, one, count))
-            return [count, a[1] + shift, a[2] + b[2] + gap * (shift * a[0])]
+        if kind == "var":
+            return self._pooled(on, a, b)
         wins = self._wins(a, b)
         return [on.where(wins, later, earlier) for earlier, later in zip(a, b, strict=True)]
+
+    def _pooled(self, on: Arithmetic, a: Parts, b: Parts) -> Parts:
+        """Chan's update, ordered so that a part with no elements contributes exactly nothing."""
+        count, gap, one = a[0] + b[0], b[1] - a[1], on.constant(1, self.parts[0])
+        origins = []
+        if len(a) == 4:  # Measured from an element, the mean keeps the digits of a spread that is small beside it.
+            origins = [on.where(a[0] < one, b[3], a[3])]
+            gap = gap + (b[3] - origins[0])
+        shift = gap * (b[0] / on.where(count < one, one, count))
+        return [count, a[1] + shift, a[2] + b[2] + gap * (shift * a[0]), *origins]
 
     def _wins(self, a: Parts, b: Parts) -> Any:
         """Return whether b's element is chosen over a's."""

@@ -137,3 +137,12 @@ def test_a_store_is_decoded_about_once_whatever_its_chunks(tmp_path, monkeypatch
 def test_too_many_panels_are_refused_at_once():
     with pytest.raises(xp.MemoryBudgetError, match=r"det: .* more than 256 panels"):
         xp.linalg.det(xp.eye(10**6)).compute(memory="1GB")
+
+
+@pytest.mark.parametrize("rcond", [None, -1, 1e-3])
+def test_least_squares_take_numpys_cutoff(rcond):
+    a, b = conditioned(1e6)[:, :200], noise(SIDE)
+    x, _, rank, _ = np.linalg.lstsq(a, b, rcond=rcond)
+    got = xp.linalg.lstsq(lazy(a), b, rcond=rcond)
+    assert int(got.rank) == rank
+    assert_allclose(got.x.compute(), x, atol=1e-8 * abs(x).max())

@@ -39,14 +39,20 @@ def _one_matrix(op: str, x: Array) -> Node:
     return node
 
 
-def _least_squares(a: Node, b: Node, limit: int, place: int) -> Node:
+def _cutoff(rcond: float | None, eps: float, longest: int) -> float:
+    if rcond is None:
+        return eps * longest
+    return eps if rcond < 0 else rcond
+
+
+def _least_squares(a: Node, b: Node, rcond: float | None, limit: int, place: int) -> Node:
     op, (rows, columns), real = "lstsq", a.extents, real_dtype(a.dtype)
     if b.extents[1] <= columns < rows:
         # Turning the rows of both by one orthogonal matrix changes no residual. So one sweep does, and forms no Q.
         short, _ = tsqr.shortened(op, build.concat(op, (a, b), 1), limit, keep_bases=False)
         a, b = build.slice_axis(short, 1, stop=columns), build.slice_axis(short, 1, start=columns)
     u, s, vh = singular_factors(op, a, complete=False)
-    kept = significant(op, s, float(np.finfo(real).eps * max(rows, columns)))
+    kept = significant(op, s, _cutoff(rcond, float(np.finfo(real).eps), max(rows, columns)))
     scaled = build.elementwise("multiply", (adjoint(vh), inverse_singular_values(s, kept, a.dtype)), a.dtype)
     x = build.matmul(op, scaled, build.matmul(op, adjoint(u), b))
     errors = build.elementwise("abs", (build.elementwise("subtract", (b, build.matmul(op, a, x)), a.dtype),), real)
@@ -54,16 +60,18 @@ def _least_squares(a: Node, b: Node, limit: int, place: int) -> Node:
     return (x, residuals, build.reduce(op, "sum", build.cast(kept, INDEX), (0,), INDEX), s)[place]
 
 
-def lstsq(a: Array, b: Array, /) -> LstsqResult:
+def lstsq(a: Array, b: Array, /, rcond: float | None = None) -> LstsqResult:
     """Return the shortest x that minimises the norm of `b - a @ x`.
 
-    A tall problem is read once, a block of rows at a time. As in NumPy, singular values up to `max(M, N) * eps` times
-    the largest count as zero.
+    A tall problem is read once, a block of rows at a time.
 
     Parameters
     ----------
     a : array of shape (M, N)
     b : array of shape (M,) or (M, K)
+    rcond : float, optional
+        Singular values up to this many times the largest count as zero. As in NumPy, the default is
+        `max(M, N) * eps`, and a negative one means `eps`.
 
     Returns
     -------
@@ -91,8 +99,9 @@ def lstsq(a: Array, b: Array, /) -> LstsqResult:
     (rows, columns), count, real = left.shape, sides.shape[1], real_dtype(left.dtype)
     operands = [left, build.conform(sides, (rows, count), message, *shown)]
     results = ((columns, count), left.dtype), ((count,), real), ((), INDEX), ((dims.minimum(rows, columns),), real)
+    cutoff = None if rcond is None else float(rcond)
     x, *others = (
-        build.deferred(_least_squares, operands, (tsqr.block_bytes(), place), shape, dtype)
+        build.deferred(_least_squares, operands, (cutoff, tsqr.block_bytes(), place), shape, dtype)
         for place, (shape, dtype) in enumerate(results)
     )
     return LstsqResult(Array(x if right.ndim == 2 else build.index(x, (..., 0))), *map(Array, others))

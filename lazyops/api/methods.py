@@ -217,6 +217,14 @@ class Methods(Operators):
         """Return the position of the first greatest element."""
         return self._call_da("argmax", axis, **keywords)
 
+    def topk(self, k: int, axis: int = -1, split_every: Any = None) -> Self:
+        """Return the k largest elements along an axis, or for a negative k the smallest."""
+        return self._call("topk", k, axis)
+
+    def argtopk(self, k: int, axis: int = -1, split_every: Any = None) -> Self:
+        """Return the positions of the elements that `topk` returns."""
+        return self._call("argtopk", k, axis)
+
     def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None, **keywords: Any) -> Self:
         """Return the running sum along an axis, or with no axis in C order."""
         return self._call_da("cumsum", axis, dtype, **keywords)

@@ -205,6 +205,7 @@ from lazyops.da.reductions import (
 )
 from lazyops.da.reshape_blocks import reshape_blockwise
 from lazyops.da.selecting import (
+    argtopk,
     argwhere,
     compress,
     extract,
@@ -215,6 +216,7 @@ from lazyops.da.selecting import (
     searchsorted,
     shuffle,
     take,
+    topk,
     union1d,
     unique,
     unravel_index,
@@ -289,6 +291,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argtopk",
     "argwhere",
     "around",
     "array",
@@ -525,6 +528,7 @@ __all__ = [
     "to_hdf5",
     "to_npy_stack",
     "to_zarr",
+    "topk",
     "trace",
     "transpose",
     "tri",

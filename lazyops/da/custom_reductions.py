@@ -167,23 +167,6 @@ def cumreduction(
     return into("cumreduction", out, xp.map_blocks(carried, before, local, dtype=local.dtype, chunks=local.chunks))
 
 
-def _last_valid(block: Block, axis: int) -> Block:
-    places = np.arange(block.shape[axis]).reshape(-1, *[1] * (block.ndim - axis - 1))
-    return np.take_along_axis(block, np.maximum.accumulate(np.where(block == block, places, 0), axis), axis)
-
-
-def _later_if_valid(earlier: Block, later: Block) -> Block:
-    return np.where(later == later, later, earlier)
-
-
 def push(array: Any, n: int | None, axis: int) -> Array:
     """Return the array with each NaN replaced by the last value before it along an axis, if that is within n places."""
-    x = lazy(array)
-    if x.dtype.kind != "f":
-        return x.copy()
-    axis = axis_of("push", axis, x)
-    filled = cumreduction(_last_valid, _later_if_valid, np.nan, x, axis, x.dtype)
-    if n is None:
-        return filled
-    places = xp.arange(x.symbolic_shape[axis], dtype=np.float64).reshape(-1, *[1] * (x.ndim - axis - 1))
-    return xp.where(places - push(xp.where(x == x, places, np.nan).rechunk(x.chunks), None, axis) <= n, filled, np.nan)
+    return xp.ffill(lazy(array), axis, limit=n)

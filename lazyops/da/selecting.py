@@ -115,6 +115,16 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Arra
     return xp.searchsorted(lazy(a), operand(v), side=side, sorter=sorter)
 
 
+def topk(a: Any, k: int, axis: int = -1, split_every: Any = None) -> Array:
+    """Return the k largest elements along an axis, largest first, or for a negative k the smallest, smallest first."""
+    return xp.topk(lazy(a), k, axis)
+
+
+def argtopk(a: Any, k: int, axis: int = -1, split_every: Any = None) -> Array:
+    """Return the positions of the elements that `topk` returns."""
+    return xp.argtopk(lazy(a), k, axis)
+
+
 def lexsort(keys: Any) -> Array:
     """Return the positions that sort vectors together, by the last and then by those before it."""
     if not 0 < len(keys) <= MOST_SORT_KEYS:

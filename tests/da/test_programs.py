@@ -159,6 +159,7 @@ PROGRAMS = {
         da.reduction(w(X), _mean_parts, _finish_parts, 0, False, float, 2, _merge_parts, concatenate=False),
         da.reductions.cumreduction(np.maximum.accumulate, np.maximum, -np.inf, w(X), 0, float),
     ),
+    "extremes": lambda da, w: (da.topk(w(X), 2, 0, 2), w(X).topk(-3), da.argtopk(w(X), -2), w(X).argtopk(4, 0)),
     "halos": lambda da, w: (
         da.overlap.overlap(w(X), {0: 1, 1: 2}, "reflect"),
         da.overlap.trim_overlap(da.overlap.overlap(w(X), 1, "none"), 1),
@@ -242,7 +243,7 @@ def _positional(function):
 
 
 def test_every_function_of_dask_array_is_here_or_says_what_replaces_it():
-    internal = {"array_expr_enabled", "assert_eq", "atop", "topk", "argtopk"}
+    internal = {"array_expr_enabled", "assert_eq", "atop"}
     for name in _public(dask.array).keys() - set(lazyops.da.__all__) - internal:
         with pytest.raises(AttributeError, match=rf"'{name}'\. \w"):
             getattr(lazyops.da, name)

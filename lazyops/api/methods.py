@@ -209,13 +209,13 @@ class Methods(Operators):
         """Return whether every element is true."""
         return self._call_da("all", axis, keepdims, **keywords)
 
-    def argmin(self, axis: int | None = None, **keywords: Any) -> Self:
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False, **keywords: Any) -> Self:
         """Return the position of the first least element."""
-        return self._call_da("argmin", axis, **keywords)
+        return self._call_da("argmin", axis, keepdims, **keywords)
 
-    def argmax(self, axis: int | None = None, **keywords: Any) -> Self:
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False, **keywords: Any) -> Self:
         """Return the position of the first greatest element."""
-        return self._call_da("argmax", axis, **keywords)
+        return self._call_da("argmax", axis, keepdims, **keywords)
 
     def topk(self, k: int, axis: int = -1, split_every: Any = None) -> Self:
         """Return the k largest elements along an axis, or for a negative k the smallest."""

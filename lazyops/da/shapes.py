@@ -156,6 +156,8 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 def pad(array: Any, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any) -> Array:
     """Return the array with more elements at the ends of its axes. A function as `mode` sees one line at a time."""
     x = lazy(array)
+    if kwargs.get("constant_values", 0) is None:  # To NumPy that is a value, and to `lazyops.pad` the default.
+        kwargs["constant_values"] = np.array(None) if x.dtype.kind in "fcmMO" else None
     if not callable(mode):
         return xp.pad(x, pad_width, mode, **kwargs)
     widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()

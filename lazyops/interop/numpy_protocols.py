@@ -93,9 +93,13 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
         return {}
 
 
+def _takes_any_keyword(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
 def _call(name: str, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     ours = _parameters(function)
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in ours.values()):
+    if not _takes_any_keyword(ours):
         for keyword in keywords.keys() - ours.keys():
             raise DTypeError(f"{name}: {keyword}= is not implemented for lazy arrays. {_LOAD}.")
     return function(*arguments, **keywords)
@@ -133,9 +137,11 @@ def array_function(function: Any, types: Collection[type], arguments: Sequence[A
         positional = [named.pop(key) for key in list(theirs)[:count] if key in named]
         keywords = named
     unset = getattr(np, "_NoValue", None)
+    # What both functions take through **kwargs may be meant for a user's function, so even None goes on.
+    taken = ours.keys() | (keywords.keys() - theirs.keys() if all(map(_takes_any_keyword, (ours, theirs))) else set())
     keywords = {
         key: value
         for key, value in keywords.items()
-        if not (value is unset or (key not in ours and _changes_nothing(key, value, theirs.get(key))))
+        if not (value is unset or (key not in taken and _changes_nothing(key, value, theirs.get(key))))
     }
     return _call(name, implementation, positional, keywords)

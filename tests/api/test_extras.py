@@ -185,4 +185,5 @@ def test_nat_is_skipped_only_where_numpy_skips_it(name):
 @pytest.mark.parametrize("dtype", [object, float, "M8[s]"])
 def test_padding_with_none(dtype):
     a = np.arange(3).astype(dtype)
-    assert_eq(xp.pad(xp.asarray(a), 1, constant_values=None), np.pad(a, 1, constant_values=None))
+    assert_eq(np.pad(xp.asarray(a), 1, constant_values=None), np.pad(a, 1, constant_values=None))
+    assert_eq(xp.pad(xp.asarray(a), 1, constant_values=None), np.pad(a, 1))

@@ -60,6 +60,7 @@ CALLS = {
     "norms": lambda w: (np.linalg.norm(w(X)), np.linalg.norm(w(X), 1), np.linalg.norm(w(X), np.inf, 1, True)),
     "fft": lambda w: (np.fft.rfft(w(X), 8, 0), np.fft.fftshift(np.fft.fftn(w(X), norm=None))),
     "differences": lambda w: (np.diff(w(X), 2, 0), *np.gradient(w(X), 0.5), np.cumsum(w(X))),
+    "None for a user's function": lambda w: np.apply_along_axis(lambda v, top=1: v[:top], 0, w(X), top=None),
     "pad": lambda w: (np.pad(w(X), 1, constant_values=2), np.pad(w(X), (0, 2), mode="edge")),
     "counting": lambda w: (*np.histogram(w(X), 3), np.bincount(w((X[0] ** 2).astype(int)), X[1])),
     "reducing methods": lambda w: (w(X).sum(), w(X).mean(0), w(X).std(1, ddof=1), w(X).var(), w(X).prod(0)),

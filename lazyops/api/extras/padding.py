@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -35,8 +34,6 @@ _KEYWORDS = {
     **dict.fromkeys(("edge", "wrap", "empty")),
 }
 """Each mode, with the one keyword that it takes."""
-_OMITTED: Any = enum.Enum("_Default", "ZERO").ZERO
-"""The default constant. It cannot be None, which pads objects with None and floats with NaN."""
 
 
 def _repeated(op: str, node: Node, axis: int, count: int, mode: str, odd: bool) -> Node:
@@ -131,7 +128,7 @@ def pad(
     pad_width: Any,
     mode: str = "constant",
     *,
-    constant_values: Any = _OMITTED,
+    constant_values: Any = None,
     end_values: Any = None,
     stat_length: Any = None,
     reflect_type: Literal["even", "odd"] | None = None,
@@ -145,10 +142,8 @@ def pad(
     node = node_of("pad", x)
     if not isinstance(mode, str) or mode not in _KEYWORDS:
         raise ValueError(f"pad: mode must be one of {', '.join(_KEYWORDS)}, not {mode!r}.")
-    if constant_values is None and mode == "constant" and node.dtype.kind in "fcmMO":
-        constant_values = np.array(None)
     keywords = {
-        "constant_values": None if constant_values is _OMITTED else constant_values,
+        "constant_values": constant_values,
         "end_values": end_values,
         "stat_length": stat_length,
         "reflect_type": reflect_type,

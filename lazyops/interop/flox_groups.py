@@ -85,7 +85,8 @@ def _group_by_group(
     axes = range(x.ndim - rank, x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
     if holds_lazy(codes) or set(axes) != set(range(x.ndim - rank, x.ndim)):
         raise NotImplementedError(f"groupby_reduce: {func} needs labels in memory, and reduces all of their axes.")
-    flat = [np.broadcast_to(each, x.shape[x.ndim - rank :]).reshape(-1) for each in codes]
+    shape: Any = x.shape[x.ndim - rank :]
+    flat = [np.broadcast_to(each, shape).reshape(-1) for each in codes]
     joined = np.where(np.min(flat, axis=0) < 0, -1, np.ravel_multi_index(flat, sizes, mode="clip"))
     order = np.argsort(joined, kind="stable")
     members = np.split(order, np.searchsorted(joined[order], np.arange(math.prod(sizes))))[1:]

@@ -122,7 +122,7 @@ class _Reduction(NamedTuple):
         surviving = self._surviving(dataset)
         grouped = {name for name in surviving if set(dataset.variables[name].dims) & set(self.codes.dims)}
         left = [name for name in surviving if name in grouped and not self.takes(dataset.variables[name])]
-        variables = {}
+        variables: dict[Hashable, xr.Variable] = {}
         if left:
             part = copy.copy(self.groupby)
             part._obj = part._obj.drop_vars([name for name in dataset.data_vars if name not in left])
@@ -151,7 +151,7 @@ class _Reduction(NamedTuple):
                 kept = kept.assign_coords(xr.Coordinates.from_pandas_multiindex(index, name))
             elif isinstance(labels := grouper.unique_coord, xr.Variable):  # A dimension with no coordinate gets none.
                 values = labels._data if labels.size == len(index) else index
-                kept = kept.assign_coords({name: xr.Variable(name, values, labels.attrs)})
+                kept = kept.assign_coords({name: xr.Variable([name], values, labels.attrs)})
         return kept.coords
 
     def _repeated(self, variable: xr.Variable) -> xr.Variable:
@@ -163,7 +163,8 @@ class _Reduction(NamedTuple):
         variable = variable.set_dims({**variable.sizes, **self.sizes})
         if isinstance(self.codes._data, Array) or (occurs := self._occurring()).all():
             return variable.copy()
-        return variable.where(xr.Variable(list(self.sizes), occurs.reshape(list(self.sizes.values()))))
+        has_elements = xr.Variable(list(self.sizes), occurs.reshape(list(self.sizes.values())))
+        return variable.where(has_elements)  # type: ignore[no-any-return]
 
     def _occurring(self) -> Any:
         """Return which groups have an element, given labels in memory."""
@@ -181,7 +182,7 @@ class _Reduction(NamedTuple):
         x, skipna = Array(node_of(name, variable.data)), options.get("skipna")
         if skipna is None:
             skipna = x.dtype.kind in "fcO" or name in ("mean", "first", "last")
-        keywords = {key: options[key] for key in ("dtype", "ddof") if key in options}
+        keywords: dict[str, Any] = {key: options[key] for key in ("dtype", "ddof") if key in options}
         if skipna and options.get("min_count"):
             keywords["min_count"] = options["min_count"]
         reduction = functools.partial(

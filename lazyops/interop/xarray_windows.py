@@ -52,4 +52,4 @@ def reduce_rolling(rolling: Any, *, keep_attrs: bool, ddof: float = 0, **options
 
 def push(array: Array, n: int | None, axis: int, method: str = "blelloch") -> Array:
     """Fill gaps forwards. xarray gives the length of the axis for no limit."""
-    return ffill(array, axis, limit=None if n is None or n >= array.shape[axis] else n)
+    return ffill(array, axis, limit=None if n is None or n == array.shape[axis] else n)

@@ -36,6 +36,8 @@ _IDLE_WORKER = 190_000_000
 """The resident bytes of a worker that has loaded Dask, NumPy, Zarr and LLVM, and has room to receive a few chunks."""
 _LEAST_WORKER_SHARE = 0.1
 _ASSUMED_MEMORY = 8 * 2**30
+_MOST_WORKERS = 4096
+"""Several times the cores of the largest machine. Many more threads or processes than this exhaust the system's."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ def choose_backend(scheduler: Any, workers: int | None) -> Backend:
             raise ValueError(f"scheduler={scheduler!r} needs an active distributed Client, and there is none.")
         return _cluster(client)
     count = 1 if kind == "sync" else workers or dask.config.get("num_workers", None) or CPU_COUNT
+    if count > _MOST_WORKERS:
+        raise ValueError(f"num_workers={count:,} is past the limit of {_MOST_WORKERS:,} on one machine.")
     budget = int(usable_memory() * _DEFAULT_SHARE)
     return Backend(kind, 1, count, budget // count) if kind == "processes" else Backend(kind, count, None, budget)
 

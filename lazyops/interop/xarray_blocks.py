@@ -150,7 +150,7 @@ def _results(calls: _Calls, arrays: Sequence[Array]) -> list[Node]:
     cells = [Cuts.regular(counts[dim], 1) for dim in calls.dims]
     starts = list(itertools.accumulate((each.most_bytes for each in calls.results), initial=0))
     packed = _blockwise(calls, calls.packed, arrays, [*cells, Cuts.whole(starts[-1])], np.dtype(np.uint8))
-    nodes = []
+    nodes: list[Node] = []
     for result, start in zip(calls.results, starts, strict=False):
         reach = (*map(Reach, map(result.dims.index, calls.dims), cells), Reach(None, Cuts.whole(starts[-1])))
         unpack = Opaque(_Unpacking(result.grid, result.dtype, start))
@@ -194,7 +194,8 @@ def map_blocks(func: Any, obj: Any, args: Any = (), kwargs: Any = None, template
         result = _Variable(variable.data.name, variable.dims, variable.data.chunks, variable.dtype)
         cut = frozenset(dim for dim, sizes in zip(result.dims, result.chunks, strict=True) if len(sizes) > 1)
         groups.setdefault(result.name if result.dtype.hasobject else cut, {})[result.name] = result
-    graph, arrays = convert_legacy_graph(dict(made.__dask_graph__())), {}
+    graph = convert_legacy_graph(dict(made.__dask_graph__()))
+    arrays: dict[str, Array] = {}
     for group in groups.values():
         first, *others = results = list(group.values())
         dims = tuple(dim for dim, sizes in zip(first.dims, first.chunks, strict=True) if len(sizes) > 1 or not others)

@@ -53,7 +53,7 @@ def _in_memory(variable: xr.Variable) -> xr.Variable:
 
 def _numbers(coordinate: xr.Variable, places: xr.Variable) -> tuple[Block, Block]:
     if coordinate.dtype.kind in "mM":
-        origin, tick = coordinate.values[0], np.timedelta64(1, np.datetime_data(coordinate.dtype)[0])
+        origin, tick = coordinate.values[0], np.ones((), f"m8[{np.datetime_data(coordinate.dtype)[0]}]")
         return (coordinate.values - origin) / tick, (places.values - origin) / tick
     return coordinate.values.astype(np.float64), places.values.astype(np.float64)
 

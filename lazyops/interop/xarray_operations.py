@@ -99,7 +99,7 @@ def svd_compressed(*args: Any, **kwargs: Any) -> Any:
 
 def _fit_lines(lhs: Block, options: dict[str, Any], lines: Block) -> tuple[Block, Block]:
     *others, length = lines.shape
-    terms, residuals = duck_array_ops.least_squares(lhs, lines.reshape(-1, length).T, **options)  # type: ignore[no-untyped-call]
+    terms, residuals = duck_array_ops.least_squares(lhs, lines.reshape(-1, length).T, **options)
     return terms.T.reshape(*others, -1), residuals.reshape(others)
 
 

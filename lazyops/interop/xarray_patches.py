@@ -15,8 +15,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import dask
 import xarray as xr
+from dask.base import is_dask_collection
 
 from lazyops.api.array import Array
 from lazyops.interop import flox_groups, xarray_blocks, xarray_groups, xarray_indexing, xarray_windows
@@ -67,7 +67,7 @@ def _lazy_text(accessor: Any, /, *args: Any, **kwargs: Any) -> bool:
 
 def _maps_lazy(func: Any, obj: Any, args: Any = (), kwargs: Any = None, template: Any = None) -> bool:
     others = args if isinstance(args, (list, tuple)) else ()
-    return dask.is_dask_collection(obj) and any(map(holds_lazy, (obj, *others, template)))
+    return is_dask_collection(obj) and any(map(holds_lazy, (obj, *others, template)))
 
 
 def _around(target: str, wrapper: Callable[..., Any], applies: Callable[..., bool], purpose: str) -> Patch:

@@ -73,8 +73,9 @@ def _candidates(count: int, keys: Block, block_info: Any = None) -> Block:
 
 def least(op: str, keys: Array, count: Dim) -> Array:
     """Return the positions of the least keys, in order. Keys have 64 bits, and none is negative."""
-    few = isinstance(count, int) and count > 0 and not keys._node.symbolic
-    if not (few and keys.numblocks[0] > 1 and count * _LEAST_THINNING <= keys.chunksize[0]):
+    if not isinstance(count, int) or keys._node.symbolic:
+        return argsort(keys)[:count]
+    if keys.numblocks[0] == 1 or not 0 < count * _LEAST_THINNING <= keys.chunksize[0]:
         return argsort(keys)[:count]
     sizes = tuple(min(size, count) for size in keys.chunks[0])
     best = map_blocks(

@@ -29,5 +29,6 @@ def _box(value: Any) -> Block:
 def pending_node(op: str, value: Any) -> Node:
     """Return an array with no axes whose one object is the computed value. Its tasks join each run that needs it."""
     import dask.array
+    from dask.delayed import delayed
 
-    return node_of(op, dask.array.from_delayed(dask.delayed(_box)(value), (), dtype=object))
+    return node_of(op, dask.array.from_delayed(delayed(_box)(value), (), dtype=object))

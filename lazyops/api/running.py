@@ -110,13 +110,15 @@ def submit(work: Array | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Fu
     return Submitted(functools.partial(work, *args, **kwargs))
 
 
-def explain(*xs: ArrayLike, **run: Unpack[RunOptions]) -> Plan:
-    """Return the plan for writing the arrays to Zarr, without running it.
+def explain(*xs: ArrayLike, to: str | None = None, **run: Unpack[RunOptions]) -> Plan:
+    """Return the plan for computing the arrays, without running it.
 
     Parameters
     ----------
     *xs : Array
         The arrays, planned as one run.
+    to : {"memory", "zarr"}, optional
+        Whether to plan `compute` or `to_zarr`. By default, results that are no larger than one chunk go to memory.
     **run
         `scheduler`, `num_workers`, `memory` and `progress`: see `RunOptions`.
 
@@ -132,4 +134,4 @@ def explain(*xs: ArrayLike, **run: Unpack[RunOptions]) -> Plan:
     >>> plan.result_bytes, plan.peak_memory <= plan.memory
     (20000000000, True)
     """
-    return driver.explain([viewed("explain", x) for x in xs], **run)
+    return driver.explain([viewed("explain", x) for x in xs], to, **run)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from dask.utils import format_bytes
@@ -12,18 +11,15 @@ from lazyops.ir.config import byte_count, setting
 from lazyops.ir.errors import DeviceError, MemoryBudgetError
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.transfer import devices_in, transfer
-from lazyops.ir.walk import topological
-from lazyops.plan.ordering import steps_in
-from lazyops.plan.planner import Output, Planned
+from lazyops.plan.draft import Output
+from lazyops.plan.gpu import for_gpu
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.devices import HOST, free_bytes
+from lazyops_scheduler.devices import free_bytes
 from lazyops_scheduler.runtime.backends import Backend
 from lazyops_scheduler.storage import Writer
 
 _DEFAULT_SHARE = 0.8
 """Of a GPU's free memory. The rest is for CuPy's pool to fragment in, and for cuBLAS and cuFFT."""
-_MOSTLY_GPU = 64
-"""A run is planned for the GPU alone if its largest array is this many times the largest on the host."""
 
 
 def delivered(outputs: Sequence[Output]) -> list[Output]:
@@ -48,15 +44,9 @@ def fitted(backend: Backend, settings: Settings, roots: Sequence[Node], dry: boo
             f"the results take {format_bytes(settings.device_reserved)} on the GPU, which has room for "
             f"{format_bytes(settings.device_memory)}. Raise lazyops.device-memory, or write them out with to_zarr."
         )
-    sizes = [(node.device == CPU, math.prod(node.extents)) for node in topological(roots)]
-    if max((size for on_host, size in sizes if on_host), default=0) * _MOSTLY_GPU > max(size for _, size in sizes):
-        return backend, settings
-    # A GPU is kept busy by few large launches. With little to read or write, more threads would only queue up.
     size = setting("device-block-size")
-    block = None if size == "chunks" else byte_count("lazyops.device-block-size", size)
-    if settings.local:
-        backend, settings = dataclasses.replace(backend, threads=1), dataclasses.replace(settings, threads=1)
-    return backend, dataclasses.replace(settings, block_bytes=block)
+    settings = for_gpu(settings, roots, None if size == "chunks" else byte_count("lazyops.device-block-size", size))
+    return dataclasses.replace(backend, threads=settings.threads), settings
 
 
 def _budget(backend: Backend, names: Sequence[str], dry: bool) -> int | None:
@@ -74,16 +64,3 @@ def _budget(backend: Backend, names: Sequence[str], dry: bool) -> int | None:
     if given is not None:
         return byte_count("lazyops.device-memory", given)
     return None if free is None else int(free * _DEFAULT_SHARE)
-
-
-def check_fit(planned: Planned, settings: Settings) -> None:
-    """Refuse a plan in which a stage on a GPU is over that budget."""
-    if settings.device_memory is None:
-        return
-    for number, (stage, peak) in enumerate(zip(planned.schedule.stages, planned.peaks, strict=True), 1):
-        on_gpu = any(step.device is not HOST for one in stage.passes for step in steps_in(one))
-        if on_gpu and peak + settings.device_reserved > settings.device_memory:
-            raise MemoryBudgetError(
-                f"stage {number} ({stage.label}) needs {format_bytes(peak + settings.device_reserved)} on the GPU, "
-                f"results included, and it has {format_bytes(settings.device_memory)}. Raise lazyops.device-memory."
-            )

@@ -16,25 +16,25 @@ from dask.utils import format_bytes
 from lazyops.driver.drawing import Card, plan_html
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
-from lazyops.driver.session import Session
+from lazyops.driver.results import outputs_in_memory
+from lazyops.driver.session import Prepared, Session, buffer_for
+from lazyops.ir.config import byte_count, setting
 from lazyops.ir.node import Node
 from lazyops.passes import optimize
-from lazyops.plan import costs, packing
-from lazyops.plan.ordering import steps_in
-from lazyops.plan.planner import Output
-from lazyops.plan.staging import block_of
-from lazyops_scheduler.geometry.grids import Extents, Region, volume
-from lazyops_scheduler.operators.base import visits
-from lazyops_scheduler.operators.buffers import Buffer
+from lazyops.plan import packing, reuse
+from lazyops.plan.batching import shape_of
+from lazyops.plan.draft import Output
+from lazyops.plan.memory import block_of
+from lazyops_scheduler.geometry.grids import Extents, Region, cell_count
 from lazyops_scheduler.operators.fused import Fused
-from lazyops_scheduler.operators.read import Load, Read
+from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.operators.transfer import Transferred
+from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.program import Block, DType
-from lazyops_scheduler.runtime.graph import task_count
-from lazyops_scheduler.stages import Pass, Stage
 from lazyops_scheduler.storage import Intent, NewZarr, Writer
 
-_SAMPLED_BLOCKS = 256
+_LONGEST_CYCLE = 8
+"""The most stages that one turn of a loop may have, for its repeats to be folded."""
 _SMALL_CHUNK = 2**16
 
 
@@ -54,11 +54,16 @@ class StageSummary:
     peak_memory: int
     transfers: tuple[str, ...] = ()
     """The moves between devices, such as "cpu to cuda:0"."""
+    blocks: int = 1
+    results: int = 1
+    """How many arrays it makes from one sweep."""
+    counts: bool = False
+    """Whether it counts a length that depends on data. The stages after it are planned once that is known."""
 
     def _lines(self) -> list[str]:
         lines = [
-            f"{self.label} over {self.shape}",
-            f"kernel {self.kernel}; {_count(self.tasks, 'task')}; blocks of {self.block}; "
+            f"{self.label} over {self.shape}" + (f", {self.results:,} results" if self.results > 1 else ""),
+            f"kernel {self.kernel}; {_count(self.tasks, 'task')}; {_count(self.blocks, 'block')} of {self.block}; "
             f"peak {format_bytes(self.peak_memory)}",
         ]
         if self.sources:
@@ -68,6 +73,10 @@ class StageSummary:
             lines.append(f"spills {format_bytes(self.spilled_bytes)}")
         if self.transfers:
             lines.append(f"moves {', '.join(self.transfers)}")
+        if self.counts:
+            lines.append(
+                "counts first: what follows is planned afterwards, and is shown as if everything were selected"
+            )
         return lines
 
     def __str__(self) -> str:
@@ -76,7 +85,7 @@ class StageSummary:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """What a run would do, with its results streamed to Zarr. Figures that depend on data are upper bounds."""
+    """What a run would do. Figures that depend on data are upper bounds."""
 
     stages: list[StageSummary]
     tasks: int
@@ -99,11 +108,32 @@ class Plan:
         )
 
     def __repr__(self) -> str:
-        return "\n".join([self._head(), *(f"{number:3}. {stage}" for number, stage in enumerate(self.stages, 1))])
+        lines, at = [self._head()], 0
+        # A loop's turns differ in where they read and in what is alive beside them.
+        turns = [(stage.label, stage.kernel, stage.shape, stage.block, stage.tasks) for stage in self.stages]
+        while at < len(turns):
+            length, times = _cycle(turns, at)
+            lines += [f"{number + 1:3}. {self.stages[number]}" for number in range(at, at + length)]
+            if times > 1:
+                which = f"stage {at + 1}" if length == 1 else f"stages {at + 1} to {at + length}"
+                lines.append(f"{at + length + 1:3} to {at + length * times}. like {which}, {times - 1:,} more times")
+            at += length * times
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         described = ((stage._lines(), stage.peak_memory) for stage in self.stages)
         return plan_html(self._head(), [Card(lines[0], lines[1:], peak) for lines, peak in described], self.memory)
+
+
+def _cycle(turns: Sequence[object], start: int) -> tuple[int, int]:
+    """Return the length of the run that repeats at least three times from some place on, and how often; or ones."""
+    for length in range(1, _LONGEST_CYCLE + 1):
+        times = 1
+        while turns[start + times * length : start + (times + 1) * length] == turns[start : start + length]:
+            times += 1
+        if times >= 3:
+            return length, times
+    return 1, 1
 
 
 def _count(number: int, noun: str) -> str:
@@ -138,21 +168,21 @@ class _Unwritten(Writer):
         return _default_zarr(self.chunks, self.dtype).footprint(extents)
 
 
-def explain(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> Plan:
-    """Return the plan for some arrays, computing nothing."""
+def explain(nodes: Sequence[Node], to: str | None = None, **run: Unpack[RunOptions]) -> Plan:
+    """Return the plan for some arrays, computing nothing. Their results go `to` "memory" or "zarr"."""
+    if to not in (None, "memory", "zarr"):
+        raise ValueError(f"explain: to must be 'memory', 'zarr' or None, not {to!r}.")
     session = Session(run, dry=True)
     resolved = packing.pack(session.resolve(nodes)).outputs
-    session.plan(
-        [
-            Output(node, _Unwritten(Layout.of(given, given)))
-            for given, node in zip(resolved, optimize(resolved), strict=True)
-        ]
-    )
-    stages = [
-        _summary(stage, peak + reserved)
-        for planned, reserved in session.plans
-        for stage, peak in zip(planned.schedule.stages, planned.peaks, strict=True)
-    ]
+    outputs, buffers = optimize(resolved), list(map(buffer_for, resolved))
+    small = min(byte_count("lazyops.chunk-size", setting("chunk-size")), session.settings.room // 4)
+    if to == "memory" or (to is None and sum(buffer.nbytes for buffer in buffers) <= small):
+        session.plan(outputs_in_memory(session, outputs, buffers))
+    else:
+        session.plan(
+            [Output(node, _Unwritten(Layout.of(given, given))) for given, node in zip(resolved, outputs, strict=True)]
+        )
+    stages = [_summary(stage, prepared) for prepared in session.plans for stage in prepared.plan.stages]
     return Plan(
         stages,
         tasks=sum(stage.tasks for stage in stages),
@@ -164,32 +194,21 @@ def explain(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> Plan:
     )
 
 
-def _summary(stage: Stage, peak: int) -> StageSummary:
-    passes = stage.passes
-    steps = [step for one in passes for step in steps_in(one)]
-    engines = sorted({step.engine for step in steps if isinstance(step, Fused) and step.computes}, reverse=True)
-    buffers = [slot.target for one in passes for slot in one.slots if isinstance(slot.target, Buffer)]
+def _summary(stage: Stage, prepared: Prepared) -> StageSummary:
+    pipelines, operators, plan = stage.pipelines, stage.operators, prepared.plan
+    engines = sorted({op.engine for op in operators if isinstance(op, Fused) and op.computes}, reverse=True)
     return StageSummary(
-        label=stage.label if len(passes) == 1 else f"{stage.label} of {stage.description}, the first",
+        label=stage.label if len(pipelines) == 1 else f"{stage.label} of {stage.description}, the first",
         kernel=" and ".join(engines) or "none",
-        shape=passes[0].jobs[0].step.shape,
-        block=block_of(passes[0].grid),
-        tasks=task_count(stage),
-        sources=tuple(dict.fromkeys(step.label for step in steps if isinstance(step, Read))),
-        bytes_read=sum(map(_bytes_read, passes)),
-        spilled_bytes=sum(buffer.nbytes for buffer in buffers if buffer.place == "spill"),
-        peak_memory=peak,
-        transfers=tuple(dict.fromkeys(step.label for step in steps if isinstance(step, Transferred))),
+        shape=shape_of(pipelines[0]),
+        block=block_of(pipelines[0].blocks),
+        tasks=stage.tasks + stage.combining_tasks,
+        sources=tuple(dict.fromkeys(op.label for op in operators if isinstance(op, Read))),
+        bytes_read=sum(map(reuse.bytes_read, pipelines)) + sum(b.nbytes for b in stage.reads if b in plan.supplied),
+        spilled_bytes=sum(buffer.nbytes for buffer in stage.writes if plan.placements[buffer].place == "spill"),
+        peak_memory=stage.peak + prepared.reserved,
+        transfers=tuple(dict.fromkeys(op.label for op in operators if isinstance(op, Transferred))),
+        blocks=sum(cell_count(pipeline.blocks) for pipeline in pipelines),
+        results=sum(len(sink.targets) for sink in pipelines[0].sinks),
+        counts=any(counting.totals in stage.writes for counting in prepared.countings),
     )
-
-
-def _bytes_read(one: Pass) -> int:
-    regions, weight = costs.sample(one.grid, _SAMPLED_BLOCKS)
-    total = 0
-    for region in regions:
-        for step, part in visits([job.step for job in one.jobs], region):
-            if isinstance(step, Read):
-                total += step.bytes_read(part)
-            elif isinstance(step, Load) and step.buffer.supply is not None:
-                total += volume(part) * step.dtype.itemsize
-    return round(total * weight)

@@ -7,14 +7,14 @@ import uuid
 from typing import Any, NamedTuple
 
 from lazyops.driver.options import RunOptions
-from lazyops.driver.session import Session, kept_buffer
+from lazyops.driver.session import Session, buffer_for
 from lazyops.ir import chunks
 from lazyops.ir.node import Node
 from lazyops.passes import optimize
-from lazyops.plan.planner import Output
+from lazyops.plan.draft import Output
 from lazyops_scheduler.geometry.grids import Grid
-from lazyops_scheduler.operators.buffers import Key
 from lazyops_scheduler.runtime.graph import RemoteGraph
+from lazyops_scheduler.runtime.store import Key
 
 
 class Exported(NamedTuple):
@@ -31,12 +31,11 @@ def export(node: Node, run: RunOptions) -> Exported:
         (resolved,) = session.resolve([node])
         settings = session.settings
         session.settings = dataclasses.replace(settings, processes=settings.processes or 1, exported=True)
-        buffer = kept_buffer(resolved)
-        buffer.place = "workers"
-        stages = session.plan([Output(optimize([resolved])[0], buffer)]).schedule.stages
-        session.bequeath([buffer, *(read for stage in stages for read in stage.reads)])
-    graph = RemoteGraph(threads=None, sealed=False)
-    graph.add(stages)
+        buffer = buffer_for(resolved)
+        plan, store, _, _ = session.plan([Output(optimize([resolved])[0], buffer, "workers")])
+        session.hand_over_spills(store.values())
+    graph = RemoteGraph(store, threads=None, sealed=False)
+    graph.add(plan.stages)
     name, grid = f"lazyops-{uuid.uuid4().hex}", chunks.complete(resolved.grid, resolved.extents, node.dtype.itemsize)
     graph.add_chunks(name, buffer, grid)
     return Exported(graph.borrowed() | graph.tasks, name, grid)

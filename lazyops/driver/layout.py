@@ -18,8 +18,8 @@ from lazyops.ir.node import Length, Node, Opaque
 from lazyops.ir.walk import topological
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Extents, cell_region, touched_cells, whole
-from lazyops_scheduler.operators.buffers import BufferReader
 from lazyops_scheduler.program import DType
+from lazyops_scheduler.runtime.store import BufferReader
 from lazyops_scheduler.storage import Reader
 
 _ALWAYS_HASHED = 2**24

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Unpack
+from typing import Any, Unpack, cast
 
 from dask.utils import format_bytes
 
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
-from lazyops.driver.session import Session, buffer_source, kept_buffer, split_bytes
+from lazyops.driver.session import Session, buffer_for, buffer_source, split_bytes
 from lazyops.ir import build, chunks
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source, SourceParams
 from lazyops.ir.node import Length, Node, atoms_in
 from lazyops.passes import optimize
 from lazyops.plan import packing
-from lazyops.plan.planner import Output
+from lazyops.plan.draft import Output
+from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.backends import usable_memory
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
@@ -30,23 +31,22 @@ def compute(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Block]:
 
 def _in_memory(session: Session, nodes: Sequence[Node]) -> list[Block]:
     packed = packing.pack(nodes)
-    outputs = optimize(packed.outputs)
-    buffers = list(map(kept_buffer, outputs))
-    size, on_gpu = split_bytes(buffers)
-    local = session.settings.local
-    _refuse_results(size, session.settings.memory - session.settings.reserved if local else usable_memory())
-    if local:
-        session.reserve(size, on_gpu)
-        for buffer in buffers:
-            buffer.place = "memory"
-        session.execute(session.plan(list(map(Output, outputs, buffers))).schedule)
-        results = [buffer.memory() for buffer in buffers]
-        for buffer in buffers:
-            buffer.release()
-    else:
-        results = [buffer.memory() for buffer in buffers]
-        session.execute(session.plan(list(map(Output, outputs, map(writer_for, results)))).schedule)
+    optimised = optimize(packed.outputs)
+    outputs = outputs_in_memory(session, optimised, list(map(buffer_for, optimised)))
+    store = session.run(session.plan(outputs))
+    results = [store.pop(to).take() if isinstance(to, Buffer) else cast(Any, to).array for _, to, _ in outputs]
     return packing.unpack(packed, nodes, results)
+
+
+def outputs_in_memory(session: Session, nodes: Sequence[Node], buffers: Sequence[Buffer]) -> list[Output]:
+    """Return outputs that go to this process's memory, having checked that it has room for them."""
+    size, on_gpu = split_bytes(buffers)
+    if session.settings.local:
+        _refuse_results(size, session.settings.memory - session.settings.reserved)
+        session.reserve(size, on_gpu)
+        return [Output(node, buffer, "memory") for node, buffer in zip(nodes, buffers, strict=True)]
+    _refuse_results(size, usable_memory())
+    return [Output(node, writer_for(b.device.empty(b.shape, b.dtype))) for node, b in zip(nodes, buffers, strict=True)]
 
 
 def _refuse_results(size: int, room: int) -> None:
@@ -68,16 +68,15 @@ def persist(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Node]:
                 Source.intern((), SourceParams(reader, grid, None, node.device))
                 for reader, grid, node in zip(readers, grids, nodes, strict=True)
             ]
-        buffers = list(map(kept_buffer, nodes))
+        buffers = list(map(buffer_for, nodes))
         each, on_gpu = (size // (session.settings.processes or 1) for size in split_bytes(buffers))
         _refuse_results(each, session.settings.memory)
         session.reserve(each, on_gpu)
-        for buffer in buffers:
-            buffer.place = "workers"
-        session.execute(session.plan(list(map(Output, optimize(nodes), buffers))).schedule)
-        session.bequeath(buffers)
+        outputs = [Output(*pair, "workers") for pair in zip(optimize(nodes), buffers, strict=True)]
+        store = session.run(session.plan(outputs))
+        session.hand_over_spills(map(store.__getitem__, buffers))
         return [
-            node if 0 in node.shape else buffer_source(buffer, grid, node.device)
+            node if 0 in node.shape else buffer_source(store[buffer], grid)
             for buffer, grid, node in zip(buffers, grids, nodes, strict=True)
         ]
 
@@ -110,13 +109,13 @@ def write(node: Node, make_writer: Callable[[Layout], Writer], **run: Unpack[Run
 
 
 def _fill(session: Session, nodes: Sequence[Node], writers: Sequence[Writer]) -> None:
-    planned = session.plan(list(map(Output, optimize(nodes), writers)))
+    prepared = session.plan(list(map(Output, optimize(nodes), writers)))
     unfinished = []
     try:
         for writer in writers:
             writer.begin()
             unfinished.append(writer)
-        session.execute(planned.schedule)
+        session.run(prepared)
         while unfinished:
             unfinished[-1].commit()
             unfinished.pop()

@@ -1,14 +1,14 @@
-"""One run, phase by phase: count whatever lengths depend on data, then make the results."""
+"""One run, plan by plan: count whatever lengths depend on data, then make the results."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lazyops.driver import devices
-from lazyops.driver.annotations import annotate, annotated_nodes
 from lazyops.driver.options import RunOptions, configure, option
 from lazyops.ir.config import setting
 from lazyops.ir.errors import ShapeError
@@ -19,29 +19,40 @@ from lazyops.ir.walk import topological
 from lazyops.passes import is_reused, optimize, refuse_traced
 from lazyops.passes.binding import describe, unknowns
 from lazyops.passes.counts import countable, with_counts
-from lazyops.plan import costs
+from lazyops.plan.annotations import annotated_nodes
+from lazyops.plan.draft import Counting, Output, Request
 from lazyops.plan.engines import is_large
-from lazyops.plan.matrices import with_blocked_algorithms
-from lazyops.plan.planner import Counting, Output, Planned, Request, plan
-from lazyops.plan.selection import with_selections
+from lazyops.plan.outliving import worth_keeping
+from lazyops.plan.planner import plan
 from lazyops.plan.settings import padded
+from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.geometry.grids import Cuts, Hints
-from lazyops_scheduler.operators.buffers import Buffer, BufferReader
+from lazyops_scheduler.plan.stages import PhysicalPlan
 from lazyops_scheduler.runtime.run import Run
-from lazyops_scheduler.stages import Schedule, Stage
+from lazyops_scheduler.runtime.store import BufferReader, Contents, Store
 from lazyops_scheduler.storage import SourceWatch, Writer
 
 
+class Prepared(NamedTuple):
+    """A plan, the empty contents of its buffers, and where it will leave the counts that were asked for."""
+
+    plan: PhysicalPlan
+    store: Store
+    countings: Sequence[Counting]
+    reserved: int
+    """The bytes that were set aside beside it."""
+
+
 class Session(Run):
-    """Plans and runs the phases of one call. A `dry` one only plans, supposing that masks select everything."""
+    """Plans and runs one call. A `dry` one only plans, supposing that masks select everything."""
 
     def __init__(self, run: RunOptions, dry: bool = False) -> None:
         backend, self.settings = configure(run)
-        super().__init__(backend, setting("spill-directory"), option(run, "progress"), _work)
+        super().__init__(backend, setting("spill-directory"), option(run, "progress"))
         self.dry = dry
-        self.plans: list[tuple[Planned, int]] = []
-        """Each phase's plan, with the bytes that were reserved beside it."""
+        self.plans: list[Prepared] = []
+        """Of a dry session, in order."""
         self.phased = False
         self._vector_math: bool | None = None
         self._annotated: list[Node] = []
@@ -54,8 +65,8 @@ class Session(Run):
             settings, reserved=settings.reserved + size, device_reserved=settings.device_reserved + on_gpu
         )
 
-    def plan(self, outputs: Sequence[Output], counted: Sequence[Node] = ()) -> Planned:
-        """Plan one phase of optimised graphs, or raise if it cannot run."""
+    def plan(self, outputs: Sequence[Output], counted: Sequence[Node] = ()) -> Prepared:
+        """Plan some optimised graphs, or raise if they cannot run."""
         outputs = devices.delivered(outputs)
         roots = [*(output.node for output in outputs), *counted]
         self.backend, self.settings = devices.fitted(self.backend, self.settings, roots, self.dry)
@@ -64,25 +75,31 @@ class Session(Run):
         settings = self.settings
         if settings.kernel == "auto" and is_reused([output.node for output in outputs]):
             settings = dataclasses.replace(settings, kernel="llvm")
-        blocked = with_selections(with_blocked_algorithms(roots, settings), settings)
-        outputs = [Output(node, output.target) for node, output in zip(blocked, outputs, strict=False)]
-        planned = plan(Request(outputs, blocked[len(outputs) :], self._vector_math, self.phased), settings)
-        devices.check_fit(planned, self.settings)
-        self.plans.append((planned, self.settings.reserved))
-        if self._annotated:
-            annotate(planned.schedule.stages, self._annotated)
-        if not self.dry:
+        physical, countings = plan(Request(outputs, counted, self._vector_math, self.phased, self._annotated), settings)
+        prepared = Prepared(physical, self.prepare(physical, self.dry), countings, self.settings.reserved)
+        if self.dry:
+            self.plans.append(prepared)
+        else:
             writers = [output.target for output in outputs if isinstance(output.target, Writer)]
             for node in topological(roots):
                 if isinstance(node, Source):
                     self._sources.add(node.params.reader, node.params.window, writers)
-            self.prepare(planned.schedule)
-        return planned
+        return prepared
 
-    def execute(self, schedule: Schedule) -> None:
-        """Run a prepared schedule to its end, and raise if a source has changed meanwhile."""
-        super().execute(schedule)
+    def run(self, prepared: Prepared) -> Store:
+        """Run a plan to its end, and return its buffers' contents. Raise if a source has changed meanwhile."""
+        self.execute(prepared.plan, prepared.store)
         self._sources.check()
+        return prepared.store
+
+    def keep(self, nodes: Sequence[Node], counted: Sequence[Node] = ()) -> tuple[dict[Node, Node], list[Tally]]:
+        """Compute some nodes for the rest of the run, and count others. Return a source for each, and the counts."""
+        optimised, buffers = optimize([*nodes, *counted]), list(map(buffer_for, nodes))
+        prepared = self.plan(list(map(Output, optimised, buffers)), optimised[len(nodes) :])
+        store = prepared.store if self.dry else self.run(prepared)
+        self.reserve(*split_bytes([buffer for buffer in buffers if store[buffer].placement.place == "memory"], padded))
+        sources = {node: buffer_source(store[buffer], node.grid) for node, buffer in zip(nodes, buffers, strict=True)}
+        return sources, [self._tally(cuts, store[totals]) for cuts, totals in prepared.countings]
 
     def resolve(self, roots: Sequence[Node], partly: bool = False) -> list[Node]:
         """Return the roots with every data-dependent length counted. Unless `partly`, no symbol may be left unbound."""
@@ -98,22 +115,11 @@ class Session(Run):
         self.phased = True
         self._vector_math = is_large(topological(roots))
         while vectors := countable(roots):
-            kept = _worth_keeping(roots, vectors)
-            nodes = optimize([*kept, *vectors])
-            buffers = [kept_buffer(node) for node in kept]
-            planned = self.plan(list(map(Output, nodes, buffers)), nodes[len(kept) :])
-            if not self.dry:
-                self.execute(planned.schedule)
-            self.reserve(*split_bytes([buffer for buffer in buffers if buffer.place == "memory"], padded))
-            tallies = dict(zip(vectors, map(self._tally, planned.countings), strict=True))
-            sources = {
-                node: buffer_source(buffer, node.grid, node.device) for node, buffer in zip(kept, buffers, strict=True)
-            }
-            roots = with_counts(roots, tallies, sources, self.dry)
+            sources, tallies = self.keep(worth_keeping(roots, vectors), vectors)
+            roots = with_counts(roots, dict(zip(vectors, tallies, strict=True)), sources, self.dry)
         return roots
 
-    def _tally(self, counting: Counting) -> Tally:
-        cuts, totals = counting
+    def _tally(self, cuts: Cuts, totals: Contents) -> Tally:
         if self.dry or not cuts.length:
             return Tally(cuts, cuts)
         sizes = self.fetch(totals)
@@ -121,15 +127,9 @@ class Session(Run):
         return Tally(cuts, Cuts(edges[-1], max(int(sizes.max()), 1), 0, edges))
 
 
-def _work(stage: Stage) -> int:
-    return costs.work(job.step for one in stage.passes for job in one.jobs)
-
-
-def kept_buffer(node: Node) -> Buffer:
-    """Return a buffer for a node's value that outlives its plan."""
-    buffer = Buffer(node.extents, node.dtype)
-    buffer.kept, buffer.device = True, named(node.device)
-    return buffer
+def buffer_for(node: Node) -> Buffer:
+    """Return a new buffer for a node's value."""
+    return Buffer(node.extents, node.dtype, named(node.device))
 
 
 def split_bytes(buffers: Sequence[Buffer], count: Callable[[int], int] = int) -> tuple[int, int]:
@@ -138,15 +138,9 @@ def split_bytes(buffers: Sequence[Buffer], count: Callable[[int], int] = int) ->
     return sum(count(buffer.nbytes) for buffer in buffers) - on_gpus, on_gpus
 
 
-def buffer_source(buffer: Buffer, grid: Hints, device: str, label: str = "a computed array") -> Node:
+def buffer_source(contents: Contents, grid: Hints, label: str = "a computed array") -> Node:
     """Return the array that a kept buffer holds."""
-    return Source.intern((), SourceParams(BufferReader(buffer, label), grid, None, device))
-
-
-def _worth_keeping(roots: Sequence[Node], vectors: Sequence[Node]) -> list[Node]:
-    """Return what counting computes and later phases would compute again, slowly and perhaps with other rounding."""
-    costly = {node for node in topological(vectors) if node.costly and 0 not in node.shape}
-    return [node for node in topological(roots, lambda node: node not in costly) if node in costly]
+    return Source.intern((), SourceParams(BufferReader(contents, label), grid, None, contents.buffer.device.name))
 
 
 def _refuse_unbound(roots: Sequence[Node]) -> None:

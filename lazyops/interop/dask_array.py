@@ -16,8 +16,9 @@ from lazyops.driver.session import buffer_source
 from lazyops.interop.dask_internals import TaskRef, array_of_graph, convert_legacy_graph, meta_of
 from lazyops.ir.config import setting
 from lazyops.ir.errors import DTypeError, ShapeError
+from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Cell, Cuts
-from lazyops_scheduler.operators.buffers import Buffer, Holder, Key
+from lazyops_scheduler.runtime.store import Contents, Holder, Key
 from lazyops_scheduler.storage import reader_for
 from lazyops_scheduler.storage.blocks import native
 
@@ -33,7 +34,7 @@ class _Chunks(Mapping[Cell, Holder]):
         found = self._keys = self._keys or self._array.__dask_keys__()
         for index in cell or (0,):
             found = found[index]
-        return found, None
+        return found, False
 
     def __iter__(self) -> Iterator[Cell]:
         return itertools.product(*map(range, self._array.numblocks))
@@ -58,13 +59,13 @@ def from_dask(d: Any) -> Array:
         raise DTypeError(f"from_dask: expected a dask array, not {type(d).__name__}.")
     if any(map(math.isnan, d.shape)):
         raise ShapeError(f"from_dask: the shape {d.shape} is not known. Call compute_chunk_sizes() on the array first.")
-    buffer = Buffer(tuple(map(int, d.shape)), native(d.dtype))
-    buffer.grid = tuple(Cuts.of_sizes(list(map(int, sizes))) for sizes in d.chunks)
-    buffer.device = reader_for(meta_of(d)).device
-    buffer.place, buffer.foreign = "workers", True
+    grid = tuple(Cuts.of_sizes(list(map(int, sizes))) for sizes in d.chunks)
+    buffer = Buffer(tuple(map(int, d.shape)), native(d.dtype), reader_for(meta_of(d)).device)
+    contents = Contents(buffer, Placement("workers", grid))
+    contents.foreign = True
     # A copy, because assigning to a dask array changes it in place.
-    buffer.holders = buffer.layer = _Chunks(copy.copy(d))  # type: ignore[assignment]
-    return Array(buffer_source(buffer, buffer.grid, buffer.device.name, "a dask array"))
+    contents.holders = contents.layer = _Chunks(copy.copy(d))  # type: ignore[assignment]
+    return Array(buffer_source(contents, grid, "a dask array"))
 
 
 def from_delayed(value: Any, shape: Any, dtype: Any = None, meta: Any = None, name: str | None = None) -> Array:

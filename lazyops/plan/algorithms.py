@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from lazyops.plan.blocks import choose_grid, wanted_blocks
+from lazyops.plan import cost_model
+from lazyops.plan.blocks import choose_grid
+from lazyops.plan.draft import Job
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts, Grid
@@ -12,7 +14,6 @@ from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.matmul import MatrixProducts
 from lazyops_scheduler.operators.reduce import Folded
 from lazyops_scheduler.operators.scan import Scanned, Totals
-from lazyops_scheduler.stages import Job
 
 _LEAST_SEGMENT = 8
 _LEAST_SCANNED_ROW = 64
@@ -31,7 +32,12 @@ def pieces_of(step: Operator, stager: Stager, elements: int | None = None) -> Gr
     """Return cells in which a step can be pulled one at a time, leaving room for whatever pulls them."""
     if 0 in step.shape:
         return tuple(map(Cuts.whole, step.shape))
-    return choose_grid([Job(step, ())], stager.settings, piece_elements(step, stager) if elements is None else elements)
+    return choose_grid(
+        Job(step, ()),
+        stager.settings,
+        stager.placements,
+        piece_elements(step, stager) if elements is None else elements,
+    )
 
 
 def folded(partial: Operator, stager: Stager) -> Folded:
@@ -53,7 +59,7 @@ def matmul(left: Operator, right: Operator, stager: Stager) -> Operator:
                 math.prod(batch)
                 * rows
                 * columns
-                // min(wanted_blocks(math.prod(products.shape) // 8, settings.workers), settings.workers)
+                // min(cost_model.wanted_blocks(cost_model.seconds([products]), settings.workers), settings.workers)
             )
             area = min(area, max(shared, _LEAST_SIDE**2))
         down, across = _tiling(rows, columns, area, settings.workers if not batch else 1)

@@ -1,4 +1,4 @@
-"""Choosing the blocks of a pass.
+"""Choosing the blocks of a sweep.
 
 Start from the cells that its inputs and targets come in. Cut through them if a block is too large,
 and otherwise join cells, last axis first, until a block reaches its target size or the task's share of memory.
@@ -8,56 +8,116 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from lazyops.plan import costs
-from lazyops.plan.costs import Burden
+from lazyops.plan import cost_model, memory
+from lazyops.plan.draft import Job, Placements
+from lazyops.plan.memory import Burden
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.geometry.grids import Cuts, Grid, Hints, cell_count
-from lazyops_scheduler.operators.base import Operator, coarser
-from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.buffers import Buffer
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, cell_count
+from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.matmul import MatrixProducts
 from lazyops_scheduler.operators.read import Load, Read
-from lazyops_scheduler.stages import Job
+from lazyops_scheduler.plan.pipelines import Sink
 
-LEAST_TASK_WORK = 2**19
-"""Additions that repay the cost of a task."""
-_BLOCKS_PER_WORKER = 4
-_STRETCH = 4
+STRETCH = 4
+"""Blocks may be this many times their target size rather than cut through the alignment."""
+_EVENED_BLOCKS = 16
+"""With fewer blocks than this for each worker, their number is made a multiple of the workers'."""
 _LEAST_MAPPED = 2**18
+"""Elements of an uncompressed chunk from which mapping it alone beats copying several into one block."""
 _LEAST_MAPPED_FOLD = 8
+"""...unless a block then folds fewer than this many elements into each one of its state."""
 _LEAST_ROW = 4096
+"""Elements along the last axis from which a kernel streams through memory at full speed."""
 _LEAST_FOLDED = 64
-"""A block should fold many elements into each of its partial results, or merging those costs more than the fold."""
+"""A block should fold many elements into each one of its state, or merging states costs more than the fold."""
+_LEAST_USEFUL = 1024
+"""A block of so few elements is all overhead, so it is halved only if that still saves a good part of its memory."""
+_WORTH_HALVING = 0.8
 
 
-def _coarsest(rank: int, hints: Sequence[Hints]) -> list[Cuts | None]:
-    return [functools.reduce(coarser, (hint[axis] for hint in hints), None) for axis in range(rank)]
+@dataclass(frozen=True)
+class Space:
+    """What is to be cut into blocks, and what a block of it costs."""
+
+    shape: Extents
+    roots: Sequence[Operator]
+    floors: Hints
+    """The cells that no block may cut."""
+    alignment: Hints
+    compute_alignment: Hints
+    reduced: Sequence[int]
+    burden: Callable[[Extents], Burden]
 
 
-def _floors(jobs: Sequence[Job]) -> list[Cuts | None]:
-    """Return the cells that no block may cut: a target's chunks, or else what a step can only make whole."""
-    shape = jobs[0].step.shape
-    floors = _coarsest(len(shape), [job.step.grain for job in jobs if not isinstance(job.step, Read)])
-    for target in (target for job in jobs for target in job.stored):
+def floors_of(job: Job | Sink) -> Hints:
+    """Return the cells that no block may cut: a target's chunks, or else what an operator can only make whole."""
+    shape = job.operator.shape
+    for target in job.targets[: len(job.targets) - len(job.operator.folds)]:
         if not isinstance(target, Buffer) and target.grain is not None:
-            floors = [Cuts.regular(length, *cell) for length, cell in zip(shape, target.grain, strict=True)]
-    return floors
+            return tuple(Cuts.regular(length, *cell) for length, cell in zip(shape, target.grain, strict=True))
+    return (None,) * len(shape) if isinstance(job.operator, Read) else job.operator.grain
+
+
+def choose_grid(
+    job: Job, settings: Settings, placements: Placements, elements: int | None = None, stretch: int = STRETCH
+) -> Grid:
+    """Return the blocks for one job. They aim for `elements`, by default the block size, and stay within memory."""
+    root, burden = job.operator, functools.partial(memory.burden, job, placements=placements)
+    target, wanted = _target([root], entire := burden(root.shape), settings, elements)
+    if _within(entire, Burden(settings.share, target)):
+        return tuple(map(Cuts.whole, root.shape))
+    space = Space(root.shape, [root], floors_of(job), root.alignment, root.compute_alignment, root.axes, burden)
+    return _searched(space, settings, target, wanted, stretch)
+
+
+def choose_sweep(space: Space, settings: Settings) -> Grid:
+    """Return the blocks for several sinks together."""
+    target, wanted = _target(space.roots, entire := space.burden(space.shape), settings, None)
+    if _within(entire, Burden(settings.share, target)):
+        return tuple(map(Cuts.whole, space.shape))
+    return _searched(space, settings, target, wanted, STRETCH)
+
+
+def _target(roots: Sequence[Operator], entire: Burden, settings: Settings, elements: int | None) -> tuple[int, int]:
+    """Return the bulk that a block aims for, and how many blocks the threads want."""
+    wanted = cost_model.wanted_blocks(cost_model.seconds(roots), settings.workers)
+    return min(settings.block if elements is None else elements, -(-entire.bulk // wanted)), wanted
+
+
+def _searched(space: Space, settings: Settings, target: int, wanted: int, stretch: int) -> Grid:
+    search, operators = _Search(space, settings), operators_under(space.roots)
+    least = space.burden(tuple([floor.widest if floor else 1 for floor in space.floors]))
+    # When fixed costs, such as decoding one chunk, take most of a share, fewer tasks at once beat tiny blocks.
+    allowed = max(settings.share, min(least.memory * 3 // 2, settings.room))
+    natural = max(math.prod(cuts.widest for cuts in operator.grain if cuts) for operator in operators)
+    bulk = max(stretch * target, 2 * natural, least.bulk) if settings.block else space.burden(space.shape).bulk
+    search.shrink(Burden(allowed, bulk))
+    if settings.block and search.is_product and _tiles_every_worker(space.roots[0], settings):
+        last = len(space.shape) - 1
+        search.grid[last] = search.grid[last].merged(search.widened(last, Burden(allowed, STRETCH * settings.block)))
+    if settings.block and not _maps_chunks(operators, search.grid, space.reduced):
+        search.grow(Burden(allowed, max(target, search.burden().bulk)), settings.workers if wanted > 1 else 1)
+    return tuple(map(without_empties, search.grid))
+
+
+def without_empties(cuts: Cuts) -> Cuts:
+    """Return cuts with no empty cell, unless the axis is empty."""
+    return cuts if cuts.edges is None else Cuts.of_sizes([size for size in cuts.sizes() if size])
 
 
 class _Search:
     """Blocks as a number of base cells along each axis."""
 
-    def __init__(self, jobs: Sequence[Job], settings: Settings) -> None:
-        self.jobs = jobs
-        self.shape = jobs[0].step.shape
-        self.floors = _floors(jobs)
-        self.compute_alignment = _coarsest(len(self.shape), [job.step.compute_alignment for job in jobs])
+    def __init__(self, space: Space, settings: Settings) -> None:
+        self.space, self.shape = space, space.shape
+        self.is_product = len(space.roots) == 1 and isinstance(space.roots[0], MatrixProducts)
         self.grid: list[Cuts] = []
-        for length, floor, alignment in zip(
-            self.shape, self.floors, _coarsest(len(self.shape), [job.step.alignment for job in jobs]), strict=True
-        ):
+        for length, floor, alignment in zip(space.shape, space.floors, space.alignment, strict=True):
             if floor is None:
                 self.grid.append(alignment or Cuts.regular(length, 1 if settings.block else length))
             else:
@@ -65,28 +125,26 @@ class _Search:
 
     def burden(self, axis: int | None = None, cuts: Cuts | None = None) -> Burden:
         """Return the burden of a block, with one axis cut otherwise if that is given."""
-        return costs.burden(
-            self.jobs, tuple([(cuts if at == axis and cuts else own).widest for at, own in enumerate(self.grid)])
+        return self.space.burden(
+            tuple([(cuts if at == axis and cuts else own).widest for at, own in enumerate(self.grid)])
         )
 
-    def least(self) -> Burden:
-        return costs.burden(self.jobs, tuple([floor.widest if floor else 1 for floor in self.floors]))
-
     def shrink(self, limit: Burden) -> None:
-        floors = [floor or Cuts.regular(length, 1) for floor, length in zip(self.floors, self.shape, strict=True)]
-        while not _within(self.burden(), limit):
+        floors = [floor or Cuts.regular(n, 1) for floor, n in zip(self.space.floors, self.shape, strict=True)]
+        while not _within(now := self.burden(), limit):
             axes = [axis for axis, floor in enumerate(floors) if self.grid[axis].widest > floor.widest]
-            if not axes:
+            options = [(axis, _halved(self.grid[axis], floors[axis])) for axis in sorted(axes, key=self._turn)]
+            if math.prod(cuts.widest for cuts in self.grid) <= _LEAST_USEFUL:
+                over = int(now.memory <= limit.memory)
+                options = [option for option in options if self.burden(*option)[over] < _WORTH_HALVING * now[over]]
+            if not options:
                 return
-            axis = min(axes, key=self._turn)
-            floor, widest = floors[axis], self.grid[axis].widest
-            halved = floor.merged(-(-widest // (2 * floor.widest)))
-            self.grid[axis] = halved if halved.widest < widest else floor
+            axis, self.grid[axis] = options[0]
 
     def _turn(self, axis: int) -> tuple[int, int]:
         """Order the axes to cut: leading ones first, to keep rows whole, but in a matrix product the longest side."""
-        is_side = isinstance(self.jobs[0].step, MatrixProducts) and axis >= len(self.shape) - 3
-        return (2, -self.grid[axis].widest) if is_side else (self.compute_alignment[axis] is not None, axis)
+        is_side = self.is_product and axis >= len(self.shape) - 3
+        return (2, -self.grid[axis].widest) if is_side else (self.space.compute_alignment[axis] is not None, axis)
 
     def widened(self, axis: int, limit: Burden, most: int | None = None) -> int:
         """Return how many cells along an axis can be joined, to a length of `most` at most."""
@@ -108,7 +166,7 @@ class _Search:
 
     def grow(self, limit: Burden, workers: int) -> None:
         rank, base = len(self.shape), list(self.grid)
-        reduced = sorted({axis for job in self.jobs for axis in job.step.axes} - {rank - 1}, reverse=True)
+        reduced = sorted(set(self.space.reduced) - {rank - 1}, reverse=True)
         caps: list[tuple[int, int | None]] = (
             [(rank - 1, _LEAST_ROW), *((axis, _LEAST_FOLDED) for axis in reduced)] if reduced else []
         )
@@ -122,61 +180,35 @@ class _Search:
             if factors[axis] > 1 and cells > 1:
                 # Even out the cells, and make their number one that the threads share equally.
                 multiple = workers // math.gcd(workers, others)
-                cells = -(-cells // multiple) * multiple if cells * others < _BLOCKS_PER_WORKER * 4 * workers else cells
+                cells = -(-cells // multiple) * multiple if cells * others < _EVENED_BLOCKS * workers else cells
                 self.grid[axis] = base[axis].merged(-(-base[axis].cells // cells))
+
+
+def _halved(cuts: Cuts, floor: Cuts) -> Cuts:
+    """Return cells of at most about half the width, which nest in the present ones if a small factor allows it."""
+    if floor.widest == 1 and cuts.edges is None and cuts.cells > 1:
+        for factor in (2, 3, 5):
+            if cuts.step % factor == 0:
+                return Cuts.regular(cuts.length, cuts.step // factor, cuts.offset)
+    halved = floor.merged(-(-cuts.widest // (2 * floor.widest)))
+    return halved if halved.widest < cuts.widest else floor
 
 
 def _within(burden: Burden, limit: Burden) -> bool:
     return burden.memory <= limit.memory and burden.bulk <= limit.bulk
 
 
-def _maps_chunks(steps: Sequence[Operator], grid: Sequence[Cuts]) -> bool:
+def _maps_chunks(operators: Sequence[Operator], grid: Sequence[Cuts], reduced: Sequence[int]) -> bool:
     """Return whether blocks are large uncompressed chunks, which joining would turn from mappings into copies."""
-    if any(math.prod(grid[axis].widest for axis in step.axes) < _LEAST_MAPPED_FOLD for step in steps[:1] if step.axes):
+    if reduced and math.prod(grid[axis].widest for axis in reduced) < _LEAST_MAPPED_FOLD:
         return False
-    mapped = [step for step in steps if isinstance(step, Read) and step.reader.chunks and not step.reader.decodes]
-    return any(math.prod(cuts.widest for cuts in step.alignment if cuts) >= _LEAST_MAPPED for step in mapped) and (
+    mapped = [op for op in operators if isinstance(op, Read) and op.reader.chunks and not op.reader.decodes]
+    return any(math.prod(cuts.widest for cuts in op.alignment if cuts) >= _LEAST_MAPPED for op in mapped) and (
         math.prod(cuts.widest for cuts in grid) >= _LEAST_MAPPED
-        and all(isinstance(step, (Fused, Read, Load)) for step in steps)
+        and all(isinstance(op, (Fused, Read, Load)) for op in operators)
     )
 
 
-def _tiles_every_worker(step: Operator, settings: Settings) -> bool:
+def _tiles_every_worker(product: Operator, settings: Settings) -> bool:
     """Return whether a matrix product's tiles keep all workers busy, so that BLAS may as well sum each in one call."""
-    return isinstance(step, MatrixProducts) and cell_count(filter(None, step.alignment[-3:-1])) >= settings.workers
-
-
-def wanted_blocks(work: int, workers: int) -> int:
-    """Return how many blocks some work should be cut into for the threads' sake."""
-    if workers == 1 or work < 2 * LEAST_TASK_WORK:
-        return 1
-    return min(
-        work // LEAST_TASK_WORK, workers * min(_BLOCKS_PER_WORKER, max(1, work // (LEAST_TASK_WORK * 64 * workers)))
-    )
-
-
-def choose_grid(jobs: Sequence[Job], settings: Settings, elements: int | None = None, stretch: int = _STRETCH) -> Grid:
-    """Return the blocks for a pass. They aim for `elements`, by default the block size, and stay within memory.
-
-    They may be `stretch` times as large rather than cut through the alignment.
-    """
-    shape = jobs[0].step.shape
-    target = settings.block if elements is None else elements
-    steps = costs.steps_of(job.step for job in jobs)
-    wanted = wanted_blocks(costs.work(job.step for job in jobs), settings.workers)
-    entire = costs.burden(jobs, shape)
-    target = min(target, -(-entire.bulk // wanted))
-    if _within(entire, Burden(settings.share, target)):
-        return tuple(map(Cuts.whole, shape))
-
-    search = _Search(jobs, settings)
-    least = search.least()
-    # When fixed costs, such as decoding one chunk, take most of a share, fewer tasks at once beat tiny blocks.
-    memory = max(settings.share, min(least.memory * 3 // 2, settings.room))
-    natural = max(math.prod(cuts.widest for cuts in step.grain if cuts) for step in steps)
-    search.shrink(Burden(memory, max(stretch * target, 2 * natural, least.bulk) if settings.block else entire.bulk))
-    if settings.block and _tiles_every_worker(jobs[0].step, settings):
-        search.grid[-1] = search.grid[-1].merged(search.widened(len(shape) - 1, Burden(memory, 4 * settings.block)))
-    if settings.block and not _maps_chunks(steps, search.grid):
-        search.grow(Burden(memory, max(target, search.burden().bulk)), settings.workers if wanted > 1 else 1)
-    return tuple(search.grid)
+    return cell_count(filter(None, product.alignment[-3:-1])) >= settings.workers

@@ -79,7 +79,7 @@ def _in_memory(node: Node, labels: Operator, settings: Settings) -> Block | None
     source = node.inputs[0] if isinstance(node, View) else node
     if not (settings.local and isinstance(source, Source) and isinstance(source.params.reader, MemoryReader)):
         return None
-    return Context({}).pull(labels, whole(labels.shape))
+    return Context().pull(labels, whole(labels.shape))
 
 
 def _sorted(node: GroupReduce, inputs: Sequence[Operator], stager: Stager) -> SortedGroups:

@@ -20,8 +20,8 @@ from lazyops.ir.windows import Moving
 from lazyops.plan import algorithms, grouping, sorting, windows
 from lazyops.plan.engines import choose_engine
 from lazyops.plan.fusion import Fusion, unwrapped
+from lazyops.plan.materialize import Materialized
 from lazyops.plan.matrices import matrix_step
-from lazyops.plan.sharing import Sharing
 from lazyops.plan.sources import source_step
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.devices import HOST, named
@@ -49,8 +49,8 @@ class Lowering:
     other plans of the same run may compute any node again.
     """
 
-    def __init__(self, sharing: Sharing, stager: Stager, vector_math: bool, phased: bool) -> None:
-        self.sharing, self.stager, self.vector_math, self.phased = sharing, stager, vector_math, phased
+    def __init__(self, chosen: Materialized, stager: Stager, vector_math: bool, phased: bool) -> None:
+        self.chosen, self.stager, self.vector_math, self.phased = chosen, stager, vector_math, phased
         self.steps: dict[Node, Operator] = {}
 
     def step(self, node: Node) -> Operator:
@@ -71,11 +71,11 @@ class Lowering:
     def fused(self, outputs: Sequence[Node], reductions: Sequence[Node] = (), own: bool = False) -> Fused:
         """Return one program for arrays and reductions over one domain. Reductions share their axes."""
         domain = outputs[0] if outputs else reductions[0].inputs[0]
-        fusion = Fusion(domain.extents, self.sharing.stored, self.step)
+        fusion = Fusion(domain.extents, self.chosen.stored, self.step)
         values = [fusion.value(node, own) for node in outputs]
         step = fusion.finish(values, [(node, fusion.value(node.inputs[0])) for node in reductions])
         step.device = named(domain.device)
-        pinned = any(self.phased or node in self.sharing.repeated for node in fusion.inexact)
+        pinned = any(self.phased or node in self.chosen.repeated for node in fusion.inexact)
         step.engine = choose_engine(step, self.stager.settings, self.vector_math if pinned else None)
         return step
 
@@ -90,7 +90,7 @@ class Lowering:
     def _primitive(self, node: Node) -> Operator:
         stager = self.stager
         if isinstance(node, Source):
-            return source_step(node, stager.settings)
+            return source_step(node, stager)
         if isinstance(node, Iota):
             length, start = dims.static((node.params.length, node.params.start))
             return Arange(length, start, named(node.device))

@@ -18,6 +18,7 @@ from lazyops.ir.movement import View
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.walk import rebuilt, topological
 from lazyops.passes import optimize
+from lazyops.plan.draft import Draft
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.operators.base import Operator
 
@@ -100,6 +101,11 @@ Algorithm = Callable[..., Sequence[Node]]
 
 BLOCKED: dict[Callable[..., object], Algorithm] = {}
 """The functions of whole matrices that have a blocked algorithm. `lazyops.linalg` fills it."""
+
+
+def block_large_matrices(draft: Draft) -> Draft:
+    """Rewrite the request so that large matrices are factorised by tiles."""
+    return draft.with_roots(with_blocked_algorithms(draft.request.roots, draft.settings))
 
 
 def with_blocked_algorithms(roots: Sequence[Node], settings: Settings) -> list[Node]:

@@ -1,87 +1,122 @@
-"""The memory model: where each buffer is kept, how many tasks run at once, and the peak that results."""
+"""The phase that says where each buffer lives, and how many tasks of each stage run at once."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from dask.utils import format_bytes
+from numpy.typing import NDArray
 
-from lazyops.ir.errors import MemoryBudgetError
-from lazyops.plan.holding import place_on_workers
-from lazyops.plan.ordering import steps_in
+from lazyops.plan import memory
+from lazyops.plan.draft import Draft, Placements
 from lazyops.plan.settings import Settings, padded
-from lazyops.plan.staging import block_of, partial_bytes, task_bytes
-from lazyops_scheduler.operators.buffers import Buffer
-from lazyops_scheduler.operators.calls import GufuncCall
-from lazyops_scheduler.stages import Stage
+from lazyops.plan.traffic import sample
+from lazyops_scheduler.buffers import Buffer, Place
+from lazyops_scheduler.geometry.grids import Cuts, cell_region
+from lazyops_scheduler.operators.base import visits
+from lazyops_scheduler.operators.read import Load
+from lazyops_scheduler.plan.reads import regions_of
+from lazyops_scheduler.plan.stages import Stage
 
-_WORTH_WATCHING = 2**22
-
-
-def _stage_bytes(stage: Stage, settings: Settings, resident: int = 0) -> int:
-    """Return what a stage's tasks and the resident buffers hold, limiting how many tasks run at once if need be."""
-    task = stage.task_bytes = max(map(task_bytes, stage.passes))
-    partials = sum(map(partial_bytes, stage.passes)) // (settings.processes or 1)
-    possible = min(settings.threads, stage.tasks)
-    lanes = max(1, min(possible, (settings.room - partials - resident) // max(task, 1)))
-    stage.lanes = lanes if lanes < possible else None
-    return lanes * task + partials + resident
+_SAMPLES = 8
+_MOST_OUTLIVING = 0.25
+"""Of the room, what one buffer that outlives the plan may take, so as to leave some for the plans after it."""
 
 
-def _lifetimes(stages: Sequence[Stage]) -> dict[Buffer, range]:
-    """Return the stages during which each buffer of the plan exists, and note which stage frees it."""
+def place_buffers(draft: Draft) -> Draft:
+    """Keep buffers in memory or on the workers, smallest first, while they fit beside the tasks. Spill the rest."""
+    stages, settings = draft.stages, draft.settings
+    spans = lifetimes(stages, draft.kept)
+    loaded = {buffer for stage in stages for buffer in stage.reads}
+    placements = dict(draft.placements)
+    for buffer in (buffer for stage in stages for pipeline in stage.pipelines for buffer in pipeline.forwarded):
+        if buffer not in loaded and buffer not in draft.kept:
+            placements[buffer] = placements[buffer]._replace(place="block")
+    open_ = {b: span for b, span in spans.items() if b not in draft.fixed and placements[b].place == "spill"}
+    resident = np.zeros(len(stages), dtype=object)
+    for buffer, span in spans.items():
+        if buffer in draft.fixed and buffer not in draft.kept and placements[buffer].place in ("memory", "workers"):
+            resident[span.start : span.stop] += buffer.nbytes // (settings.processes or 1)
+    if open_:
+        # Tasks are sized as if every buffer were spilled, which is when reading and writing it takes most.
+        free = np.array([settings.room - _sized(stage, placements, settings, 0)[2] for stage in stages], dtype=object)
+        for buffer, place in _places(stages, open_, placements, draft, free, resident).items():
+            placements[buffer] = placements[buffer]._replace(place=place)
+    frees: dict[int, list[Buffer]] = {}
+    for buffer, span in spans.items():
+        if buffer not in draft.kept:
+            frees.setdefault(span[-1], []).append(buffer)
+    placed = {}
+    for number, stage in enumerate(stages):
+        task, lanes, held = _sized(stage, placements, settings, int(resident[number]))
+        freed = tuple(frees.get(number, ()))
+        placed[stage] = replace(stage, frees=freed, task_bytes=task, lanes=lanes, peak=padded(held))
+    return replace(
+        draft, placements=placements, rounds=tuple(tuple(map(placed.__getitem__, own)) for own in draft.rounds)
+    )
+
+
+def lifetimes(stages: Sequence[Stage], kept: frozenset[Buffer]) -> dict[Buffer, range]:
+    """Return the stages during which each buffer that they write exists."""
     spans: dict[Buffer, range] = {}
     for number, stage in enumerate(stages):
-        for slot in (slot for one in stage.passes for slot in one.slots):
-            if isinstance(slot.target, Buffer):
-                spans[slot.target] = range(number, len(stages) if slot.target.kept else number + 1)
+        for buffer in stage.writes:
+            spans[buffer] = range(number, len(stages) if buffer in kept else number + 1)
         for buffer in stage.reads:
-            if buffer in spans and not buffer.kept:
+            if buffer in spans and buffer not in kept:
                 spans[buffer] = range(spans[buffer].start, number + 1)
-    for buffer, span in spans.items():
-        if not buffer.kept:
-            stages[span[-1]].frees.append(buffer)
     return spans
 
 
-def place(stages: Sequence[Stage], settings: Settings) -> list[int]:
-    """Place the buffers that have no place yet, and return each stage's peak, apart from what is reserved."""
-    spans = {
-        buffer: span for buffer, span in _lifetimes(stages).items() if buffer.place == "spill" and not buffer.pinned
-    }
-    resident = np.zeros(len(stages), dtype=object)
-    if settings.local:
-        # Tasks are sized as if every buffer were spilled, which is when reading and writing it takes most.
-        free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
-        for buffer, span in sorted(spans.items(), key=lambda item: item[0].nbytes):
-            during = slice(span.start, span.stop)
-            # What outlives the plan leaves room for the plans after it.
-            room = min((free[during] - resident[during]).min(), settings.room // 4 if buffer.kept else math.inf)
-            if buffer.nbytes <= room or buffer.dtype.hasobject:
-                buffer.place = "memory"
-                resident[during] += buffer.nbytes
-    elif settings.exported:
-        for buffer in spans:
-            buffer.place = "workers"
-    else:
-        free = np.array([settings.room - _stage_bytes(stage, settings) for stage in stages], dtype=object)
-        resident += place_on_workers(stages, spans, settings, free)
-    peaks = [padded(_stage_bytes(stage, settings, int(held))) for stage, held in zip(stages, resident, strict=True)]
-    promised = max(peaks, default=0)
-    for number, (stage, peak) in enumerate(zip(stages, peaks, strict=True), 1):
-        if settings.local and peak >= _WORTH_WATCHING:
-            binds = 4 * peak > settings.memory - settings.reserved
-            # A small stage may leave freed memory lying, up to what the plan's largest is promised.
-            stage.headroom = 0 if binds else settings.reserved + max(peak // 3, promised - peak)
-        if peak + settings.reserved > settings.memory:
-            beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
-            # A call needs whole lines or matrices, however they are chunked.
-            whole = any(isinstance(step, GufuncCall) for one in stage.passes for step in steps_in(one))
-            raise MemoryBudgetError(
-                f"stage {number} ({stage.label}) needs {format_bytes(peak)}{beside} for one block of shape "
-                f"{block_of(stage.passes[0].grid)}, and memory is {format_bytes(settings.memory)}. "
-                f"Raise memory={'' if whole else ', or use smaller chunks'}."
-            )
-    return peaks
+def _sized(stage: Stage, placements: Placements, settings: Settings, resident: int) -> tuple[int, int | None, int]:
+    """Return what one task holds, how many may run at once if that is limited, and what the stage then holds."""
+    task = max(memory.task_bytes(pipeline, placements) for pipeline in stage.pipelines)
+    states = sum(map(memory.state_bytes, stage.pipelines)) // (settings.processes or 1)
+    possible = min(settings.threads, stage.tasks)
+    lanes = max(1, min(possible, (settings.room - states - resident) // max(task, 1)))
+    return task, lanes if lanes < possible else None, lanes * task + states + resident
+
+
+def _places(
+    stages: Sequence[Stage],
+    spans: Mapping[Buffer, range],
+    placements: Placements,
+    draft: Draft,
+    free: NDArray[Any],
+    resident: NDArray[Any],
+) -> dict[Buffer, Place]:
+    """Return the buffers that need not be spilled, adding what they take to `resident`."""
+    settings = draft.settings
+    if settings.exported:
+        return dict.fromkeys(spans, "workers")
+    gathered = {} if settings.local else _gathered(stages, spans, placements)
+    places: dict[Buffer, Place] = {}
+    for buffer, span in sorted(spans.items(), key=lambda item: item[0].nbytes):
+        during = slice(span.start, span.stop)
+        room = (free[during] - resident[during]).min()
+        if settings.local and buffer in draft.kept:
+            room = min(room, settings.room * _MOST_OUTLIVING)
+        each = min(
+            buffer.nbytes, buffer.nbytes // (settings.processes or 1) + gathered.get(buffer, 0) * settings.threads
+        )
+        if each <= room or buffer.dtype.hasobject:
+            places[buffer] = "memory" if settings.local else "workers"
+            resident[during] += each
+    return places
+
+
+def _gathered(stages: Sequence[Stage], buffers: Mapping[Buffer, range], placements: Placements) -> dict[Buffer, int]:
+    """Return the most bytes of each buffer that Dask would bring together for one block."""
+    gathered: dict[Buffer, int] = {}
+    for pipeline in (pipeline for stage in stages for pipeline in stage.pipelines):
+        for cell in sample(pipeline.blocks, _SAMPLES)[0] if any(map(buffers.__contains__, pipeline.reads)) else ():
+            for root, region in regions_of(pipeline, pipeline.within(cell_region(pipeline.blocks, cell))):
+                for load, part in visits([root], region):
+                    if isinstance(load, Load) and load.buffer in buffers:
+                        grid = placements[load.buffer].grid
+                        size = math.prod(map(Cuts.covered, grid, load.located(part))) * load.dtype.itemsize
+                        gathered[load.buffer] = max(gathered.get(load.buffer, 0), size)
+    return gathered

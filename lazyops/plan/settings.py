@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
-
-from lazyops_scheduler.operators.buffers import Buffer
 
 ELEMENT_BYTES = 8
 _BLOCKS_PER_SHARE = 6
@@ -55,7 +54,7 @@ class Settings:
     def workers(self) -> int:
         return self.threads * (self.processes or 1)
 
-    @property
+    @cached_property
     def room(self) -> int:
         """The bytes that tasks and buffers may be counted at. With a GPU, they count against both budgets."""
         left = self.memory - self.reserved
@@ -63,11 +62,9 @@ class Settings:
             left = min(left, self.device_memory - self.device_reserved)
         return unpadded(max(left, 0))
 
-    def may_hold(self, buffer: Buffer) -> bool:
-        """Return whether a buffer may end up as Dask keys, so that each of its cells needs a task of its own."""
-        if buffer.place == "workers" or self.processes is None:
-            return buffer.place == "workers"
-        return self.exported or buffer.dtype.hasobject or buffer.nbytes // self.processes <= self.room
+    def beside(self, nbytes: int) -> Settings:
+        """Return the settings for tasks that have to leave room for so many counted bytes."""
+        return replace(self, reserved=self.reserved + int(nbytes * _SLACK)) if nbytes else self
 
     @property
     def share(self) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lazyops.ir.movement import ViewAxis, ViewParams
 from lazyops.ir.ranks import ExtremesParams
 from lazyops.plan.algorithms import folded, piece_elements, scan
-from lazyops.plan.blocks import wanted_blocks
+from lazyops.plan.cost_model import ADDITION, wanted_blocks
 from lazyops.plan.fusion import unwrapped, viewed
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.geometry.grids import Cuts, Extents
@@ -95,7 +95,7 @@ def _longest_run(operand: Operator, stager: Stager) -> int:
     length, settings, alignment = operand.shape[-1], stager.settings, operand.alignment[-1]
     longest = piece_elements(operand, stager) or (alignment.widest if alignment else length)
     if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
-        shared_out = -(-length // wanted_blocks(int(length * Runs.cost), settings.workers))
+        shared_out = -(-length // wanted_blocks(length * Runs.cost * ADDITION, settings.workers))
         longest = max(longest // 8, min(longest, shared_out))
     return max(longest, _LEAST_RUN)
 

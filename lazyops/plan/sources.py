@@ -10,14 +10,14 @@ from dask.utils import format_bytes
 from lazyops.ir import chunks
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source
-from lazyops.plan.settings import ELEMENT_BYTES, Settings
-from lazyops_scheduler.geometry.grids import Region, whole
+from lazyops.plan.settings import ELEMENT_BYTES
+from lazyops.plan.staging import Stager
+from lazyops_scheduler.buffers import Buffer, Placement
+from lazyops_scheduler.geometry.grids import whole
 from lazyops_scheduler.operators.base import Context, Operator
-from lazyops_scheduler.operators.buffers import Buffer, BufferReader
-from lazyops_scheduler.operators.held import Fetch
 from lazyops_scheduler.operators.read import Load, Read
-from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.backends import usable_memory
+from lazyops_scheduler.runtime.store import BufferReader
 from lazyops_scheduler.storage import MemoryReader, Reader
 
 _LARGEST_EMBEDDED = 2**16
@@ -46,39 +46,36 @@ def _is_handle(reader: Reader) -> bool:
     return True
 
 
-def source_step(node: Source, settings: Settings) -> Operator:
+def source_step(node: Source, stager: Stager) -> Operator:
     """Return the step that reads a source: directly if tasks can, and otherwise from chunks that Dask holds."""
     reader, _, window, _ = node.params
+    settings = stager.settings
     if isinstance(reader, BufferReader):
-        held = reader.buffer.place == "workers"
-        return Fetch(reader.buffer, window, not settings.local) if held else Load(reader.buffer, window)
+        buffer, placement = reader.contents.buffer, reader.contents.placement
+        stager.borrowed[buffer], stager.placements[buffer] = reader, placement
+        return Load(buffer, window, placement, placement.place == "workers" and not settings.local)
     read, in_memory = Read(reader, window), isinstance(reader, MemoryReader)
     if settings.local or reader.portable or (settings.exported and not in_memory):
         return read
     if reader.opaque and _is_handle(reader):
         return read
-
-    def supply(region: Region) -> Block:
-        return Context({}).pull(read, region)
-
     size = math.prod(read.shape) * read.dtype.itemsize
     if size <= _LARGEST_EMBEDDED and in_memory:
-        return Read(MemoryReader(supply(whole(read.shape))))
+        return Read(MemoryReader(Context().pull(read, whole(read.shape))))
     if size > usable_memory() // 2 and not in_memory:
         raise MemoryBudgetError(
             f"only the client can read {reader.label}, and {format_bytes(size)} is too much to send from its memory. "
             "Open it read-only by its path, or copy it with to_zarr(..., scheduler='threads') first."
         )
-    buffer = Buffer(read.shape, read.dtype)
-    buffer.device = read.device
+    buffer = Buffer(read.shape, read.dtype, read.device)
     free = (None,) * node.ndim
     units = tuple(cuts.widest if cuts else 1 for cuts in read.alignment)
-    buffer.grid = chunks.complete(
+    grid = chunks.complete(
         free if settings.block else node.grid,
         read.shape,
         ELEMENT_BYTES,
         ELEMENT_BYTES * max(settings.piece, 1) if settings.block else None,
         units,
     )
-    buffer.place, buffer.supply = "workers", supply
-    return Fetch(buffer, None, moves=True)
+    stager.supplied[buffer], stager.placements[buffer] = read, Placement("workers", grid)
+    return Load(buffer, None, stager.placements[buffer], move=True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import lazyops as xp
 from lazyops.plan import sorting
-from lazyops_scheduler.operators import spill
+from lazyops_scheduler.runtime import spill
 
 
 @settings(max_examples=8)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.devices import HOST, Device
-from lazyops_scheduler.geometry.grids import Cell, Cuts, Extents, Hints, Region, extents, volume
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents, volume
 from lazyops_scheduler.operators.folds import Fold
 from lazyops_scheduler.program import Block, DType, State
+from lazyops_scheduler.storage.base import Reader
 
 AxisMap = tuple[int | None, ...]
 
@@ -41,7 +43,6 @@ class Operator:
     label = ""
     origin: str | None = None
     """The line of the user's code that made the operation."""
-    shared = False
     one_input_at_a_time = False
     uses_blas = False
     cost: float = 1
@@ -195,6 +196,18 @@ def coarser(one: Cuts | None, other: Cuts | None) -> Cuts | None:
     return one if other is None or (one is not None and one.widest >= other.widest) else other
 
 
+def operators_under(roots: Iterable[Operator]) -> list[Operator]:
+    """Return the roots and every operator that they pull from, once each."""
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        for operator in pending.pop().inputs:
+            if operator not in found:
+                found[operator] = None
+                pending.append(operator)
+    return list(found)
+
+
 def visits(roots: Iterable[Operator], region: Region) -> Iterator[tuple[Operator, Region]]:
     """Yield each operator, with each region of it, that one block may pull."""
     pending = [(root, region) for root in roots]
@@ -210,11 +223,23 @@ def visits(roots: Iterable[Operator], region: Region) -> Iterator[tuple[Operator
 
 
 class Context:
-    """The evaluation of one task: the chunks that Dask handed it, and what it has just computed."""
+    """The evaluation of operators. It keeps the latest region of each one that is `shared` by several others."""
 
-    def __init__(self, chunks: Mapping[tuple[str, Cell], Block]) -> None:
-        self.chunks = chunks
+    def __init__(self, shared: Collection[Operator] = ()) -> None:
+        self._shared = shared
         self.recent: dict[Operator, tuple[Region, Block]] = {}
+
+    def read(self, reader: Reader, region: Region) -> Block:
+        """Return a non-empty region of a source."""
+        return reader.read(region)
+
+    def load(self, buffer: Buffer, region: Region) -> Block:
+        """Return a non-empty region of a buffer. Only a task has any."""
+        raise LookupError("a buffer can be loaded only within a run")
+
+    def notes(self, operator: Operator) -> dict[Any, Any]:
+        """Return where an operator may note what it has learnt, for its other blocks in this run and process."""
+        return {}
 
     def pull(self, operator: Operator, region: Region) -> Block:
         """Return a region of an operator."""
@@ -233,7 +258,7 @@ class Context:
         except Exception as error:
             blame(error, operator, region)
             raise
-        if operator.shared:
+        if operator in self._shared:
             self.recent[operator] = region, block
         return block
 

@@ -24,7 +24,7 @@ from lazyops_scheduler.geometry.grids import (
     touched_cells,
     whole,
 )
-from lazyops_scheduler.operators.base import Context, Operator, describe
+from lazyops_scheduler.operators.base import Context, Follow, Operator, describe
 from lazyops_scheduler.program import Block, DType, State
 from lazyops_scheduler.storage.masks import has_mask, unmasked
 
@@ -181,6 +181,17 @@ class BlockCall(Operator):
         self.function, self.grid, self.reaches = function, grid, reaches
         maps = [(None,) * len(operator.shape) for operator in inputs]
         super().__init__(tuple(cuts.length for cuts in grid), dtype, inputs, maps, grid)
+        self.user_calls = math.prod(cuts.cells for cuts in grid)
+
+    def follows(self, position: int) -> Sequence[Follow]:
+        found = []
+        for reach, length in zip(self.reaches[position], self.inputs[position].shape, strict=True):
+            if reach.axis is None or abs(length - self.shape[reach.axis]) > 2 * reach.cuts.widest:
+                found.append(Follow(None, 0, 0, length))
+            else:
+                start = (length - self.shape[reach.axis]) // 2  # Past the padding of a boundary.
+                found.append(Follow(reach.axis, 1, start, self.shape[reach.axis], exact=False))
+        return found
 
     def _seen(self, position: int, cell: Cell) -> Region:
         spans = []

@@ -234,7 +234,7 @@ def _reach(index: Operator, region: Region, length: int) -> range:
     while isinstance(index, Transferred) or (isinstance(index, Fused) and not index.computes and index.inputs):
         ((_, region),), index = index.demands(region), index.inputs[0]
     if isinstance(index, Read) and isinstance(index.reader, MemoryReader):
-        values = Context({}).pull(index, region)
+        values = Context().pull(index, region)
         if values.size and (low := int(values.min())) >= 0:
             return range(min(low, length - 1), min(int(values.max()) + 1, length))
     return range(length)

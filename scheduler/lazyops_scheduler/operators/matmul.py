@@ -19,6 +19,8 @@ class MatrixProducts(Operator):
 
     label = "matmul"
     uses_blas = True
+    cost = 0.125
+    """BLAS multiplies and adds about eight times as fast as a kernel streams through memory."""
 
     def __init__(self, left: Operator, right: Operator, tiles: tuple[int, int] | None = None) -> None:
         """`tiles` is how many blocks should go down and across the result."""

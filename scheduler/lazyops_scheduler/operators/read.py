@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Extents, Hints, Region, extents, regular_grid, slices, whole
 from lazyops_scheduler.operators.base import Context, Operator
-from lazyops_scheduler.operators.buffers import Buffer
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader
 
@@ -33,7 +34,6 @@ class Read(Operator):
         super().__init__(extents(seen), reader.dtype, grain=cells(reader.grain))
         # Any part of an uncompressed chunk is cheap, but only a block within one chunk is read without a copy.
         self._cells = (not reader.decodes and cells(reader.chunks)) or self.grain
-        self.cost = 10 if reader.decodes else 1
 
     def combined(self, alignments: Sequence[Hints]) -> Hints:
         return (None,) * len(self.shape)
@@ -41,36 +41,37 @@ class Read(Operator):
     def preferred(self, alignment: Hints) -> Hints:
         return self._cells
 
+    def located(self, region: Region) -> Region:
+        """Return a region in the source's coordinates."""
+        return through(self.window, region) if self.window else region
+
     def compute(self, region: Region, context: Context) -> Block:
-        return self.reader.read(through(self.window, region) if self.window else region)
+        return context.read(self.reader, self.located(region))
 
     def scratch(self, block: Extents) -> int:
         if self.window and any(span.step > 1 for span in self.window):
             return self.reader.strided_footprint(block, tuple(span.step for span in self.window))
         return self.reader.footprint(block)
 
-    def bytes_read(self, region: Region) -> int:
-        """Return the bytes that reading a region takes from the source, once decoded."""
-        if self.reader.grain is None or not self.reader.decodes:
-            return self.bulk(extents(region)) * self.dtype.itemsize
-        actual = through(self.window, region) if self.window else region
-        grid = regular_grid(self.reader.shape, self.reader.grain)
-        return (
-            self.bulk(tuple(cuts.covered(span) for cuts, span in zip(grid, actual, strict=True))) * self.dtype.itemsize
-        )
-
 
 class Load(Operator):
-    """A window of a buffer."""
+    """A window of a buffer.
+
+    With a `placement`, which is known once the buffer's writer is planned, blocks follow its chunks.
+    If those chunks `move` between processes, a task has to fetch the whole of each one that it touches.
+    """
 
     label = "an earlier stage's result"
 
-    def __init__(self, buffer: Buffer, window: Region | None = None, alignment: Hints | None = None) -> None:
-        self.buffer = buffer
-        self.window = window
-        super().__init__(extents(window) if window else buffer.shape, buffer.dtype)
-        self._cells = alignment
-        self.device = buffer.device
+    def __init__(
+        self, buffer: Buffer, window: Region | None = None, placement: Placement | None = None, move: bool = False
+    ) -> None:
+        self.buffer, self.window, self.placement, self.device = buffer, window, placement, buffer.device
+        seen = window or whole(buffer.shape)
+        self._cells: Hints | None = None
+        if placement is not None and placement.place != "memory" and len(placement.grid) == len(seen):
+            self._cells = tuple(cuts.select(span) for cuts, span in zip(placement.grid, seen, strict=True))
+        super().__init__(extents(seen), buffer.dtype, grain=self._cells if move else None)
 
     def preferred(self, alignment: Hints) -> Hints:
         return self._cells or alignment
@@ -80,7 +81,12 @@ class Load(Operator):
         return through(self.window, region) if self.window else region
 
     def compute(self, region: Region, context: Context) -> Block:
-        return self.buffer.read(self.located(region), context.chunks)
+        return context.load(self.buffer, self.located(region))
 
     def scratch(self, block: Extents) -> int:
-        return self.buffer.footprint(block)
+        own = (self.placement or Placement("spill")).touched(block) * self.dtype.itemsize
+        if self.placement is None or not any(self.grain):
+            return own
+        counts = [-(-length // max(cuts.widest, 1)) for length, cuts in zip(block, self.grain, strict=True) if cuts]
+        chunk = math.prod(cuts.widest for cuts in self.placement.grid) * self.dtype.itemsize
+        return min(math.prod(counts) * chunk, self.buffer.nbytes) + own

@@ -57,6 +57,9 @@ class Reshaped(Operator):
         for before, after in self.groups:
             if _is_one_axis(before, after):
                 found[before.start] = Follow(after.start, 1, 0, self.before[before.start])
+            elif before.stop - before.start == 1 and after.stop > after.start:
+                inner = math.prod(self.shape[after][1:])
+                found[before.start] = Follow(after.start, inner, 0, self.shape[after.start], exact=False)
         return found
 
     def _covers(self, region: Region) -> tuple[Region, list[list[Region]]]:

@@ -9,9 +9,9 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import (
-    Cell,
     Extents,
     Grid,
+    Hints,
     Region,
     cell_region,
     overlap,
@@ -33,9 +33,15 @@ class Scattered(Operator):
     def __init__(self, inputs: Sequence[Operator], maps: Sequence[AxisMap], axis: int, cells: Grid, add: bool) -> None:
         self.axis, self.cells, self.add = axis, cells, add
         self.end = axis + len(inputs) - 2
-        self.reaches: dict[Cell, Region] = {}
-        """What each cell of the indices has been seen to span, so that other blocks can pass over it unread."""
         super().__init__(inputs[0].shape, inputs[0].dtype, inputs, maps)
+
+    def piecewise(self, position: int) -> Hints | None:
+        if position != 1:
+            return self.cells if position else None
+        return (*(None,) * self.axis, *self.cells, *(None,) * (len(self.shape) - self.end))
+
+    def is_sparse(self, position: int) -> bool:
+        return position > 0
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         piece = tuple(cuts.widest for cuts in self.cells)
@@ -52,15 +58,17 @@ class Scattered(Operator):
         device = self.device
         result = device.copy(context.pull(self.inputs[0], region))
         targets = region[self.axis : self.end]
+        # What each cell of the indices has been seen to span, so that other blocks can pass over it unread.
+        reaches = context.notes(self)
         for cell in touched_cells(self.cells, whole(self.inputs[2].shape)):
-            if cell in self.reaches and not all(map(overlap, targets, self.reaches[cell])):
+            if cell in reaches and not all(map(overlap, targets, reaches[cell])):
                 continue
             part = cell_region(self.cells, cell)
             found = [
                 checked(device, context.pull(operator, part), axis, self.shape[axis])
                 for axis, operator in enumerate(self.inputs[2:], self.axis)
             ]
-            self.reaches[cell] = tuple(span for _, span in found)
+            reaches[cell] = tuple(span for _, span in found)
             hits = device.xp.ones_like(found[0][0], dtype=device.xp.bool)
             for (index, _), span in zip(found, targets, strict=True):
                 hits &= (index >= span.start) & (index <= span[-1])

@@ -13,12 +13,12 @@ from typing import Any
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from distributed import Future, KilledWorker
 
-from lazyops_scheduler.operators.buffers import Key
 from lazyops_scheduler.runtime import probes, worker
 from lazyops_scheduler.runtime.backends import Backend
 from lazyops_scheduler.runtime.delivery import Receiver
 from lazyops_scheduler.runtime.graph import RemoteGraph
 from lazyops_scheduler.runtime.progress import Progress
+from lazyops_scheduler.runtime.store import Key
 
 _POLL = 0.2
 _HALT_PATIENCE = 10.0

@@ -3,150 +3,243 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import itertools
+import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
 from typing import Any
 
-from lazyops_scheduler.geometry.grids import Cell, Region, extents, volume, whole
-from lazyops_scheduler.operators.base import Context, describe
-from lazyops_scheduler.operators.buffers import Buffer
+from lazyops_scheduler.buffers import Buffer
+from lazyops_scheduler.geometry.grids import Cell, Region, cell_region, extents, volume, whole
+from lazyops_scheduler.operators.base import Context, Operator, describe
+from lazyops_scheduler.operators.folds import Accumulator
+from lazyops_scheduler.plan.pipelines import Cells, Pipeline, Sink, Target
+from lazyops_scheduler.plan.reads import Need, needs_of
+from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.program import Block, State
-from lazyops_scheduler.stages import Pass, Slot, Stage, Target
-from lazyops_scheduler.storage.base import Writer
+from lazyops_scheduler.runtime import blas
+from lazyops_scheduler.runtime.cache import ChunkCache
+from lazyops_scheduler.runtime.store import Chunk, Contents, Store
+from lazyops_scheduler.storage.base import Reader, Writer
 
-Made = Block | State | None
-"""What a task hands to Dask for one result: a chunk, a partial reduction, or nothing if it has been stored."""
-Wiring = Sequence[tuple[str, Cell, int, int | None]]
-"""For each chunk that a task needs: its buffer and cell, the argument that holds it, and its position there."""
+Made = dict[Any, Any]
+"""What a task hands to Dask: chunks by buffer name and cell, and unfinished states by sink number and cell."""
+Wiring = Sequence[tuple[Chunk, int, bool]]
+"""For each chunk that a task needs, the argument that holds it, and whether that is a mapping."""
+Work = list[tuple[int, Cell, Region]]
+"""The cells to make in one block, each with its sink's number and its region."""
 
-
-class _BlasLimit:
-    """Holds BLAS to one thread for as long as any task of this process asks for that."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limit: Any = None
-
-    @functools.cached_property
-    def _controller(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController()
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.restore_original_limits()
+_MOST_ANNOUNCED = 2**16
+"""The most reads that one task asks for ahead, since it lists them before it starts."""
 
 
-_BLAS = _BlasLimit()
+@dataclass(eq=False)
+class Environment:
+    """What the tasks of a run share within one process."""
+
+    store: Store
+    stop: threading.Event
+    before_block: Callable[[Stage], None] | None = None
+    retries: bool = True
+    """Whether a task may run twice, so that it must not change its arguments."""
+    notes: dict[Operator, dict[Any, Any]] = field(default_factory=dict)
 
 
-def run_task(stage: Stage, number: int, stop: threading.Event | None, wiring: Wiring, *arguments: Any) -> list[Made]:
-    """Run one task of a stage, and return one entry for each result of its passes."""
-    task = Context(_chunks(wiring, arguments))
-    passes, number = stage.share(number)
-    with _BLAS.held() if stage.uses_blas else contextlib.nullcontext():
-        return [made for one in passes for made in _run_pass(one, number, task, stop, stage.before_block)]
+def run_task(stage: Stage, number: int, environment: Environment, wiring: Wiring, *arguments: Any) -> Made:
+    """Run one task of a stage."""
+    pipelines, number = stage.share(number)
+    chunks, made = _chunks(wiring, arguments), {}
+    with blas.one_thread() if stage.limits_blas else contextlib.nullcontext():
+        for pipeline in pipelines:
+            made.update(_Task(stage, pipeline, environment, chunks).run(number))
+    return made
 
 
-def _chunks(wiring: Wiring, arguments: Sequence[Any]) -> dict[tuple[str, Cell], Block]:
-    return {(name, cell): arguments[at] if part is None else arguments[at][part] for name, cell, at, part in wiring}
+def combine(stage: Stage, sinks: Sequence[int], environment: Environment, finish: bool, *parts: Made) -> Made:
+    """Merge the states that several tasks made for some sinks, in the order given. To `finish` is to store them."""
+    task = _Task(stage, stage.pipelines[0], environment, {})
+    for number, cell in [key for key in parts[0] if key[0] in sinks]:
+        sink, merged = task.pipeline.sinks[number], []
+        for position, fold in enumerate(sink.operator.folds):
+            level = [part[number, cell][position] for part in parts]
+            while len(level) > 1:
+                pairs = [level[first : first + 2] for first in range(0, len(level), 2)]
+                level = [fold.merge(p[0], p[1], not environment.retries) if len(p) == 2 else p[0] for p in pairs]
+            merged.append(level[0])
+        if finish:
+            task.finish(sink, cell, merged)
+        else:
+            task.made[number, cell] = tuple(merged)
+    return task.made
 
 
-def assemble(buffer: Buffer, region: Region, wiring: Wiring, *arguments: Any) -> Block:
+def assemble(contents: Contents, region: Region, wiring: Wiring, *arguments: Any) -> Block:
     """Return any region of a buffer whose chunks Dask holds."""
     if not volume(region):
-        return buffer.device.empty(extents(region), buffer.dtype)
-    return buffer.read(region, _chunks(wiring, arguments))
+        return contents.buffer.device.empty(extents(region), contents.buffer.dtype)
+    return contents.read(region, _chunks(wiring, arguments))
 
 
-def _run_pass(
-    one: Pass, number: int, task: Context, stop: threading.Event | None, before_block: Callable[[], None] | None
-) -> list[Made]:
-    made: list[Any] = []
-    for sweep in one.sweeps(number):
-        made = [slot.fold and slot.fold.accumulator() for slot in one.slots]
-        last = None
-        for last in one.regions(sweep):
-            if stop is not None and stop.is_set():
-                raise CancelledError
-            if before_block is not None:
-                before_block()
-            _run_block(one, last, task, made)
-        for position, slot in enumerate(one.slots):
-            if slot.fold is not None:
-                made[position] = made[position].settle() or None
-                if last is not None and one.completes(slot):
-                    made[position] = _finish(slot, last, made[position])
-    return made
+def _chunks(wiring: Wiring, arguments: Sequence[Any]) -> dict[Chunk, Block]:
+    return {chunk: arguments[at][chunk] if mapped else arguments[at] for chunk, at, mapped in wiring}
 
 
-def _run_block(one: Pass, region: Region, task: Context, made: list[Any]) -> None:
-    if all(
-        isinstance(slot.target, Writer) and slot.fold is None and slot.target.finished(region) for slot in one.slots
-    ):
-        return
-    position = 0
-    waiting = []
-    for job in one.jobs:
-        places = [(target, (*region, *whole(target.shape[len(region) :]))) for target in job.stored]
-        views = [None if one.buffered else target.view(place) for target, place in places]
-        running = made[position + len(places) : position + len(job.targets)]
-        blocks, states = task.produce(job.step, region, [*views, *[each.total for each in running]])
+@dataclass
+class _Folding:
+    """The accumulators for one cell of a sink's folds, and how many cells they still wait for."""
+
+    accumulators: list[Accumulator]
+    missing: int
+
+
+class _Task(Context):
+    """One task's walk through its blocks of a pipeline."""
+
+    def __init__(self, stage: Stage, pipeline: Pipeline, environment: Environment, chunks: dict[Chunk, Block]) -> None:
+        super().__init__(pipeline.shared)
+        self.stage, self.pipeline, self.environment, self.chunks = stage, pipeline, environment, chunks
+        self.made: Made = {}
+        self._cache: ChunkCache | None = None
+        self._forwarded: dict[Chunk, Block] = {}
+        self._folding: dict[tuple[int, Cell], _Folding] = {}
+        self._waiting: list[tuple[Target, Region, Block]] = []
+
+    def read(self, reader: Reader, region: Region) -> Block:
+        block = reader.read(region) if self._cache is None else self._cache.read(reader, region)
+        assert block is not None
+        return block
+
+    def load(self, buffer: Buffer, region: Region) -> Block:
+        contents = self.environment.store[buffer]
+        if buffer in self.pipeline.forwarded:
+            return contents.assembled(region, self._forwarded)
+        return contents.read(region, self.chunks)
+
+    def notes(self, operator: Operator) -> dict[Any, Any]:
+        return self.environment.notes.setdefault(operator, {})
+
+    def run(self, number: int) -> Made:
+        pipeline, stop, before_block = self.pipeline, self.environment.stop, self.environment.before_block
+        blocks: Iterable[Work] = map(self._work, pipeline.walk(number))
+        with contextlib.ExitStack() as stack:
+            if pipeline.cached or pipeline.ahead_bytes:
+                blocks = list(blocks)
+                self._prepare(blocks, stack)
+            for work in blocks:
+                for sink, cell, region in work:
+                    if stop.is_set():
+                        raise CancelledError
+                    if before_block is not None:
+                        before_block(self.stage)
+                    self._make(sink, cell, region)
+                self._end_block()
+        for key, folding in self._folding.items():
+            self.made[key] = tuple([accumulator.settle() for accumulator in folding.accumulators])
+        return self.made
+
+    def _work(self, listed: Iterable[tuple[int, Cells]]) -> Work:
+        """Return a block's cells, short of those that an interrupted write has already stored."""
+        work = []
+        for number, cells in listed:
+            sink = self.pipeline.sinks[number]
+            writers = [target for target in sink.arrays if isinstance(target, Writer)]
+            for cell in itertools.product(*cells):
+                region = cell_region(sink.grid, cell)
+                resumed = len(writers) == len(sink.targets) and all(writer.finished(region) for writer in writers)
+                if volume(region) and not resumed:
+                    work.append((number, cell, region))
+        return work
+
+    def _needs(self, work: Work, in_pieces: bool = False) -> Iterator[Need]:
+        for number, _, region in work:
+            yield from needs_of(self.pipeline.sinks[number].operator, region, in_pieces)
+
+    def _prepare(self, blocks: Sequence[Work], stack: contextlib.ExitStack) -> None:
+        """Make the cache, and start the reads and writes that go on beside the computing."""
+        pipeline = self.pipeline
+        needs = [list(self._needs(work)) for work in blocks] if pipeline.cached else []
+        self._cache = ChunkCache(pipeline.cached, needs, pipeline.cache_bytes) if pipeline.cached else None
+        if not pipeline.ahead_bytes:
+            return
+        rehearsal = ChunkCache(pipeline.cached, needs, pipeline.cache_bytes, dry=True)
+        for work in blocks:
+            room = _MOST_ANNOUNCED - len(rehearsal.fetched)
+            for need in dict.fromkeys(itertools.islice(self._needs(work, in_pieces=True), max(room, 0))):
+                rehearsal.read(*need)
+            rehearsal.next_block()
+        announced: dict[Reader, list[Region]] = {}
+        for reader, region in rehearsal.fetched:
+            if reader.ahead_bytes:
+                announced.setdefault(reader, []).append(region)
+        writers = [t for sink in pipeline.sinks for t in sink.targets if isinstance(t, Writer) and t.behind_bytes]
+        each = pipeline.ahead_bytes // max(len(announced) + len(writers), 1)
+        for writer in writers:
+            stack.enter_context(writer.write_behind(each))
+        for reader, regions in announced.items():
+            stack.enter_context(reader.read_ahead(regions, each))
+
+    def _make(self, number: int, cell: Cell, region: Region) -> None:
+        sink = self.pipeline.sinks[number]
+        operator, buffered = sink.operator, self.pipeline.buffered
+        places = [(target, (*region, *whole(target.shape[len(region) :]))) for target in sink.arrays]
+        views = [None if buffered else self._view(target, place) for target, place in places]
+        accumulators: list[Accumulator] = []
+        if operator.folds:
+            kept = tuple([cell[axis] for axis in sink.kept(cell)])
+            if (number, kept) not in self._folding:
+                count = math.prod(sink.grid[axis].cells for axis in operator.axes)
+                self._folding[number, kept] = _Folding([fold.accumulator() for fold in operator.folds], count)
+            accumulators = self._folding[number, kept].accumulators
+        blocks, states = self.produce(operator, region, [*views, *[each.total for each in accumulators]])
         for (target, place), view, block in zip(places, views, blocks, strict=True):
-            if one.buffered:
-                waiting.append((target, place, job.step.device.owned(block)))
-            elif block is not view:
-                made[position] = _write(target, place, block)
-            position += 1
-        for state in states:
-            made[position].add(state)
-            position += 1
-    for target, place, block in waiting:
-        _write(target, place, block)
-    task.recent.clear()
+            if buffered and isinstance(target, Writer):
+                self._waiting.append((target, place, operator.device.owned(block)))
+            else:
+                self._write(target, place, block, stored=block is view)
+        del blocks
+        if operator.folds:
+            for accumulator, state in zip(accumulators, states, strict=True):
+                accumulator.add(state)
+            self._folding[number, kept].missing -= 1
+            if not self._folding[number, kept].missing:
+                del self._folding[number, kept]
+                self.finish(sink, kept, [accumulator.settle() for accumulator in accumulators])
 
+    def finish(self, sink: Sink, kept: Cell, states: Sequence[State]) -> None:
+        """Store the results of one cell of a sink's folds."""
+        region = tuple([sink.grid[axis].span(index) for axis, index in zip(sink.kept(sink.grid), kept, strict=True)])
+        for target, fold, state in zip(sink.folded, sink.operator.folds, states, strict=True):
+            place = (*region, *whole(target.shape[len(region) :]))
+            self._write(target, place, fold.finish(state, sink.operator.axes))
 
-def _write(target: Target, region: Region, block: Block) -> Block | None:
-    try:
-        return target.write(region, block) if volume(region) else None
-    except Exception as error:
+    def _end_block(self) -> None:
+        while self._waiting:
+            self._write(*self._waiting.pop(0))
+        self.recent.clear()
+        self._forwarded.clear()
+        if self._cache is not None:
+            self._cache.next_block()
+
+    def _view(self, target: Target, region: Region) -> Block | None:
+        return (self.environment.store[target] if isinstance(target, Buffer) else target).view(region)
+
+    def _write(self, target: Target, region: Region, block: Block, stored: bool = False) -> None:
+        if not volume(region) or (stored and isinstance(target, Writer)):
+            return
         if isinstance(target, Writer):
-            error.add_note(f"lazyops: in writing chunk {describe(region)} of {target.label}")
-        raise
-
-
-def _finish(slot: Slot, region: Region, state: State) -> Block | None:
-    assert slot.fold is not None
-    kept = tuple([span for axis, span in enumerate(region) if axis not in slot.axes])
-    return _write(slot.target, kept, slot.fold.finish(state, slot.axes))
-
-
-def combine(stage: Stage, position: int, region: Region | None, *parts: Any) -> list[Made]:
-    """Merge partial reductions in the order given. With the region of one of their blocks, finish and store them.
-
-    Each part is a task's list, with the state at `position`; so is the result.
-    """
-    slot = stage.passes[0].slots[position]
-    assert slot.fold is not None
-    states = [part[position] for part in parts if part[position] is not None]
-    while len(states) > 1:
-        pairs = [states[first : first + 2] for first in range(0, len(states), 2)]
-        states = [slot.fold.merge(pair[0], pair[1], overwrite=False) if len(pair) == 2 else pair[0] for pair in pairs]
-    made: list[Made] = [None] * (position + 1)
-    if states:
-        made[position] = states[0] if region is None else _finish(slot, region, states[0])
-    return made
+            try:
+                target.write(region, block)
+            except Exception as error:
+                error.add_note(f"lazyops: in writing chunk {describe(region)} of {target.label}")
+                raise
+            return
+        contents = self.environment.store[target]
+        place = contents.placement.place
+        if place == "workers":
+            block = self.made[contents.locate(region)] = target.device.owned(block)
+        elif place != "block" and not stored:
+            contents.write(region, block)
+        if target in self.pipeline.forwarded:
+            self._forwarded[contents.locate(region)] = block

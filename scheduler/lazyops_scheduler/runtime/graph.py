@@ -7,7 +7,6 @@ import logging
 import operator
 import pickle
 import re
-import threading
 import time
 import uuid
 from collections.abc import Iterable, Sequence
@@ -15,16 +14,17 @@ from typing import Any
 
 from dask._task_spec import DataNode, Task, TaskRef
 
+from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Cell, Grid, Region, cell_count, cell_region, touched_cells, volume
+from lazyops_scheduler.geometry.grids import Cell, Grid, Region, cell_region, touched_cells, volume
 from lazyops_scheduler.operators.base import visits
-from lazyops_scheduler.operators.buffers import Buffer, Holder, Key
 from lazyops_scheduler.operators.read import Load
+from lazyops_scheduler.plan.pipelines import Cells, Pipeline, Sink, Target
+from lazyops_scheduler.plan.stages import FAN_IN, Stage
 from lazyops_scheduler.runtime import execute
+from lazyops_scheduler.runtime.store import Contents, Holder, Key, Store
 from lazyops_scheduler.runtime.worker import Parcel
-from lazyops_scheduler.stages import Pass, Stage, Target
 
-FAN_IN = 16
 _BARRIER_FAN_IN = 256
 _SLOW_TO_DELETE = 2**24
 """Bytes of spill files from which threads share the work of freeing their pages."""
@@ -37,14 +37,11 @@ def is_future(value: Any) -> bool:
     return isinstance(value, TaskRef) and hasattr(value, "result")
 
 
-def _is_held(target: Target) -> bool:
-    return isinstance(target, Buffer) and target.place == "workers"
-
-
 class Graph:
     """The tasks of one round. A subclass says how a stage reaches its tasks, and what it waits for."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        self.store = store
         self.tasks: dict[Key, Any] = {}
         self.ends: list[Key] = []
         """The keys to ask for, so that every side effect happens."""
@@ -52,10 +49,10 @@ class Graph:
         """Each stage, by the name that the keys of its tasks start with."""
         self.supplied: set[Key] = set()
         """The keys of chunks that the client has read."""
-        self._borrowed: dict[Buffer, dict[Key, None]] = {}
+        self._borrowed: dict[Contents, dict[Key, None]] = {}
 
-    def _call(self, name: str, combines: bool, number: int) -> tuple[Any, ...]:
-        """Return the function and first arguments of a stage's task."""
+    def _call(self, name: str, method: str, which: Any) -> tuple[Any, ...]:
+        """Return the function and first arguments of a task that is to "run" a share, or "combine" some sinks."""
         raise NotImplementedError
 
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
@@ -79,15 +76,12 @@ class Graph:
             # Keys are unique to a run: tasks have side effects, and sources may have changed since the last one.
             name = f"{_slug(stage.label)}-{uuid.uuid4().hex}"
             self.stages[name] = stage
-            finals = self._without_chunks(name, stage, self._add_tasks(name, stage))
-            passes = stage.passes
-            if len(passes) == 1 and not all(map(passes[0].completes, passes[0].slots)):
-                finals = self._add_combines(name, passes[0], finals)
-            self._end(name, stage, finals)
+            keys = self._without_chunks(name, stage, self._add_tasks(name, stage))
+            self._end(name, stage, self._add_combines(name, stage.pipelines[0], keys))
 
     def borrowed(self) -> dict[Key, Any]:
         """Return the futures and the Dask tasks that give the chunks which are read here and made elsewhere."""
-        layers = (buffer.layer(list(keys)) for buffer, keys in self._borrowed.items() if buffer.layer)
+        layers = (contents.layer(list(keys)) for contents, keys in self._borrowed.items() if contents.layer)
         found = {key: value for layer in layers for key, value in layer.items()}
         for future in filter(is_future, found.values()):
             if future.client is not None and (future.cancelled() or future.client.status != "running"):
@@ -99,19 +93,21 @@ class Graph:
         for cell in itertools.product(*(range(cuts.cells) for cuts in grid)):
             region = cell_region(grid, cell)
             arguments = self._wired([(buffer, region)] if volume(region) else [])
-            self.tasks[name, *cell] = Task((name, *cell), execute.assemble, buffer, region, *arguments)
+            self.tasks[name, *cell] = Task((name, *cell), execute.assemble, self.store[buffer], region, *arguments)
+
+    def _is_held(self, target: Target) -> bool:
+        return isinstance(target, Buffer) and self.store[target].placement.place == "workers"
 
     def _add_tasks(self, name: str, stage: Stage) -> list[Key]:
         waits = list(map(TaskRef, self._begin(name, stage)))
-        reads = any(map(_is_held, stage.reads))
-        holds = any(_is_held(slot.target) for one in stage.passes for slot in one.slots)
+        reads, holds = any(map(self._is_held, stage.reads)), any(map(self._is_held, stage.writes))
         keys: list[Key] = [(name, number) for number in range(stage.tasks)]
         for number, key in enumerate(keys):
-            passes, share = stage.share(number)
-            wiring, *chunks = self._wired(_loads(passes, share)) if reads else ((),)
+            parts = list(_parts(*stage.share(number))) if reads or holds else []
+            wiring, *chunks = self._wired(self._loads(parts)) if reads else ((),)
             self.tasks[key] = Task(
                 key,
-                *self._call(name, False, number),
+                *self._call(name, "run", number),
                 wiring,
                 *chunks,
                 *waits,
@@ -119,54 +115,59 @@ class Graph:
                 # Otherwise a cluster would send every task to the one worker that has the program.
                 _data_producer=len(chunks) == 0,
             )
-            if holds:
-                _note_holders(passes, share, key)
+            for _, sink, cells in parts if holds else ():
+                self._note_holder(key, sink, sink.targets if sink.completes(cells) else sink.arrays, cells)
         return keys
+
+    def _loads(self, parts: Iterable[tuple[Pipeline, Sink, Cells]]) -> Iterable[tuple[Buffer, Region]]:
+        """Yield the regions of chunks held by Dask that a task may read."""
+        for pipeline, sink, cells in parts:
+            for found, part in visits([sink.operator], sink.covering(cells)):
+                if isinstance(found, Load) and self._is_held(found.buffer) and found.buffer not in pipeline.writes:
+                    yield found.buffer, found.located(part)
+
+    def _note_holder(self, key: Key, sink: Sink, targets: Iterable[Target], cells: Cells) -> None:
+        for target in targets:
+            if isinstance(target, Buffer) and self._is_held(target):
+                self.store[target].holders.update(dict.fromkeys(sink.chunks(target, cells), (key, True)))
 
     def _wired(self, loads: Iterable[tuple[Buffer, Region]]) -> tuple[Any, ...]:
         """Return a task's wiring, and then the references that it counts on."""
         needs = {
-            (buffer.name, cell): self._holder(buffer, cell)
+            (buffer.name, cell): self._holder(self.store[buffer], cell)
             for buffer, region in loads
-            for cell in touched_cells(buffer.grid, region)
+            for cell in touched_cells(self.store[buffer].placement.grid, region)
         }
         arguments = {held: at for at, held in enumerate(dict.fromkeys(held for held, _ in needs.values()))}
-        wiring = tuple((name, cell, arguments[held], part) for (name, cell), (held, part) in needs.items())
+        wiring = tuple((chunk, arguments[held], mapped) for chunk, (held, mapped) in needs.items())
         return wiring, *map(TaskRef, arguments)
 
-    def _holder(self, buffer: Buffer, cell: Cell) -> Holder:
-        if buffer.supply is not None:
-            key = (f"from-array-{buffer.name}", *cell)
+    def _holder(self, contents: Contents, cell: Cell) -> Holder:
+        if contents.supply is not None:
+            key = (f"from-array-{contents.buffer.name}", *cell)
             if key not in self.supplied:
                 self.supplied.add(key)
-                self.tasks[key] = DataNode(key, buffer.supply(cell_region(buffer.grid, cell)))
-            return key, None
-        holder = buffer.holders[cell]
-        if buffer.layer is not None:
-            self._borrowed.setdefault(buffer, {})[holder[0]] = None
+                self.tasks[key] = DataNode(key, contents.supply(cell_region(contents.placement.grid, cell)))
+            return key, False
+        holder = contents.holders[cell]
+        if contents.layer is not None:
+            self._borrowed.setdefault(contents, {})[holder[0]] = None
         return holder
 
-    def _add_combines(self, name: str, one: Pass, keys: Sequence[Key]) -> list[Key]:
-        """Add a fixed tree for each cell of each unfinished reduction, so that its bits do not depend on timing."""
-        finals = []
-        cells = [one.cell(next(one.sweeps(number))[0]) for number in range(len(keys))]
-        for position, slot in enumerate(one.slots):
-            if one.completes(slot):
-                continue
-            contributors: dict[Cell, list[int]] = {}
-            for number, cell in enumerate(cells):
-                contributors.setdefault(one.target_cell(slot, cell), []).append(number)
-            for cell, numbers in contributors.items():
-                level = [keys[number] for number in numbers]
-                while len(level) > FAN_IN:
-                    level = [self._combine(name, position, None, parts) for parts in _batches(level, FAN_IN)]
-                finals.append(self._combine(name, position, cell_region(one.grid, cells[numbers[0]]), level))
-                if isinstance(slot.target, Buffer) and _is_held(slot.target):
-                    slot.target.holders[cell] = finals[-1], position
-        return finals
-
-    def _combine(self, name: str, position: int, region: Region | None, parts: Iterable[Key]) -> Key:
-        return self._add(f"combine-{name}", *self._call(name, True, position), region, *map(TaskRef, parts))
+    def _add_combines(self, name: str, pipeline: Pipeline, keys: Sequence[Key]) -> list[Key]:
+        """Add a fixed tree for each unfinished fold, so that its bits do not depend on timing. Return the last keys."""
+        finals = dict.fromkeys(keys)
+        for tasks, members in pipeline.unfinished.items():
+            call = (f"combine-{name}", *self._call(name, "combine", tuple(number for number, _ in members)))
+            level = [keys[task] for task in tasks]
+            for key in level:
+                finals.pop(key, None)
+            while len(level) > FAN_IN:
+                level = [self._add(*call, False, *map(TaskRef, parts)) for parts in _batches(level, FAN_IN)]
+            finals[key := self._add(*call, True, *map(TaskRef, level))] = None
+            for number, cells in members:
+                self._note_holder(key, pipeline.sinks[number], pipeline.sinks[number].folded, cells)
+        return list(finals)
 
     def _add(self, name: str, *call: Any) -> Key:
         key = (name, len(self.tasks))
@@ -175,43 +176,60 @@ class Graph:
 
 
 class LocalGraph(Graph):
-    """Tasks for this process. Stages run strictly in turn, which is what the memory model assumes."""
+    """Tasks for this process. Waves run strictly in turn, which is what the memory model assumes."""
 
-    def __init__(self, stop: threading.Event) -> None:
-        super().__init__()
-        self._stop = stop
+    def __init__(self, environment: execute.Environment) -> None:
+        super().__init__(environment.store)
+        self._environment = environment
         self._clock = time.perf_counter()
+        self._wave = 0
+        self._gate: list[Key] = []
+        self._finals: dict[Stage, list[Key]] = {}
+        self._writers: dict[Buffer, Stage] = {}
+        self._readers: dict[Buffer, list[Stage]] = {}
 
-    def _call(self, name: str, combines: bool, number: int) -> tuple[Any, ...]:
-        stage = self.stages[name]
-        return (execute.combine, stage, number) if combines else (execute.run_task, stage, number, self._stop)
+    def _call(self, name: str, method: str, which: Any) -> tuple[Any, ...]:
+        return execute.run_task if method == "run" else execute.combine, self.stages[name], which, self._environment
 
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
-        if len(self.ends) > 1:
-            self.ends = [self._barrier(self.ends)]
-        return self.ends
+        if stage.wave != self._wave:
+            self._gate = self._barrier(self.ends)
+            self._wave, self.ends, self._writers, self._readers = stage.wave, [], {}, {}
+        writers = dict.fromkeys(self._writers[buffer] for buffer in stage.reads if buffer in self._writers)
+        return [key for writer in writers for key in self._done(writer)] or self._gate
 
     def _turn(self, stage: Stage, name: str, number: int) -> Sequence[Key]:
         return [(name, number - stage.lanes)] if stage.lanes and number >= stage.lanes else ()
 
     def _end(self, name: str, stage: Stage, finals: list[Key]) -> None:
-        large = [buffer for buffer in stage.frees if buffer.place == "spill" and buffer.nbytes >= _SLOW_TO_DELETE]
-        if large:
-            waits = TaskRef(self._barrier(finals))
-            finals = [
-                self._add("delete", _delete, buffer, share, waits)
-                for buffer in large
-                for share in range(_DELETING_TASKS)
-            ]
-        plain = not stage.frees and not LOG.isEnabledFor(logging.DEBUG)
-        self.ends = finals if plain else [self._add("done", self._finish, stage, *map(TaskRef, finals))]
+        if LOG.isEnabledFor(logging.DEBUG):
+            finals = [self._add("done", self._log, stage, *map(TaskRef, finals))]
+        self._finals[stage] = finals
+        self._writers.update(dict.fromkeys(stage.writes, stage))
+        for buffer in stage.reads:
+            self._readers.setdefault(buffer, []).append(stage)
+        freed = [self.store[b] for b in stage.frees if self.store[b].placement.place in ("memory", "spill")]
+        if freed:
+            readers = dict.fromkeys([stage, *(s for one in freed for s in self._readers.get(one.buffer, ()))])
+            finals = [key for reader in readers for key in self._finals[reader]]
+            large = [one for one in freed if one.placement.place == "spill" and one.buffer.nbytes >= _SLOW_TO_DELETE]
+            if large:
+                waits = list(map(TaskRef, self._barrier(finals)))
+                shares = itertools.product(large, range(_DELETING_TASKS))
+                finals = [self._add("delete", _delete, contents, share, *waits) for contents, share in shares]
+            finals = [self._add("done", _release, freed, *map(TaskRef, finals))]
+            if len(readers) == 1:  # What comes next may count on the memory being free.
+                self._finals[stage] = finals
+        self.ends += finals
 
-    def _barrier(self, keys: Sequence[Key]) -> Key:
-        return self._add("done", _nothing, *map(TaskRef, keys))
+    def _done(self, stage: Stage) -> list[Key]:
+        self._finals[stage] = self._barrier(self._finals[stage])
+        return self._finals[stage]
 
-    def _finish(self, stage: Stage, *_: Any) -> None:
-        for buffer in stage.frees:
-            buffer.release()
+    def _barrier(self, keys: list[Key]) -> list[Key]:
+        return keys if len(keys) <= 1 else [self._add("done", _nothing, *map(TaskRef, keys))]
+
+    def _log(self, stage: Stage, *_: Any) -> None:
         started, self._clock = self._clock, time.perf_counter()
         LOG.debug(
             "stage %s over %s: %d tasks in %.4f s", stage.label, stage.description, stage.tasks, self._clock - started
@@ -225,35 +243,40 @@ class RemoteGraph(Graph):
     is how many tasks of an ordinary stage fit the budget of one process, or None if it is not ours to keep.
     """
 
-    def __init__(self, threads: int | None, sealed: bool) -> None:
-        super().__init__()
+    def __init__(self, store: Store, threads: int | None, sealed: bool) -> None:
+        super().__init__(store)
         self.token = uuid.uuid4().hex
         self._threads, self._sealed = threads, sealed
         self._written: dict[Target, Key] = {}
 
-    def _call(self, name: str, combines: bool, number: int) -> tuple[Any, ...]:
-        return *self._parcel(name, "combine" if combines else "run"), number
+    def _call(self, name: str, method: str, which: Any) -> tuple[Any, ...]:
+        return *self._parcel(name, method), which
 
     def _parcel(self, name: str, method: str) -> tuple[Any, ...]:
         return operator.call, TaskRef(f"program-{name}"), method
 
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
         load = 1 / (stage.lanes or self._threads) if self._threads else 0
-        key, parcel = f"program-{name}", Parcel(stage, self.token, load)
+        store = {buffer: self.store[buffer] for buffer in (*stage.reads, *stage.writes)}
+        key, parcel = f"program-{name}", Parcel(stage, store, self.token, load)
         self.tasks[key] = Task(key, pickle.loads, pickle.dumps(parcel)) if self._sealed else DataNode(key, parcel)
         return [*dict.fromkeys(self._written[read] for read in stage.reads if read in self._written)]
 
     def _without_chunks(self, name: str, stage: Stage, keys: list[Key]) -> list[Key]:
-        slots = [(one, slot) for one in stage.passes for slot in one.slots]
-        chunks = [_is_held(slot.target) and one.completes(slot) for one, slot in slots]
-        if all(chunks) or not any(chunks):
+        unfinished = {number for members in stage.pipelines[0].unfinished.values() for number, _ in members}
+        sinks = [sink for pipeline in stage.pipelines for sink in pipeline.sinks]
+        complete = [t for at, sink in enumerate(sinks) for t in (sink.arrays if at in unfinished else sink.targets)]
+        if not (any(map(self._is_held, complete)) and (unfinished or self._stored(stage))):
             return keys
         # Whatever depends on a task fetches all that it made, so the rest is first picked out where it lies.
         return [self._add(f"pick-{name}", *self._parcel(name, "states"), TaskRef(key)) for key in keys]
 
+    def _stored(self, stage: Stage) -> list[Target]:
+        """Return the targets that a stage's tasks fill as a side effect."""
+        return [t for t in stage.targets if not isinstance(t, Buffer) or self.store[t].placement.place == "spill"]
+
     def _end(self, name: str, stage: Stage, finals: list[Key]) -> None:
-        stored = [slot.target for one in stage.passes for slot in one.slots if not _is_held(slot.target)]
-        if stored:
+        if stored := self._stored(stage):
             call = (f"done-{name}", *self._parcel(name, "done"))
             while len(finals) > 1 or finals[0][0] != call[0]:
                 finals = [self._add(*call, *map(TaskRef, part)) for part in _batches(finals, _BARRIER_FAN_IN)]
@@ -261,25 +284,20 @@ class RemoteGraph(Graph):
             self._written.update(dict.fromkeys(stored, finals[0]))
 
 
-def _loads(passes: Sequence[Pass], share: int) -> Iterable[tuple[Buffer, Region]]:
-    """Yield the regions of chunks held by Dask that a task may read."""
-    for one in passes:
-        for region in one.outlines(share):
-            for step, part in visits([job.step for job in one.jobs], region):
-                if isinstance(step, Load) and _is_held(step.buffer):
-                    yield step.buffer, step.located(part)
+def _parts(pipelines: Iterable[Pipeline], task: int) -> Iterable[tuple[Pipeline, Sink, Cells]]:
+    """Yield the cells of each sink that a task makes."""
+    for pipeline in pipelines:
+        for number, cells in pipeline.within(pipeline.box(pipeline.share(task))):
+            yield pipeline, pipeline.sinks[number], cells
 
 
-def _note_holders(passes: Sequence[Pass], share: int, key: Key) -> None:
-    slots = [(one, slot) for one in passes for slot in one.slots]
-    for position, (one, slot) in enumerate(slots):
-        if isinstance(slot.target, Buffer) and _is_held(slot.target) and one.completes(slot):
-            cell = one.cell(next(one.sweeps(share))[0])
-            slot.target.holders[one.target_cell(slot, cell)] = key, position
+def _delete(contents: Contents, share: int, *_: Any) -> None:
+    contents.delete_files(share, _DELETING_TASKS)
 
 
-def _delete(buffer: Buffer, share: int, *_: Any) -> None:
-    buffer.delete_files(share, _DELETING_TASKS)
+def _release(freed: Iterable[Contents], *_: Any) -> None:
+    for contents in freed:
+        contents.release()
 
 
 def _nothing(*_: Any) -> None:
@@ -293,18 +311,3 @@ def _batches(keys: list[Key], size: int) -> list[list[Key]]:
 def _slug(label: str) -> str:
     """Return a label as a task name that Dask's dashboard shows whole: it stops at a word that is not all letters."""
     return re.sub(r"[^a-z]+", "-", re.sub(r"\d", "", label.lower()))[:48].strip("-") or "stage"
-
-
-def task_count(stage: Stage) -> int:
-    """Return how many tasks a stage's work takes, those that combine partial reductions included."""
-    count = stage.tasks
-    one = stage.passes[0]
-    for slot in one.slots:
-        if not one.completes(slot):
-            cells = cell_count(cuts for axis, cuts in enumerate(one.grid) if axis not in slot.axes)
-            level = one.tasks // cells
-            while level > FAN_IN:
-                level = -(-level // FAN_IN)
-                count += level * cells
-            count += cells
-    return count

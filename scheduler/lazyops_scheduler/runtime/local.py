@@ -15,29 +15,32 @@ import dask.threaded
 from dask._task_spec import DataNode, Task
 from dask.callbacks import Callback
 
-from lazyops_scheduler.operators.buffers import Key
+from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime import execute
 from lazyops_scheduler.runtime.delivery import Receiver
 from lazyops_scheduler.runtime.graph import LOG, Graph, LocalGraph, is_future
 from lazyops_scheduler.runtime.progress import PATIENCE, Progress
-from lazyops_scheduler.stages import Stage
+from lazyops_scheduler.runtime.store import Key
 
 _POOLS = threading.local()
 
 
-def in_this_process(stages: Sequence[Stage], threads: int, stop: threading.Event, progress: Progress | None) -> None:
-    """Run stages one after another."""
-    serial = all(stage.tasks == 1 for stage in stages)
-    if serial and not (Callback.active or LOG.isEnabledFor(logging.DEBUG) or any(map(_reads_chunks, stages))):
+def in_this_process(
+    stages: Sequence[Stage], threads: int, serial: bool, environment: execute.Environment, progress: Progress | None
+) -> None:
+    """Run a round's stages. If they are `serial`, each is one task, and no thread is started for them."""
+    store = environment.store
+    reads_chunks = any(store[buffer].placement.place == "workers" for stage in stages for buffer in stage.reads)
+    if serial and not (Callback.active or LOG.isEnabledFor(logging.DEBUG) or reads_chunks):
         # There is nothing to schedule, and a graph would take longer to order than a small array does to compute.
         for stage in stages:
-            execute.run_task(stage, 0, stop, ())
+            execute.run_task(stage, 0, environment, ())
             for buffer in stage.frees:
-                buffer.release()
+                store[buffer].release()
             if progress:
                 progress.advance(stage)
         return
-    graph = LocalGraph(stop)
+    graph = LocalGraph(environment)
     graph.add(stages)
     borrowed = graph.borrowed()
     tasks = {key: Task(key, value.result) if is_future(value) else value for key, value in borrowed.items()}
@@ -51,7 +54,7 @@ def in_this_process(stages: Sequence[Stage], threads: int, stop: threading.Event
             dask.threaded.get(tasks, graph.ends, pool=pool, callbacks=callbacks)
         except BaseException:
             # No task may still be writing when the clean-up starts.
-            stop.set()
+            environment.stop.set()
             _POOLS.size = None
             pool.shutdown(cancel_futures=True)
             raise
@@ -91,10 +94,6 @@ def on_processes(
     with _watching(graph, progress, arrived) as callbacks:
         values = get(tasks | graph.tasks, wanted, pool=pool, optimize_graph=False, chunksize=1, callbacks=callbacks)
     return {key: DataNode(key, value) for key, value in zip(kept, values, strict=False)}
-
-
-def _reads_chunks(stage: Stage) -> bool:
-    return any(buffer.place == "workers" for buffer in stage.reads)
 
 
 @contextlib.contextmanager

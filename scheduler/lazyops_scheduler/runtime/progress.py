@@ -6,10 +6,10 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from lazyops_scheduler.stages import Stage
+from lazyops_scheduler.plan.stages import Stage
 
 PATIENCE = 2.0
 """Seconds after which a run counts as long."""
@@ -32,8 +32,8 @@ def is_watched() -> bool:
 class Progress:
     """One line on stderr for the stages of a schedule. Until `delay` has passed it only counts."""
 
-    def __init__(self, stages: Sequence[Stage], weigh: Callable[[Stage], int], delay: float) -> None:
-        self._stages, self._weigh = stages, weigh
+    def __init__(self, stages: Sequence[Stage], delay: float) -> None:
+        self._stages = stages
         self._started = time.monotonic()
         self._due = self._started + delay
         self._done: Counter[Stage] = Counter()
@@ -80,9 +80,8 @@ class Progress:
     def _open(self) -> None:
         from tqdm import tqdm
 
-        weights = {stage: max(self._weigh(stage), 1) for stage in self._stages}
-        total = sum(weights.values())
-        self._weights = {stage: weight / total for stage, weight in weights.items()}
+        total = sum(stage.seconds for stage in self._stages)
+        self._weights = {stage: stage.seconds / total for stage in self._stages}
         self._bar = tqdm(total=1.0, bar_format=_FORMAT, dynamic_ncols=True, file=sys.stderr)
         self._bar.start_t -= self._drawn - self._started
 

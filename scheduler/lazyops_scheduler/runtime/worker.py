@@ -6,7 +6,7 @@ import collections
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -14,8 +14,9 @@ import cloudpickle
 
 import lazyops_scheduler
 from lazyops_scheduler.errors import LazyopsError
+from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime import execute
-from lazyops_scheduler.stages import Stage
+from lazyops_scheduler.runtime.store import Store
 
 _ROUNDING = 1e-9
 
@@ -77,52 +78,56 @@ class Parcel:
     So a function that a worker cannot import is an error of that task, and the scheduler only ever sees bytes.
     """
 
-    def __init__(self, stage: Stage, token: str, load: float) -> None:
-        self._stage: Stage | None = stage
+    def __init__(self, stage: Stage, store: Store, token: str, load: float) -> None:
+        self._program: tuple[Stage, Store] | None = stage, store
         self._payload: bytes | None = None
+        self._notes: dict[Any, dict[Any, Any]] = {}
         self._version, self._token, self._load = lazyops_scheduler.__version__, token, load
 
     def __getstate__(self) -> dict[str, Any]:
         if self._payload is None:
-            assert self._stage is not None
+            assert self._program is not None
             try:
-                self._payload = cloudpickle.dumps(self._stage)
+                self._payload = cloudpickle.dumps(self._program)
             except Exception as error:
-                error.add_note(f"lazyops: the stage '{self._stage.label}' has to be pickled to run in another process")
+                label = self._program[0].label
+                error.add_note(f"lazyops: the stage '{label}' has to be pickled to run in another process")
                 raise
-        return self.__dict__ | {"_stage": None}
+        return self.__dict__ | {"_program": None, "_notes": {}}
 
     def __sizeof__(self) -> int:
         return len(self._payload or b"")
 
-    def _opened(self) -> Stage:
-        if self._stage is None:
+    def _opened(self) -> tuple[Stage, Store]:
+        if self._program is None:
             if self._version != lazyops_scheduler.__version__:
                 raise LazyopsError(
                     f"a worker has lazyops {lazyops_scheduler.__version__}, and the client has {self._version}."
                 )
             with _LOCK:
-                self._stage = self._stage or cloudpickle.loads(self._payload)
-        return self._stage
+                self._program = self._program or cloudpickle.loads(self._payload)
+        return self._program
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         """Call one of the methods below. This way a task names no function of ours."""
         return getattr(self, method)(*arguments)
 
-    def run(self, number: int, *arguments: Any) -> list[execute.Made]:
+    def run(self, number: int, *arguments: Any) -> execute.Made:
         """Run one of the stage's tasks."""
-        stage, presence = self._opened(), _presence(self._token)
+        return self._admitted(execute.run_task, number, *arguments)
+
+    def combine(self, sinks: Sequence[int], *arguments: Any) -> execute.Made:
+        """Merge the states of some sinks."""
+        return self._admitted(execute.combine, sinks, *arguments)
+
+    def _admitted(self, function: Callable[..., execute.Made], which: Any, *arguments: Any) -> execute.Made:
+        (stage, store), presence = self._opened(), _presence(self._token)
         with presence.admitting(self._load):
-            return execute.run_task(stage, number, presence.stop, *arguments)
+            return function(stage, which, execute.Environment(store, presence.stop, notes=self._notes), *arguments)
 
-    def combine(self, *arguments: Any) -> list[execute.Made]:
-        """Merge partial reductions."""
-        with _presence(self._token).admitting(self._load):
-            return execute.combine(self._opened(), *arguments)
-
-    def states(self, made: list[execute.Made]) -> list[execute.Made]:
-        """Return what a task made, with None for all but its partial reductions."""
-        return [entry if isinstance(entry, tuple) else None for entry in made]
+    def states(self, made: execute.Made) -> execute.Made:
+        """Return what a task made, without its chunks."""
+        return {key: value for key, value in made.items() if isinstance(key[0], int)}
 
     def done(self, *_: Any) -> None:
         """Stand for the end of some tasks."""

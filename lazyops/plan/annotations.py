@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lazyops.ir.calls import Apply, Blockwise
 from lazyops.ir.node import Node
 from lazyops.ir.walk import topological
-from lazyops.plan.ordering import steps_in
-from lazyops_scheduler.stages import Stage
+from lazyops.plan.draft import Draft
+from lazyops_scheduler.plan.stages import Stage
 
 Annotations = dict[str, Any]
 
@@ -19,19 +20,24 @@ def annotated_nodes(roots: Sequence[Node]) -> list[Node]:
     return [node for node in topological(roots) if node.annotations]
 
 
-def annotate(stages: Sequence[Stage], nodes: Sequence[Node]) -> None:
+def annotate(draft: Draft) -> Draft:
     """Give each stage its annotations.
 
     Those made round a block function go to the stages that call it. Other operations dissolve in the optimiser and
     in kernels, so theirs go to every stage.
     """
+    if not (nodes := draft.request.annotated):
+        return draft
     calls = [node for node in nodes if isinstance(node, Apply | Blockwise)]
     placed = {id(node.annotations) for node in calls}
     everywhere = list({id(node.annotations): node for node in nodes if id(node.annotations) not in placed}.values())
-    for stage in stages:
-        origins = {step.origin for one in stage.passes for step in steps_in(one)}
+
+    def annotated(stage: Stage) -> Stage:
+        origins = {operator.origin for operator in stage.operators}
         own = [node for node in calls if node.origin in origins]
-        stage.annotations = _merged(node.annotations or {} for node in [*everywhere, *own])
+        return replace(stage, annotations=_merged(node.annotations or {} for node in [*everywhere, *own]))
+
+    return replace(draft, rounds=[list(map(annotated, stages)) for stages in draft.rounds])
 
 
 def _merged(several: Iterable[Annotations]) -> Annotations:

@@ -1,4 +1,4 @@
-"""Deciding which nodes are stored between stages, and which results share a pass.
+"""Deciding which nodes are stored between stages, and which results share a kernel.
 
 Everything else is computed inside whatever consumes it, once for each way in which it is used. So in
 `x - mean(x, 0)` only the mean is stored and x is read twice: sharing x's reads would hold every chunk until the mean
@@ -20,11 +20,10 @@ from lazyops.ir.matrices import MatrixStep
 from lazyops.ir.movement import View, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ops import cost_of
-from lazyops.plan.settings import Settings
+from lazyops.plan import cost_model
+from lazyops.plan.settings import ELEMENT_BYTES, Settings
 from lazyops_scheduler.kernels import INEXACT
 
-_MOST_RECOMPUTED = 48
-"""Additions for each element that are cheaper to repeat than to store and load."""
 _MOST_USES = 16
 _MOST_COPIED_NODES = 4000
 _DEEPEST = 20
@@ -45,7 +44,7 @@ Uses = dict[Use, float]
 
 
 @dataclass
-class Sharing:
+class Materialized:
     """The decisions for one graph."""
 
     stored: set[Node] = field(default_factory=set)
@@ -53,8 +52,8 @@ class Sharing:
     """Elementwise nodes that are computed in more than one place."""
     levels: dict[Node, int] = field(default_factory=dict)
 
-    def pass_key(self, node: Node) -> Hashable:
-        """Return what results must have in common to share a pass: their domain, and the stages that they wait for."""
+    def kernel_key(self, node: Node) -> Hashable:
+        """Return what results must have in common to share a kernel: their domain, and the stages they wait for."""
         domain = node.inputs[0] if type(node) is Reduce and node in self.stored else node
         return domain.shape, self.levels[domain]
 
@@ -92,14 +91,14 @@ def _folds_inline(node: Node, settings: Settings) -> bool:
     return type(node) is Contract or _size(node.inputs[0]) // _size(node) <= _LONGEST_INLINE_FOLD
 
 
-def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Node], settings: Settings) -> Sharing:
+def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Node], settings: Settings) -> Materialized:
     """Walk a graph from its outputs, storing a node when that beats computing it for each of its uses."""
-    sharing = Sharing()
-    work, nodes = _upstream(order, sharing.levels)
+    chosen = Materialized()
+    work, nodes = _upstream(order, chosen.levels)
     uses: dict[Node, Uses] = {}
     picks: dict[Node, list[Node]] = {}
     for node in outputs:
-        _add(uses, node, {Use(sharing.pass_key(node), None, 0): 1.0})
+        _add(uses, node, {Use(chosen.kernel_key(node), None, 0): 1.0})
     for node in counted:
         _add(uses, node, {Use(object(), None, 1): 1.0})
     for node in order:
@@ -124,21 +123,21 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
             store = True  # Workers with different CPUs could round it differently.
         else:
             store = any(use.depth > _DEEPEST for use in own) or (
-                len(own) > 1 and _too_often(own, work[node], nodes[node])
+                len(own) > 1 and _too_often(node, own, work[node], nodes[node], settings)
             )
         if store:
-            sharing.stored.add(node)
-            own = {Use(sharing.pass_key(node) if type(node) is Reduce else node, None, 0): 1.0}
+            chosen.stored.add(node)
+            own = {Use(chosen.kernel_key(node) if type(node) is Reduce else node, None, 0): 1.0}
         elif len(own) > 1:
-            sharing.repeated.add(node)
+            chosen.repeated.add(node)
         _pass_on(node, own, uses, store, settings)
-    return sharing
+    return chosen
 
 
-def _too_often(uses: Uses, work: int, nodes: int) -> bool:
-    repeats = sum(uses.values()) - 1
+def _too_often(node: Node, uses: Uses, work: int, nodes: int, settings: Settings) -> bool:
+    repeated = (sum(uses.values()) - 1) * work * _size(node) * cost_model.ADDITION
     return (
-        repeats * work > _MOST_RECOMPUTED
+        cost_model.choose(repeated, _size(node) * max(node.dtype.itemsize, ELEMENT_BYTES), settings) != "recompute"
         or (len(uses) > _MOST_USES and len(uses) * nodes > _MOST_COPIED_NODES)
         or len(uses) * nodes > 50 * _MOST_COPIED_NODES
     )
@@ -176,7 +175,7 @@ def _add(uses: dict[Node, Uses], node: Node, more: Uses) -> None:
 
 
 def related(members: Sequence[Node], ties: Mapping[int, Iterable[Node]], stored: set[Node]) -> list[list[int]]:
-    """Split the members of a pass into sets, by position, that have some array in common or are tied to one."""
+    """Split the members of a kernel into sets, by position, that have some array in common or are tied to one."""
     leaders = list(range(len(members)))
 
     def leader(member: int) -> int:

@@ -1,0 +1,120 @@
+"""What work costs, in seconds on one thread, and the choice between recomputing an array and storing it.
+
+The figures are rounded measurements of a current x86 core with a local SSD. Only their ratios matter.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.operators.base import Operator, operators_under
+from lazyops_scheduler.operators.read import Read
+from lazyops_scheduler.storage import Reader, Writer
+
+ADDITION = 0.4e-9
+"""Adding one element in a compiled kernel. An operator's `cost` counts these."""
+USER_CALL = 10e-3
+"""One call of a user's function. It may open a file or fit a model, so it is taken to be slow."""
+BLOCK = 50e-6
+"""The Python round one block of one sink."""
+TASK = 100e-6
+"""Making, ordering and starting one task on Dask's threads."""
+REMOTE_TASK = 1e-3
+"""The same on a cluster, as Dask's documentation gives it."""
+REQUEST = 50e-3
+"""The round trip to an object store."""
+CHUNK = 30e-6
+"""Opening one stored chunk, whatever its size."""
+
+DECODE_BYTE = {"lz4": 0.7e-9, "blosc": 0.7e-9, "zstd": 1e-9, "gzip": 4e-9, "zlib": 4e-9, "bz2": 30e-9, "lzma": 15e-9}
+"""Reading and decoding one byte of the result, by codec. Any other is taken to be like zstd."""
+NETWORK_BYTE = 5e-9
+"""Receiving one byte over one of several connections."""
+KEEP_BYTE = 0.6e-9
+"""Copying one byte into fresh memory, page faults included, and loading it again."""
+SPILL_BYTE = 2.4e-9
+"""Writing one byte to a spill file, mapping it again and deleting it."""
+
+_MEMORY_PREMIUM = 2
+"""Keeping an array has to save this many times its cost, since the memory has other uses."""
+_MOST_KEPT = 0.5
+"""Of the room. The rest is for the tasks."""
+_LEAST_TASK = 2 * TASK
+"""The work that repays a task."""
+_BLOCKS_PER_WORKER = 4
+_MOST_TASKS_PER_WORKER = 64
+_TASK_OVERHEAD = 0.01
+"""The fraction of a long pipeline's time that may go to starting its tasks."""
+
+Choice = Literal["recompute", "keep", "spill"]
+
+
+def read_byte(reader: Reader) -> float:
+    """Return the seconds that one byte of a source that decodes takes, with its share of its chunk's opening."""
+    chunk = math.prod(reader.grain or reader.shape) * reader.dtype.itemsize
+    network = NETWORK_BYTE if reader.remote else 0
+    return DECODE_BYTE.get(reader.codec or "", DECODE_BYTE["zstd"]) + network + CHUNK / max(chunk, 1)
+
+
+def decodes(operator: Operator) -> bool:
+    """Return whether an operator reads a source that costs more than touching its bytes."""
+    return isinstance(operator, Read) and operator.reader.decodes
+
+
+def seconds(roots: Iterable[Operator], with_decoding: bool = True) -> float:
+    """Return the time that computing each operator under some roots once would take."""
+    operators = operators_under(roots)
+    # Only as much is read of a leaf as some other operator goes through.
+    most = max((operator.bulk(operator.shape) for operator in operators if operator.inputs), default=math.inf)
+    total = 0.0
+    for operator in operators:
+        elements = math.prod(operator.shape) if operator.inputs else min(math.prod(operator.shape), most)
+        if not (isinstance(operator, Read) and operator.reader.decodes):
+            total += elements * operator.cost * ADDITION + operator.user_calls * USER_CALL
+        elif with_decoding:
+            total += elements * operator.dtype.itemsize * read_byte(operator.reader)
+    return total
+
+
+def write_seconds(writer: Writer) -> float:
+    """Return the time that filling a target takes. One with chunks is taken to compress them, at twice zstd's time."""
+    each = (2 * DECODE_BYTE["zstd"] if writer.grain else 0) + (NETWORK_BYTE if writer.remote else 0)
+    return math.prod(writer.shape) * writer.dtype.itemsize * each
+
+
+def choose(repeated: float, nbytes: int, settings: Settings) -> Choice:
+    """Return what to do with an array, given the seconds that computing it more than once would add."""
+    stage = 2 * task_seconds(settings)
+    if nbytes <= _MOST_KEPT * settings.room * (settings.processes or 1):
+        return "keep" if repeated > _MEMORY_PREMIUM * (nbytes * KEEP_BYTE + stage) else "recompute"
+    return "spill" if repeated > nbytes * SPILL_BYTE + stage else "recompute"
+
+
+def task_seconds(settings: Settings) -> float:
+    """Return what one task costs before it has done anything."""
+    return TASK if settings.local else REMOTE_TASK
+
+
+def is_small(work: float) -> bool:
+    """Return whether some seconds of work do not repay a task of their own."""
+    return work < _LEAST_TASK
+
+
+def repaid_tasks(work: float) -> int:
+    """Return the most tasks that some seconds of work repay."""
+    return max(int(work / _LEAST_TASK), 1)
+
+
+def wanted_blocks(work: float, workers: int) -> int:
+    """Return how many blocks some seconds of work should be cut into for the threads' sake."""
+    each = min(max(int(work * _TASK_OVERHEAD / (TASK * workers)), 1), _BLOCKS_PER_WORKER)
+    return 1 if workers == 1 else min(repaid_tasks(work), workers * each)
+
+
+def wanted_tasks(work: float, settings: Settings, remote: bool) -> int:
+    """Return how many tasks balance some seconds of work. Each one that reads or writes `remote` waits a round trip."""
+    worth = int(work * _TASK_OVERHEAD / ((REQUEST if remote else task_seconds(settings)) * settings.workers))
+    return settings.workers * min(max(worth, 1 if remote else _BLOCKS_PER_WORKER), _MOST_TASKS_PER_WORKER)

@@ -1,0 +1,159 @@
+"""The phase that lowers a graph to jobs: one for each node that is materialised, and for each kernel of outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from lazyops.ir.calls import Apply, Pick
+from lazyops.ir.compute import Reduce
+from lazyops.ir.node import Node
+from lazyops.ir.walk import topological
+from lazyops.plan import algorithms, memory
+from lazyops.plan.blocks import choose_grid
+from lazyops.plan.draft import Counting, Draft, Job, Output
+from lazyops.plan.fusion import unwrapped
+from lazyops.plan.lowering import Lowering
+from lazyops.plan.materialize import decide, related
+from lazyops.plan.staging import Stager
+from lazyops_scheduler.buffers import Buffer, Placement
+from lazyops_scheduler.devices import named
+from lazyops_scheduler.geometry.grids import cell_count
+from lazyops_scheduler.operators.read import Load
+from lazyops_scheduler.operators.scan import Totals
+from lazyops_scheduler.storage import Writer
+
+_MOST_IN_A_KERNEL = 64
+"""Results in one kernel. Compiling takes longer than in proportion."""
+
+
+def lower(draft: Draft) -> Draft:
+    """Choose the nodes to materialise, and make the jobs."""
+    outputs = [
+        Output(node, draft.held_back.get(target, target) if isinstance(target, Writer) else target)
+        for node, target, _ in draft.request.outputs
+    ]
+    builder = _Builder(draft, outputs)
+    stager = builder.stager
+    return replace(
+        draft,
+        jobs=tuple(stager.jobs),
+        countings=tuple(builder.countings),
+        borrowed=stager.borrowed,
+        supplied=stager.supplied,
+        kept=draft.kept.union(counting.totals for counting in builder.countings),
+        placements=stager.placements,
+        fixed=frozenset(stager.placements),
+    )
+
+
+class _Builder:
+    """Makes the jobs of one graph."""
+
+    def __init__(self, draft: Draft, outputs: Sequence[Output]) -> None:
+        request, self.disturbed = draft.request, draft.disturbed
+        order = topological([*(output.node for output in outputs), *request.counted])
+        self.chosen = chosen = decide(order, (output.node for output in outputs), request.counted, draft.settings)
+        self.stager = Stager(draft.settings)
+        self.stager.placements.update(draft.placements)
+        self.lowering = Lowering(chosen, self.stager, request.vector_math, request.phased)
+
+        # A materialised node that is also an output is stored straight into the output's buffer.
+        self.buffers: dict[Node, Buffer] = {}
+        self.groups: dict[Hashable, list[Output]] = {}
+        for output in outputs:
+            node, target = output.node, output.target
+            if node in chosen.stored and node not in self.buffers and isinstance(target, Buffer):
+                self.buffers[node] = target
+            else:
+                self.groups.setdefault((node.shape, chosen.levels[node]), []).append(output)
+        self.folds: dict[Hashable, list[Node]] = {}
+        picks: dict[Node, list[Node]] = {}
+        for node in order:
+            if isinstance(node, Reduce) and node in chosen.stored:
+                self.folds.setdefault(chosen.kernel_key(node), []).append(node)
+            elif isinstance(node, Pick):
+                picks.setdefault(node.inputs[0], []).append(node)
+
+        # By level, so that everything that a shared kernel reads has its job by the time that its turn comes.
+        for node in sorted((node for node in order if node in chosen.stored), key=self._turn):
+            if isinstance(node, Reduce):
+                self._kernels(chosen.kernel_key(node))
+            elif isinstance(node, Apply):
+                call = self.lowering.call(node, [pick.params.result for pick in picks[node]])
+                self.stager.fill(call, list(map(self._buffer, picks[node])))
+                self._loaded(picks[node])
+            else:
+                self.stager.fill(self.lowering.computed(node), [self._buffer(node)])
+                self._loaded([node])
+        for key in list(self.groups):
+            self._kernels(key)
+        self.countings = list(map(self._count, request.counted))
+
+    def _turn(self, node: Node) -> tuple[int, bool]:
+        return self.chosen.levels[node], not isinstance(node, Reduce)
+
+    def _buffer(self, node: Node) -> Buffer:
+        if node not in self.buffers:
+            self.buffers[node] = Buffer(node.extents, node.dtype, named(node.device))
+        return self.buffers[node]
+
+    def _loaded(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self.lowering.steps[node] = Load(self.buffers[node])
+
+    def _kernels(self, key: Hashable) -> None:
+        """Add the outputs and reductions over one domain, in one kernel wherever they have an array in common."""
+        outputs, folds = self.groups.pop(key, []), self.folds.pop(key, [])
+        if len(outputs) + len(folds) <= 1:
+            self._add(outputs, folds)
+            return
+        ties = {at: self.disturbed.get(to, ()) for at, (_, to, _) in enumerate(outputs) if isinstance(to, Writer)}
+        domains = [*(output.node for output in outputs), *(node.inputs[0] for node in folds)]
+        for together in related(domains, ties, self.chosen.stored):
+            for first in range(0, len(together), _MOST_IN_A_KERNEL):
+                members = together[first : first + _MOST_IN_A_KERNEL]
+                by_axes: dict[tuple[int, ...], list[Node]] = {}
+                for node in (folds[at - len(outputs)] for at in members if at >= len(outputs)):
+                    by_axes.setdefault(node.params.axes, []).append(node)
+                # A kernel reduces along one set of axes. The outputs go with the first.
+                reductions = list(by_axes.values())
+                self._add([outputs[at] for at in members if at < len(outputs)], reductions.pop(0) if reductions else [])
+                for others in reductions:
+                    self._add([], others)
+
+    def _add(self, outputs: Sequence[Output], folds: Sequence[Node]) -> None:
+        if not (outputs or folds):
+            return
+        kernel = self.lowering.fused([output.node for output in outputs], folds)
+        job = Job(kernel, (*(output.target for output in outputs), *map(self._buffer, folds)))
+        grains = {to.grain for _, to, _ in outputs if isinstance(to, Writer) and to.grain is not None}
+        if len(outputs) == 1 and not folds and isinstance(outputs[0].target, Buffer):
+            self.stager.fill(unwrapped(kernel), job.targets)
+        elif len(job.targets) == 1 or (len(grains) <= 1 and self._fits(job)):
+            self.stager.jobs.append(job)
+            self._loaded(folds)
+        elif outputs and folds:
+            self._add([], folds)
+            self._add(outputs, [])
+        else:
+            for half in (slice(0, len(job.targets) // 2), slice(len(job.targets) // 2, None)):
+                self._add(outputs[half], folds[half])
+
+    def _fits(self, job: Job) -> bool:
+        """Return whether a job fits the budget with every thread at work."""
+        settings, placements = self.stager.settings, self.stager.placements
+        grid = choose_grid(job, settings, placements)
+        each = memory.burden(job, memory.block_of(grid), placements).memory
+        return each * min(cell_count(grid), settings.threads) <= settings.room
+
+    def _count(self, counts: Node) -> Counting:
+        operator = self.lowering.step(counts)
+        # Short cells, because each block of the selection goes through whole ones.
+        (cuts,) = algorithms.pieces_of(operator, self.stager, -(-self.stager.settings.piece // 4))
+        totals = Totals(operator, "count", 0, cuts)
+        buffer = Buffer(totals.shape, totals.dtype)
+        self.stager.placements[buffer] = Placement("memory" if self.stager.settings.local else "workers")
+        if cuts.length:
+            self.stager.fill(totals, [buffer])
+        return Counting(cuts, buffer)

@@ -1,0 +1,172 @@
+"""The memory model: the most that a block, a task and a pipeline's unfinished states hold."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from lazyops.plan.draft import Job, Placements
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.buffers import Buffer, Placement
+from lazyops_scheduler.geometry.grids import Extents, Grid
+from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.read import Load
+from lazyops_scheduler.plan.pipelines import Pipeline, Sink, Target
+from lazyops_scheduler.storage import MemoryWriter
+
+_UNPLACED = Placement("spill")
+
+
+class Burden(NamedTuple):
+    """What one block asks of a task."""
+
+    memory: int
+    bulk: int
+    """The most elements that any operator goes through at once."""
+
+
+def block_of(grid: Grid) -> Extents:
+    """Return the extents of a grid's largest cell."""
+    return tuple([cuts.widest for cuts in grid])
+
+
+def may_be_held(buffer: Buffer, placements: Placements, settings: Settings) -> bool:
+    """Return whether a buffer may end up as chunks that Dask holds."""
+    place = placements.get(buffer, _UNPLACED).place
+    if place != "spill" or settings.processes is None:
+        return place == "workers"
+    return settings.exported or buffer.dtype.hasobject or buffer.nbytes // settings.processes <= settings.room
+
+
+def _pulling(
+    operator: Operator, block: Extents, placements: Placements, pulled: dict[Operator, int], in_place: bool = False
+) -> Burden:
+    """Return the burden of an operator and its inputs, noting in `pulled` the largest result of each."""
+    if 0 in block:
+        return Burden(0, 0)
+    below = [_pulling(operator.inputs[position], part, placements, pulled) for position, part in operator.pulls(block)]
+    held = [burden.memory for burden in below]
+    if isinstance(operator, Load) and not any(operator.grain) and operator.buffer in placements:
+        own = placements[operator.buffer].touched(block) * operator.dtype.itemsize
+    else:
+        own = operator.scratch_in_place(block) if in_place else operator.scratch(block)
+    pulled[operator] = max(pulled.get(operator, 0), min(own, math.prod(block) * operator.dtype.itemsize))
+    memory = max(held, default=0) if operator.one_input_at_a_time else sum(held)
+    return Burden(own + memory, max([operator.bulk(block), *(burden.bulk for burden in below)]))
+
+
+def _offers_memory(target: Target, placements: Placements) -> bool:
+    if isinstance(target, Buffer):
+        return placements.get(target, _UNPLACED).place == "memory"
+    return isinstance(target, MemoryWriter)
+
+
+def _chunk_bytes(target: Target, block: Extents) -> int:
+    return math.prod((*block, *target.shape[len(block) :])) * target.dtype.itemsize
+
+
+def _writing(target: Target, block: Extents, placements: Placements) -> int:
+    if isinstance(target, Buffer):
+        return 0 if placements.get(target, _UNPLACED).place in ("memory", "block") else _chunk_bytes(target, block)
+    return target.footprint((*block, *target.shape[len(block) :]))
+
+
+def _working(
+    job: Job | Sink, block: Extents, placements: Placements, pulled: dict[Operator, int], buffered: bool = False
+) -> Burden:
+    arrays = job.targets[: len(job.targets) - len(job.operator.folds)]
+    in_place = not buffered and all(_offers_memory(target, placements) for target in arrays)
+    own = _pulling(job.operator, block, placements, pulled, in_place)
+    return Burden(own.memory + max((_writing(target, block, placements) for target in arrays), default=0), own.bulk)
+
+
+def burden(job: Job | Sink, block: Extents, placements: Placements) -> Burden:
+    """Return what one block of a job needs at most. Everything that it touches is counted as held at once."""
+    working = _working(job, block, placements, {})
+    return Burden(working.memory + job.operator.state_bytes(block), working.bulk)
+
+
+def reach(pipeline: Pipeline, sink: Sink, blocks: Extents) -> Extents:
+    """Return the most that a sink makes, along each of its axes, in a box of so many blocks."""
+    found = list(sink.operator.shape)
+    for (axis, _, step), cuts, count in zip(sink.links, pipeline.blocks, blocks, strict=True):
+        if axis is not None:
+            widest = max(sink.grid[axis].widest, 1)
+            found[axis] = min(found[axis], -(-count * cuts.widest // (step * widest)) * widest)
+    return tuple(found)
+
+
+def result_bytes(sink: Sink, target: Target, made: Extents) -> int:
+    """Return the bytes of a target that some extents of its sink's operator give."""
+    return _chunk_bytes(target, made if target in sink.arrays else tuple([made[axis] for axis in sink.kept(made)]))
+
+
+def _accumulating(pipeline: Pipeline, sink: Sink) -> int:
+    """Return the bytes of the states that a task has begun and not finished."""
+    operator, share = sink.operator, block_of(pipeline.shares)
+    if not operator.folds or all(sink.grid[axis].cells == 1 for axis in operator.axes):
+        return operator.state_bytes(block_of(sink.grid))
+    blocks = list(share)
+    if _state_copies(pipeline, sink) == 1:
+        # Cells are finished one after another along the axes that a task walks more slowly than any reduced one.
+        for axis in pipeline.order:
+            if sink.links[axis].axis in operator.axes and share[axis] > 1:
+                break
+            blocks[axis] = 1
+    return operator.state_bytes(reach(pipeline, sink, tuple(blocks)))
+
+
+def _state_copies(pipeline: Pipeline, sink: Sink) -> int:
+    """Return how many tasks make a state for each element of a sink's folds."""
+    copies = 1
+    for (axis, _, step), blocks, shares in zip(sink.links, pipeline.blocks, pipeline.shares, strict=True):
+        if axis in sink.operator.axes and shares.cells > 1:
+            assert axis is not None
+            spanned = sink.operator.shape[axis] * step * shares.cells // blocks.length + 2
+            copies *= min(shares.cells, spanned, sink.grid[axis].cells)
+    return copies
+
+
+def state_bytes(pipeline: Pipeline) -> int:
+    """Return the bytes of the unfinished states that a pipeline hands to Dask, all of which may be held at once."""
+    copies = ((sink, _state_copies(pipeline, sink)) for sink in pipeline.sinks if sink.operator.folds)
+    return sum(count * sink.operator.state_bytes(sink.operator.shape) for sink, count in copies if count > 1)
+
+
+def block_bytes(pipeline: Pipeline, placements: Placements) -> int:
+    """Return the most that a task holds for the block at hand. Sinks take turns, so their scratch does not add up."""
+    working = lasting = 0
+    sizes: dict[Operator, int] = {}
+    users: Counter[Operator] = Counter()
+    for sink in pipeline.sinks:
+        pulled: dict[Operator, int] = {}
+        working = max(working, _working(sink, block_of(sink.grid), placements, pulled, pipeline.buffered).memory)
+        if len(pipeline.sinks) == 1 and not pipeline.buffered:
+            return working
+        users.update(pulled.keys() & pipeline.shared)
+        sizes.update({operator: max(size, sizes.get(operator, 0)) for operator, size in pulled.items()})
+        made = reach(pipeline, sink, (1,) * len(pipeline.blocks))
+        for target in sink.targets:
+            if isinstance(target, Buffer):
+                waits = target in pipeline.forwarded and not _offers_memory(target, placements)
+            else:
+                waits = pipeline.buffered
+            lasting += result_bytes(sink, target, made) if waits else 0
+    return working + lasting + (sum(map(sizes.__getitem__, users)) if len(pipeline.sinks) > 1 else 0)
+
+
+def carried_bytes(pipeline: Pipeline) -> int:
+    """Return the most that a task holds from one block to the next."""
+    return sum(_accumulating(pipeline, sink) for sink in pipeline.sinks) + pipeline.cache_bytes + pipeline.ahead_bytes
+
+
+def task_bytes(pipeline: Pipeline, placements: Placements) -> int:
+    """Return the most memory that one task of a pipeline holds."""
+    return block_bytes(pipeline, placements) + carried_bytes(pipeline)
+
+
+def fits(pipeline: Pipeline, placements: Placements, settings: Settings, lanes: int) -> bool:
+    """Return whether a pipeline fits the budget with so many of its tasks at work in each process."""
+    states = state_bytes(pipeline) // (settings.processes or 1)
+    return task_bytes(pipeline, placements) * min(pipeline.tasks, lanes) + states <= settings.room

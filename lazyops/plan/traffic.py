@@ -1,0 +1,77 @@
+"""How much of each operator a grid of blocks asks for, estimated from a few of the blocks."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lazyops_scheduler.geometry.flat import unravel
+from lazyops_scheduler.geometry.grids import Cell, Grid, Hints, Region, cell_count, cell_region, overlap, volume
+from lazyops_scheduler.operators.base import Operator
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_SAMPLED_PIECES = 4
+
+
+def spread_out(count: int, most: int) -> tuple[list[int], float]:
+    """Return up to `most` of the numbers below `count`, and how many each stands for."""
+    # Even steps would keep landing on the same column of a grid.
+    numbers = range(count) if count <= most else [int((0.5 + index * _GOLDEN) % 1 * count) for index in range(most)]
+    return list(numbers), count / max(len(numbers), 1)
+
+
+def sample(grid: Grid, most: int) -> tuple[list[Cell], float]:
+    """Return up to `most` cells spread over a grid, and how many cells each stands for."""
+    numbers, weight = spread_out(cell_count(grid), most)
+    return [unravel(number, [cuts.cells for cuts in grid]) for number in numbers], weight
+
+
+def _some_pieces(region: Region, cells: Hints, most: int) -> tuple[list[Region], float]:
+    touched = [cuts.touched(span) if cuts else (0,) for cuts, span in zip(cells, region, strict=True)]
+    numbers, weight = spread_out(math.prod(map(len, touched)), most)
+    return [
+        tuple(
+            overlap(span, cuts.span(indices[at])) if cuts else span
+            for cuts, span, indices, at in zip(cells, region, touched, unravel(number, list(map(len, touched))))  # noqa: B905
+        )
+        for number in numbers
+    ], weight
+
+
+def pulls(root: Operator, region: Region, pieces: int = _SAMPLED_PIECES) -> Iterator[tuple[Operator, Region, float]]:
+    """Yield the regions that are pulled for one region of an operator, each with how many like it it stands for."""
+    pending = [(root, region, 1.0)]
+    seen = set()
+    while pending:
+        operator, part, weight = pending.pop()
+        if (operator, part) in seen or not volume(part):
+            continue
+        seen.add((operator, part))
+        yield operator, part, weight
+        for position, demanded in operator.demands(part):
+            cells = operator.piecewise(position)
+            parts, each = _some_pieces(demanded, cells, pieces if weight == 1 else 1) if cells else ([demanded], 1.0)
+            pending += [(operator.inputs[position], piece, weight * each) for piece in parts]
+
+
+class Traffic(NamedTuple):
+    """Estimates, for each operator under a root, of its use over a whole grid."""
+
+    asked: Counter[Operator]
+    paid: Counter[Operator]
+    largest: dict[Operator, Region]
+
+
+def traffic(root: Operator, grid: Grid, samples: int) -> Traffic:
+    """Return how many elements of each operator a grid asks for, and how many are computed to serve them."""
+    result = Traffic(Counter(), Counter(), {})
+    cells, each = sample(grid, samples)
+    for cell in cells:
+        for operator, part, weight in pulls(root, cell_region(grid, cell)):
+            result.asked[operator] += int(volume(part) * weight * each)
+            result.paid[operator] += int(operator.paid(part) * weight * each)
+            if operator not in result.largest or volume(part) > volume(result.largest[operator]):
+                result.largest[operator] = part
+    return result

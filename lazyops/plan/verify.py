@@ -1,0 +1,68 @@
+"""The check that ends planning."""
+
+from __future__ import annotations
+
+import math
+
+from dask.utils import format_bytes
+
+from lazyops.ir.errors import MemoryBudgetError
+from lazyops.plan import cost_model
+from lazyops.plan.draft import Draft
+from lazyops.plan.memory import block_of
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.geometry.grids import cell_count
+from lazyops_scheduler.operators.calls import GufuncCall
+from lazyops_scheduler.plan.stages import Stage
+
+_MOST_OVERHEAD = 100
+"""How many times its work a stage may spend on the overhead of blocks that the budget has made small."""
+_HARMLESS_OVERHEAD = 10.0
+"""Seconds of such overhead that are never refused."""
+
+
+def verify(draft: Draft) -> Draft:
+    """Raise MemoryBudgetError unless every stage fits the budgets, with blocks that are worth their overhead."""
+    for number, stage in enumerate(draft.stages, 1):
+        name = f"stage {number} ({stage.label})"
+        _check_host(name, stage, draft.settings)
+        _check_gpu(name, stage, draft.settings)
+        _check_blocks(name, stage, draft.settings)
+    return draft
+
+
+def _check_host(name: str, stage: Stage, settings: Settings) -> None:
+    if stage.peak + settings.reserved > settings.memory:
+        beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
+        # A call needs whole lines or matrices, however they are chunked.
+        whole = any(isinstance(operator, GufuncCall) for operator in stage.operators)
+        raise MemoryBudgetError(
+            f"{name} needs {format_bytes(stage.peak)}{beside} for one block of shape "
+            f"{block_of(stage.pipelines[0].blocks)}, and memory is {format_bytes(settings.memory)}. "
+            f"Raise memory={'' if whole else ', or use smaller chunks'}."
+        )
+
+
+def _check_gpu(name: str, stage: Stage, settings: Settings) -> None:
+    needed = stage.peak + settings.device_reserved
+    over = settings.device_memory is not None and needed > settings.device_memory
+    if over and any(operator.device is not HOST for operator in stage.operators):
+        raise MemoryBudgetError(
+            f"{name} needs {format_bytes(needed)} on the GPU, results included, and it has "
+            f"{format_bytes(settings.device_memory or 0)}. Raise lazyops.device-memory."
+        )
+
+
+def _check_blocks(name: str, stage: Stage, settings: Settings) -> None:
+    blocks = stage.pipelines[0].blocks
+    overhead, squeezed = cell_count(blocks) * cost_model.BLOCK, 2 * stage.task_bytes > settings.share
+    if (
+        squeezed
+        and settings.block > math.prod(block_of(blocks))
+        and overhead > max(_MOST_OVERHEAD * stage.seconds, _HARMLESS_OVERHEAD)
+    ):
+        raise MemoryBudgetError(
+            f"{name} fits a memory of {format_bytes(settings.memory)} only in {cell_count(blocks):,} blocks of shape "
+            f"{block_of(blocks)}, which would take far longer than its work. Raise memory=."
+        )

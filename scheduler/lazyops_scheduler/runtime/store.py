@@ -1,0 +1,159 @@
+"""The contents of a run's buffers."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyops_scheduler.buffers import Buffer, Placement
+from lazyops_scheduler.devices import HOST
+from lazyops_scheduler.errors import DTypeError, ShapeError
+from lazyops_scheduler.geometry.grids import Cell, Extents, Region, cell_region, extents, pieces, slices, subscript
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.runtime import spill
+from lazyops_scheduler.storage.base import Reader
+from lazyops_scheduler.storage.blocks import conformed
+
+Key = Any
+Chunk = tuple[str, Cell]
+"""A buffer's name, and a cell of its grid."""
+Holder = tuple[Key, bool]
+"""The Dask key that holds a chunk, and whether its value is a mapping with the chunk in it rather than the chunk."""
+
+_ALLOCATION = threading.Lock()
+
+
+class Contents:
+    """What a buffer holds: an array, spill files in `folder`, or the Dask keys in `holders`."""
+
+    def __init__(self, buffer: Buffer, placement: Placement, folder: str = "") -> None:
+        self.buffer, self.placement, self.folder = buffer, placement, folder
+        self.array: Block | None = None
+        self.holders: dict[Cell, Holder] = {}
+        self.layer: Callable[[Sequence[Key]], Mapping[Key, Any]] | None = None
+        """Gives the futures or the Dask graph behind some holders, if the graph at hand does not make them."""
+        self.foreign = False
+        """Whether its chunks come from tasks that are not ours, and so have to be checked."""
+        self.lease: spill.Folder | None = None
+        """Spill files that have to last as long as it does."""
+        self.supply: Callable[[Region], Block] | None = None
+        """Reads, on the client, the chunks of an array that workers cannot read for themselves."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"holders": {}, "layer": None, "supply": None, "lease": None}
+
+    def memory(self) -> Block:
+        """Return the array of a buffer that is kept in memory, allocating it on first use."""
+        with _ALLOCATION:
+            if self.array is None:
+                self.array = self.buffer.device.empty(self.buffer.shape, self.buffer.dtype)
+            return self.array
+
+    def take(self) -> Block:
+        """Return that array, and let go of it."""
+        array, self.array = self.memory(), None
+        return array
+
+    def view(self, region: Region) -> Block | None:
+        """Return memory that a kernel may fill instead of calling `write`."""
+        return self.memory()[subscript(region)] if self.placement.place == "memory" else None
+
+    def locate(self, region: Region) -> Chunk:
+        """Return the chunk that covers a region."""
+        cell = [cuts.locate(span.start) for cuts, span in zip(self.placement.grid, region, strict=True)]
+        return self.buffer.name, tuple(cell)
+
+    def write(self, region: Region, data: Block) -> None:
+        """Store one chunk in memory or in a file."""
+        device = self.buffer.device
+        if self.placement.place == "memory":
+            with device.current():
+                self.memory()[subscript(region)] = data
+        else:
+            spill.write_cell(self._files(), self.locate(region)[1], device.download(data))
+
+    def read(self, region: Region, chunks: Mapping[Chunk, Block]) -> Block:
+        """Return a non-empty region. `chunks` has those that Dask holds."""
+        if self.placement.place == "memory":
+            return self.memory()[subscript(region)]
+        if self.placement.place == "spill":
+            return self.buffer.device.upload(spill.read_region(self._files(), region))
+        return self.assembled(region, chunks)
+
+    def assembled(self, region: Region, chunks: Mapping[Chunk, Block]) -> Block:
+        """Return a non-empty region, cut from chunks that are at hand."""
+        found = pieces(self.placement.grid, region)
+        parts = [(self._chunk(cell, chunks)[subscript(part)], at) for cell, part, at in found]
+        if len(parts) == 1:
+            return parts[0][0]
+        result = self.buffer.device.empty(extents(region), self.buffer.dtype)
+        for part, at in parts:
+            result[slices(at)] = part
+        return result
+
+    def _chunk(self, cell: Cell, chunks: Mapping[Chunk, Block]) -> Block:
+        chunk, dtype = chunks[self.buffer.name, cell], self.buffer.dtype
+        if self.foreign:
+            if np.ma.is_masked(chunk):
+                raise DTypeError(f"chunk {cell} of a dask array has masked elements, and lazyops arrays have no mask.")
+            if np.shape(chunk) != (expected := extents(cell_region(self.placement.grid, cell))):
+                raise ShapeError(f"chunk {cell} of a dask array has shape {np.shape(chunk)} instead of {expected}.")
+        if self.buffer.device is not HOST:
+            return chunk
+        chunk = np.asarray(chunk)
+        if chunk.dtype != dtype and not np.can_cast(chunk.dtype, dtype, "same_kind"):
+            raise DTypeError(f"chunk {cell} of a dask array has dtype {chunk.dtype} instead of {dtype}.")
+        return conformed(chunk, dtype)  # Bytes that come off the network may lie at any address.
+
+    def delete_files(self, share: int, shares: int) -> None:
+        """Delete one of several equal shares of the spill files, ahead of `release`."""
+        spill.remove_share(self._files(), share, shares)
+
+    def release(self) -> None:
+        """Free the memory or the files."""
+        self.array = None
+        if self.placement.place == "spill" and self.folder:
+            spill.remove(self._files())
+
+    def _files(self) -> spill.Files:
+        buffer, (_, grid, tile) = self.buffer, self.placement
+        return spill.Files(self.folder, buffer.name, buffer.dtype, grid, tile or buffer.shape)
+
+
+Store = dict[Buffer, Contents]
+
+
+class Computed(dict[Key, Any]):
+    """The futures, or the values, of the holders that an earlier run has left."""
+
+    def __call__(self, keys: Sequence[Key]) -> Mapping[Key, Any]:
+        return {key: self[key] for key in keys}
+
+
+class BufferReader(Reader):
+    """A buffer that an earlier run filled, as a source. The planner loads the buffer itself."""
+
+    decodes = False
+
+    def __init__(self, contents: Contents, label: str) -> None:
+        self.contents = contents
+        self.shape, self.dtype, self.device = contents.buffer.shape, contents.buffer.dtype, contents.buffer.device
+        self.label = label
+        self.opaque = contents.foreign
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Contents leave these behind when they go to a task, but a pickled array needs them.
+        return self.__dict__ | {"chunks_at": (self.contents.holders, self.contents.layer)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["contents"].holders, state["contents"].layer = state.pop("chunks_at")
+        self.__dict__.update(state)
+
+    def read(self, region: Region) -> Block:
+        return self.contents.read(region, {})
+
+    def footprint(self, extents: Extents) -> int:
+        return self.contents.placement.touched(extents) * self.dtype.itemsize

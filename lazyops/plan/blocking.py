@@ -41,7 +41,8 @@ def choose_blocks(draft: Draft) -> Draft:
     blocking = Blocking(draft.settings.beside(draft.set_aside), draft.placements)
     for job in draft.jobs:
         blocking.add(job)
-    return replace(draft, jobs=(), pipelines=tuple(blocking.pipelines), placements=blocking.placements)
+    pipelines, exchanged = tuple(blocking.pipelines), frozenset(blocking.exchanged)
+    return replace(draft, jobs=(), pipelines=pipelines, exchanged=exchanged, placements=blocking.placements)
 
 
 class Blocking:
@@ -51,6 +52,7 @@ class Blocking:
         self.settings = settings
         self.placements = dict(placements)
         self.pipelines: list[Pipeline] = []
+        self.exchanged: set[Buffer] = set()
         self._loads: dict[Operator, Load] = {}
         self._aligned: dict[Operator, Operator] = {}
 
@@ -161,6 +163,7 @@ class Blocking:
     def _stored(self, operator: Operator, grid: Grid | None = None, source: Operator | None = None) -> Load:
         if operator not in self._loads:
             buffer = Buffer(operator.shape, operator.dtype, operator.device)
+            self.exchanged.add(buffer)
             self.add(storing(source or operator, [buffer]), grid)
             follows = not (self.settings.local and self.settings.block)
             self._loads[operator] = Load(buffer, None, self.placements[buffer] if follows else None)

@@ -81,6 +81,8 @@ class Draft:
     set_aside: int = 0
     """The bytes of each process that sources which are kept decoded take."""
     pipelines: Sequence[Pipeline] = ()
+    exchanged: frozenset[Buffer] = frozenset()
+    """The buffers that are there to be written in one shape of block and read in another."""
     copies: Sequence[Pipeline] = ()
     """What fills the targets that were held back."""
     deliveries: Sequence[Delivery] = ()

@@ -42,6 +42,8 @@ class Member:
     """The writer of each buffer of this plan that it loads."""
     overwrites: bool
     """Whether it writes over a source, so that it had better wait until what it needs has been read."""
+    exchanges: bool
+    """Whether what it writes has to be complete before anything reads it."""
 
     @property
     def sink(self) -> Sink:
@@ -68,7 +70,7 @@ class Sweep:
         """Take a sink in if it can be lined up. It `waits` for some of those that are in already."""
         forwarded = [buffer for buffer, writer in member.sources.items() if writer in waits]
         known = [array for array in (*member.heavy, *forwarded) if array in self.frames]
-        if not known or (forwarded and member.overwrites):
+        if not known or (forwarded and member.overwrites) or any(writer.exchanges for writer in waits):
             return
         options = (self._links(member, array) for array in known)
         links = max(options, key=lambda links: sum(link.axis is not None for link in links))

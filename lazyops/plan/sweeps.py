@@ -58,7 +58,8 @@ class _Sharing:
             heavy = sorted(filter(weights.__getitem__, own), key=weights.__getitem__, reverse=True)
             sources = {buffer: writers[buffer] for buffer in pipeline.reads if buffer in writers}
             overwrites = any(isinstance(to, Writer) and to in draft.disturbed for to in pipeline.sinks[0].targets)
-            self.members.append(member := Member(number, pipeline, own, heavy, sources, overwrites))
+            exchanges = not draft.exchanged.isdisjoint(pipeline.writes)
+            self.members.append(member := Member(number, pipeline, own, heavy, sources, overwrites, exchanges))
             writers.update(dict.fromkeys(pipeline.writes, member))
         self.waits = {member: set(member.sources.values()) for member in self.members}
         self.followers: dict[Member, list[Member]] = {member: [] for member in self.members}

@@ -31,11 +31,13 @@ def test_outputs_and_reductions_along_any_axes_share_one_read():
     assert reads_of(source) == 1
 
 
-def test_standardised_anomaly_reads_its_source_twice():
-    source = Watched(RANDOM.random((60, 50)))
-    x, a = xp.from_array(source, chunks=(10, 50)), source.array
-    assert_eq((x - xp.mean(x, axis=0)) / xp.std(x, axis=0), (a - a.mean(0)) / a.std(0), rtol=1e-10)
-    assert reads_of(source) == 2
+@pytest.mark.parametrize(("rows", "reads"), [(6_000, 1), (60_000, 2)])
+def test_standardised_anomaly_reads_its_source_twice_unless_it_fits(rows, reads):
+    source = Watched(RANDOM.random((rows, 50)))
+    x, a = xp.from_array(source, chunks=(500, 50)), source.array
+    largest = xp.max((x - xp.mean(x, axis=0)) / xp.std(x, axis=0), axis=0).compute(memory="20MB", num_workers=2)
+    np.testing.assert_allclose(largest, ((a - a.mean(0)) / a.std(0)).max(0))
+    assert reads_of(source) == reads
 
 
 def test_broadcast_into_reductions_never_exists_whole():

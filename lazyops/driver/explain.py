@@ -58,7 +58,7 @@ class StageSummary:
     results: int = 1
     """How many arrays it makes from one sweep."""
     counts: bool = False
-    """Whether it counts a length that depends on data. The stages after it are planned once that is known."""
+    """Whether it ends the counting of a length that depends on data. The stages after it are planned only then."""
 
     def _lines(self) -> list[str]:
         lines = [
@@ -182,7 +182,8 @@ def explain(nodes: Sequence[Node], to: str | None = None, **run: Unpack[RunOptio
         session.plan(
             [Output(node, _Unwritten(Layout.of(given, given))) for given, node in zip(resolved, outputs, strict=True)]
         )
-    stages = [_summary(stage, prepared) for prepared in session.plans for stage in prepared.plan.stages]
+    counting = {stage for prepared in session.plans[:-1] for stage in prepared.plan.stages[-1:]}
+    stages = [_summary(stage, one, stage in counting) for one in session.plans for stage in one.plan.stages]
     return Plan(
         stages,
         tasks=sum(stage.tasks for stage in stages),
@@ -194,7 +195,7 @@ def explain(nodes: Sequence[Node], to: str | None = None, **run: Unpack[RunOptio
     )
 
 
-def _summary(stage: Stage, prepared: Prepared) -> StageSummary:
+def _summary(stage: Stage, prepared: Prepared, counts: bool) -> StageSummary:
     pipelines, operators, plan = stage.pipelines, stage.operators, prepared.plan
     engines = sorted({op.engine for op in operators if isinstance(op, Fused) and op.computes}, reverse=True)
     return StageSummary(
@@ -210,5 +211,5 @@ def _summary(stage: Stage, prepared: Prepared) -> StageSummary:
         transfers=tuple(dict.fromkeys(op.label for op in operators if isinstance(op, Transferred))),
         blocks=sum(cell_count(pipeline.blocks) for pipeline in pipelines),
         results=sum(len(sink.targets) for sink in pipelines[0].sinks),
-        counts=any(counting.totals in stage.writes for counting in prepared.countings),
+        counts=counts,
     )

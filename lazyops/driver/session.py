@@ -6,23 +6,23 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from lazyops.driver import devices
 from lazyops.driver.options import RunOptions, configure, option
 from lazyops.ir.config import setting
 from lazyops.ir.errors import ShapeError
 from lazyops.ir.leaves import Source, SourceParams
-from lazyops.ir.node import Node
+from lazyops.ir.node import CPU, Node
 from lazyops.ir.selection import Tally
+from lazyops.ir.transfer import transfer
 from lazyops.ir.walk import topological
 from lazyops.passes import is_reused, optimize, refuse_traced
 from lazyops.passes.binding import describe, unknowns
-from lazyops.passes.counts import countable, with_counts
+from lazyops.passes.counts import countable, gathering, with_counts
+from lazyops.passes.masks import fold_under_masks, mask_total
 from lazyops.plan.annotations import annotated_nodes
 from lazyops.plan.draft import Counting, Output, Request
 from lazyops.plan.engines import is_large
-from lazyops.plan.outliving import worth_keeping
+from lazyops.plan.outliving import made_alongside, worth_keeping
 from lazyops.plan.planner import plan
 from lazyops.plan.settings import padded
 from lazyops_scheduler.buffers import Buffer
@@ -114,17 +114,29 @@ class Session(Run):
             _refuse_unbound(roots)
         self.phased = True
         self._vector_math = is_large(topological(roots))
+        roots = roots if partly else fold_under_masks(roots)
         while vectors := countable(roots):
-            sources, tallies = self.keep(worth_keeping(roots, vectors), vectors)
-            roots = with_counts(roots, dict(zip(vectors, tallies, strict=True)), sources, self.dry)
+            roots = self._counted(roots, vectors, [] if partly else made_alongside(roots, vectors, self.settings))
         return roots
 
+    def _counted(self, roots: Sequence[Node], vectors: Sequence[Node], alongside: Sequence[Node]) -> list[Node]:
+        """Return the roots with some masks and repeat counts counted, and with what is made `alongside` computed."""
+        in_order = gathering(roots)
+        totals = {
+            vector: transfer("index", mask_total(vector, keepdims=True), CPU)
+            for vector in vectors
+            if vector.dtype.kind == "b" and vector not in in_order
+        }
+        by_cells = [vector for vector in vectors if vector not in totals]
+        kept = list(dict.fromkeys([*worth_keeping(roots, vectors), *alongside, *totals.values()]))
+        sources, found = self.keep(kept, by_cells)
+        tallies = dict(zip(by_cells, found, strict=True))
+        for vector, total in totals.items():
+            tallies[vector] = self._tally(Cuts.whole(vector.extents[0]), sources[total].params.reader.contents)
+        return with_counts(roots, tallies, sources, self.dry)
+
     def _tally(self, cuts: Cuts, totals: Contents) -> Tally:
-        if self.dry or not cuts.length:
-            return Tally(cuts, cuts)
-        sizes = self.fetch(totals)
-        edges = (0, *np.cumsum(sizes).tolist())
-        return Tally(cuts, Cuts(edges[-1], max(int(sizes.max()), 1), 0, edges))
+        return Tally(cuts, cuts) if self.dry or not cuts.length else Tally.of(cuts, self.fetch(totals))
 
 
 def buffer_for(node: Node) -> Buffer:

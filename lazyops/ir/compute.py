@@ -37,6 +37,13 @@ class Elementwise(Node):
         return tuple(range(self.inputs[position].ndim))
 
 
+def can_raise(node: Elementwise) -> bool:
+    """Return whether an op may fail for some values, so that it must not be applied to more than were asked for."""
+    if node.params.op == "pow" and node.dtype.kind == "i":
+        return True
+    return any(operand.dtype.kind not in "biufcmM" for operand in (node, *node.inputs))
+
+
 class ReduceParams(NamedTuple):
     kind: str
     """One of the kernels' reducers."""

@@ -80,8 +80,10 @@ class Node:
 
     @classmethod
     def intern(cls, inputs: tuple[Node, ...], params: Any) -> Self:
-        """Return the one node of this class with these inputs and parameters."""
-        key = (cls, inputs, params)
+        """Return the one node of this class with these inputs and parameters, and the annotations now in force."""
+        # The node holds its annotations, so their identity stands for one `dask.annotate` block as long as it lives.
+        annotations = get_annotations() or None
+        key = (cls, inputs, params, id(annotations))
         known = _INTERNED.get(key)
         node: Self | None = None if known is None else known()
         if node is not None:
@@ -93,7 +95,7 @@ class Node:
         if len(node.shape) > MAX_RANK:
             raise ShapeError(f"an array may have at most {MAX_RANK} axes, and this one would have {len(node.shape)}.")
         node.origin = calling_line() if cls.fallible else None
-        node.annotations = get_annotations() or None
+        node.annotations = annotations
         node.symbolic = node.pending()
         for operand in inputs:
             node.symbolic = node.symbolic or operand.symbolic

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from lazyops.ir import chunks, dims
 from lazyops.ir.node import AxisMap, Facts, Length, Node
 from lazyops_scheduler.geometry.grids import Cuts
+from lazyops_scheduler.program import Block
 
 
 class GatherParams(NamedTuple):
@@ -68,6 +71,12 @@ class Tally(NamedTuple):
 
     counted: Cuts
     made: Cuts
+
+    @staticmethod
+    def of(counted: Cuts, sizes: Block) -> Tally:
+        """Return the tally of cells that make so many positions each."""
+        edges = (0, *np.cumsum(sizes).tolist())
+        return Tally(counted, Cuts(edges[-1], max(int(sizes.max()), 1), 0, edges))
 
 
 class RepeatParams(NamedTuple):

@@ -23,6 +23,11 @@ def countable(roots: Sequence[Node]) -> list[Node]:
     return list(found)
 
 
+def gathering(roots: Sequence[Node]) -> set[Node]:
+    """Return the masks and repeat counts by which something is gathered. Of the others only the sum is needed."""
+    return {node.inputs[1] for node in topological(roots, lambda node: node.symbolic) if isinstance(node, Repeat)}
+
+
 def with_counts(
     roots: Sequence[Node], tallies: Mapping[Node, Tally], kept: Mapping[Node, Node], supposed: bool
 ) -> list[Node]:

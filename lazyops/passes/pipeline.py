@@ -10,8 +10,10 @@ from lazyops.ir.walk import rebuilt, topological
 from lazyops.passes.canonical import drop_empties, drop_marks, sort_ascending
 from lazyops.passes.constants import fold_constants
 from lazyops.passes.identities import drop_identities
+from lazyops.passes.masks import fold_under_masks
 from lazyops.passes.outer_indexing import split_outer_indexing
 from lazyops.passes.ranks import rank_in_place, select_from_sorts
+from lazyops.passes.reshapes import fold_before_reshaping
 from lazyops.passes.slices import push_down_slices
 from lazyops.passes.unroll import unroll_short_reductions
 from lazyops.passes.windows import slide_window_reductions
@@ -42,7 +44,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     return [done.get(root, root) for root in roots]
 
 
-PASSES = (select_from_sorts, simplify, push_down_slices)
+PASSES = (select_from_sorts, fold_under_masks, fold_before_reshaping, simplify, push_down_slices)
 
 
 _PREPARED: WeakKeyDictionary[Node, Node | None] = WeakKeyDictionary()
@@ -67,11 +69,14 @@ def is_reused(optimized: Sequence[Node]) -> bool:
     return bool(optimized) and all(root in _REUSED for root in optimized)
 
 
-def optimize(roots: Sequence[Node]) -> list[Node]:
-    """Return graphs with the same values, in the form that the planner takes."""
+def optimize(roots: Sequence[Node], for_reuse: bool = False) -> list[Node]:
+    """Return graphs with the same values, in the form that the planner takes.
+
+    A form that is kept `for_reuse` does not depend on the values that an index array has now.
+    """
     if all(root in _PREPARED for root in roots):
         return [_PREPARED[root] or root for root in roots]
     result = list(roots)
     for run in PASSES:
-        result = run(result)
+        result = result if for_reuse and run is fold_under_masks else run(result)
     return result

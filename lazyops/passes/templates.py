@@ -31,7 +31,7 @@ class Template:
         done: dict[Node, Node] = {}
         for node in order:
             done[node] = done[node.inputs[0]] if isinstance(node, dropped) else rebuilt(node, done)
-        return pipeline.optimize([done[root] for root in self.roots])
+        return pipeline.optimize([done[root] for root in self.roots], for_reuse=True)
 
     def bind(self, binding: Binding) -> list[Node]:
         """Return the roots with their placeholders and symbols replaced, and checked."""

@@ -2,17 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from lazyops.ir.calls import Blockwise
+from lazyops.ir.calls import Apply, Blockwise
+from lazyops.ir.leaves import Source
 from lazyops.ir.node import AxisMap, Node
 from lazyops.ir.walk import topological
+from lazyops.plan.settings import Settings
 
 
 def worth_keeping(roots: Sequence[Node], counted: Sequence[Node]) -> list[Node]:
     """Return what counting computes and later plans would compute again, slowly and perhaps with other rounding."""
     costly = {node for node in topological(counted) if node.costly and 0 not in node.shape}
     return [node for node in topological(roots, lambda node: node not in costly) if node in costly]
+
+
+def made_alongside(roots: Sequence[Node], counted: Sequence[Node], settings: Settings) -> list[Node]:
+    """Return the small results that wait for no count, and would later sweep a source that counting sweeps now."""
+    swept = {
+        node
+        for node in topological(counted)
+        if isinstance(node, Source) and (node.params.reader.decodes or math.prod(node.extents) > settings.block)
+    }
+    folding: set[Node] = set()
+    for node in topological(roots) if swept else ():
+        if not swept.isdisjoint(node.inputs):
+            swept.add(node)
+            if node.is_fold or not folding.isdisjoint(node.inputs):
+                folding.add(node)
+    small = {node for node in folding if not node.symbolic and 0 < math.prod(node.extents) <= settings.piece}
+    small = {node for node in small if not isinstance(node, Apply)}
+    return [node for node in topological(roots, lambda node: node not in small) if node in small] if small else []
 
 
 def _axis_map(node: Node, position: int) -> AxisMap:

@@ -69,8 +69,10 @@ class Sweep:
     def offer(self, member: Member, waits: Collection[Member]) -> None:
         """Take a sink in if it can be lined up. It `waits` for some of those that are in already."""
         forwarded = [buffer for buffer, writer in member.sources.items() if writer in waits]
+        if forwarded and (member.overwrites or any(writer.exchanges for writer in waits)):
+            return
         known = [array for array in (*member.heavy, *forwarded) if array in self.frames]
-        if not known or (forwarded and member.overwrites) or any(writer.exchanges for writer in waits):
+        if not known or any(buffer not in member.tracks for buffer in forwarded):
             return
         options = (self._links(member, array) for array in known)
         links = max(options, key=lambda links: sum(link.axis is not None for link in links))

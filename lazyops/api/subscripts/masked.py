@@ -8,7 +8,7 @@ from lazyops.api.arranging import flatten, with_length, zeros_as
 from lazyops.api.subscripts.keys import Index, as_node, fit_mask
 from lazyops.api.subscripts.regions import OP, fit_value, without_spare_axes
 from lazyops.ir import build, dims
-from lazyops.ir.compute import Elementwise, Scan, ScanParams
+from lazyops.ir.compute import Elementwise, Scan, ScanParams, can_raise
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.movement import View
@@ -71,7 +71,7 @@ def _before_masking(value: Node, flat: Node, axis: int, lengths: Shape) -> Node 
     for node in topological([value], lambda node: isinstance(node, Elementwise) and node.ndim > 0):
         if not node.ndim:
             whole[node] = node
-        elif isinstance(node, Elementwise) and not _can_raise(node):
+        elif isinstance(node, Elementwise) and not can_raise(node):
             whole[node] = Elementwise.intern(tuple(whole[operand] for operand in node.inputs), node.params)
         elif isinstance(node, Repeat) and node.inputs[1] is flat and node.params.axis == axis:
             whole[node] = _unflattened(node.inputs[0], axis, lengths)
@@ -83,9 +83,3 @@ def _before_masking(value: Node, flat: Node, axis: int, lengths: Shape) -> Node 
         else:
             return None
     return whole[value] if length_is_right else None
-
-
-def _can_raise(node: Elementwise) -> bool:
-    if node.params.op == "pow" and node.dtype.kind == "i":
-        return True
-    return any(operand.dtype.kind not in "biufcmM" for operand in (node, *node.inputs))

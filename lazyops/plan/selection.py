@@ -148,9 +148,11 @@ def _select_keys(node: Node, widths: Sequence[int], counter: DType) -> Term:
     shift = 8 * dtype.itemsize
     for sweep, width in enumerate(widths):
         shift -= width
-        leading = call("bitwise_right_shift", _to_keys(x, sweep), shift)
+        leading = call("bitwise_right_shift", _to_keys(x, sweep), shift) if shift else _to_keys(x, sweep)
         if known:
             labels, tables = _among_found(leading, width, known[0], axes), count
+        elif dtype.kind == "u" and not (shift or weights):
+            labels, tables = leading, 1
         else:
             labels, tables = _cast(leading, _LABEL) + first_digit_offset(dtype, width), 1
         if weights and not by_share:

@@ -175,3 +175,15 @@ def test_the_short_side_of_a_long_partition_takes_one_sweep(tmp_path):
 def test_kth_past_the_end_is_refused():
     with pytest.raises(ValueError, match="kth=3 is out of bounds"):
         xp.partition(xp.arange(3), 3)
+
+
+@pytest.mark.parametrize("tied", [np.nan, 9.0, -9.0, -0.0])
+@pytest.mark.parametrize("k", [5, -5])
+@pytest.mark.parametrize("share", [0.3, 0.9995])
+def test_the_earliest_of_many_equal_extremes_are_chosen(tied, k, share):
+    random = np.random.default_rng(0)
+    a = np.where(random.random((3, 5_000)) < [[share], [0], [share]], tied, random.normal(size=(3, 5_000)))
+    ascending = np.argsort(a, stable=True)
+    descending = np.flip(4_999 - np.argsort(np.flip(a, 1), stable=True), 1)
+    assert_array_equal(xp.argtopk(xp.asarray(a), k).compute(), (descending if k > 0 else ascending)[:, :5])
+    assert_array_equal(xp.argsort(xp.asarray(a))[:, -5:].compute(), ascending[:, -5:])

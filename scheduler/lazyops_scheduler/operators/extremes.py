@@ -88,7 +88,7 @@ class Candidates(Operator):
     def scratch(self, block: Extents) -> int:
         elements, itemsize = self.bulk(block), self.inputs[0].dtype.itemsize
         is_sorted = not self.partitions or math.prod(block[axis] for axis in self.axes) <= 2 * self.shape[-1]
-        own = elements * (2 * itemsize + (16 if is_sorted else 8)) + 8 * self.state_bytes(self.rounded(block))
+        own = elements * (2 * itemsize + (16 if is_sorted else 10)) + 8 * self.state_bytes(self.rounded(block))
         return own + array_api.workspace(self.device, elements, itemsize)
 
     def produce(
@@ -124,7 +124,7 @@ def _above_a_bound(lines: Block, fold: Best) -> Block | None:
     """Return the ascending positions of each line's best, in two quick passes, or None if that would not be quick.
 
     Deal a line into groups and take the best of each. The k-th of those is no better than the line's own k-th, and
-    unless there are many ties, few other elements are as good.
+    few other elements are better.
     """
     count, (rows, length) = fold.count, lines.shape
     groups = max(_GROUPS_PER_CANDIDATE * count, min(_LONG_ROW, length // 64))
@@ -133,14 +133,16 @@ def _above_a_bound(lines: Block, fold: Best) -> Block | None:
     dealt = lines[:, : length // groups * groups].reshape(rows, -1, groups)
     place = groups - count if fold.largest else count - 1
     bound = np.partition((np.maximum if fold.largest else np.fmin).reduce(dealt, axis=1), place)[:, place, None]
-    # NaN is the largest value, so it is always a candidate for that end. As a bound it rules nothing out.
-    if fold.largest:
+    # NaN is the largest value, and compares with nothing.
+    if not fold.largest:
+        mask = (lines <= bound) | (bound != bound) if (bound != bound).any() else lines <= bound
+    elif (bound != bound).any():
+        mask = (lines != lines) | (lines >= bound)
+    else:
         mask = lines < bound
         np.logical_not(mask, out=mask)
-    elif (bound != bound).any():
-        return None
-    else:
-        mask = lines <= bound
+    if length >= _LONG_ROW and np.count_nonzero(mask) > rows * groups:
+        _drop_late_ties(mask, lines, bound, fold)
     if np.count_nonzero(mask) > _MOST_CANDIDATES * mask.size:
         return None
     if mask.flags.c_contiguous:
@@ -151,6 +153,17 @@ def _above_a_bound(lines: Block, fold: Best) -> Block | None:
     found = np.bincount(line, minlength=rows)
     firsts = np.cumsum(found) - (count if fold.largest else found)
     return np.sort(position[order[firsts[:, None] + np.arange(count)]])
+
+
+def _drop_late_ties(mask: Block, lines: Block, bound: Block, fold: Best) -> None:
+    """Of each line's elements that equal its bound, leave in a mask only the k that a stable sort would choose."""
+    ties = lines == bound
+    if (bound != bound).any():
+        ties |= (lines != lines) & (bound != bound)
+    mask ^= ties
+    for chosen, tied in zip(mask, ties, strict=True):
+        places = np.flatnonzero(tied)
+        chosen[places[-fold.count :] if fold.largest != fold.descending else places[: fold.count]] = True
 
 
 def _partitioned(lines: Block, fold: Best) -> Block:

@@ -254,6 +254,11 @@ class SortedGroups(Operator):
         piece = (min(longest, self.cuts[0].widest), *(cuts.widest for cuts in self.cuts[1:]))
         return [(0, extents(self._domain(whole(block), whole(piece))))]
 
+    def bulk(self, block: Extents) -> int:
+        # A piece for each cell: joining cells saves no work, and what other reductions share has to stay decoded.
+        ((_, piece),) = self.pulls(block)
+        return max(math.prod(block), self.inputs[0].bulk(piece) * (block[self.axis] // self.cells.widest))
+
     def piecewise(self, position: int) -> Hints:
         cuts = iter(self.cuts)
         return tuple([next(cuts) if axis is None else None for axis in self.maps[0]])

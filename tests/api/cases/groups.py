@@ -88,6 +88,8 @@ LIMITS = st.sampled_from([None, (-2, 3), (0.1, 0.7), (1, 1)])
 def histogram(draw, name):
     bins, limits = draw(BINS), draw(LIMITS)
     x = draw(arrays(dtypes("iuf", half=False), special=False))
+    if x.dtype.kind == "f" and (limits or np.ndim(bins)):
+        x = np.where(draw(arrays(np.dtype(bool), x.shape)), draw(st.sampled_from([np.nan, np.inf, -np.inf])), x)
     weights = [draw(arrays(np.float64, x.shape, special=False))] if draw(st.booleans()) else []
     density = not weights and draw(st.booleans())
 

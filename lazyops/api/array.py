@@ -110,6 +110,10 @@ class Array(Methods, DaskCollection):
         """The sizes of the chunks along each axis."""
         return tuple(cuts.sizes() for cuts in self._grid("chunks"))
 
+    @chunks.setter
+    def chunks(self, chunks: Any) -> None:
+        raise DTypeError(f"chunks cannot be assigned to. x.rechunk({chunks!r}) returns an array that has them.")
+
     @property
     def chunksize(self) -> tuple[int, ...]:
         """The size of the largest chunk along each axis."""

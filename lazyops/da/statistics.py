@@ -15,7 +15,7 @@ from lazyops.ir import build
 from lazyops.ir.errors import DTypeError, ShapeError
 
 
-def _spread(op: str, weights: Any, x: Array, axis: Any, dtype: Any = np.float64) -> Array:
+def _spread(op: str, weights: Any, x: Array, axis: Any, dtype: Any) -> Array:
     """Return a weight for each element, from weights that have all of x's axes or just those in `axis`."""
     given = lazy(weights)
     if given.ndim != x.ndim:
@@ -116,36 +116,12 @@ def nanmedian(a: Any, axis: Any = None, keepdims: bool = False, out: Any = None)
     return into("nanmedian", out, xp.nanmedian(lazy(a), axis, keepdims=keepdims))
 
 
-def _weighted_quantile(op: str, x: Array, q: Any, weights: Any, axis: Any, method: str, keepdims: bool) -> Array:
-    """Return the least value of each line that has, with those below it, a share q of the weight."""
-    if method != "inverted_cdf":
-        raise ValueError(f"{op}: weights need method='inverted_cdf', not {method!r}.")
-    axes, fractions = axes_of(op, axis, x), concrete(op, "q", q)
-    if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise ValueError(f"{op}: quantiles must be numbers between 0 and 1, not {q!r}.")
-    kept = [length for each, length in enumerate(x.symbolic_shape) if each not in axes]
-    values, masses = (
-        xp.moveaxis(part, axes, tuple(range(-len(axes), 0))).reshape(*kept, -1)
-        for part in (x, _spread(op, weights, x, axis))
-    )
-    masses = guarded(op, masses, masses < 0, "weights must not be negative.")
-    order = xp.argsort(values)
-    values, masses = xp.take_along_axis(values, order), xp.take_along_axis(masses, order)
-    running = xp.cumsum(xp.where(values == values, masses, 0), -1)
-    shares = (running / running[..., -1:]).astype(fractions.dtype if fractions.dtype.kind == "f" else np.float64)
-    below = (shares[..., None, :] < fractions.reshape(-1, 1)) | (shares[..., None, :] == 0)
-    result = xp.take_along_axis(values, xp.minimum(below.sum(-1), values.symbolic_shape[-1] - 1))
-    if op == "quantile":
-        result = xp.where(values[..., -1:] == values[..., -1:], result, values[..., -1:])
-    shape = [1 if each in axes else length for each, length in enumerate(x.symbolic_shape)] if keepdims else kept
-    return xp.moveaxis(result, -1, 0).reshape((*fractions.shape, *shape))
-
-
-def _quantile(function: Callable[..., Array], a: Any, q: Any, weights: Any, out: Any, **options: Any) -> Array:
-    op, x = function.__name__, lazy(a)
-    return into(
-        op, out, function(x, q, **options) if weights is None else _weighted_quantile(op, x, q, weights, **options)
-    )
+def _quantile(function: Callable[..., Array], a: Any, q: Any, out: Any, **options: Any) -> Array:
+    x = lazy(a)
+    result = function(x, q, **options)
+    if x.dtype.kind in "iu" and result.dtype.kind == getattr(q, "dtype", x.dtype).kind == "f":
+        result = result.astype(np.result_type(x.dtype, q.dtype))
+    return into(function.__name__, out, result)
 
 
 def quantile(
@@ -161,7 +137,8 @@ def quantile(
     interpolation: str | None = None,
 ) -> Array:
     """Return the exact quantiles q, whose axes come first. `interpolation` is the old name of `method`."""
-    return _quantile(xp.quantile, a, q, weights, out, axis=axis, method=interpolation or method, keepdims=keepdims)
+    method = interpolation or method
+    return _quantile(xp.quantile, a, q, out, axis=axis, method=method, keepdims=keepdims, weights=weights)
 
 
 def nanquantile(
@@ -177,7 +154,8 @@ def nanquantile(
     interpolation: str | None = None,
 ) -> Array:
     """Return `quantile` of the elements that are not NaN."""
-    return _quantile(xp.nanquantile, a, q, weights, out, axis=axis, method=interpolation or method, keepdims=keepdims)
+    method = interpolation or method
+    return _quantile(xp.nanquantile, a, q, out, axis=axis, method=method, keepdims=keepdims, weights=weights)
 
 
 def _fractions(q: Any) -> Any:

@@ -262,6 +262,9 @@ def test_arguments_are_in_dask_arrays_places():
         (lambda da, x: da.from_array(np.ma.masked_less(X, 0)), xp.DTypeError, "no mask"),
         (lambda da, x: da.from_array(scipy.sparse.eye_array(3)), xp.DTypeError, "never sparse"),
         (lambda da, x: da.from_array(np.zeros(2, "i4,f4"))["f0"], xp.DTypeError, "structured"),
+        (lambda da, x: x.map_blocks(scipy.sparse.csr_array).compute(), xp.DTypeError, "never sparse"),
+        (lambda da, x: setattr(x, "chunks", 3), xp.DTypeError, r"rechunk\(3\)"),
+        (lambda da, x: da.zeros(dask.delayed((2, 3))), xp.DTypeError, "must hold integers"),
         (lambda da, x: da.ones(3, chunk=2), TypeError, "'chunk'"),
         (lambda da, x: da.block([[x], x]), xp.ShapeError, "different depths"),
         (lambda da, x: da.delete(x, 6, 0), xp.IndexingError, "from -6 to 5"),
@@ -284,6 +287,13 @@ def test_forward_fill_crosses_chunks_up_to_its_limit():
     x = xp.asarray([[np.nan, 1, np.nan, np.nan, np.nan, 2, np.nan]], chunks=2)
     assert_same(lazyops.da.push(x, None, 1).compute(), np.array([[np.nan, 1, 1, 1, 1, 2, 2]]))
     assert_same(lazyops.da.push(x, 2, -1).compute(), np.array([[np.nan, 1, 1, 1, np.nan, 2, 2]]))
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "f4"])
+@pytest.mark.parametrize("q", [0.5, np.float32([0.5]), np.float64([0.5])])
+def test_quantiles_have_numpys_dtype(dtype, q):
+    values = np.array([100, 300, 200, 700], dtype)
+    assert_eq(lazyops.da.quantile(xp.asarray(values, chunks=3), q), np.quantile(values, q))
 
 
 def test_balanced_and_limited_chunks():

@@ -1,6 +1,7 @@
 """dask.array's forms of reading and writing."""
 
 import threading
+from types import SimpleNamespace
 
 import dask
 import h5py
@@ -26,6 +27,14 @@ def test_from_array_slices_with_the_users_function_under_the_lock():
     lock = threading.Lock()
     x = da.from_array(Watched(VALUES), 2, lock=lock, getitem=lambda source, key: source[key] + lock.locked())
     assert_eq(x, VALUES + 1)
+
+
+def test_a_lock_needs_only_acquire_and_release():
+    events = []
+    lock = SimpleNamespace(acquire=lambda: events.append("acquire"), release=lambda: events.append("release"))
+    sink = type("Sink", (), {"__setitem__": lambda *_: events.append("write")})()
+    da.store(da.ones(3), sink, lock=lock)
+    assert events == ["acquire", "write", "release"]
 
 
 def test_a_deferred_store_writes_every_target_in_one_run():

@@ -167,7 +167,7 @@ def _given_edges(op: str, bins: Any, device: str) -> Node:
     else:
         edges = _numbers(op, bins)
     if edges.ndim != 1 or (isinstance(edges.shape[0], int) and edges.shape[0] < 2):
-        raise ShapeError(f"{op}: the edges must be a vector of at least 2 numbers, and have shape {edges.shape}.")
+        raise ShapeError(f"{op}: bins must be a vector of at least 2 edges, and has shape {edges.shape}.")
     if not holds_lazy([bins]):
         return edges
     edges = build.require_at_least(edges, edges.shape[0], 2, op + ": there must be at least 2 edges.")

@@ -40,7 +40,8 @@ def normalize_axes(op: str, axes: Any, shape: Shape, extra: int = 0) -> tuple[in
 
 def normalize_shape(op: str, shape: Any, *, allow_inferred: bool = False) -> Shape:
     """Return a tuple of dimensions, from one or several. `allow_inferred` lets -1 through."""
-    given = shape if isinstance(shape, (tuple, list)) or getattr(shape, "ndim", 0) > 0 else (shape,)
+    rank = getattr(shape, "ndim", 0)  # A Delayed has every attribute.
+    given = shape if isinstance(shape, (tuple, list)) or (isinstance(rank, int) and rank) else (shape,)
     try:
         result = tuple([length if isinstance(length, Expr) else operator.index(length) for length in given])
     except TypeError:

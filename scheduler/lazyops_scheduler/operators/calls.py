@@ -44,6 +44,8 @@ def as_declared(label: str, result: Any, region: Region, dtype: DType, device: D
             f"{label}: the function returned {type(result).__name__} on {made_on.name} for chunk {describe(region)}, "
             f"and its arguments are on {device.name}."
         )
+    if type(result).__module__.startswith(("scipy.sparse", "sparse.")):
+        raise DTypeError(f"{label}: the function returned a {type(result).__name__}, and chunks are never sparse.")
     if has_mask(result):
         result = unmasked(result, f"{label}: the result for chunk {describe(region)}", dtype)
     block = np.asarray(result) if device is HOST or result is None else result

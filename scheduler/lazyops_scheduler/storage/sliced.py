@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,19 @@ Lock = AbstractContextManager[Any] | bool | None
 """A lock to hold during each access, True for a new one, False for none, or None for the default."""
 
 
+@dataclass(frozen=True)
+class _Held:
+    """A lock that has only `acquire` and `release`, which is all that dask.array asks of one."""
+
+    lock: Any
+
+    def __enter__(self) -> None:
+        self.lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
+
+
 def _resolve_lock(lock: Lock, obj: Any, *, default: bool) -> AbstractContextManager[Any]:
     from dask.utils import SerializableLock
 
@@ -27,7 +41,7 @@ def _resolve_lock(lock: Lock, obj: Any, *, default: bool) -> AbstractContextMana
         return SerializableLock("lazyops-netcdf")
     if lock is None or isinstance(lock, bool):
         return SerializableLock() if (default if lock is None else lock) else nullcontext()
-    return lock
+    return lock if isinstance(lock, AbstractContextManager) else _Held(lock)
 
 
 def facts_of(obj: Any) -> tuple[Extents, DType]:

@@ -174,13 +174,34 @@ def test_bad_arguments_are_refused_when_built(build, error, words):
         (lambda x: xp.map_blocks(lambda b: b[: b.shape[1]], x, chunks=(np.nan, CHUNKS[1])), ShapeError, "side by side"),
         (lambda x: xp.map_overlap(lambda b: b[1:], x, depth=1), ShapeError, "for chunk.*trim=False"),
         (lambda x: xp.apply_gufunc(np.abs, "(i)->()", x), ShapeError, "for chunk"),
-        (lambda x: xp.map_blocks(lambda b: np.negative(b, out=b), x), ValueError, "read-only"),
+        (lambda x: xp.map_blocks(lambda b, whole: np.negative(whole, out=whole), x, whole=x), ValueError, "read-only"),
     ],
 )
 def test_a_misbehaving_function_is_caught(build, error, words):
     result = build(xp.asarray(A, chunks=CHUNKS))
     with pytest.raises(error, match=words):
         result.compute()
+
+
+def negate_in_place(block):
+    return np.negative(block, out=block)
+
+
+@pytest.mark.parametrize(
+    "negated",
+    [
+        lambda x: xp.map_blocks(negate_in_place, x),
+        lambda x: xp.map_overlap(negate_in_place, x, depth=1),
+        lambda x: xp.apply_gufunc(negate_in_place, "(i)->(i)", x),
+    ],
+)
+def test_a_function_may_change_its_blocks_and_nothing_else_sees_that(negated):
+    source = A.copy()
+    x = xp.asarray(source, chunks=CHUNKS)
+    shared = xp.cumulative_sum(x, axis=0)
+    assert_eq(negated(x) + 2 * x, A)
+    assert_eq(negated(shared) + 2 * shared, A.cumsum(0))
+    np.testing.assert_array_equal(source, A)
 
 
 def last_mean(a):

@@ -205,10 +205,11 @@ def map_blocks(
     Parameters
     ----------
     function
-        Called with read-only blocks, and with `block_id` and `block_info` if it has those parameters.
+        Called with copies of the blocks, which it may change, and with `block_id` and `block_info` if it has those
+        parameters.
     *args, **kwargs
-        Its arguments. Lazy arrays among `args` are cut alike, and those among `kwargs` are seen whole. A Delayed or a
-        Future is computed first. Anything else is passed as it is.
+        Its arguments. Lazy arrays among `args` are cut alike, and those among `kwargs` are seen whole and read-only.
+        A Delayed or a Future is computed first. Anything else is passed as it is.
     dtype, meta
         The result's dtype, or an array of it. Without either, the function is first tried on small arrays of ones.
         `str` stands for text of any width. Results of another dtype are cast, unless that changes a value by more

@@ -21,6 +21,10 @@ from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block, DType
 
 
+def _writable(chunk: Block) -> Block:
+    return chunk.copy("K") if isinstance(chunk, np.ndarray) and not chunk.flags.writeable else chunk
+
+
 @dataclass(frozen=True, eq=False)
 class Arguments:
     """A call of a user's function, with gaps where the lazy arrays were."""
@@ -54,8 +58,13 @@ class Arguments:
         return sum(isinstance(key, int) and key not in self.pending for key in self.gaps)
 
     def filled(self, chunks: Sequence[Block]) -> tuple[list[Any], dict[str, Any]]:
-        """Return the positional and the keyword arguments, with chunks in the gaps."""
-        values = {**self.fixed, **dict(zip(self.gaps, chunks, strict=False))}
+        """Return the positional and the keyword arguments, with chunks in the gaps.
+
+        Those that are cut into blocks are the function's own. Code written for dask.array changes them in place, and
+        compiled code often refuses a read-only buffer even if it only reads.
+        """
+        own = [*map(_writable, chunks[: self.mapped]), *chunks[self.mapped :]]
+        values = {**self.fixed, **dict(zip(self.gaps, own, strict=False))}
         values.update({key: values[key].item() for key in self.pending})
         positional = [values[place] for place in sorted(key for key in values if isinstance(key, int))]
         return positional, {key: value for key, value in values.items() if isinstance(key, str)}

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class _LoopCall:
     vectorized_as: str | None
     arguments: Arguments
     dtypes: tuple[DType, ...] | None = None
+    copies_inputs: ClassVar[bool] = True
+    """Tells the operator to allow memory for that."""
 
     def __call__(self, *chunks: Block) -> Any:
         positional, keywords = self.arguments.filled([chunk[key] for chunk, key in zip(chunks, self.keys, strict=True)])
@@ -166,7 +168,7 @@ def apply_gufunc(
     Parameters
     ----------
     function
-        Sees the core axes whole and last, and any part of the other axes.
+        Sees the core axes whole and last, and any part of the other axes, in copies that it may change.
     signature
         The core axes of each argument and result, as in "(i,j),(j)->(i)".
     *args, **kwargs

@@ -129,7 +129,8 @@ class GufuncCall(Operator):
         return math.prod(block) * self.core_size
 
     def scratch(self, block: Extents) -> int:
-        copies = 0 if self.device is HOST else self.core_bytes[0]
+        copied = self.device is not HOST or getattr(self.function, "copies_inputs", False)
+        copies = self.core_bytes[0] if copied else 0
         return int(math.prod(block) * (copies + self.core_bytes[1] + self.workspace * sum(self.core_bytes)))
 
 
@@ -221,16 +222,13 @@ class BlockCall(Operator):
         return max(math.prod(block), cells * max(math.prod(seen) for _, seen in self.pulls(block)))
 
     def scratch(self, block: Extents) -> int:
-        # What a user's function allocates cannot be known; allow its result and two temporaries of its largest chunk.
+        # What a user's function allocates cannot be known. Allow its result, and two temporaries of its largest chunk
+        # or one beside the copies of its inputs.
         made = math.prod(self.rounded(block)) * self.dtype.itemsize
-        largest = max(
-            made, *(math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in self.pulls(block))
-        )
-        return (
-            made
-            + (2 if self.device is HOST else 2 + len(self.inputs)) * largest
-            + math.prod(block) * self.dtype.itemsize
-        )
+        given = [math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in self.pulls(block)]
+        largest = max(made, *given)
+        spare = largest + max(largest, sum(given)) if self.device is HOST else (2 + len(given)) * largest
+        return made + spare + math.prod(block) * self.dtype.itemsize
 
     def compute(self, region: Region, context: Context) -> Block:
         result = None

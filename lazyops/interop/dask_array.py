@@ -9,8 +9,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import dask.config
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
 from lazyops import driver
 from lazyops.api.array import Array
+from lazyops.api.mapping.blocks import map_blocks
 from lazyops.api.operands import ArrayLike, node_of
 from lazyops.driver.session import buffer_source
 from lazyops.interop.dask_internals import TaskRef, array_of_graph, convert_legacy_graph, meta_of
@@ -43,25 +48,59 @@ class _Chunks(Mapping[Cell, Holder]):
         return math.prod(self._array.numblocks)
 
     def __call__(self, keys: Sequence[Key]) -> Mapping[Key, Any]:
-        graph = dict(self._array.__dask_optimize__(self._array.__dask_graph__(), list(keys)))
-        futures = {key: value for key, value in graph.items() if isinstance(value, TaskRef) and value.key == key}
-        return {**convert_legacy_graph(graph), **futures}
+        graph = self._array.__dask_graph__()
+        annotated = isinstance(graph, HighLevelGraph) and any(layer.annotations for layer in graph.layers.values())
+        # Dask's fusion of single tasks drops their annotations. Its fusion of layers keeps them.
+        with dask.config.set({"optimization.fuse.active": False} if annotated else {}):
+            graph = self._array.__dask_optimize__(graph, list(keys))
+        given = dict(graph.items())
+        futures = {key: value for key, value in given.items() if isinstance(value, TaskRef) and value.key == key}
+        tasks = {**convert_legacy_graph(given), **futures}
+        if not annotated:
+            return tasks
+        layers = {
+            name: MaterializedLayer({key: tasks[key] for key in layer if key in tasks}, layer.annotations)
+            for name, layer in graph.layers.items()
+        }
+        return HighLevelGraph(layers, graph.dependencies)
+
+
+def _boxed(block: Any) -> Any:
+    """Return an array of one object, whose shape is known although that of the block is not."""
+    box = np.empty((1,) * block.ndim, object)
+    box[(0,) * block.ndim] = block
+    return box
 
 
 def from_dask(d: Any) -> Array:
     """Return a lazy array over a dask array, with its chunks. Its tasks join the graph of each run that needs them.
 
-    >>> import dask.array as da, lazyops as xp
+    Parameters
+    ----------
+    d : dask.array.Array
+        On a cluster its tasks keep their annotations, such as `retries`. If the sizes of its chunks are NaN, its tasks
+        run twice, first to count, so they must give the same answer twice.
+
+    Returns
+    -------
+    Array
+        The memory budget does not cover the tasks behind it.
+
+    Examples
+    --------
+    >>> import dask.array as da
     >>> xp.sum(xp.from_dask(da.arange(10, chunks=4)) * 2).compute()
     array(90)
     """
     if isinstance(d, Array) or not (hasattr(d, "__dask_graph__") and hasattr(d, "numblocks")):
         raise DTypeError(f"from_dask: expected a dask array, not {type(d).__name__}.")
+    device = reader_for(meta_of(d)).device
     if any(map(math.isnan, d.shape)):
-        raise ShapeError(f"from_dask: the shape {d.shape} is not known. Call compute_chunk_sizes() on the array first.")
+        ones = tuple((1,) * count for count in d.numblocks)
+        boxes = from_dask(d.map_blocks(_boxed, chunks=ones, dtype=object, meta=np.empty((0,) * d.ndim, object)))
+        return map_blocks(np.ndarray.item, boxes, chunks=d.chunks, dtype=native(d.dtype), name="from_dask")
     grid = tuple(Cuts.of_sizes(list(map(int, sizes))) for sizes in d.chunks)
-    buffer = Buffer(tuple(map(int, d.shape)), native(d.dtype), reader_for(meta_of(d)).device)
-    contents = Contents(buffer, Placement("workers", grid))
+    contents = Contents(Buffer(tuple(map(int, d.shape)), native(d.dtype), device), Placement("workers", grid))
     contents.foreign = True
     # A copy, because assigning to a dask array changes it in place.
     contents.holders = contents.layer = _Chunks(copy.copy(d))  # type: ignore[assignment]
@@ -76,6 +115,7 @@ def from_delayed(value: Any, shape: Any, dtype: Any = None, meta: Any = None, na
     value : Delayed or Future
         Its tasks join the graph of each run that needs them.
     shape : tuple of int
+        NaN stands for a length that is not known, which costs a second run of the tasks.
     dtype : dtype, optional
         By default that of `meta`, an array like the result.
 

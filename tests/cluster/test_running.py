@@ -4,6 +4,7 @@ import logging
 import pickle
 
 import dask
+import dask.array
 import h5py
 import numpy as np
 import pytest
@@ -146,6 +147,25 @@ def test_annotations_reach_the_scheduler(client, x):
     found = {name: annotations for name, _, annotations in seen.tasks.values()}
     assert found["subtract"] == {"priority": 5}
     assert found["map-blocks-negative-max"] == {"priority": 5, "retries": 2}
+
+
+def test_a_dask_arrays_tasks_keep_their_annotations(client, tmp_path):
+    def flaky(block):
+        try:
+            (tmp_path / str(block[0])).mkdir()
+        except FileExistsError:
+            return block
+        raise ConnectionError
+
+    with dask.annotate(priority=lambda key: key[1] + 1):
+        d = dask.array.arange(6, chunks=3)[::-1]
+    with dask.annotate(retries=1):
+        d = d.map_blocks(flaky, meta=np.arange(0))
+    with recorded(client) as seen:
+        assert (xp.from_dask(d[::2]) * 2).sum().compute() == 18
+    found = [annotations for _, _, annotations in seen.tasks.values() if annotations]
+    assert found.count({"retries": 1}) == 2
+    assert {"priority": 1} in found and {"priority": 2} in found
 
 
 def test_annotated_resources_choose_the_worker(client, x):

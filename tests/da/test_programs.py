@@ -13,7 +13,7 @@ import scipy.stats
 
 import lazyops as xp
 import lazyops.da
-from tests.oracle import Watched, assert_same
+from tests.oracle import Watched, assert_eq, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = np.random.default_rng(0).normal(size=(6, 5)) * 3

@@ -16,7 +16,7 @@ from tests.gpu.stand_ins import StrictGpu, standing_in
 from tests.oracle import BLOCK_SIZES, DTYPES, chunkings, filtered
 
 DEVICE = "cuda:0"
-ON_THE_HOST = {"apply_gufunc", "map_blocks", "map_overlap", "from_dask", "to_dask"}
+ON_THE_HOST = {"apply_gufunc", "map_blocks", "map_overlap", "from_dask", "from_delayed", "to_dask"}
 """Cases that themselves need NumPy's arrays or promotion. test_cuda_devices.py has portable block functions."""
 NAMES = [name for name in registry.load() if name not in ON_THE_HOST]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -52,6 +52,12 @@ def test_round_trip_through_a_pickled_graph(function, block):
     assert_eq(xp.from_dask(d + 1), function(np, VALUES) + 1)
 
 
+@pytest.mark.parametrize("least", [-1, 25, 1000])
+def test_from_dask_counts_lengths_that_are_not_known(least):
+    d = da.from_array(VALUES, chunks=(5, 3))
+    assert_same(xp.from_dask(d[d[:, 0] > least]).compute(), VALUES[VALUES[:, 0] > least])
+
+
 def test_from_dask_keeps_the_value_that_it_was_given():
     d = da.from_array(VALUES, chunks=5)
     x = xp.from_dask(d)
@@ -71,8 +77,6 @@ def test_what_cannot_be_converted_is_refused():
     d = da.from_array(VALUES, chunks=5)
     with pytest.raises(xp.DTypeError, match="expected a dask array"):
         xp.from_dask(VALUES)
-    with pytest.raises(xp.ShapeError, match="compute_chunk_sizes"):
-        xp.from_dask(d[d > 0])
     with pytest.raises(xp.DTypeError, match="no mask"):
         xp.from_dask(da.ma.masked_less(d, 0))
     with pytest.raises(xp.ShapeError, match="of a dask array has shape"):

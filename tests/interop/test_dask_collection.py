@@ -77,7 +77,7 @@ def test_conversions_with_query_planning():
         "import dask; dask.config.set({'array.query-planning': True});"
         "import dask.array, lazyops as xp;"
         "d = xp.to_dask(xp.from_dask(dask.array.arange(10, chunks=4) + 1) * 2);"
-        "print(d.chunks, (d + 1).sum().compute(), d[5:].compute().tolist())"
+        "print(d.chunks, (d + 1).sum().compute(), d[5:].compute().tolist(), d.persist().max().compute())"
     )
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert ran.stdout.strip() == "((4, 4, 2),) 120 [12, 14, 16, 18, 20]", ran.stderr
+    assert ran.stdout.strip() == "((4, 4, 2),) 120 [12, 14, 16, 18, 20] 20", ran.stderr

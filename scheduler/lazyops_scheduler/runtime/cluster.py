@@ -114,11 +114,15 @@ class Submission:
 
     def _annotated(self, tasks: dict[Key, Any]) -> Any:
         annotations = {name: stage.annotations for name, stage in self._graph.stages.items() if stage.annotations}
+        foreign: dict[Key, str] = {}
+        for number, layer in enumerate(self._graph.foreign_layers):
+            annotations[f"foreign-{number}"] = layer.annotations or {}
+            foreign.update(dict.fromkeys(layer, f"foreign-{number}"))
         if not annotations:
             return tasks
         layers: dict[str, dict[Key, Any]] = {}
         for key, task in tasks.items():
-            name = str(key[0]).removeprefix("combine-") if isinstance(key, tuple) else ""
+            name = foreign.get(key) or (str(key[0]).removeprefix("combine-") if isinstance(key, tuple) else "")
             layers.setdefault(name if name in annotations else "rest", {})[key] = task
         return HighLevelGraph(
             {name: MaterializedLayer(layer, annotations.get(name)) for name, layer in layers.items()},

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dask._task_spec import DataNode, Task, TaskRef
+from dask.highlevelgraph import HighLevelGraph, Layer
 
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.errors import StorageError
@@ -49,6 +50,8 @@ class Graph:
         """Each stage, by the name that the keys of its tasks start with."""
         self.supplied: set[Key] = set()
         """The keys of chunks that the client has read."""
+        self.foreign_layers: list[Layer] = []
+        """The annotated layers among the tasks that `borrowed` gave."""
         self._borrowed: dict[Contents, dict[Key, None]] = {}
 
     def _call(self, name: str, method: str, which: Any) -> tuple[Any, ...]:
@@ -81,8 +84,10 @@ class Graph:
 
     def borrowed(self) -> dict[Key, Any]:
         """Return the futures and the Dask tasks that give the chunks which are read here and made elsewhere."""
-        layers = (contents.layer(list(keys)) for contents, keys in self._borrowed.items() if contents.layer)
-        found = {key: value for layer in layers for key, value in layer.items()}
+        graphs = [contents.layer(list(keys)) for contents, keys in self._borrowed.items() if contents.layer]
+        found = {key: value for graph in graphs for key, value in graph.items()}
+        layers = (layer for graph in graphs if isinstance(graph, HighLevelGraph) for layer in graph.layers.values())
+        self.foreign_layers = [layer for layer in layers if layer.annotations]
         for future in filter(is_future, found.values()):
             if future.client is not None and (future.cancelled() or future.client.status != "running"):
                 raise StorageError("a persisted array is gone: its Client was closed, or its cluster restarted.")

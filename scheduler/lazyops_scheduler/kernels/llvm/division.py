@@ -23,6 +23,18 @@ def signed_divmod(ir: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     return ir.select(by_zero, 0, quotient), ir.select(rounded_up, ir.binary("add", remainder, divisor), remainder)
 
 
+def unsigned_divmod(ir: Builder, x: Value, y: Value) -> tuple[Value, Value]:
+    """Divide through floats of twice the width, for which that is exact, if there are any. Zero gives zeros."""
+    by_zero, divisor = ir.compare("eq", y, 0), ir.intrinsic("umax", y, 1)
+    if x.bits <= 32:
+        wide = "float" if x.bits <= 16 else "double"
+        ratio = ir.binary("fdiv", ir.convert("uitofp", x, wide), ir.convert("uitofp", divisor, wide))
+        quotient = ir.convert("fptoui", ratio, x.element)
+    else:
+        quotient = ir.binary("udiv", x, divisor)
+    return ir.select(by_zero, 0, quotient), ir.binary("sub", x, ir.binary("mul", quotient, divisor))
+
+
 def float_divmod(ir: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     """Divide with NumPy's roundings. With an infinite operand the quotient is `x / y`, as the standard says."""
     rest = _fmod(ir, x, y)

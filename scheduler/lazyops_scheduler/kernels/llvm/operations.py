@@ -123,13 +123,6 @@ def _shift(opcode: str) -> _Rule:
     return lambda ir, x, y: ir.select(ir.compare("uge", y, x.bits), 0, ir.binary(opcode, x, y))
 
 
-def _unsigned_division(opcode: str) -> _Rule:
-    def divide(ir: Builder, x: Value, y: Value) -> Value:
-        return ir.select(ir.compare("eq", y, 0), 0, ir.binary(opcode, x, ir.intrinsic("umax", y, 1)))
-
-    return divide
-
-
 def _next_after(ir: Builder, x: Value, y: Value) -> Value:
     """Step the bits of `x` by one, which moves a float of either sign away from zero or towards it."""
     code = ir.convert("bitcast", x, f"i{x.bits}")
@@ -209,11 +202,11 @@ _INTEGER: dict[str, _Rule] = {
 _UNSIGNED: dict[str, _Rule] = {
     **_INTEGER,
     "bitwise_right_shift": _shift("lshr"),
-    "floor_divide": _unsigned_division("udiv"),
+    "floor_divide": lambda ir, x, y: division.unsigned_divmod(ir, x, y)[0],
     "maximum": _intrinsic("umax"),
     "minimum": _intrinsic("umin"),
     "reciprocal": lambda ir, x: ir.select(ir.compare("eq", x, 1), x, like(x, 0)),
-    "remainder": _unsigned_division("urem"),
+    "remainder": lambda ir, x, y: division.unsigned_divmod(ir, x, y)[1],
     "sign": lambda ir, x: ir.intrinsic("umin", x, 1),
 }
 _SIGNED: dict[str, _Rule] = {

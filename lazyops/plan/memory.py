@@ -166,7 +166,22 @@ def task_bytes(pipeline: Pipeline, placements: Placements) -> int:
     return block_bytes(pipeline, placements) + carried_bytes(pipeline)
 
 
+def lane_bytes(pipeline: Pipeline, placements: Placements, settings: Settings) -> int:
+    """Return what each task at work adds to `state_bytes`.
+
+    In one process, a state that grows in place is the very one that is handed over, so it is not counted twice. But
+    the task that finishes it needs room for the result.
+    """
+    counted = finishing = 0
+    for sink in pipeline.sinks if settings.local else ():
+        folds = sink.operator.folds
+        if folds and all(fold.merges_in_place for fold in folds) and _state_copies(pipeline, sink) > 1:
+            counted += _accumulating(pipeline, sink)
+            finishing = max(finishing, sum(result_bytes(sink, to, block_of(sink.grid)) for to in sink.folded))
+    return max(task_bytes(pipeline, placements) - counted, finishing)
+
+
 def fits(pipeline: Pipeline, placements: Placements, settings: Settings, lanes: int) -> bool:
     """Return whether a pipeline fits the budget with so many of its tasks at work in each process."""
     states = state_bytes(pipeline) // (settings.processes or 1)
-    return task_bytes(pipeline, placements) * min(pipeline.tasks, lanes) + states <= settings.room
+    return lane_bytes(pipeline, placements, settings) * min(pipeline.tasks, lanes) + states <= settings.room

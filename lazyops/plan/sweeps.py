@@ -140,7 +140,7 @@ class _Sharing:
     def _is_better(self, shared: Pipeline, members: Sequence[Member]) -> bool:
         settings = self.settings
         room = settings.room - memory.state_bytes(shared) // (settings.processes or 1)
-        lanes = min(room // max(memory.task_bytes(shared, self.placements), 1), settings.threads)
+        lanes = min(room // max(memory.lane_bytes(shared, self.placements, settings), 1), settings.threads)
         if lanes < 1:
             return False
         side_by_side = sum(member.pipeline.tasks for member in members if not self.waits[member])

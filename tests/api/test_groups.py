@@ -5,6 +5,7 @@ import math
 import dask
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -203,3 +204,11 @@ def test_lazy_bins_and_ranges():
     assert_eq(xp.histogram(x, edges)[0], np.array([30, 90]))
     with pytest.raises(ValueError, match="monotonically"):
         xp.histogram(x, edges[::-1])[0].compute()
+
+
+def test_the_state_of_each_thread_is_counted_once(tmp_path):
+    x = xp.from_zarr(zarr.create_array(tmp_path, shape=(6_000, 16_000), dtype="float32", chunks=(50, 16_000)))
+    means = xp.reduce_by(x, np.arange(6_000)[:, None] % 366, func="nanmean", axis=0)
+    states = 2 * 366 * 16_000 * 9
+    (stage, *_) = xp.explain(means.max(), memory="250MB", num_workers=2).stages
+    assert states < stage.peak_memory < 2 * states

@@ -134,3 +134,11 @@ def test_fills_carry_values_across_blocks(shape, limit):
 def test_missing_times_are_filled():
     times = np.array(["NaT", "2001", "NaT", "NaT", "2002"], "M8[s]")
     assert_array_equal(xp.ffill(xp.asarray(times, chunks=2), limit=1).compute(), filled(times, 0, 1))
+
+
+@pytest.mark.parametrize("axis", [[0], [2], [4], [1, 3]])
+def test_a_block_that_is_strided_along_every_axis(axis):
+    values, key = np.random.default_rng(0).normal(size=(5, 6, 4, 7, 40)), np.s_[1:, ::-1, :3, ::2, 3:]
+    with dask.config.set({"lazyops.kernel": "llvm"}):
+        got = xp.moving(xp.from_array(values, -1)[key], [2] * len(axis), "sum", axis=axis).compute()
+    np.testing.assert_allclose(got, moving(values[key], [2] * len(axis), "sum", axis=axis, min_count=2 ** len(axis)))

@@ -53,14 +53,14 @@ class Windowed(Operator):
         super().__init__(operand.shape, operand.dtype, [operand], [follows])
 
     def combined(self, alignments: Sequence[Hints]) -> Hints:
-        """Return the input's cells, joined along each window until they are no shorter than its halo."""
+        """Return the input's cells, joined along each window until they are about as long as its halo."""
         combined = list(alignments[0])
         for reach in self.reaches:
             cuts, halo = combined[reach.axis], reach.width - 1
             if cuts is None:
                 combined[reach.axis] = Cuts.regular(self.shape[reach.axis], _HALOS_IN_A_FREE_BLOCK * reach.width)
             elif cuts.widest < halo:
-                combined[reach.axis] = cuts.merged(-(-halo // cuts.widest))
+                combined[reach.axis] = cuts.merged(round(halo / cuts.widest))
         return tuple(combined)
 
     def _with_halo(self, region: Region) -> Region:
@@ -91,9 +91,7 @@ class Windowed(Operator):
             compiled.scan_bytes(self.reducer, min(reach.width, block[reach.axis]), elements // pulled[reach.axis])
             for reach in self.reaches
         )
-        # A block that is strided along several axes is copied first.
-        copy = elements * itemsize if len(block) > 2 else 0
-        return math.prod(block) * itemsize + copy + min(len(self.reaches) - 1, 2) * elements * state + scans
+        return math.prod(block) * itemsize + min(len(self.reaches) - 1, 2) * elements * state + scans
 
     def produce(
         self, region: Region, context: Context, into: Sequence[Block | None]

@@ -64,18 +64,38 @@ def moving(
     )
     arrays = [block.transpose(order)]
     for slide in slides:
-        axis, shape = order.index(slide.axis), arrays[0].shape
-        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-        sources = [array.reshape(outer, shape[axis], inner) for array in arrays]
-        lanes = host().vector_bits // 32
-        is_wide = inner >= lanes and all(source.strides[2] == source.itemsize for source in sources)
-        variant = _Variant(reducer, slide is slides[0], slide is slides[-1], lanes if is_wide else 0)
-        fits = variant.finishes and into is not None and into.transpose(order).flags.c_contiguous
-        shape = (*shape[:axis], slide.count, *shape[axis + 1 :])
+        axis, finishes = order.index(slide.axis), slide is slides[-1]
+        variant = _Variant(reducer, slide is slides[0], finishes, 0)
+        fits = finishes and into is not None and into.transpose(order).flags.c_contiguous
+        sources, shape = arrays, (*arrays[0].shape[:axis], slide.count, *arrays[0].shape[axis + 1 :])
         arrays = [into.transpose(order)] if into is not None and fits else [np.empty(shape, t) for t in variant.writes]
-        targets = [array.reshape(outer, slide.count, inner) for array in arrays]
-        _run(variant, sources, targets, slide, min_count, correction)
+        for slabs in _slabs([*sources, *arrays], axis):
+            lanes = host().vector_bits // 32
+            is_wide = all(slab.shape[2] >= lanes and slab.strides[2] == slab.itemsize for slab in slabs)
+            own = variant._replace(lanes=lanes if is_wide else 0)
+            _run(own, slabs[: len(sources)], slabs[len(sources) :], slide, min_count, correction)
     return into if into is not None and fits else arrays[0].transpose(np.argsort(order))
+
+
+def _slabs(arrays: Sequence[Block], axis: int) -> Iterator[list[Block]]:
+    """Yield views of shape (outer, length, inner) that cover some arrays, which differ in shape only along `axis`."""
+    runs: list[tuple[int, list[int]]] = []
+    for other, length in enumerate(arrays[0].shape):
+        if other != axis and length > 1:
+            strides = [array.strides[other] for array in arrays]
+            if runs and runs[-1][1] == [stride * length for stride in strides]:
+                length *= runs.pop()[0]
+            runs.append((length, strides))
+    single = (1, [0] * len(arrays))
+    inner = runs.pop() if math.prod(arrays[0].shape[axis + 1 :]) > 1 else single
+    runs = [*(sorted(runs) or [single]), inner]
+    views = []
+    for at, array in enumerate(arrays):
+        loops = [(length, strides[at]) for length, strides in runs]
+        loops.insert(-1, (array.shape[axis], array.strides[axis]))
+        views.append(np.lib.stride_tricks.as_strided(array, *zip(*loops, strict=True)))
+    for index in np.ndindex(views[0].shape[:-3]):
+        yield [view[index] for view in views]
 
 
 def _run(

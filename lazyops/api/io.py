@@ -80,6 +80,43 @@ def to_zarr(
     `overwrite` replaces an array that is there, even one that x reads. `resume` finishes an interrupted write of the
     same expression. With `region`, x fills those slices of an array that already exists instead.
     """
+    write = zarr_write(
+        x,
+        store,
+        overwrite,
+        path=path,
+        storage_options=storage_options,
+        chunks=chunks,
+        shards=shards,
+        compressors=compressors,
+        attributes=attributes,
+        dimension_names=dimension_names,
+        fill_value=fill_value,
+        zarr_format=zarr_format,
+        region=region,
+        resume=resume,
+    )
+    driver.write(write, **run)
+
+
+def zarr_write(
+    x: ArrayLike,
+    store: Any,
+    overwrite: bool,
+    *,
+    path: str | None,
+    storage_options: Mapping[str, Any] | None,
+    chunks: Chunks = None,
+    shards: int | Sequence[int] | None = None,
+    compressors: Any = "auto",
+    attributes: Mapping[str, Any] | None = None,
+    dimension_names: Sequence[str | None] | None = None,
+    fill_value: Any = None,
+    zarr_format: Literal[2, 3] | None = None,
+    region: slice | Sequence[slice] | None = None,
+    resume: bool = False,
+) -> driver.Write:
+    """Return the write that `to_zarr` runs. Nothing is stored yet."""
     node = viewed("to_zarr", x)
     given = {
         "chunks": chunks,
@@ -95,8 +132,7 @@ def to_zarr(
     if region is not None:
         if unused := [*options, *["overwrite"] * overwrite, *["resume"] * resume]:
             raise ValueError(f"to_zarr: region= fills an array that exists, so it cannot go with {unused[0]}=.")
-        _fill(node, storage.open_zarr_target(store, path, storage_options, region), run)
-        return
+        return _filling(node, storage.open_zarr_target(store, path, storage_options, region))
     if hasattr(store, "shape"):
         raise TypeError("to_zarr: the target is an open array. Fill it with store, or with region=; or pass its path.")
     if shards is not None:
@@ -119,7 +155,7 @@ def to_zarr(
             options=options,
         )
 
-    driver.write(node, make_writer, **run)
+    return driver.Write(node, make_writer)
 
 
 def to_npy(
@@ -132,7 +168,7 @@ def to_npy(
             path, layout.shape, layout.dtype, Intent(overwrite, resume, layout.digest(thorough=resume))
         )
 
-    driver.write(viewed("to_npy", x), make_writer, **run)
+    driver.write(driver.Write(viewed("to_npy", x), make_writer), **run)
 
 
 def to_hdf5(
@@ -164,7 +200,7 @@ def to_hdf5(
         intent = Intent(overwrite, resume, layout.digest(thorough=resume))
         return storage.NewHDF5(path, name, layout.shape, layout.dtype, intent, options=options, attributes=attributes)
 
-    driver.write(viewed("to_hdf5", x), make_writer, **run)
+    driver.write(driver.Write(viewed("to_hdf5", x), make_writer), **run)
 
 
 def _extents(sizes: Any, ndim: int) -> Extents | None:
@@ -174,7 +210,7 @@ def _extents(sizes: Any, ndim: int) -> Extents | None:
     return tuple(map(int, entries)) if plain else None
 
 
-def _fill(node: Node, writer: Writer, run: driver.RunOptions) -> None:
+def _filling(node: Node, writer: Writer) -> driver.Write:
     if not np.can_cast(node.dtype, writer.dtype):
         raise DTypeError(f"to_zarr: {writer.label} holds {writer.dtype}, which cannot take {node.dtype}. Use astype.")
 
@@ -183,4 +219,4 @@ def _fill(node: Node, writer: Writer, run: driver.RunOptions) -> None:
             raise ShapeError(f"to_zarr: the region has shape {writer.shape}, and the array has shape {layout.shape}.")
         return writer
 
-    driver.write(build.cast(node, writer.dtype), checked_writer, **run)
+    return driver.Write(build.cast(node, writer.dtype), checked_writer)

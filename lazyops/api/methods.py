@@ -30,7 +30,7 @@ def _gathered(arguments: tuple[Any, ...]) -> Any:
 
 
 class Methods(Operators):
-    """Methods with dask.array's arguments. Other keywords are those of the function of that name in `lazyops.da`."""
+    """Methods with dask.array's arguments. Other arguments are those of the function of that name in `lazyops.da`."""
 
     __slots__ = ()
 
@@ -147,17 +147,23 @@ class Methods(Operators):
             return self * other
         return self._call("tensordot", other, axes=([-1], [max(rank - 2, 0)]))
 
-    def sum(self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, **keywords: Any) -> Self:
+    def sum(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, *rest: Any, **keywords: Any
+    ) -> Self:
         """Return the sum."""
-        return self._call_da("sum", axis, dtype, keepdims, **keywords)
+        return self._call_da("sum", axis, dtype, keepdims, *rest, **keywords)
 
-    def prod(self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, **keywords: Any) -> Self:
+    def prod(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, *rest: Any, **keywords: Any
+    ) -> Self:
         """Return the product."""
-        return self._call_da("prod", axis, dtype, keepdims, **keywords)
+        return self._call_da("prod", axis, dtype, keepdims, *rest, **keywords)
 
-    def mean(self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, **keywords: Any) -> Self:
+    def mean(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, *rest: Any, **keywords: Any
+    ) -> Self:
         """Return the arithmetic mean."""
-        return self._call_da("mean", axis, dtype, keepdims, **keywords)
+        return self._call_da("mean", axis, dtype, keepdims, *rest, **keywords)
 
     def var(
         self,
@@ -165,10 +171,11 @@ class Methods(Operators):
         dtype: DTypeLike | None = None,
         keepdims: bool = False,
         ddof: float = 0,
+        *rest: Any,
         **keywords: Any,
     ) -> Self:
         """Return the variance."""
-        return self._call_da("var", axis, dtype, keepdims, ddof, **keywords)
+        return self._call_da("var", axis, dtype, keepdims, ddof, *rest, **keywords)
 
     def std(
         self,
@@ -176,10 +183,11 @@ class Methods(Operators):
         dtype: DTypeLike | None = None,
         keepdims: bool = False,
         ddof: float = 0,
+        *rest: Any,
         **keywords: Any,
     ) -> Self:
         """Return the standard deviation."""
-        return self._call_da("std", axis, dtype, keepdims, ddof, **keywords)
+        return self._call_da("std", axis, dtype, keepdims, ddof, *rest, **keywords)
 
     def moment(
         self,
@@ -188,26 +196,27 @@ class Methods(Operators):
         dtype: DTypeLike | None = None,
         keepdims: bool = False,
         ddof: float = 0,
+        *rest: Any,
         **keywords: Any,
     ) -> Self:
         """Return a central moment."""
-        return self._call_da("moment", order, axis, dtype, keepdims, ddof, **keywords)
+        return self._call_da("moment", order, axis, dtype, keepdims, ddof, *rest, **keywords)
 
-    def min(self, axis: Axes = None, keepdims: bool = False, **keywords: Any) -> Self:
+    def min(self, axis: Axes = None, keepdims: bool = False, *rest: Any, **keywords: Any) -> Self:
         """Return the least element."""
-        return self._call_da("min", axis, keepdims, **keywords)
+        return self._call_da("min", axis, keepdims, *rest, **keywords)
 
-    def max(self, axis: Axes = None, keepdims: bool = False, **keywords: Any) -> Self:
+    def max(self, axis: Axes = None, keepdims: bool = False, *rest: Any, **keywords: Any) -> Self:
         """Return the greatest element."""
-        return self._call_da("max", axis, keepdims, **keywords)
+        return self._call_da("max", axis, keepdims, *rest, **keywords)
 
-    def any(self, axis: Axes = None, keepdims: bool = False, **keywords: Any) -> Self:
+    def any(self, axis: Axes = None, keepdims: bool = False, *rest: Any, **keywords: Any) -> Self:
         """Return whether some element is true."""
-        return self._call_da("any", axis, keepdims, **keywords)
+        return self._call_da("any", axis, keepdims, *rest, **keywords)
 
-    def all(self, axis: Axes = None, keepdims: bool = False, **keywords: Any) -> Self:
+    def all(self, axis: Axes = None, keepdims: bool = False, *rest: Any, **keywords: Any) -> Self:
         """Return whether every element is true."""
-        return self._call_da("all", axis, keepdims, **keywords)
+        return self._call_da("all", axis, keepdims, *rest, **keywords)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False, **keywords: Any) -> Self:
         """Return the position of the first least element."""
@@ -225,13 +234,13 @@ class Methods(Operators):
         """Return the positions of the elements that `topk` returns."""
         return self._call("argtopk", k, axis)
 
-    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None, **keywords: Any) -> Self:
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None, *rest: Any, **keywords: Any) -> Self:
         """Return the running sum along an axis, or with no axis in C order."""
-        return self._call_da("cumsum", axis, dtype, **keywords)
+        return self._call_da("cumsum", axis, dtype, *rest, **keywords)
 
-    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None, **keywords: Any) -> Self:
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None, *rest: Any, **keywords: Any) -> Self:
         """Return the running product along an axis, or with no axis in C order."""
-        return self._call_da("cumprod", axis, dtype, **keywords)
+        return self._call_da("cumprod", axis, dtype, *rest, **keywords)
 
     def trace(
         self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, **keywords: Any
@@ -247,9 +256,9 @@ class Methods(Operators):
         """Return at each place the element of the choice whose number this array holds there."""
         return self._call_da("choose", choices, **keywords)
 
-    def shuffle(self, indexer: Any, axis: int, **keywords: Any) -> Self:
+    def shuffle(self, indexer: Any, axis: int, *rest: Any, **keywords: Any) -> Self:
         """Return the slices along an axis in the order of some groups of positions."""
-        return self._call_da("shuffle", indexer, axis, **keywords)
+        return self._call_da("shuffle", indexer, axis, *rest, **keywords)
 
     def map_blocks(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Self:
         """Return `map_blocks(function, self, ...)`."""
@@ -261,9 +270,9 @@ class Methods(Operators):
         """Return `map_overlap(func, self, depth=depth, ...)`."""
         return _da().map_overlap(func, self, depth=depth, boundary=boundary, trim=trim, **kwargs)  # type: ignore[no-any-return]
 
-    def store(self, target: Any, **keywords: Any) -> Any:
+    def store(self, target: Any, *rest: Any, **keywords: Any) -> Any:
         """Compute the array into a target that exists."""
-        return self._call_da("store", target, **keywords)
+        return self._call_da("store", target, *rest, **keywords)
 
     def to_zarr(self, url: Any, *arguments: Any, **keywords: Any) -> Any:
         """Compute the array into Zarr."""

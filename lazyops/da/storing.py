@@ -6,19 +6,21 @@ import functools
 import importlib
 import itertools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.base
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 
 import lazyops as xp
+from lazyops import driver
 from lazyops.api.array import Array
+from lazyops.api.io import zarr_write
 from lazyops.da.arguments import lazy
 from lazyops.driver import RunOptions
-from lazyops.interop.dask_collection import delayed_run
+from lazyops.interop.dask_writes import Writing, delayed_write
 from lazyops.ir.errors import ShapeError
 
 
@@ -57,7 +59,7 @@ class _Window:
 
 def _window(x: Array, target: Any, region: Any) -> _Window:
     lengths: Any = getattr(target, "shape", x.shape if region is None else (sys.maxsize,) * x.ndim)
-    parts = itertools.zip_longest(lengths, region or (), fillvalue=slice(None))
+    parts: Any = itertools.zip_longest(lengths, region or (), fillvalue=slice(None))
     positions = [range(length)[part] if isinstance(part, slice) else list(part) for length, part in parts]
     if not hasattr(target, "shape"):
         positions = [own[:length] for own, length in zip(positions, x.shape, strict=True)]
@@ -70,21 +72,35 @@ def _is_plain(target: Any, region: Any) -> bool:
     return hasattr(target, "shape") and all(isinstance(part, slice) and part.step in (None, 1) for part in parts)
 
 
-def _store(sources: list[Array], targets: list[Any], regions: list[Any], lock: Any, **run: Any) -> list[Any]:
-    """Write the arrays, and return their targets, with those that were Delayed made."""
-    made = iter(dask.base.compute(*(target for target in targets if isinstance(target, Delayed))))
-    targets = [next(made) if isinstance(target, Delayed) else target for target in targets]
+class _Store(NamedTuple):
+    """One array of a call of `store`."""
+
+    source: Array
+    target: Any
+    region: Any
+    wanted: bool
+    """Whether the target is to be returned."""
+
+
+def _store(calls: Sequence[Sequence[_Store]], lock: Any, **run: Any) -> list[list[Any]]:
+    """Write the arrays of some calls. Return for each array its target, made if it was Delayed, or else nothing."""
+    stores = list(itertools.chain(*calls))
+    made = iter(dask.base.compute(*(each.target for each in stores if isinstance(each.target, Delayed))))
+    targets = [next(made) if isinstance(each.target, Delayed) else each.target for each in stores]
     writes = [
         (target, region) if _is_plain(target, region) else (_window(x, target, region), None)
-        for x, target, region in zip(sources, targets, regions, strict=True)
+        for (x, _, region, _), target in zip(stores, targets, strict=True)
     ]
-    cast = [x.astype(target.dtype) for x, (target, _) in zip(sources, writes, strict=True)]
+    cast = [each.source.astype(target.dtype) for each, (target, _) in zip(stores, writes, strict=True)]
     xp.store(cast, [target for target, _ in writes], regions=[region for _, region in writes], lock=lock, **run)
-    return targets
+    results = (target if each.wanted else np.empty(0) for each, target in zip(stores, targets, strict=True))
+    return [list(itertools.islice(results, len(call))) for call in calls]
 
 
-def _later(write: Callable[..., Any], run: dict[str, Any]) -> Delayed:
-    return delayed_run(lambda **where: write(**{**where, **run}))
+def _write_zarr(writes: Sequence[tuple[driver.Write, Callable[[], Any] | None]], **run: Any) -> list[Any]:
+    """Do some writes, and return each array that comes with a function to open it."""
+    driver.write(*(write for write, _ in writes), **run)
+    return [opened and opened() for _, opened in writes]
 
 
 def _stored(x: Array, target: Any, region: Any) -> Array:
@@ -122,7 +138,8 @@ def store(
         Guards targets of unknown kinds. Writes to the others never collide.
     regions : tuple of slices, or a list of them, optional
     compute : bool
-        If false, nothing is written until the result is computed.
+        If false, nothing is written until the result is computed. Calls whose results go to one `dask.compute` share a
+        run, if their `lock` and options are the same.
     return_stored : bool
         Return arrays that read what was written.
     **kwargs
@@ -149,16 +166,13 @@ def store(
     if not len(arrays) == len(places) == len(windows):
         raise ShapeError(f"store: there are {len(arrays)} arrays, {len(places)} targets and {len(windows)} regions.")
     kwargs.pop("optimize_graph", None)
-    write = functools.partial(_store, arrays, places, windows, lock)
-    written: Any = write(**kwargs) if compute else _later(write, kwargs)
+    call = [_Store(*each, return_stored) for each in zip(arrays, places, windows, strict=True)]
+    options = {"lock": lock, **kwargs}
+    written: Any = _store([call], **options)[0] if compute else delayed_write(Writing(_store, options), call, len(call))
     if return_stored:
         stored = tuple(_stored(x, written[place], windows[place]) for place, x in enumerate(arrays))
         return stored if len(stored) > 1 else stored[0]
-    return None if compute else delayed(_nothing_for_each, nout=len(arrays))(written)
-
-
-def _nothing_for_each(targets: list[Any]) -> tuple[Any, ...]:
-    return (np.empty(0),) * len(targets)
+    return None if compute else written
 
 
 def to_zarr(
@@ -208,14 +222,10 @@ def to_zarr(
     x = x.astype(kwargs.pop("dtype", x.dtype)).copy()
     place: dict[str, Any] = {"path": component or kwargs.pop("name", None), "storage_options": storage_options}
     overwrite = kwargs.pop("overwrite", False) or mode == "w"
-
-    def write(**run: Any) -> Any:
-        xp.to_zarr(x, url, overwrite, region=region, **place, **kwargs, **run)
-        if return_stored:
-            return importlib.import_module("zarr").open_array(url, mode="r", **place)
-        return None
-
-    written = write(**run) if compute else _later(write, run)
+    write = zarr_write(x, url, overwrite, region=region, **place, **kwargs)
+    opened = functools.partial(importlib.import_module("zarr").open_array, url, mode="r", **place)
+    item = write, opened if return_stored else None
+    written = _write_zarr([item], **run)[0] if compute else delayed_write(Writing(_write_zarr, run), item)
     return _stored(x, written, region) if return_stored else written
 
 

@@ -4,13 +4,14 @@ from lazyops.driver.explain import Plan, StageSummary, explain
 from lazyops.driver.export import export
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
-from lazyops.driver.results import compute, counted, persist, store, write
+from lazyops.driver.results import Write, compute, counted, persist, store, write
 
 __all__ = [
     "Layout",
     "Plan",
     "RunOptions",
     "StageSummary",
+    "Write",
     "compute",
     "counted",
     "explain",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Unpack, cast
+from typing import Any, NamedTuple, Unpack, cast
 
 from dask.utils import format_bytes
 
@@ -101,11 +101,19 @@ def store(nodes: Sequence[Node], writers: Sequence[Writer], **run: Unpack[RunOpt
         _fill(session, session.resolve(nodes), writers)
 
 
-def write(node: Node, make_writer: Callable[[Layout], Writer], **run: Unpack[RunOptions]) -> None:
-    """Fill a target that can be made only once the array's shape is known."""
+class Write(NamedTuple):
+    """An array, and how to make its target once its shape is known."""
+
+    node: Node
+    make_writer: Callable[[Layout], Writer]
+
+
+def write(*writes: Write, **run: Unpack[RunOptions]) -> None:
+    """Fill, in one run, targets that can be made only once the arrays' shapes are known."""
     with Session(run) as session:
-        (resolved,) = session.resolve([node])
-        _fill(session, [resolved], [make_writer(Layout.of(resolved, node))])
+        resolved = session.resolve([node for node, _ in writes])
+        writers = [make(Layout.of(known, node)) for known, (node, make) in zip(resolved, writes, strict=True)]
+        _fill(session, resolved, writers)
 
 
 def _fill(session: Session, nodes: Sequence[Node], writers: Sequence[Writer]) -> None:

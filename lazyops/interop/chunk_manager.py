@@ -15,7 +15,8 @@ import lazyops as xp
 from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.operands import is_dask_array, node_of
-from lazyops.interop import dask_collection, xarray_backends
+from lazyops.interop import xarray_backends
+from lazyops.interop.dask_writes import Writing, delayed_write
 from lazyops.ir import build
 from lazyops.ir import chunks as chunking
 from lazyops.ir.config import byte_count, setting
@@ -143,5 +144,5 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
             sources, targets, regions = [sources], [targets], [regions]
         # Copies, because assigning to an array before a delayed write must not change what is written.
         arrays = [Array(node_of("store", source)).compute_chunk_sizes() for source in sources]
-        write = functools.partial(_store, arrays, targets, regions or [None] * len(arrays), lock, **kwargs)
-        return write() if now else dask_collection.delayed_run(write)
+        write = functools.partial(_store, arrays, targets, regions or [None] * len(arrays), lock)
+        return write(**kwargs) if now else delayed_write(Writing(lambda _, **run: [write(**run)], kwargs), None)

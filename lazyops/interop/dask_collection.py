@@ -7,7 +7,6 @@ is one key that holds its expression, and the task that Dask adds to finish a co
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
 import sys
 import threading
@@ -20,7 +19,6 @@ from weakref import WeakKeyDictionary
 import dask.config
 import dask.threaded
 from dask.core import flatten
-from dask.delayed import Delayed, delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from lazyops import driver
@@ -34,7 +32,7 @@ _KEYS: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class _Caller:
+class Caller:
     """Where a graph was made, and under which settings."""
 
     process: str = _PROCESS
@@ -61,7 +59,7 @@ class _Expression:
     """The value of an array's key."""
 
     node: Node
-    caller: _Caller
+    caller: Caller
 
 
 class _Layer(MaterializedLayer):
@@ -101,7 +99,7 @@ def key(node: Node) -> str:
 def graph(node: Node) -> HighLevelGraph:
     """Return an array's graph. Nothing is planned, since Dask calls this just to recognise a collection."""
     name = key(node)
-    return HighLevelGraph({name: _Layer({name: DataNode(name, _Expression(node, _Caller()))})}, {name: set()})
+    return HighLevelGraph({name: _Layer({name: DataNode(name, _Expression(node, Caller()))})}, {name: set()})
 
 
 def _compute(expressions: Sequence[_Expression]) -> Sequence[Any]:
@@ -177,15 +175,3 @@ def rebuild(values: Mapping[Any, Any], node: Node, rename: Mapping[str, str] | N
     if isinstance(value, GraphNode):
         return Array(node)
     return Array(node).persist(scheduler=getattr(value, "client", None))
-
-
-def _called(work: Callable[..., Any], caller: _Caller) -> Any:
-    with caller.run_options() as run:
-        return work(**run)
-
-
-def delayed_run(work: Callable[..., Any]) -> Delayed:
-    """Return a Delayed that calls `work` with the run options of the scheduler that it is computed on."""
-    # Inside a partial, the arrays that `work` holds are not Dask's to compute first.
-    call = functools.partial(_called, work, _Caller())
-    return delayed(call, name=f"lazyops-run-{uuid.uuid4().hex}", pure=False)()  # type: ignore[no-any-return]

@@ -159,6 +159,11 @@ PROGRAMS = {
         da.reduction(w(X), _mean_parts, _finish_parts, 0, False, float, 2, _merge_parts, concatenate=False),
         da.reductions.cumreduction(np.maximum.accumulate, np.maximum, -np.inf, w(X), 0, float),
     ),
+    "hints by position": lambda da, w: (
+        w(X).sum(0, None, True, 2),
+        w(X).max(1, False, 2),
+        w(X).std(0, None, False, 1, 2),
+    ),
     "extremes": lambda da, w: (da.topk(w(X), 2, 0, 2), w(X).topk(-3), da.argtopk(w(X), -2), w(X).argtopk(4, 0)),
     "halos": lambda da, w: (
         da.overlap.overlap(w(X), {0: 1, 1: 2}, "reflect"),

@@ -48,6 +48,30 @@ def test_a_deferred_store_writes_every_target_in_one_run():
     assert_same(second, -VALUES)
 
 
+@pytest.mark.parametrize("kind", ["store", "zarr"])
+def test_deferred_writes_that_are_computed_together_read_once(kind, tmp_path):
+    source = Watched(VALUES)
+    x = da.from_array(source, 2)
+    places = [tmp_path / "a", tmp_path / "b"]
+    if kind == "store":
+        places = [zarr.create_array(place, shape=x.shape, dtype=float, chunks=(2, 2)) for place in places]
+    one, other = (da.to_zarr(y, place, compute=False) for y, place in zip((x + 1, -x), places, strict=True))
+    assert dask.compute(one, dask.delayed(7), other)[1] == 7
+    assert_eq(da.from_zarr(places[0]), VALUES + 1)
+    assert_eq(da.from_zarr(places[1]), -VALUES)
+    together = len(source.reads)
+    x.compute()
+    assert len(source.reads) == 2 * together
+
+
+def test_deferred_writes_to_one_stored_chunk_are_refused():
+    target = zarr.create_array(zarr.storage.MemoryStore(), shape=(4,), dtype=float, chunks=(4,))
+    halves = [da.store(da.ones(2), target, regions=(slice(start, start + 2),), compute=False) for start in (0, 2)]
+    with pytest.raises(xp.ShapeError, match="stored chunk"):
+        dask.compute(halves)
+    assert not target[:].any()
+
+
 @pytest.mark.parametrize("compute", [True, False])
 @pytest.mark.parametrize("region", [(slice(2, 6), slice(6)), (slice(None, None, 2), [6, 0, 1, 2, 4, 5])])
 def test_stored_arrays_read_back_their_region(region, compute):

@@ -61,7 +61,7 @@ def test_persist_reads_once_and_optimize_reads_nothing():
     assert len(source.reads) == reads > 0
 
 
-def test_a_client_of_one_thread_computes_and_persists():
+def test_a_client_of_one_thread_computes_and_persists(tmp_path):
     x = xp.asarray(VALUES, chunks=5) * 2
     with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
         total, low = client.gather(client.compute([x.sum(), x.min(0)]))
@@ -70,6 +70,9 @@ def test_a_client_of_one_thread_computes_and_persists():
         kept = client.persist(x)
         assert isinstance(kept, xp.Array) and any(client.has_what().values())
         assert_same(dask.compute(kept + 1)[0], 2 * VALUES + 1)
+        client.gather(client.compute([(x + n).to_zarr(tmp_path / str(n), compute=False) for n in range(2)]))
+    for n in range(2):
+        assert_eq(xp.from_zarr(tmp_path / str(n)), 2 * VALUES + n)
 
 
 def test_conversions_with_query_planning():

@@ -95,7 +95,6 @@ class Generator:
         size: Size = None,
         dtype: DTypeLike = np.int64,
         endpoint: bool = False,
-        *,
         chunks: Chunks = "auto",
     ) -> Array:
         """Return integers that are uniform from `low` up to `high`, or from 0 up to `low`."""

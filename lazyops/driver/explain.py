@@ -17,7 +17,7 @@ from lazyops.driver.drawing import Card, plan_html
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
 from lazyops.driver.results import outputs_in_memory
-from lazyops.driver.session import Prepared, Session, buffer_for
+from lazyops.driver.session import Prepared, Session, buffer_for, split_bytes
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.node import Node
 from lazyops.passes import optimize
@@ -176,7 +176,8 @@ def explain(nodes: Sequence[Node], to: str | None = None, **run: Unpack[RunOptio
     resolved = packing.pack(session.resolve(nodes)).outputs
     outputs, buffers = optimize(resolved), list(map(buffer_for, resolved))
     small = min(byte_count("lazyops.chunk-size", setting("chunk-size")), session.settings.room // 4)
-    if to == "memory" or (to is None and sum(buffer.nbytes for buffer in buffers) <= small):
+    on_host, on_gpus = split_bytes(buffers)
+    if to == "memory" or (to is None and on_host <= small and not on_gpus):
         session.plan(outputs_in_memory(session, outputs, buffers))
     else:
         session.plan(

@@ -17,10 +17,10 @@ from lazyops.ir.transfer import transfer
 from lazyops.ir.walk import topological
 from lazyops.passes import is_reused, optimize, refuse_traced
 from lazyops.passes.binding import describe, unknowns
-from lazyops.passes.counts import countable, gathering, with_counts
+from lazyops.passes.counts import by_rows, countable, gathering, with_counts
 from lazyops.passes.masks import fold_under_masks, mask_total
 from lazyops.plan.annotations import annotated_nodes
-from lazyops.plan.draft import Counting, Output, Request
+from lazyops.plan.draft import Counted, Counting, Output, Request
 from lazyops.plan.engines import is_large
 from lazyops.plan.outliving import made_alongside, worth_keeping
 from lazyops.plan.planner import plan
@@ -65,10 +65,10 @@ class Session(Run):
             settings, reserved=settings.reserved + size, device_reserved=settings.device_reserved + on_gpu
         )
 
-    def plan(self, outputs: Sequence[Output], counted: Sequence[Node] = ()) -> Prepared:
+    def plan(self, outputs: Sequence[Output], counted: Sequence[Counted] = ()) -> Prepared:
         """Plan some optimised graphs, or raise if they cannot run."""
         outputs = devices.delivered(outputs)
-        roots = [*(output.node for output in outputs), *counted]
+        roots = [*(output.node for output in outputs), *(one.node for one in counted)]
         self.backend, self.settings = devices.fitted(self.backend, self.settings, roots, self.dry)
         if self._vector_math is None:
             self._vector_math = is_large(topological(roots))
@@ -94,8 +94,10 @@ class Session(Run):
 
     def keep(self, nodes: Sequence[Node], counted: Sequence[Node] = ()) -> tuple[dict[Node, Node], list[Tally]]:
         """Compute some nodes for the rest of the run, and count others. Return a source for each, and the counts."""
-        optimised, buffers = optimize([*nodes, *counted]), list(map(buffer_for, nodes))
-        prepared = self.plan(list(map(Output, optimised, buffers)), optimised[len(nodes) :])
+        vectors = [Counted(*by_rows(vector, self.settings.piece // 4)) for vector in counted]
+        optimised, buffers = optimize([*nodes, *(one.node for one in vectors)]), list(map(buffer_for, nodes))
+        vectors = [one._replace(node=node) for one, node in zip(vectors, optimised[len(nodes) :], strict=True)]
+        prepared = self.plan(list(map(Output, optimised, buffers)), vectors)
         store = prepared.store if self.dry else self.run(prepared)
         self.reserve(*split_bytes([buffer for buffer in buffers if store[buffer].placement.place == "memory"], padded))
         sources = {node: buffer_source(store[buffer], node.grid) for node, buffer in zip(nodes, buffers, strict=True)}

@@ -12,6 +12,10 @@ from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import DType
 
 
+class UserFunction:
+    """The base of those functions of an `Apply` that call a user's, which may take any time."""
+
+
 class ApplyParams(NamedTuple):
     label: str
     function: Opaque

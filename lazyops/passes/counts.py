@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
-from lazyops.ir import dims
+from lazyops.ir import build, dims
 from lazyops.ir.dims import Atom, Dim
 from lazyops.ir.errors import LazyopsError
+from lazyops.ir.leaves import INDEX
 from lazyops.ir.marks import Require
 from lazyops.ir.movement import Reshape, ReshapeParams, View, ViewParams
 from lazyops.ir.node import Length, Node
 from lazyops.ir.selection import Repeat, Tally
 from lazyops.ir.walk import rebuilt, remade, topological
+
+_LEAST_ROW = 16
 
 
 def countable(roots: Sequence[Node]) -> list[Node]:
@@ -26,6 +30,21 @@ def countable(roots: Sequence[Node]) -> list[Node]:
 def gathering(roots: Sequence[Node]) -> set[Node]:
     """Return the masks and repeat counts by which something is gathered. Of the others only the sum is needed."""
     return {node.inputs[1] for node in topological(roots, lambda node: node.symbolic) if isinstance(node, Repeat)}
+
+
+def by_rows(vector: Node, longest: int) -> tuple[Node, int]:
+    """Return a flattened mask as the sums of its rows, and their length, so that it is counted in any order.
+
+    A row is as many of the last axes as have at most `longest` elements. Any other vector is returned as it is.
+    """
+    if type(vector) is not Reshape or vector.dtype.kind != "b" or vector.extents[0] <= longest:
+        return vector, 1
+    (mask,) = vector.inputs
+    first = next(axis for axis in range(mask.ndim + 1) if math.prod(mask.extents[axis:]) <= longest)
+    if (row := math.prod(mask.extents[first:])) < _LEAST_ROW:
+        return vector, 1
+    sums = build.reduce("index", "sum", build.cast(mask, INDEX), range(first, mask.ndim), INDEX)
+    return build.reshape("index", sums, (sums.size,)), row
 
 
 def with_counts(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model, memory, reuse
@@ -32,6 +32,9 @@ _MOST_REPEATS = 2.5
 """Up to this many computations of an operator are never traded for scratch space."""
 _MOST_PAGE_WASTE = 4
 """How many times the pages that blocks need of an uncompressed file they may touch."""
+_MANY_BLOCKS = 256
+_WORTH_STORING = 8
+"""How many times fewer blocks repay storing their inputs."""
 _SAMPLES = 16
 _MOST_HALVINGS = 6
 
@@ -71,7 +74,8 @@ class Blocking:
             for operator in fresh:
                 load = self._loads[operator]
                 self._tile(load, extents(largest.get(load, wasted[operator])))
-        if not self._fits(pipeline) and (inputs := _storable_inputs(job.operator)):
+        inputs = _storable_inputs(job.operator)
+        if inputs and (not self._fits(pipeline) or self._is_splintered(job, pipeline, inputs)):
             pipeline = self._pipeline(
                 _loading(job, {operator: self._stored(operator) for operator in inputs}), stretch=1
             )
@@ -80,6 +84,15 @@ class Blocking:
 
     def _fits(self, pipeline: Pipeline) -> bool:
         return memory.task_bytes(pipeline, self.placements) <= self.settings.room
+
+    def _is_splintered(self, job: Job, pipeline: Pipeline, inputs: Sequence[Operator]) -> bool:
+        """Return whether blocks are mostly overhead, because larger ones would pull too much from some inputs."""
+        blocks = cell_count(pipeline.blocks)
+        if not self.settings.block or blocks < _MANY_BLOCKS or blocks * cost_model.BLOCK < pipeline.seconds:
+            return False
+        loads = {operator: Load(Buffer(operator.shape, operator.dtype, operator.device)) for operator in inputs}
+        grid = choose_grid(_loading(job, loads), self.settings, self.placements, stretch=1)
+        return cell_count(grid) * _WORTH_STORING < blocks
 
     def _following(self, operator: Operator) -> Load | None:
         """Return a load whose blocks follow its buffer's chunks, which Dask may move or the user has asked for."""

@@ -75,8 +75,10 @@ def choose_grid(
     return _searched(space, settings, target, wanted, stretch)
 
 
-def choose_sweep(space: Space, settings: Settings) -> Grid:
-    """Return the blocks for several sinks together."""
+def choose_sweep(space: Space, settings: Settings, aim: float) -> Grid:
+    """Return the blocks for several sinks together. They `aim` for a fraction of a task's share of memory."""
+    if aim < 1:
+        settings = settings.beside(int(settings.room * (1 - aim)))
     target, wanted = _target(space.roots, entire := space.burden(space.shape), settings, None)
     if _within(entire, Burden(settings.share, target)):
         return tuple(map(Cuts.whole, space.shape))

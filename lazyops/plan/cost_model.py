@@ -10,8 +10,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 from lazyops.plan.settings import Settings
+from lazyops_scheduler.geometry.grids import cell_count
 from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.read import Read
+from lazyops_scheduler.plan.pipelines import Pipeline
 from lazyops_scheduler.storage import Reader, Writer
 
 ADDITION = 0.4e-9
@@ -79,16 +81,30 @@ def seconds(roots: Iterable[Operator], with_decoding: bool = True) -> float:
     return total
 
 
+def total(pipeline: Pipeline) -> float:
+    """Return a pipeline's time on one thread, with the overhead of its blocks."""
+    return pipeline.seconds + BLOCK * sum(cell_count(sink.grid) for sink in pipeline.sinks)
+
+
 def write_seconds(writer: Writer) -> float:
     """Return the time that filling a target takes. One with chunks is taken to compress them, at twice zstd's time."""
     each = (2 * DECODE_BYTE["zstd"] if writer.grain else 0) + (NETWORK_BYTE if writer.remote else 0)
     return math.prod(writer.shape) * writer.dtype.itemsize * each
 
 
+def _fits(nbytes: int, settings: Settings) -> bool:
+    return nbytes <= _MOST_KEPT * settings.room * (settings.processes or 1)
+
+
+def storing_seconds(nbytes: int, settings: Settings) -> float:
+    """Return the time that storing an array and loading it again takes: in memory if it fits, or else in a spill."""
+    return nbytes * (KEEP_BYTE if _fits(nbytes, settings) else SPILL_BYTE)
+
+
 def choose(repeated: float, nbytes: int, settings: Settings) -> Choice:
     """Return what to do with an array, given the seconds that computing it more than once would add."""
     stage = 2 * task_seconds(settings)
-    if nbytes <= _MOST_KEPT * settings.room * (settings.processes or 1):
+    if _fits(nbytes, settings):
         return "keep" if repeated > _MEMORY_PREMIUM * (nbytes * KEEP_BYTE + stage) else "recompute"
     return "spill" if repeated > nbytes * SPILL_BYTE + stage else "recompute"
 

@@ -35,6 +35,13 @@ class Counting(NamedTuple):
     totals: Buffer
 
 
+class Counted(NamedTuple):
+    """A vector to be summed cell by cell, each of whose elements stands for a `row` of so many of a mask's."""
+
+    node: Node
+    row: int = 1
+
+
 class Job(NamedTuple):
     """An operator, and where each of its arrays and then each of its folds goes: a sink that has no blocks yet."""
 
@@ -47,7 +54,7 @@ class Request:
     """What to plan. `vector_math` and `phased` are as `Lowering` takes them."""
 
     outputs: Sequence[Output]
-    counted: Sequence[Node] = ()
+    counted: Sequence[Counted] = ()
     vector_math: bool = False
     phased: bool = False
     annotated: Sequence[Node] = ()
@@ -55,7 +62,7 @@ class Request:
 
     @property
     def roots(self) -> list[Node]:
-        return [*(output.node for output in self.outputs), *self.counted]
+        return [*(output.node for output in self.outputs), *(one.node for one in self.counted)]
 
 
 @dataclass(frozen=True)
@@ -95,4 +102,6 @@ class Draft:
     def with_roots(self, roots: Sequence[Node]) -> Draft:
         """Return the draft with other graphs, of the same values, in the place of the request's roots."""
         outputs = [output._replace(node=node) for output, node in zip(self.request.outputs, roots, strict=False)]
-        return replace(self, request=replace(self.request, outputs=outputs, counted=roots[len(outputs) :]))
+        vectors = zip(self.request.counted, roots[len(outputs) :], strict=True)
+        counted = [one._replace(node=node) for one, node in vectors]
+        return replace(self, request=replace(self.request, outputs=outputs, counted=counted))

@@ -9,22 +9,24 @@ from lazyops.ir.calls import Apply, Pick
 from lazyops.ir.compute import Reduce
 from lazyops.ir.node import Node
 from lazyops.ir.walk import topological
-from lazyops.plan import algorithms, memory
+from lazyops.plan import algorithms, cost_model, memory
 from lazyops.plan.blocks import choose_grid
-from lazyops.plan.draft import Counting, Draft, Job, Output
+from lazyops.plan.draft import Counted, Counting, Draft, Job, Output
 from lazyops.plan.fusion import unwrapped
 from lazyops.plan.lowering import Lowering
 from lazyops.plan.materialize import decide, related
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.devices import named
-from lazyops_scheduler.geometry.grids import cell_count
+from lazyops_scheduler.geometry.grids import Cuts, cell_count
+from lazyops_scheduler.operators.base import operators_under
 from lazyops_scheduler.operators.read import Load
 from lazyops_scheduler.operators.scan import Totals
 from lazyops_scheduler.storage import Writer
 
 _MOST_IN_A_KERNEL = 64
 """Results in one kernel. Compiling takes longer than in proportion."""
+_WANTED_CELLS = 256
 
 
 def lower(draft: Draft) -> Draft:
@@ -52,8 +54,9 @@ class _Builder:
 
     def __init__(self, draft: Draft, outputs: Sequence[Output]) -> None:
         request, self.disturbed = draft.request, draft.disturbed
-        order = topological([*(output.node for output in outputs), *request.counted])
-        self.chosen = chosen = decide(order, (output.node for output in outputs), request.counted, draft.settings)
+        counted = [one.node for one in request.counted]
+        order = topological([*(output.node for output in outputs), *counted])
+        self.chosen = chosen = decide(order, (output.node for output in outputs), counted, draft.settings)
         self.stager = Stager(draft.settings)
         self.stager.placements.update(draft.placements)
         self.lowering = Lowering(chosen, self.stager, request.vector_math, request.phased)
@@ -147,13 +150,19 @@ class _Builder:
         each = memory.burden(job, memory.block_of(grid), placements).memory
         return each * min(cell_count(grid), settings.threads) <= settings.room
 
-    def _count(self, counts: Node) -> Counting:
-        operator = self.lowering.step(counts)
-        # Short cells, because each block of the selection goes through whole ones.
-        (cuts,) = algorithms.pieces_of(operator, self.stager, -(-self.stager.settings.piece // 4))
+    def _count(self, counted: Counted) -> Counting:
+        operator, row = self.lowering.step(counted.node), counted.row
+        # Short cells, because each block of the selection goes through whole ones, and decodes them.
+        elements = -(-self.stager.settings.piece // (4 * row))
+        if any(map(cost_model.decodes, operators_under([operator]))):
+            elements = min(elements, -(-operator.shape[0] // _WANTED_CELLS))
+        if row == 1:
+            (cuts,) = algorithms.pieces_of(operator, self.stager, elements)
+        else:
+            cuts = Cuts.regular(operator.shape[0], elements)
         totals = Totals(operator, "count", 0, cuts)
         buffer = Buffer(totals.shape, totals.dtype)
         self.stager.placements[buffer] = Placement("memory" if self.stager.settings.local else "workers")
         if cuts.length:
             self.stager.fill(totals, [buffer])
-        return Counting(cuts, buffer)
+        return Counting(cuts if row == 1 else Cuts.regular(cuts.length * row, elements * row), buffer)

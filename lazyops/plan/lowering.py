@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from lazyops.ir import chunks, dims
-from lazyops.ir.calls import Apply, Blockwise, Pick
+from lazyops.ir.calls import Apply, Blockwise, Pick, UserFunction
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan, Sort
 from lazyops.ir.groups import Bin, GroupReduce
 from lazyops.ir.leaves import Const, Iota, Source
@@ -25,7 +25,7 @@ from lazyops.plan.matrices import matrix_step
 from lazyops.plan.sources import source_step
 from lazyops.plan.staging import Stager
 from lazyops_scheduler.devices import HOST, named
-from lazyops_scheduler.geometry.grids import Cuts, Grid
+from lazyops_scheduler.geometry.grids import Cuts, Grid, cell_count
 from lazyops_scheduler.operators.arange import Arange
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.calls import BlockCall, GufuncCall, Picked
@@ -85,6 +85,8 @@ class Lowering:
         known = [(dims.static(core), dtype) for core, dtype in results]
         step = GufuncCall(function.value, node.extents, list(map(self.step, node.inputs)), known, wanted, workspace)
         step.label, step.origin = label, node.origin
+        if isinstance(function.value, UserFunction):
+            step.user_calls = cell_count(filter(None, node.grid))
         return step
 
     def _primitive(self, node: Node) -> Operator:

@@ -26,6 +26,7 @@ from lazyops_scheduler.kernels import INEXACT
 
 _MOST_USES = 16
 _MOST_COPIED_NODES = 4000
+_MOST_HELD_PARTS = 32
 _DEEPEST = 20
 """Steps pull from each other by calling, and are pickled by recursion."""
 _LONGEST_INLINE_FOLD = 4096
@@ -82,6 +83,22 @@ def _upstream(order: Sequence[Node], levels: dict[Node, int]) -> tuple[dict[Node
     return work, nodes
 
 
+def _crowded(order: Sequence[Node], settings: Settings) -> set[Node]:
+    """Return the small nodes at which to cut a kernel that would hold parts of very many files at once."""
+    held: dict[Node, frozenset[Node]] = {}
+    found = set()
+    for node in order:
+        leaf = node.inputs[0] if type(node) is View else node
+        if type(leaf) is Source and leaf.params.reader.paths():
+            held[node] = frozenset([node])
+        elif held and type(node) is Elementwise and _size(node) <= settings.piece:
+            held[node] = frozenset[Node]().union(*(held.get(operand, ()) for operand in node.inputs))
+            if len(held[node]) > _MOST_HELD_PARTS:
+                found.add(node)
+                del held[node]
+    return found
+
+
 def _folds_inline(node: Node, settings: Settings) -> bool:
     """Return whether a fold is better finished inside its consumer's blocks than stored."""
     if type(node) is GroupReduce:  # Any part of its groups may need all of its input.
@@ -95,6 +112,7 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
     """Walk a graph from its outputs, storing a node when that beats computing it for each of its uses."""
     chosen = Materialized()
     work, nodes = _upstream(order, chosen.levels)
+    crowded = _crowded(order, settings)
     uses: dict[Node, Uses] = {}
     picks: dict[Node, list[Node]] = {}
     for node in outputs:
@@ -122,8 +140,10 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
         elif not settings.alike and len(own) > 1 and type(node) is Elementwise and node.params.op in INEXACT:
             store = True  # Workers with different CPUs could round it differently.
         else:
-            store = any(use.depth > _DEEPEST for use in own) or (
-                len(own) > 1 and _too_often(node, own, work[node], nodes[node], settings)
+            store = (
+                node in crowded
+                or any(use.depth > _DEEPEST for use in own)
+                or (len(own) > 1 and _too_often(node, own, work[node], nodes[node], settings))
             )
         if store:
             chosen.stored.add(node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lazyops.plan.draft import Job, Placements
@@ -11,7 +12,7 @@ from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Extents, Grid
 from lazyops_scheduler.operators.base import Operator
-from lazyops_scheduler.operators.read import Load
+from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.plan.pipelines import Pipeline, Sink, Target
 from lazyops_scheduler.storage import MemoryWriter
 
@@ -39,10 +40,20 @@ def may_be_held(buffer: Buffer, placements: Placements, settings: Settings) -> b
     return settings.exported or buffer.dtype.hasobject or buffer.nbytes // settings.processes <= settings.room
 
 
+@dataclass
+class _Pulled:
+    """What the operators under a sink make for one block."""
+
+    results: dict[Operator, int] = field(default_factory=dict)
+    """The bytes of the largest result of each."""
+    decoding: int = 0
+    """The most that a read holds beside its result. Reads take turns, so this does not add up."""
+
+
 def _pulling(
-    operator: Operator, block: Extents, placements: Placements, pulled: dict[Operator, int], in_place: bool = False
+    operator: Operator, block: Extents, placements: Placements, pulled: _Pulled, in_place: bool = False
 ) -> Burden:
-    """Return the burden of an operator and its inputs, noting in `pulled` the largest result of each."""
+    """Return the burden of an operator and its inputs, short of decoding."""
     if 0 in block:
         return Burden(0, 0)
     below = [_pulling(operator.inputs[position], part, placements, pulled) for position, part in operator.pulls(block)]
@@ -51,7 +62,10 @@ def _pulling(
         own = placements[operator.buffer].touched(block) * operator.dtype.itemsize
     else:
         own = operator.scratch_in_place(block) if in_place else operator.scratch(block)
-    pulled[operator] = max(pulled.get(operator, 0), min(own, math.prod(block) * operator.dtype.itemsize))
+    result = min(own, math.prod(block) * operator.dtype.itemsize)
+    pulled.results[operator] = max(pulled.results.get(operator, 0), result)
+    if isinstance(operator, Read) and operator.reader.decodes and not operator.reader.opaque:
+        pulled.decoding, own = max(pulled.decoding, own - result), result
     memory = max(held, default=0) if operator.one_input_at_a_time else sum(held)
     return Burden(own + memory, max([operator.bulk(block), *(burden.bulk for burden in below)]))
 
@@ -73,17 +87,18 @@ def _writing(target: Target, block: Extents, placements: Placements) -> int:
 
 
 def _working(
-    job: Job | Sink, block: Extents, placements: Placements, pulled: dict[Operator, int], buffered: bool = False
+    job: Job | Sink, block: Extents, placements: Placements, pulled: _Pulled, buffered: bool = False
 ) -> Burden:
     arrays = job.targets[: len(job.targets) - len(job.operator.folds)]
     in_place = not buffered and all(_offers_memory(target, placements) for target in arrays)
     own = _pulling(job.operator, block, placements, pulled, in_place)
-    return Burden(own.memory + max((_writing(target, block, placements) for target in arrays), default=0), own.bulk)
+    writing = max((_writing(target, block, placements) for target in arrays), default=0)
+    return Burden(own.memory + pulled.decoding + writing, own.bulk)
 
 
 def burden(job: Job | Sink, block: Extents, placements: Placements) -> Burden:
     """Return what one block of a job needs at most. Everything that it touches is counted as held at once."""
-    working = _working(job, block, placements, {})
+    working = _working(job, block, placements, _Pulled())
     return Burden(working.memory + job.operator.state_bytes(block), working.bulk)
 
 
@@ -140,12 +155,12 @@ def block_bytes(pipeline: Pipeline, placements: Placements) -> int:
     sizes: dict[Operator, int] = {}
     users: Counter[Operator] = Counter()
     for sink in pipeline.sinks:
-        pulled: dict[Operator, int] = {}
+        pulled = _Pulled()
         working = max(working, _working(sink, block_of(sink.grid), placements, pulled, pipeline.buffered).memory)
         if len(pipeline.sinks) == 1 and not pipeline.buffered:
             return working
-        users.update(pulled.keys() & pipeline.shared)
-        sizes.update({operator: max(size, sizes.get(operator, 0)) for operator, size in pulled.items()})
+        users.update(pulled.results.keys() & pipeline.shared)
+        sizes.update({operator: max(size, sizes.get(operator, 0)) for operator, size in pulled.results.items()})
         made = reach(pipeline, sink, (1,) * len(pipeline.blocks))
         for target in sink.targets:
             if isinstance(target, Buffer):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from lazyops.plan import memory
+from lazyops.plan import cost_model, memory
 from lazyops.plan.blocks import STRETCH, Space, choose_sweep, floors_of, without_empties
 from lazyops.plan.draft import Placements
 from lazyops.plan.memory import Burden
@@ -15,7 +15,7 @@ from lazyops.plan.partitioning import partition
 from lazyops.plan.settings import Settings
 from lazyops.plan.tracks import Stored, Trace, Track, chunk_of
 from lazyops.plan.traffic import spread_out
-from lazyops_scheduler.buffers import Buffer, Placement
+from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints
 from lazyops_scheduler.operators.base import coarser
 from lazyops_scheduler.plan.pipelines import Link, Pipeline, Sink
@@ -27,6 +27,8 @@ _LEAST_ROW = 1024
 """Elements along the last axis of an unchunked array below which a block no longer reads it at full speed."""
 _SIZED_SINKS = 8
 """Blocks are sized for about this many of the sinks. The pipeline is then checked with all."""
+_MOST_ATTEMPTS = 4
+_SHRINKING = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,8 @@ class Sweep:
         self.anchor, self.settings = leader.heavy[0], settings
         self.members: list[Member] = []
         self.links: dict[Member, Links] = {}
+        self.grids: dict[Member, Grid] = {}
+        """Each sink's cells along the axes that the sweep does not cut for it."""
         self.frames: dict[Stored, Links] = {self.anchor: tuple(map(Link, range(len(self.anchor.shape))))}
         self.uncut: frozenset[int] = frozenset()
         """The axes of which some sink needs more than one chunk at once."""
@@ -105,7 +109,15 @@ class Sweep:
         self.links[member] = links
         for array in member.heavy:
             self.frames.setdefault(array, tuple([_frame(link, member.tracks[array]) for link in links]))
-        sink = member.sink
+        sink, grid = member.sink, list(member.sink.grid)
+        # What is handed on in one piece along an axis is taken in one piece.
+        for buffer, writer in member.sources.items():
+            if writer in self.grids:
+                made = replace(writer.sink, grid=self.grids[writer]).target_grid(buffer)
+                for cuts, trace in zip(made, member.tracks[buffer], strict=True):
+                    if cuts.cells == 1 and trace.axis is not None and grid[trace.axis].length <= cuts.length:
+                        grid[trace.axis] = Cuts.whole(grid[trace.axis].length)
+        self.grids[member] = tuple(grid)
         for buffer in member.pipeline.writes:
             axes = list(range(len(sink.grid)) if buffer in sink.arrays else sink.kept(sink.grid))
             self.frames[buffer] = tuple(
@@ -149,14 +161,15 @@ class Sweep:
         return size <= max(self.settings.block, 1) or not uncut
 
     def _keeps_busy(self, member: Member, links: Links, uncut: Collection[int]) -> bool:
-        """Return whether a sink can still be shared out among at least half of the workers that it had."""
+        """Return whether a sink can still be shared out among its workers, or half of them if that saves decoding."""
         least, shape = self._least_block(uncut), member.sink.operator.shape
         blocks = math.prod(
             -(-shape[link.axis] * link.step // least[axis])
             for axis, link in enumerate(links)
             if link.axis is not None and axis not in uncut
         )
-        return 2 * blocks >= min(member.pipeline.tasks, self.settings.workers)
+        decodes = isinstance(self.anchor, Reader) and self.anchor.decodes
+        return (1 + decodes) * blocks >= min(member.pipeline.tasks, self.settings.workers)
 
     def pipeline(self, placements: Placements) -> Pipeline | None:
         """Return the sinks as one pipeline, or None if no blocks let each load what it needs of an earlier one."""
@@ -170,14 +183,35 @@ class Sweep:
             m: tuple([link._replace(start=link.start - low) for link, low in zip(self.links[m], lows, strict=True)])
             for m in members
         }
-        forwarded = {buffer for member in members for buffer, writer in member.sources.items() if writer in links}
-        space = self._space(links, shape, lows, {**placements, **dict.fromkeys(forwarded, Placement("block"))})
-        blocks = choose_sweep(space, self.settings)
-        sinks = {m: Sink(m.sink.operator, m.sink.targets, _grid(m, links[m], blocks), links[m]) for m in members}
+        space, settings = self._space(links, shape, lows, placements), self.settings
+        best, least, aim = None, math.inf, 1.0
+        # A block's burden is only an estimate for many sinks, so smaller ones are tried while threads lack room.
+        for _ in range(_MOST_ATTEMPTS):
+            pipeline = self._in_blocks(links, choose_sweep(space, settings, aim), space.alignment, placements)
+            if pipeline is None:
+                break
+            if (taken := elapsed(pipeline, placements, settings)) < least or best is None:
+                best, least = pipeline, taken
+            if memory.fits(pipeline, placements, settings, settings.threads) and not self._lacks_cache(pipeline):
+                break
+            aim *= _SHRINKING
+        return best
+
+    def _lacks_cache(self, pipeline: Pipeline) -> bool:
+        """Return whether blocks cut through the anchor's chunks, and have no room to keep them."""
+        if not (isinstance(self.anchor, Reader) and self.anchor.grain and self.anchor.decodes):
+            return False
+        cuts_through = math.prod(memory.block_of(pipeline.blocks)) < math.prod(self.anchor.grain)
+        return cuts_through and self.anchor not in pipeline.cached
+
+    def _in_blocks(
+        self, links: Mapping[Member, Links], blocks: Grid, alignment: Hints, placements: Placements
+    ) -> Pipeline | None:
+        sinks = {m: replace(m.sink, grid=_grid(m, self.grids[m], own, blocks), links=own) for m, own in links.items()}
         for writer, reader, axis in self.handed:
             if blocks[axis].cells > 1 and not _agree(sinks[writer], sinks[reader], axis, blocks[axis]):
                 return None
-        return partition(list(sinks.values()), blocks, space.alignment, placements, self.settings)
+        return partition(list(sinks.values()), blocks, alignment, placements, self.settings)
 
     def _space(
         self, links: Mapping[Member, Links], shape: Extents, lows: Sequence[int], placements: Placements
@@ -205,18 +239,35 @@ class Sweep:
         if len(members) > _SIZED_SINKS:
             sized.append(max(members, key=lambda member: member.pipeline.seconds))
 
+        writers = list(dict.fromkeys(writer for writer, _, _ in self.handed))[:_SIZED_SINKS]
+
         @functools.cache
         def burden(block: Extents) -> Burden:
-            own = [memory.burden(m.sink, _block(m, links[m], block, floors[m]), placements) for m in sized]
+            cells = {m: _block(self.grids[m], links[m], block, floors[m]) for m in (*sized, *writers)}
+            own = [memory.burden(m.sink, cells[m], placements) for m in sized]
             held = math.prod(block) * self.anchor.dtype.itemsize
             # Beside the sink at work, a task holds the block of the anchor and about as much of what is handed on.
             lasting = held * (2 * bool(self.handed) + (isinstance(self.anchor, Reader) and self.anchor.decodes))
+            lasting = max(lasting, sum(_handed_bytes(m, cells[m]) for m in writers))
             return Burden(max(one.memory for one in own) + lasting, max(math.prod(block), *(one.bulk for one in own)))
 
         reduced = {axis for m in members for axis, link in enumerate(links[m]) if link.axis in m.sink.operator.axes}
         computed = together((member, member.sink.operator.compute_alignment) for member in members)
         roots = [member.sink.operator for member in members]
         return Space(shape, roots, tuple(least), tuple(alignment), tuple(computed), sorted(reduced), burden)
+
+
+def elapsed(pipeline: Pipeline, placements: Placements, settings: Settings) -> float:
+    """Return the seconds that a pipeline takes with as many tasks at once as fit, or infinity if none does."""
+    room = settings.room - memory.state_bytes(pipeline) // (settings.processes or 1)
+    lanes = min(room // max(memory.lane_bytes(pipeline, placements, settings), 1), settings.threads)
+    return (
+        cost_model.total(pipeline) / min(pipeline.tasks, lanes * (settings.processes or 1)) if lanes > 0 else math.inf
+    )
+
+
+def _handed_bytes(member: Member, block: Extents) -> int:
+    return sum(memory.result_bytes(member.sink, target, block) for target in member.sink.targets)
 
 
 def _through(frame: Link, trace: Trace) -> Link:
@@ -250,19 +301,19 @@ def _in_sweep(cuts: Cuts, link: Link, length: int) -> Cuts | None:
     return Cuts.regular(length, cuts.step * link.step, cuts.offset * link.step - link.start)
 
 
-def _block(member: Member, links: Links, block: Extents, floors: Hints) -> Extents:
+def _block(grid: Grid, links: Links, block: Extents, floors: Hints) -> Extents:
     """Return the extents of a sink's cells in blocks of some extents."""
-    own = list(memory.block_of(member.sink.grid))
+    own = list(memory.block_of(grid))
     for (axis, _, step), length in zip(links, block, strict=True):
         if axis is not None:
             floor = floors[axis]
-            own[axis] = min(max(-(-length // step), floor.widest if floor else 1), member.sink.operator.shape[axis])
+            own[axis] = min(max(-(-length // step), floor.widest if floor else 1), grid[axis].length)
     return tuple(own)
 
 
-def _grid(member: Member, links: Links, blocks: Grid) -> Grid:
+def _grid(member: Member, own: Grid, links: Links, blocks: Grid) -> Grid:
     """Return a sink's cells: the blocks as it sees them, or the nearest that do not cut through its floors."""
-    grid, floors = list(member.sink.grid), floors_of(member.sink)
+    grid, floors = list(own), floors_of(member.sink)
     for link, cuts in zip(links, blocks, strict=True):
         if link.axis is not None:
             seen, floor = cuts.select(_span(member, link)), floors[link.axis]

@@ -9,16 +9,17 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from lazyops.plan import cost_model, memory
+from lazyops.plan import cost_model
 from lazyops.plan.blocking import placed_in
-from lazyops.plan.draft import Draft
+from lazyops.plan.draft import Draft, Placements
 from lazyops.plan.settings import ELEMENT_BYTES, Settings
-from lazyops.plan.sweeping import Member, Sweep
+from lazyops.plan.sweeping import Member, Sweep, elapsed
 from lazyops.plan.tracks import Stored, Track, chunk_of, elements, tracks
-from lazyops_scheduler.buffers import Buffer
+from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.plan.pipelines import Pipeline
 from lazyops_scheduler.storage import Reader, Writer
 
@@ -50,6 +51,7 @@ class _Sharing:
 
     def __init__(self, draft: Draft) -> None:
         self.settings, self.placements = draft.settings.beside(draft.set_aside), dict(draft.placements)
+        self.kept = draft.kept
         self.members: list[Member] = []
         writers: dict[Stored, Member] = {}
         for number, pipeline in enumerate(draft.pipelines):
@@ -109,8 +111,9 @@ class _Sharing:
             anchor = leader.heavy[0]
             sweep = self._gathered(leader, self.most.get(anchor, _MOST_SINKS))
             while len(sweep.members) > 1:
-                pipeline = sweep.pipeline(self.placements)
-                if pipeline is not None and self._is_better(pipeline, sweep.members):
+                placements = self._placed_for(sweep.members)
+                pipeline = sweep.pipeline(placements)
+                if pipeline is not None and self._is_better(pipeline, sweep.members, placements):
                     self.most[anchor] = min(2 * self.most.get(anchor, _MOST_SINKS), _MOST_SINKS)
                     return sweep.members, pipeline
                 self.most[anchor] = max(len(sweep.members) // 2, 2)
@@ -137,19 +140,26 @@ class _Sharing:
                     sweep.offer(candidate, self.waits[candidate])
         return sweep
 
-    def _is_better(self, shared: Pipeline, members: Sequence[Member]) -> bool:
+    def _placed_for(self, members: Sequence[Member]) -> Placements:
+        """Return the placements if some sinks share a sweep: what only they read is never stored."""
+        within = set(members)
+        passing = {
+            buffer: Placement("block")
+            for member in members
+            for buffer, writer in member.sources.items()
+            if writer in within and buffer not in self.kept and within.issuperset(self.followers[writer])
+        }
+        return ChainMap(passing, self.placements)
+
+    def _is_better(self, shared: Pipeline, members: Sequence[Member], placements: Placements) -> bool:
         settings = self.settings
-        room = settings.room - memory.state_bytes(shared) // (settings.processes or 1)
-        lanes = min(room // max(memory.lane_bytes(shared, self.placements, settings), 1), settings.threads)
-        if lanes < 1:
-            return False
         side_by_side = sum(member.pipeline.tasks for member in members if not self.waits[member])
         before = min(max(side_by_side, *(member.pipeline.tasks for member in members)), settings.workers)
-        alone = sum(member.pipeline.seconds for member in members) / before
+        alone = sum(cost_model.total(member.pipeline) for member in members) / before
         alone += len(members) * cost_model.task_seconds(settings)
         # What a sink takes block by block need not be stored.
-        alone += sum(buffer.nbytes for buffer in shared.forwarded) * cost_model.KEEP_BYTE / before
-        return shared.seconds / min(shared.tasks, lanes * (settings.processes or 1)) <= _TOLERANCE * alone
+        alone += sum(cost_model.storing_seconds(buffer.nbytes, settings) for buffer in shared.forwarded) / before
+        return elapsed(shared, placements, settings) <= _TOLERANCE * alone
 
 
 def _neighbours(member: Member, others: Sequence[Member], array: Stored) -> list[Member]:

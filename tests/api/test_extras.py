@@ -19,7 +19,7 @@ sliding_window_view = xp.lib.stride_tricks.sliding_window_view
 def test_nan_reduction_is_one_compiled_pass(name):
     x = xp.from_array(np.broadcast_to(1.0, (2000, 2000)), chunks=(250, 2000))
     plan = xp.explain(getattr(xp, name)(x * 2, axis=0))
-    assert plan.stages[0].kernel == "llvm"
+    assert plan.stages[0].kernel.startswith("llvm")
     assert plan.bytes_read == x.nbytes
 
 

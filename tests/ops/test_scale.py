@@ -90,7 +90,7 @@ def test_a_batch_in_place_shares_kernel_calls_and_makes_no_copy(kernel_calls):
     arrays = [np.full(20_000, float(i)) for i in range(200)]
     with dask.config.set({"lazyops.block-size": "1MiB", "lazyops.kernel": "interpreter"}):
         tracemalloc.start()
-        xp.store(xp.scale(arrays, 2), arrays, scheduler="sync")
+        xp.store(xp.scale([xp.asarray(array) for array in arrays], 2), arrays, scheduler="sync")
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < sum(a.nbytes for a in arrays) / 4

@@ -16,6 +16,7 @@ from lazyops.api.mapping.futures import is_pending
 from lazyops.api.mapping.inference import declared_dtype, dtype_of_meta, function_name, infer_dtypes
 from lazyops.api.operands import are_operands, in_memory, is_dask_array, node_of
 from lazyops.ir import build
+from lazyops.ir.calls import UserFunction
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.errors import AxisError, DeviceError, DTypeError, ShapeError
 from lazyops.ir.node import CPU, Node
@@ -29,7 +30,7 @@ _SIGNATURE = re.compile(rf"({_CORE}(?:,{_CORE})*)->({_CORE}(?:,{_CORE})*)")
 
 
 @dataclass(frozen=True, eq=False)
-class _LoopCall:
+class _LoopCall(UserFunction):
     """The function of an Apply node."""
 
     keys: tuple[tuple[Any, ...], ...]

@@ -100,7 +100,9 @@ class GufuncCall(Operator):
         cores = [(operator.shape[len(shape) :], operator.dtype) for operator in inputs]
         self.core_bytes = [sum(math.prod(core) * dtype.itemsize for core, dtype in side) for side in (cores, results)]
         self.core_size = max(math.prod(core) for core, _ in (*cores, *results))
-        self.cost = 20 * max(self.core_size, 1)
+        # A function of matrices is taken to be cubic, as LAPACK's factorisations are.
+        side = max((min(core[-2:]) for core, _ in cores if len(core) > 1), default=0)
+        self.cost = max(20, side) * max(self.core_size, 1)
         maps = [(*range(len(shape)), *(None,) * len(core)) for core, _ in cores]
         super().__init__(shape, results[wanted[0]][1], inputs, maps)
 

@@ -12,6 +12,7 @@ from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Extents, Grid
 from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.calls import BlockCall
 from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.plan.pipelines import Pipeline, Sink, Target
 from lazyops_scheduler.storage import MemoryWriter
@@ -51,23 +52,36 @@ class _Pulled:
 
 
 def _pulling(
-    operator: Operator, block: Extents, placements: Placements, pulled: _Pulled, in_place: bool = False
+    operator: Operator,
+    block: Extents,
+    placements: Placements,
+    pulled: _Pulled,
+    in_place: bool = False,
+    filling: bool = False,
 ) -> Burden:
     """Return the burden of an operator and its inputs, short of decoding."""
     if 0 in block:
         return Burden(0, 0)
-    below = [_pulling(operator.inputs[position], part, placements, pulled) for position, part in operator.pulls(block)]
+    decoding = pulled.decoding
+    pulls = [(operator.inputs[position], part) for position, part in operator.pulls(block)]
+    below = [_pulling(operand, part, placements, pulled, filling=operator.fills) for operand, part in pulls]
     held = [burden.memory for burden in below]
     if isinstance(operator, Load) and not any(operator.grain) and operator.buffer in placements:
         own = placements[operator.buffer].touched(block) * operator.dtype.itemsize
+    elif filling and operator.fills:
+        own = 0
     else:
         own = operator.scratch_in_place(block) if in_place else operator.scratch(block)
     result = min(own, math.prod(block) * operator.dtype.itemsize)
     pulled.results[operator] = max(pulled.results.get(operator, 0), result)
     if isinstance(operator, Read) and operator.reader.decodes and not operator.reader.opaque:
         pulled.decoding, own = max(pulled.decoding, own - result), result
-    memory = max(held, default=0) if operator.one_input_at_a_time else sum(held)
-    return Burden(own + memory, max([operator.bulk(block), *(burden.bulk for burden in below)]))
+    memory = own + (max(held, default=0) if operator.one_input_at_a_time else sum(held))
+    if isinstance(operator, BlockCall) and len(pulls) == 1 and pulls[0][0].fills and block == operator.rounded(block):
+        # What decoded and filled the chunk is gone by the call.
+        memory = max(held[0] + pulled.decoding, own + pulls[0][0].scratch(pulls[0][1]))
+        pulled.decoding = decoding
+    return Burden(memory, max([operator.bulk(block), *(burden.bulk for burden in below)]))
 
 
 def _offers_memory(target: Target, placements: Placements) -> bool:
@@ -173,7 +187,8 @@ def block_bytes(pipeline: Pipeline, placements: Placements) -> int:
 
 def carried_bytes(pipeline: Pipeline) -> int:
     """Return the most that a task holds from one block to the next."""
-    return sum(_accumulating(pipeline, sink) for sink in pipeline.sinks) + pipeline.cache_bytes + pipeline.ahead_bytes
+    states = sum(_accumulating(pipeline, sink) for sink in pipeline.sinks)
+    return states + pipeline.cache_bytes - pipeline.released_bytes + pipeline.ahead_bytes
 
 
 def task_bytes(pipeline: Pipeline, placements: Placements) -> int:

@@ -31,6 +31,7 @@ _MOST_FETCHED = 1 / 4
 """Of a task's share of memory, the chunks that Dask may have to bring together before it starts."""
 _MOST_LISTED_BLOCKS = 1024
 """A task with a cache, or with reads to ask for ahead, lists the needs of all its blocks before it starts."""
+_MOST_REHEARSED_BLOCKS = 64
 
 
 def partition(
@@ -189,6 +190,11 @@ class _Partitioning:
             too_long = (self.cached or self.ahead) and math.prod(box) > _MOST_LISTED_BLOCKS
             if self.fixed + carried <= self.settings.share and not too_long:
                 return pipeline
+            # The estimate of a cache errs on the large side, and smaller boxes would decode more.
+            if self.cached and math.prod(box) <= _MOST_REHEARSED_BLOCKS and self.fixed < self.settings.share:
+                exact = reuse.rehearsed(pipeline)
+                if (self.fixed + self._carried(exact)) * min(exact.tasks, self.settings.threads) <= self.settings.room:
+                    return exact
             options = [_times(parts, axis, 2, self.cells) for axis in range(len(parts)) if box[axis] > 1]
             if too_long:
                 parts = min(options, key=lambda option: self._reading(option) + self._merging(self._cut(option)))

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lazyops.plan.traffic import pulls, sample, spread_out
 from lazyops_scheduler.geometry.grids import Cell, Extents, Region, cell_count, cell_region, regular_grid, volume
+from lazyops_scheduler.operators.calls import BlockCall
+from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.plan.pipelines import Cells, Pipeline
 from lazyops_scheduler.plan.reads import needs_of, regions_of
-from lazyops_scheduler.runtime.cache import WORTH_TRIMMING
+from lazyops_scheduler.runtime.cache import WORTH_TRIMMING, ChunkCache
 from lazyops_scheduler.storage import Reader
 
 _SAMPLED_BLOCKS = 3
@@ -84,6 +87,28 @@ def measure(pipeline: Pipeline) -> tuple[list[Reuse], float]:
             largest = tuple(map(len, max(own.get(reader, [()]), key=volume)))
             found.append(Reuse(reader, number, paid, size * itemsize or int(paid), spread, carried, largest))
     return found, weight
+
+
+def rehearsed(pipeline: Pipeline) -> Pipeline:
+    """Return a pipeline with the cache that its middle task would really fill, going by a dry run of it."""
+    walked = (_needs(pipeline, work) for work in pipeline.walk(pipeline.tasks // 2))
+    needs = [[(reader, region) for reader, own in block.items() for region in own] for block in walked]
+    cache, peak, carried = ChunkCache(pipeline.cached, needs, sys.maxsize, dry=True), 0, 0
+    for block in needs:
+        for need in block:
+            cache.read(*need)
+        peak = max(peak, cache.held)
+        cache.next_block()
+        carried = max(carried, cache.held)
+    call = _only_call(pipeline)
+    return replace(pipeline, cache_bytes=peak, released_bytes=min(peak - carried, call.largest) if call else 0)
+
+
+def _only_call(pipeline: Pipeline) -> BlockCall | None:
+    """Return the call of a user's function after which a block reads nothing more, if there is one."""
+    root = pipeline.sinks[0].operator
+    call = root.inputs[0] if isinstance(root, Fused) and len(root.inputs) == 1 else root
+    return call if len(pipeline.sinks) == 1 and isinstance(call, BlockCall) else None
 
 
 def remaining(pipeline: Pipeline, reader: Reader) -> float:

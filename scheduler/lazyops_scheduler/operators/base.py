@@ -44,6 +44,8 @@ class Operator:
     origin: str | None = None
     """The line of the user's code that made the operation."""
     one_input_at_a_time = False
+    fills = False
+    """Whether it has its inputs `fill` its result, and when it fills another's needs no memory of its own."""
     uses_blas = False
     cost: float = 1
     """Work for each element of its shape, in additions."""
@@ -125,6 +127,10 @@ class Operator:
         into. An operator that takes up the offer returns that very memory.
         """
         return [self.compute(region, context)], []
+
+    def fill(self, region: Region, context: Context, out: Block) -> None:
+        """Put a non-empty region into some memory."""
+        out[...] = context.pull(self, region)
 
     def followed(self, position: int, region: Region) -> Region:
         """Return the region of an input that its axis map gives."""
@@ -232,6 +238,13 @@ class Context:
     def read(self, reader: Reader, region: Region) -> Block:
         """Return a non-empty region of a source."""
         return reader.read(region)
+
+    def read_into(self, reader: Reader, region: Region, out: Block) -> None:
+        """Put a non-empty region of a source into some memory."""
+        out[...] = self.read(reader, region)
+
+    def has_read(self) -> None:
+        """Note that a user's function is about to be called, with all that it needs of this block."""
 
     def load(self, buffer: Buffer, region: Region) -> Block:
         """Return a non-empty region of a buffer. Only a task has any."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -223,22 +224,30 @@ class BlockCall(Operator):
         cells = math.prod(-(-length // max(cuts.widest, 1)) for length, cuts in zip(block, self.grid, strict=True))
         return max(math.prod(block), cells * max(math.prod(seen) for _, seen in self.pulls(block)))
 
+    @cached_property
+    def largest(self) -> int:
+        """The bytes of the largest chunk that the function takes or makes."""
+        made = math.prod(self.rounded(self.shape)) * self.dtype.itemsize
+        pulled = self.pulls(self.shape)
+        return max([made, *(math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in pulled)])
+
     def scratch(self, block: Extents) -> int:
-        # What a user's function allocates cannot be known. Allow its result, and two temporaries of its largest chunk
-        # or one beside the copies of its inputs.
-        made = math.prod(self.rounded(block)) * self.dtype.itemsize
+        # What a user's function allocates cannot be known. Allow its result, and a temporary or copies of its inputs.
         given = [math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in self.pulls(block)]
-        largest = max(made, *given)
-        spare = largest + max(largest, sum(given)) if self.device is HOST else (2 + len(given)) * largest
-        return made + spare + math.prod(block) * self.dtype.itemsize
+        spare = max(self.largest, sum(given)) if self.device is HOST else (1 + len(given)) * self.largest
+        joined = math.prod(block) * self.dtype.itemsize if block != self.rounded(block) else 0
+        return self.largest + spare + joined
 
     def compute(self, region: Region, context: Context) -> Block:
         result = None
-        for cell, part, at in pieces(self.grid, region):
+        parts = list(pieces(self.grid, region))
+        for cell, part, at in parts:
             chunks = [
                 _read_only(self.device, context.pull(operator, self._seen(position, cell)))
                 for position, operator in enumerate(self.inputs)
             ]
+            if cell == parts[-1][0]:
+                context.has_read()
             made = as_declared(
                 self.label, self.function(chunks, cell), cell_region(self.grid, cell), self.dtype, self.device
             )

@@ -28,7 +28,7 @@ class Concatenated(Operator):
     """Operators laid end to end along an axis."""
 
     label = "concat"
-    one_input_at_a_time = True
+    one_input_at_a_time = fills = True
 
     def __init__(self, parts: Sequence[Operator], axis: int) -> None:
         self.axis = axis
@@ -78,6 +78,9 @@ class Concatenated(Operator):
         if len(shares) == 1:
             return context.pull(self.inputs[shares[0][0]], shares[0][1])
         result = self.device.empty(extents(region), self.dtype)
-        for position, share, at in shares:
-            result[slices(with_axis(whole(result.shape), self.axis, at))] = context.pull(self.inputs[position], share)
+        self.fill(region, context, result)
         return result
+
+    def fill(self, region: Region, context: Context, out: Block) -> None:
+        for position, share, at in self._shares(region):
+            self.inputs[position].fill(share, context, out[slices(with_axis(whole(out.shape), self.axis, at))])

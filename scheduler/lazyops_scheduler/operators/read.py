@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from lazyops_scheduler.buffers import Buffer, Placement
+from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Extents, Hints, Region, extents, regular_grid, slices, whole
 from lazyops_scheduler.operators.base import Context, Operator
 from lazyops_scheduler.program import Block
@@ -47,6 +48,12 @@ class Read(Operator):
 
     def compute(self, region: Region, context: Context) -> Block:
         return context.read(self.reader, self.located(region))
+
+    def fill(self, region: Region, context: Context, out: Block) -> None:
+        if self.device is HOST and self.reader.grain:
+            context.read_into(self.reader, self.located(region), out)
+        else:
+            super().fill(region, context, out)
 
     def scratch(self, block: Extents) -> int:
         if self.window and any(span.step > 1 for span in self.window):

@@ -115,6 +115,8 @@ class Pipeline:
     cached: Mapping[Reader, Extents] = field(default_factory=dict)
     """The sources whose chunks a task keeps from one use to the next, each with the extents of those chunks."""
     cache_bytes: int = 0
+    released_bytes: int = 0
+    """What the cache lets go of before a block's function is called, to make room for that function's temporaries."""
     ahead_bytes: int = 0
     """What a task may hold of the reads that it asks for ahead, and of the writes that it leaves behind."""
     buffered: bool = False

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from lazyops_scheduler.geometry.grids import (
     Cell,
+    Cuts,
     Extents,
     Region,
     extents,
@@ -34,6 +35,7 @@ from lazyops_scheduler.storage.base import Reader
 
 WORTH_TRIMMING = 0.75
 """What is still needed of a box is copied out once it is less than this fraction."""
+_MOST_PIECES = 16
 
 
 @dataclass(eq=False)
@@ -42,16 +44,30 @@ class _Box:
 
     source: _Source
     chunks: list[Cell]
-    region: Region
-    data: Block | None
+    pieces: dict[Region, Block | None]
+    """The parts that are held, in the order of their uses. Those of a dry cache have no data."""
+
+    @property
+    def region(self) -> Region:
+        """What the next use is served from."""
+        return next(iter(self.pieces))
 
     @property
     def nbytes(self) -> int:
-        return volume(self.region) * self.source.reader.dtype.itemsize
+        return sum(map(volume, self.pieces)) * self.source.reader.dtype.itemsize
 
     def part(self, region: Region) -> Block:
-        assert self.data is not None
-        return self.data[subscript(tuple([shifted(a, -b.start) for a, b in zip(region, self.region, strict=True)]))]
+        data = self.pieces[self.region]
+        assert data is not None
+        return data[subscript(tuple([shifted(a, -b.start) for a, b in zip(region, self.region, strict=True)]))]
+
+    def keep(self, regions: Sequence[Region]) -> None:
+        """Hold only some of its pieces, or parts of its first."""
+        copy, dry = self.source.reader.device.copy, self.pieces[self.region] is None
+        self.pieces = {
+            region: self.pieces.get(region) if dry or region in self.pieces else copy(self.part(region))
+            for region in regions
+        }
 
 
 class _Source:
@@ -64,14 +80,13 @@ class _Source:
         self.highs = np.array([[span[-1] + 1 for span in region] for _, region in needs], np.int64)
         self.boxes: dict[Cell, _Box] = {}
 
-    def uses(self, bounds: Region, block: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Return the blocks that need part of some bounds from now on, and the corners of the need from each on."""
+    def uses(self, bounds: Region, block: int) -> tuple[list[int], NDArray[Any], NDArray[Any]]:
+        """Return the blocks that need part of some bounds from now on, and the corners of what each needs."""
         first = self.blocks.searchsorted(block)
         lows = np.maximum(self.lows[first:], [span.start for span in bounds])
         highs = np.minimum(self.highs[first:], [span.stop for span in bounds])
         met = (lows < highs).all(axis=1)
-        lows, highs = np.minimum.accumulate(lows[met][::-1])[::-1], np.maximum.accumulate(highs[met][::-1])[::-1]
-        return self.blocks[first:][met], lows, highs
+        return self.blocks[first:][met].tolist(), lows[met], highs[met]
 
 
 class ChunkCache:
@@ -89,13 +104,13 @@ class ChunkCache:
                 if reader in chunks:
                     listed.setdefault(reader, []).append((block, region))
         self._sources = {reader: _Source(reader, chunks[reader], own) for reader, own in listed.items()}
-        self._room, self._dry, self._block = capacity, dry, 0
-        self._due: dict[int, list[tuple[_Box, Region | None]]] = {}
-        """After each block, the boxes to trim to a region, or to drop."""
+        self._capacity, self._room, self._dry, self._block = capacity, capacity, dry, 0
+        self._due: dict[int, list[tuple[_Box, list[Region]]]] = {}
+        """After each block, the boxes to trim, each with what to keep of it."""
         self.fetched: list[Need] = []
 
-    def read(self, reader: Reader, region: Region) -> Block | None:
-        """Return a non-empty region of a source, or None if the cache is dry."""
+    def read(self, reader: Reader, region: Region, out: Block | None = None) -> Block | None:
+        """Return a non-empty region of a source, or None if the cache is dry. It may take up the memory `out`."""
         parts = self._parts(self._sources[reader], region) if reader in self._sources else []
         if sum(volume(part) for _, part in parts) != volume(region):
             return self._fetch(reader, region)
@@ -103,30 +118,41 @@ class ChunkCache:
             return None
         if len(parts) == 1:
             return parts[0][0].part(region)
-        result = reader.device.empty(extents(region), reader.dtype)
+        result = reader.device.empty(extents(region), reader.dtype) if out is None else out
         for box, part in parts:
             result[subscript(tuple(map(placed, part, region)))] = box.part(part)
         return result
 
+    @property
+    def held(self) -> int:
+        return self._capacity - self._room
+
     def next_block(self) -> None:
+        """Move on, with only what later blocks need."""
+        self.trim()
+        self._block += 1
+
+    def trim(self) -> None:
         """Let go of what no later block needs."""
         for box, needed in self._due.pop(self._block, ()):
             self._room += box.nbytes
-            if needed is None:
-                for cell in box.chunks:
-                    del box.source.boxes[cell]
-                continue
-            box.data = None if box.data is None else box.source.reader.device.copy(box.part(needed))
-            box.region = needed
+            box.keep(needed)
             self._room -= box.nbytes
-        self._block += 1
+            for cell in () if needed else box.chunks:
+                del box.source.boxes[cell]
 
     def _parts(self, source: _Source, region: Region) -> list[tuple[_Box, Region]]:
         """Return the boxes that hold parts of a region, with those parts, having read the chunks that were missing."""
         cells = list(touched_cells(source.grid, region))
         boxes = list(dict.fromkeys(filter(None, map(source.boxes.get, cells))))
-        for chunks in _as_boxes([cell for cell in cells if cell not in source.boxes]):
-            boxes.append(self._load(source, chunks, region))
+        # Chunks of which only an edge is wanted now have other uses ahead, so they get boxes of their own.
+        edges = list(map(_grazed, source.grid, region))
+        missing: dict[tuple[int | None, ...], list[Cell]] = {}
+        for cell in cells:
+            if cell not in source.boxes:
+                kind = tuple([index if index in own else None for index, own in zip(cell, edges, strict=True)])
+                missing.setdefault(kind, []).append(cell)
+        boxes += [self._load(source, chunks, region) for alike in missing.values() for chunks in _as_boxes(alike)]
         return [(box, part) for box in boxes if volume(part := tuple(map(overlap, region, box.region)))]
 
     def _load(self, source: _Source, chunks: tuple[range, ...], wanted: Region) -> _Box:
@@ -135,28 +161,39 @@ class ChunkCache:
         )
         now = tuple([range(span[0], span[-1] + 1) for span in map(overlap, wanted, bounds)])
         blocks, lows, highs = source.uses(bounds, self._block)
-        box = _Box(source, list(itertools.product(*chunks)), now, None)
-        if len(blocks):
-            box.region = tuple(
-                [range(min(a, s.start), max(b, s.stop)) for a, b, s in zip(*_row(lows, highs, 0), now, strict=True)]
-            )
-        if (len(blocks) <= 1 and box.region == now) or not len(blocks) or box.nbytes > self._room:
-            box.region = now
+        hull = now
+        if blocks:
+            ends = zip(lows.min(axis=0).tolist(), highs.max(axis=0).tolist(), now, strict=True)
+            hull = tuple([range(min(low, span.start), max(high, span.stop)) for low, high, span in ends])
+        box = _Box(source, list(itertools.product(*chunks)), {hull: None})
+        if (len(blocks) <= 1 and hull == now) or not blocks or box.nbytes > self._room:
+            hull = now
         else:
             self._hold(box, blocks, lows, highs)
-        box.data = self._fetch(source.reader, box.region)
+        box.pieces = {hull: self._fetch(source.reader, hull)}
         return box
 
-    def _hold(self, box: _Box, blocks: NDArray[Any], lows: NDArray[Any], highs: NDArray[Any]) -> None:
+    def _hold(self, box: _Box, uses: list[int], lows: NDArray[Any], highs: NDArray[Any]) -> None:
+        """Keep a box, and note after which blocks it shrinks: to the hull of what is still needed, or to each need."""
         self._room -= box.nbytes
         box.source.boxes.update(dict.fromkeys(box.chunks, box))
-        held, before = volume(box.region), self._block
-        for use, (block, size) in enumerate(zip(blocks.tolist(), (highs - lows).prod(axis=1).tolist(), strict=True)):
-            if block != before and size < WORTH_TRIMMING * held:
-                self._due.setdefault(before, []).append((box, tuple(map(range, *_row(lows, highs, use)))))
-                held = size
+        blocks, firsts = np.unique(uses, return_index=True)
+        lows, highs = np.minimum.reduceat(lows, firsts), np.maximum.reduceat(highs, firsts)
+        apart = np.cumsum((highs - lows).prod(axis=1)[::-1])[::-1].tolist()
+        rest = np.minimum.accumulate(lows[::-1])[::-1], np.maximum.accumulate(highs[::-1])[::-1]
+        together = (rest[1] - rest[0]).prod(axis=1).tolist()
+        held, before, is_split = volume(box.region), self._block, False
+        for use, block in enumerate(blocks.tolist()):
+            if block != before:
+                left = range(use, len(blocks))
+                if is_split or (len(left) <= _MOST_PIECES and 2 * apart[use] < min(together[use], held)):
+                    self._due.setdefault(before, []).append((box, [_region(lows, highs, later) for later in left]))
+                    is_split = True
+                elif together[use] < WORTH_TRIMMING * held:
+                    self._due.setdefault(before, []).append((box, [_region(*rest, use)]))
+                    held = together[use]
             before = block
-        self._due.setdefault(before, []).append((box, None))
+        self._due.setdefault(before, []).append((box, []))
 
     def _fetch(self, reader: Reader, region: Region) -> Block | None:
         if not self._dry:
@@ -165,8 +202,14 @@ class ChunkCache:
         return None
 
 
-def _row(lows: NDArray[Any], highs: NDArray[Any], index: int) -> tuple[list[int], list[int]]:
-    return lows[index].tolist(), highs[index].tolist()
+def _region(lows: NDArray[Any], highs: NDArray[Any], index: int) -> Region:
+    return tuple(map(range, lows[index].tolist(), highs[index].tolist()))
+
+
+def _grazed(cuts: Cuts, span: range) -> list[int]:
+    """Return the cells at the ends of a span of several, if it takes only a small part of them."""
+    ends = cuts.locate(span[0]), cuts.locate(span[-1])
+    return [end for end in ends if ends[0] != ends[1] and 4 * len(overlap(span, cuts.span(end))) < cuts.widest]
 
 
 def _as_boxes(cells: Sequence[Cell]) -> Iterator[tuple[range, ...]]:

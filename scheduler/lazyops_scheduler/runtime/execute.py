@@ -111,6 +111,16 @@ class _Task(Context):
         assert block is not None
         return block
 
+    def read_into(self, reader: Reader, region: Region, out: Block) -> None:
+        block = reader.read(region) if self._cache is None else self._cache.read(reader, region, out)
+        if block is not out:
+            out[...] = block
+
+    def has_read(self) -> None:
+        if self._cache is not None and self.pipeline.released_bytes:
+            self.recent.clear()
+            self._cache.trim()
+
     def load(self, buffer: Buffer, region: Region) -> Block:
         contents = self.environment.store[buffer]
         if buffer in self.pipeline.forwarded:

@@ -32,7 +32,10 @@ CHUNK = 30e-6
 """Opening one stored chunk, whatever its size."""
 
 DECODE_BYTE = {"lz4": 0.7e-9, "blosc": 0.7e-9, "zstd": 1e-9, "gzip": 4e-9, "zlib": 4e-9, "bz2": 30e-9, "lzma": 15e-9}
-"""Reading and decoding one byte of the result, by codec. Any other is taken to be like zstd."""
+"""Reading and decoding one byte of the result, by codec. Any other is taken to be like zstd.
+
+An object that lazyops cannot see into is taken to be like zlib, which NetCDF files use.
+"""
 NETWORK_BYTE = 5e-9
 """Receiving one byte over one of several connections."""
 KEEP_BYTE = 0.6e-9
@@ -58,7 +61,8 @@ def read_byte(reader: Reader) -> float:
     """Return the seconds that one byte of a source that decodes takes, with its share of its chunk's opening."""
     chunk = math.prod(reader.grain or reader.shape) * reader.dtype.itemsize
     network = NETWORK_BYTE if reader.remote else 0
-    return DECODE_BYTE.get(reader.codec or "", DECODE_BYTE["zstd"]) + network + CHUNK / max(chunk, 1)
+    decoding = DECODE_BYTE.get(reader.codec or "", DECODE_BYTE["zlib" if reader.opaque else "zstd"])
+    return decoding + network + CHUNK / max(chunk, 1)
 
 
 def decodes(operator: Operator) -> bool:

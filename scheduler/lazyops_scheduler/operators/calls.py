@@ -23,6 +23,7 @@ from lazyops_scheduler.geometry.grids import (
     slices,
     subscript,
     touched_cells,
+    volume,
     whole,
 )
 from lazyops_scheduler.operators.base import Context, Follow, Operator, describe
@@ -232,20 +233,26 @@ class BlockCall(Operator):
         return max([made, *(math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in pulled)])
 
     def scratch(self, block: Extents) -> int:
-        # What a user's function allocates cannot be known. Allow its result, and a temporary or copies of its inputs.
-        given = [math.prod(seen) * self.inputs[position].dtype.itemsize for position, seen in self.pulls(block)]
-        spare = max(self.largest, sum(given)) if self.device is HOST else (1 + len(given)) * self.largest
+        # What a user's function allocates cannot be known. Allow its result, a temporary, and copies of its inputs.
+        pulled = [(self.inputs[position], seen) for position, seen in self.pulls(block)]
+        copies = sum(math.prod(seen) * operand.dtype.itemsize for operand, seen in pulled if not operand.fills)
         joined = math.prod(block) * self.dtype.itemsize if block != self.rounded(block) else 0
-        return self.largest + spare + joined
+        return 2 * self.largest + copies + joined
+
+    def _chunk(self, position: int, cell: Cell, context: Context) -> Block:
+        """Return what the function sees of an input. It may change one that has been put together for it alone."""
+        operand, region = self.inputs[position], self._seen(position, cell)
+        if not (operand.fills and volume(region)):
+            return _read_only(self.device, context.pull(operand, region))
+        chunk = self.device.empty(extents(region), operand.dtype)
+        operand.fill(region, context, chunk)
+        return chunk
 
     def compute(self, region: Region, context: Context) -> Block:
         result = None
         parts = list(pieces(self.grid, region))
         for cell, part, at in parts:
-            chunks = [
-                _read_only(self.device, context.pull(operator, self._seen(position, cell)))
-                for position, operator in enumerate(self.inputs)
-            ]
+            chunks = [self._chunk(position, cell, context) for position in range(len(self.inputs))]
             if cell == parts[-1][0]:
                 context.has_read()
             made = as_declared(

@@ -66,7 +66,11 @@ def distinct(op: str, seed: np.random.SeedSequence, length: int, count: int) -> 
 
 def _candidates(count: int, keys: Block, block_info: Any = None) -> Block:
     """Return the positions of the least keys of a chunk, beside the keys' bits, which sort as the keys do."""
-    best = np.sort(np.argpartition(keys, min(count, len(keys)) - 1)[:count])
+    last = min(count, len(keys)) - 1
+    # The least of all are no greater than the least of the first few, and a comparison is far cheaper than a partition.
+    bound = np.partition(keys[: max(count, len(keys) // _LEAST_THINNING)], last)[last]
+    near = np.flatnonzero(~(keys > bound))
+    best = np.sort(near[np.argpartition(keys[near], last)[:count]])
     start = block_info[0]["array-location"][0][0]
     return np.stack([(best + start).astype(np.uint64), np.abs(keys[best]).view(np.uint64)], axis=1)
 

@@ -16,6 +16,7 @@ from xarray.core.options import _get_keep_attrs
 from lazyops.api.array import Array
 from lazyops.api.extras.groups import TAKES, reduce_by
 from lazyops.api.operands import node_of
+from lazyops.interop import xarray_group_scans
 
 _NAMES = {
     **{getattr(duck_array_ops, name): name for name in TAKES if name not in ("any", "all", "argmin", "argmax")},
@@ -49,6 +50,8 @@ def reduce(patched: Any, groupby: Any, func: Callable[..., Any], dim: Any = None
     if options.get("axis", 0) is None:
         del options["axis"]
     obj, reduced = groupby._original_obj, _reduced_dims(groupby, dim)
+    if xarray_group_scans.takes(groupby, func, reduced, options):
+        return xarray_group_scans.scan(groupby, func, **_without(options, "shortcut"))
     if name is None or reduced is None or not set(options) <= {*_OPTIONS[name], *_SHARED_OPTIONS}:
         return patched.__wrapped__(groupby, func, dim, **options)
     reduction = _Reduction(groupby, func, name, reduced, options)

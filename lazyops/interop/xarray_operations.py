@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -27,7 +28,7 @@ _default_manager: ContextVar[str | None] = ContextVar("default_manager", default
 
 def original(patched: Any) -> Callable[..., Any]:
     """Return xarray's own version of a function that has been patched."""
-    return patched.__wrapped__  # type: ignore[no-any-return]
+    return inspect.unwrap(patched)  # type: ignore[no-any-return]
 
 
 def chunk_manager(*_: Any) -> Any:

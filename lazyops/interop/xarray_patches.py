@@ -7,6 +7,7 @@ handed a lazy array or asked to make one.
 from __future__ import annotations
 
 import functools
+import inspect
 import pkgutil
 import sys
 import threading
@@ -72,9 +73,7 @@ def _maps_lazy(func: Any, obj: Any, args: Any = (), kwargs: Any = None, template
 
 def _around(target: str, wrapper: Callable[..., Any], applies: Callable[..., bool], purpose: str) -> Patch:
     """Return a patch whose replacement takes the patched function, and then the arguments of the call."""
-    return Patch(
-        target, lambda *args, **kwargs: wrapper(pkgutil.resolve_name(target), *args, **kwargs), applies, purpose
-    )
+    return Patch(target, lambda *args, **kwargs: wrapper(_found(target), *args, **kwargs), applies, purpose)
 
 
 _LENGTHENING = (
@@ -110,9 +109,10 @@ PATCHES = (
     Patch(
         "xarray.computation.rolling:DataArrayRolling._array_reduce",
         xarray_windows.reduce_rolling,
-        xarray_windows.is_moving,
+        xarray_windows.takes_rolling,
         "rolling",
     ),
+    _around("xarray:Variable.rolling_window", xarray_windows.windows_in_chunks, _first_lazy, "rolling's chunks"),
     Patch("xarray.core.duck_array_ops:least_squares", operations.least_squares, any_lazy, "polyfit"),
     # This decides whether xarray hands a groupby to flox, or else to the methods below.
     Patch("xarray.core.utils:contains_only_chunked_or_numpy", lambda _: False, holds_lazy, "groupby"),
@@ -162,8 +162,9 @@ def install() -> None:
 
 
 def _found(target: str) -> Any:
+    """Return what a name stands for, beneath its decorators, or None."""
     try:
-        return pkgutil.resolve_name(target)
+        return inspect.unwrap(pkgutil.resolve_name(target), stop=lambda found: not getattr(found, "__closure__", None))
     except (ImportError, AttributeError):
         return None
 

@@ -32,12 +32,34 @@ def lazy(data):
 )
 def test_rolling_is_a_moving_reduction(func, dtype, window):
     data = labelled(dtype)
-    result = getattr(lazy(data).rolling(**window), func)(keep_attrs=True)
     with xr.set_options(use_bottleneck=False):
+        result = getattr(lazy(data).rolling(**window), func)(keep_attrs=True)
         expected = getattr((data.astype(float) if dtype == "bool" else data).rolling(**window), func)(keep_attrs=True)
     assert Moving in map(type, topological(optimize([result.data._node])))
     assert (result.name, result.attrs, result.dtype) == (expected.name, expected.attrs, expected.dtype)
     xr.testing.assert_allclose(result.compute(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("func", ["sum", "std", "median", "argmin"])
+@pytest.mark.parametrize(("dtype", "center"), [("int8", False), ("int8", True), ("bool", False), ("float32", True)])
+def test_rolling_follows_bottleneck_if_that_is_turned_on(func, dtype, center):
+    pytest.importorskip("bottleneck")
+    with xr.set_options(use_bottleneck=True):
+        got, expected = (
+            getattr(data.rolling(t=5, center=center, min_periods=2), func)()
+            for data in (lazy(labelled(dtype)), labelled(dtype).chunk(t=6, x=4))
+        )
+    assert (got.dtype, got.chunks) == (expected.dtype, lazy(labelled(dtype)).chunks)
+    xr.testing.assert_allclose(got.compute(), expected.compute(), atol=1e-3)  # bottleneck's sums drift
+
+
+@pytest.mark.parametrize("center", [False, True])
+def test_rolling_keeps_the_chunks(center):
+    data = lazy(labelled("float32"))
+    rolling = data.rolling(t=4, center=center)
+    for result in (rolling.mean(), rolling.count(), rolling.median(), rolling.reduce(np.ptp)):
+        assert result.chunks == data.chunks
+    assert rolling.construct("window").chunks == (*data.chunks, (4,))
 
 
 def test_rolling_of_a_dataset_takes_ddof():

@@ -41,11 +41,16 @@ def ones(shape: Any, dtype: DTypeLike | None = None, *, chunks: Chunks = "auto",
     return xp.ones(shape, dtype=dtype, **_placed("ones", chunks, hints))
 
 
+def _cast(fill_value: Any, dtype: DTypeLike | None) -> Any:
+    """Return a float as NumPy puts it among integers: a NaN or an infinity with a warning, and not an error."""
+    return np.full((), fill_value, dtype)[()] if isinstance(fill_value, (float, np.floating)) else fill_value
+
+
 def full(
     shape: Any, fill_value: Any, dtype: DTypeLike | None = None, *, chunks: Chunks = "auto", **hints: Any
 ) -> Array:
     """Return an array that holds one value everywhere."""
-    return xp.full(shape, fill_value, dtype=dtype, **_placed("full", chunks, hints))
+    return xp.full(shape, _cast(fill_value, dtype), dtype=dtype, **_placed("full", chunks, hints))
 
 
 def _model(a: Any, shape: Any) -> Any:
@@ -104,7 +109,9 @@ def full_like(
     **hints: Any,
 ) -> Array:
     """Return one value with a's shape, dtype and chunks."""
-    return xp.full_like(_model(a, shape), fill_value, dtype=dtype, **_placed("full_like", chunks, hints))
+    model = _model(a, shape)
+    fill_value = _cast(fill_value, model.dtype if dtype is None else dtype)
+    return xp.full_like(model, fill_value, dtype=dtype, **_placed("full_like", chunks, hints))
 
 
 def arange(

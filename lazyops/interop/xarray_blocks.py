@@ -182,7 +182,10 @@ def map_blocks(func: Any, obj: Any, args: Any = (), kwargs: Any = None, template
     if isinstance(template, (xr.Dataset, xr.DataArray)) and template.chunksizes:
         # Single elements laid end to end make one chunk here, and one each in dask.array.
         counts = {dim: array.numblocks[axis] for each, array in inputs.items() for axis, dim in enumerate(each.dims)}
-        template = template.chunk({dim: 1 for dim, size in template.sizes.items() if size == counts.get(dim)})
+        singles = {dim for dim, size in template.sizes.items() if size == counts.get(dim)}
+        template = _replacing_chunked(
+            template, lambda each: each.data.rechunk({at: 1 for at, dim in enumerate(each.dims) if dim in singles})
+        )
     with default_manager("dask"):
         made = original(xr.map_blocks)(func, obj, args, kwargs, _replacing_chunked(template, empty))
     if not (chunked := [variable for variable in _variables(made).values() if variable.chunks is not None]):

@@ -64,6 +64,10 @@ def _neighbours(grid: Block, places: Block) -> Block:
     return np.unique([*ends, *(end - 1 for end in ends)])
 
 
+def _weighted_sum(values: Block, weights: Block, axes: tuple[int, ...]) -> Any:
+    return (values * weights).sum(axes)
+
+
 def _from_corners(variable: xr.Variable, places: Places, nearest: bool, fill_value: Any) -> xr.Variable:
     """Interpolate in several dimensions at once, as `scipy.interpolate.interpn` does, from the cells' corners alone."""
     corners: dict[Hashable, xr.Variable] = {}
@@ -82,7 +86,18 @@ def _from_corners(variable: xr.Variable, places: Places, nearest: bool, fill_val
         unknown = unknown | xr.Variable(wanted.dims, np.isnan(at))
     result = variable.isel(corners)
     if not nearest:
-        result = (result * weight).sum([(dim, "side") for dim in places], skipna=False)
+        # One call for all the corners. A sum would be written out term by term, with a pass over the source for each.
+        all_sides = [(dim, "side") for dim in places]
+        result = xr.apply_ufunc(
+            _weighted_sum,
+            result,
+            weight,
+            input_core_dims=[all_sides] * 2,
+            kwargs={"axes": tuple(range(-len(places), 0))},
+            dask="parallelized",
+            output_dtypes=[np.result_type(result.dtype, weight.dtype)],
+            dask_gufunc_kwargs={"allow_rechunk": True},
+        )
     result = result.astype(variable.dtype if variable.dtype.kind in "fc" else np.float64)
     if fill_value is not None and outside.any():
         result = result.where(~outside, fill_value)

@@ -85,6 +85,19 @@ def test_interpolation_at_a_few_points_of_a_huge_plane():
     np.testing.assert_array_equal(plane.interp(y=y.values, x=7.5).compute(memory="100MB"), y + 15)
 
 
+def test_interpolation_at_points_calls_a_block_function_only_around_them():
+    cells = []
+
+    def loaded(block, block_id=None):
+        cells.append(block_id)
+        return block + 1
+
+    data = xp.map_blocks(loaded, xp.zeros((100, 100), chunks=10), dtype=float)
+    plane = xr.DataArray(data, {"y": np.arange(100), "x": np.arange(100)})
+    assert plane.interp(y=points(0.5, 95.5), x=points(95.5, 0.5)).values.tolist() == [1, 1]
+    assert sorted(cells) == [(0, 9), (9, 0)]
+
+
 def several(block, scale, other, shift=0):
     block["temp"] += shift
     return block.assign(
@@ -99,6 +112,7 @@ MAPPINGS = {
     "array": lambda t: t.map_blocks(lambda block: block - block.mean()),
     "dataset": lambda t: xr.map_blocks(several, t.to_dataset(), [2, t[0].drop_vars("time")], {"shift": 1}),
     "template": lambda t: t.map_blocks(lambda block: block[:1], template=t[::20].chunk(time=1)),
+    "mixed template": lambda t: (both := t.to_dataset().assign(area=t.lat * t.lon)).map_blocks(abs, template=both),
     "dropped": lambda t: t.chunk(lon=-1).map_blocks(lambda block: block.sum("lon")),
     "coordinates": lambda t: t.assign_coords(area=t.lat * t.lon, level=3).map_blocks(lambda block: block * block.area),
 }

@@ -124,7 +124,7 @@ def test_unknown_object_is_sliced_cell_by_cell_under_its_lock():
 )
 def test_unknown_object_that_answers_wrongly_is_caught(answer, error):
     with pytest.raises(error, match=r"Wrapper\[0:4, 0:3\]"):
-        reader_for(Wrapper(sample((4, 3)), answer)).read(whole((4, 3)))
+        reader_for(Wrapper(sample((4, 3), "i8"), answer)).read(whole((4, 3)))
 
 
 @pytest.mark.parametrize("wrap", [Wrapper, np.asarray])

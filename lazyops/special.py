@@ -19,6 +19,7 @@ from lazyops.api.elementwise import elementwise
 from lazyops.api.extras.foreign import blockwise
 from lazyops.api.operands import node_of
 from lazyops.ir import build
+from lazyops.ir.calls import pure
 
 __all__ = ["erf", "erfc", "expit", "ndtr"]
 
@@ -33,6 +34,7 @@ def _scipy_function(name: str) -> Any:
     return inspect.unwrap(getattr(scipy.special, name))
 
 
+@pure
 def _in_scipy(name: str, *arguments: Any, **keywords: Any) -> Any:
     return _scipy_function(name)(*arguments, **keywords)
 

@@ -22,6 +22,7 @@ from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
 from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.program import DType
+from lazyops_scheduler.storage.stamps import private
 
 
 def is_automatic(chunks: Chunks) -> bool:
@@ -127,7 +128,7 @@ def asarray(
     if isinstance(obj, Array):
         node = finished(op, obj._node, None, chunks)._node
     elif isinstance(obj, np.ndarray):
-        node = wrap(obj.copy() if copy else obj, chunks)
+        node = wrap(private(obj.copy()) if copy else obj, chunks)
     elif (holder := holding(obj)) is not HOST:
         node = wrap(holder.copy(obj) if copy else obj, chunks)
     elif _is_stored(obj):

@@ -11,6 +11,7 @@ import numpy as np
 from lazyops.api.array import Array
 from lazyops.api.operands import node_of
 from lazyops.ir import build, dims
+from lazyops.ir.calls import pure
 from lazyops.ir.dims import Dim, Expr
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import Node
@@ -25,6 +26,7 @@ _SHORT_LINE = 2048
 """Up to this length, the tables and buffers for one line are too small to count."""
 
 
+@pure
 @np.errstate(all="ignore")
 def _transform_lines(lines: Block, kind: str, n: int | None, norm: Norm) -> Any:
     device = holding(lines)

@@ -25,6 +25,7 @@ from lazyops_scheduler import storage
 from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.masks import has_mask, unmasked
+from lazyops_scheduler.storage.stamps import private
 
 ArrayLike: TypeAlias = Handle | Scalar | Block | np.generic | Sequence[Any]
 
@@ -165,7 +166,7 @@ def viewed(op: str, value: Any) -> Node:
 def nested(op: str, items: Sequence[Any], dtype: DType | None = None, chunks: Chunks = "auto") -> Node:
     """Return nested sequences as one array. Lazy arrays among them stay lazy."""
     if not holds_lazy(items):
-        return wrap(in_memory(op, items, dtype), chunks)
+        return wrap(private(in_memory(op, items, dtype)), chunks)
     parts = [nested(op, item, dtype) if isinstance(item, (list, tuple)) else node_of(op, item) for item in items]
     common = np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype
     node = build.concat(op, [build.expand(build.cast(part, common), (0,)) for part in parts], 0)

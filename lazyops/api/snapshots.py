@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage.stamps import private
 
 _WORTH_SHARING = 2**16
 """Bytes from which an array that is used again unchanged, as in a loop, shares its earlier copy."""
@@ -28,7 +29,7 @@ def snapshot(array: Block) -> Block:
     distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
     low, high = byte_bounds(distinct)
     copy = _overlapping_copy(distinct) if high - low < distinct.nbytes else _shared_copy(distinct)
-    return copy if copy.shape == array.shape else np.broadcast_to(copy, array.shape)
+    return private(copy if copy.shape == array.shape else np.broadcast_to(copy, array.shape))
 
 
 def _is_mapped(array: Block) -> bool:

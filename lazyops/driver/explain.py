@@ -16,11 +16,11 @@ from dask.utils import format_bytes
 from lazyops.driver.drawing import Card, plan_html
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
+from lazyops.driver.remembered import REMEMBERED
 from lazyops.driver.results import outputs_in_memory
 from lazyops.driver.session import Prepared, Session, buffer_for, split_bytes
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.node import Node
-from lazyops.passes import optimize
 from lazyops.plan import packing, reuse
 from lazyops.plan.batching import shape_of
 from lazyops.plan.draft import Output
@@ -97,14 +97,23 @@ class Plan:
     """The budget."""
     device_memory: int | None = None
     """The budget of each GPU, if one is used."""
+    recalled: int = 0
+    """How many values of earlier runs it starts from."""
+    remembered_bytes: int = 0
+    """What all the values that this process keeps from earlier runs take now."""
 
     def _head(self) -> str:
         on_gpu = "" if self.device_memory is None else f", GPU budget {format_bytes(self.device_memory)}"
+        recalled = (
+            f"; starts from {_count(self.recalled, 'remembered value')}, "
+            f"of {format_bytes(self.remembered_bytes)} kept in all"
+        )
         return (
             f"Plan: {_count(len(self.stages), 'stage')}, {_count(self.tasks, 'task')}, "
             f"reads {format_bytes(self.bytes_read)}, "
             f"results {format_bytes(self.result_bytes)}, "
             f"peak memory {format_bytes(self.peak_memory)} of {format_bytes(self.memory)}{on_gpu}"
+            f"{recalled if self.recalled else ''}"
         )
 
     def __repr__(self) -> str:
@@ -174,15 +183,13 @@ def explain(nodes: Sequence[Node], to: str | None = None, **run: Unpack[RunOptio
         raise ValueError(f"explain: to must be 'memory', 'zarr' or None, not {to!r}.")
     session = Session(run, dry=True)
     resolved = packing.pack(session.resolve(nodes)).outputs
-    outputs, buffers = optimize(resolved), list(map(buffer_for, resolved))
+    buffers = list(map(buffer_for, resolved))
     small = min(byte_count("lazyops.chunk-size", setting("chunk-size")), session.settings.room // 4)
     on_host, on_gpus = split_bytes(buffers)
     if to == "memory" or (to is None and on_host <= small and not on_gpus):
-        session.plan(outputs_in_memory(session, outputs, buffers))
+        session.plan(outputs_in_memory(session, resolved, buffers))
     else:
-        session.plan(
-            [Output(node, _Unwritten(Layout.of(given, given))) for given, node in zip(resolved, outputs, strict=True)]
-        )
+        session.plan([Output(node, _Unwritten(Layout.of(node, node))) for node in resolved])
     counting = {stage for prepared in session.plans[:-1] for stage in prepared.plan.stages[-1:]}
     stages = [_summary(stage, one, stage in counting) for one in session.plans for stage in one.plan.stages]
     return Plan(
@@ -193,6 +200,8 @@ def explain(nodes: Sequence[Node], to: str | None = None, **run: Unpack[RunOptio
         peak_memory=max((stage.peak_memory for stage in stages), default=0),
         memory=session.settings.memory,
         device_memory=session.settings.device_memory,
+        recalled=len(session.recall.used),
+        remembered_bytes=REMEMBERED.nbytes,
     )
 
 

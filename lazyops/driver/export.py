@@ -10,7 +10,6 @@ from lazyops.driver.options import RunOptions
 from lazyops.driver.session import Session, buffer_for
 from lazyops.ir import chunks
 from lazyops.ir.node import Node
-from lazyops.passes import optimize
 from lazyops.plan.draft import Output
 from lazyops_scheduler.geometry.grids import Grid
 from lazyops_scheduler.runtime.graph import RemoteGraph
@@ -28,11 +27,11 @@ class Exported(NamedTuple):
 def export(node: Node, run: RunOptions) -> Exported:
     """Return the graph that makes an array's chunks on any Dask scheduler. Lengths that depend on data are counted."""
     with Session(run) as session:
-        (resolved,) = session.resolve([node])
+        (resolved,) = session.resolve([node], recalls=False)  # The graph runs later, on the sources as they are then.
         settings = session.settings
         session.settings = dataclasses.replace(settings, processes=settings.processes or 1, exported=True)
         buffer = buffer_for(resolved)
-        plan, store, _, _ = session.plan([Output(optimize([resolved])[0], buffer, "workers")])
+        plan, store, *_ = session.plan([Output(resolved, buffer, "workers")])
         session.hand_over_spills(store.values())
     graph = RemoteGraph(store, threads=None, sealed=False)
     graph.add(plan.stages)

@@ -14,13 +14,13 @@ from lazyops.ir import build, chunks
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source, SourceParams
 from lazyops.ir.node import Length, Node, atoms_in
-from lazyops.passes import optimize
 from lazyops.plan import packing
 from lazyops.plan.draft import Output
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.backends import usable_memory
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
+from lazyops_scheduler.storage.stamps import private
 
 
 def compute(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Block]:
@@ -31,8 +31,7 @@ def compute(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Block]:
 
 def _in_memory(session: Session, nodes: Sequence[Node]) -> list[Block]:
     packed = packing.pack(nodes)
-    optimised = optimize(packed.outputs)
-    outputs = outputs_in_memory(session, optimised, list(map(buffer_for, optimised)))
+    outputs = outputs_in_memory(session, packed.outputs, list(map(buffer_for, packed.outputs)))
     store = session.run(session.plan(outputs))
     results = [store.pop(to).take() if isinstance(to, Buffer) else cast(Any, to).array for _, to, _ in outputs]
     return packing.unpack(packed, nodes, results)
@@ -63,7 +62,7 @@ def persist(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Node]:
         nodes = session.resolve(nodes)
         grids = [chunks.complete(node.grid, node.extents, node.dtype.itemsize) for node in nodes]
         if session.backend.client is None:
-            readers = map(reader_for, _in_memory(session, nodes))
+            readers = map(reader_for, map(private, _in_memory(session, nodes)))
             return [
                 Source.intern((), SourceParams(reader, grid, None, node.device))
                 for reader, grid, node in zip(readers, grids, nodes, strict=True)
@@ -72,7 +71,7 @@ def persist(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Node]:
         each, on_gpu = (size // (session.settings.processes or 1) for size in split_bytes(buffers))
         _refuse_results(each, session.settings.memory)
         session.reserve(each, on_gpu)
-        outputs = [Output(*pair, "workers") for pair in zip(optimize(nodes), buffers, strict=True)]
+        outputs = [Output(*pair, "workers") for pair in zip(nodes, buffers, strict=True)]
         store = session.run(session.plan(outputs))
         session.hand_over_spills(map(store.__getitem__, buffers))
         return [
@@ -117,7 +116,7 @@ def write(*writes: Write, **run: Unpack[RunOptions]) -> None:
 
 
 def _fill(session: Session, nodes: Sequence[Node], writers: Sequence[Writer]) -> None:
-    prepared = session.plan(list(map(Output, optimize(nodes), writers)))
+    prepared = session.plan(list(map(Output, nodes, writers)))
     unfinished = []
     try:
         for writer in writers:

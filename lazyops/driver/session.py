@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from lazyops.driver import devices
 from lazyops.driver.options import RunOptions, configure, option
+from lazyops.driver.recall import Recall
 from lazyops.ir.config import setting
-from lazyops.ir.errors import ShapeError
+from lazyops.ir.errors import MemoryBudgetError, ShapeError
 from lazyops.ir.leaves import Source, SourceParams
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.selection import Tally
@@ -19,6 +23,7 @@ from lazyops.passes import is_reused, optimize, refuse_traced
 from lazyops.passes.binding import describe, unknowns
 from lazyops.passes.counts import by_rows, countable, gathering, with_counts
 from lazyops.passes.masks import fold_under_masks, mask_total
+from lazyops.passes.pipeline import prepared as optimised_already
 from lazyops.plan.annotations import annotated_nodes
 from lazyops.plan.draft import Counted, Counting, Output, Request
 from lazyops.plan.engines import is_large
@@ -28,10 +33,11 @@ from lazyops.plan.settings import padded
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.geometry.grids import Cuts, Hints
+from lazyops_scheduler.plan.pipelines import Target
 from lazyops_scheduler.plan.stages import PhysicalPlan
 from lazyops_scheduler.runtime.run import Run
 from lazyops_scheduler.runtime.store import BufferReader, Contents, Store
-from lazyops_scheduler.storage import SourceWatch, Writer
+from lazyops_scheduler.storage import MemoryWriter, SourceWatch, Writer
 
 
 class Prepared(NamedTuple):
@@ -42,6 +48,10 @@ class Prepared(NamedTuple):
     countings: Sequence[Counting]
     reserved: int
     """The bytes that were set aside beside it."""
+    remembered: Mapping[Node, Target]
+    """Where it leaves the values that are kept for later runs."""
+    results: frozenset[Target]
+    """The targets that the caller named."""
 
 
 class Session(Run):
@@ -57,6 +67,7 @@ class Session(Run):
         self._vector_math: bool | None = None
         self._annotated: list[Node] = []
         self._sources = SourceWatch()
+        self.recall = Recall(self.settings, dry)
 
     def reserve(self, size: int, on_gpu: int = 0) -> None:
         """Set part of the host's budget, and of a GPU's, aside for the rest of the run."""
@@ -66,7 +77,34 @@ class Session(Run):
         )
 
     def plan(self, outputs: Sequence[Output], counted: Sequence[Counted] = ()) -> Prepared:
-        """Plan some optimised graphs, or raise if they cannot run."""
+        """Optimise and plan some graphs, or raise if they cannot run."""
+        nodes = [output.node for output in outputs]
+        wanted = self.recall.wanted_under([*nodes, *(one.node for one in counted)], self.phased)
+        given = {node: to for node, to, place in outputs if place == "memory"} if self.settings.local else {}
+        copied = {node: given[node] for node in wanted if node in given}
+        # The graph of a `function` is optimised already, and more outputs would undo that.
+        further = [] if nodes and all(map(optimised_already, nodes)) else [node for node in wanted if node not in given]
+        if further:
+            settings = self.settings
+            try:
+                return self._plan(outputs, counted, copied, further)
+            except MemoryBudgetError:
+                self.settings = settings
+        return self._plan(outputs, counted, copied, [])
+
+    def _plan(
+        self, outputs: Sequence[Output], counted: Sequence[Counted], copied: Mapping[Node, Target], further: Sequence[Node]
+    ) -> Prepared:
+        """Plan for the outputs, of which some are `copied` for later runs, and for `further` values to remember."""
+        results = frozenset(output.target for output in outputs)
+        more = [self._in_this_process(node) for node in further]
+        remembered = {**copied, **{node: target for node, target, _ in more}}
+        if self.settings.local:
+            self.reserve(split_bytes(list(map(buffer_for, remembered)))[0])
+        outputs = [*outputs, *more]
+        optimised = iter(optimize([*(one.node for one in outputs), *(one.node for one in counted)]))
+        outputs = [one._replace(node=next(optimised)) for one in outputs]
+        counted = [one._replace(node=next(optimised)) for one in counted]
         outputs = devices.delivered(outputs)
         roots = [*(output.node for output in outputs), *(one.node for one in counted)]
         self.backend, self.settings = devices.fitted(self.backend, self.settings, roots, self.dry)
@@ -76,9 +114,12 @@ class Session(Run):
         if settings.kernel == "auto" and is_reused([output.node for output in outputs]):
             settings = dataclasses.replace(settings, kernel="llvm")
         physical, countings = plan(Request(outputs, counted, self._vector_math, self.phased, self._annotated), settings)
-        prepared = Prepared(physical, self.prepare(physical, self.dry), countings, self.settings.reserved)
+        store = self.prepare(physical, self.dry)
+        prepared = Prepared(physical, store, countings, self.settings.reserved, remembered, results)
         if self.dry:
             self.plans.append(prepared)
+            for node in remembered:
+                self.recall.record(node, None)
         else:
             writers = [output.target for output in outputs if isinstance(output.target, Writer)]
             for node in topological(roots):
@@ -86,43 +127,62 @@ class Session(Run):
                     self._sources.add(node.params.reader, node.params.window, writers)
         return prepared
 
+    def _in_this_process(self, node: Node) -> Output:
+        if self.settings.local:
+            return Output(node, buffer_for(node), "memory")
+        return Output(node, MemoryWriter(np.empty(node.extents, node.dtype)))
+
     def run(self, prepared: Prepared) -> Store:
         """Run a plan to its end, and return its buffers' contents. Raise if a source has changed meanwhile."""
         self.execute(prepared.plan, prepared.store)
         self._sources.check()
+        for node, target in prepared.remembered.items():
+            value = prepared.store[target].memory() if isinstance(target, Buffer) else cast(MemoryWriter, target).array
+            self.recall.record(node, value.copy() if target in prepared.results else value)
         return prepared.store
 
     def keep(self, nodes: Sequence[Node], counted: Sequence[Node] = ()) -> tuple[dict[Node, Node], list[Tally]]:
         """Compute some nodes for the rest of the run, and count others. Return a source for each, and the counts."""
         vectors = [Counted(*by_rows(vector, self.settings.piece // 4)) for vector in counted]
-        optimised, buffers = optimize([*nodes, *(one.node for one in vectors)]), list(map(buffer_for, nodes))
-        vectors = [one._replace(node=node) for one, node in zip(vectors, optimised[len(nodes) :], strict=True)]
-        prepared = self.plan(list(map(Output, optimised, buffers)), vectors)
+        buffers = list(map(buffer_for, nodes))
+        prepared = self.plan(list(map(Output, nodes, buffers)), vectors)
         store = prepared.store if self.dry else self.run(prepared)
         self.reserve(*split_bytes([buffer for buffer in buffers if store[buffer].placement.place == "memory"], padded))
         sources = {node: buffer_source(store[buffer], node.grid) for node, buffer in zip(nodes, buffers, strict=True)}
         return sources, [self._tally(cuts, store[totals]) for cuts, totals in prepared.countings]
 
-    def resolve(self, roots: Sequence[Node], partly: bool = False) -> list[Node]:
-        """Return the roots with every data-dependent length counted. Unless `partly`, no symbol may be left unbound."""
+    def resolve(self, roots: Sequence[Node], partly: bool = False, recalls: bool = True) -> list[Node]:
+        """Return the roots with every data-dependent length counted, and with remembered values if it `recalls`.
+
+        Unless `partly`, no symbol may be left unbound.
+        """
         roots = list(roots)
         if not (partly or self.dry):
             refuse_traced(roots)
         if self.backend.client is not None:
             self._annotated = annotated_nodes(roots)
+        if not partly and any(root.symbolic for root in roots):
+            _refuse_unbound(roots)
+        if recalls:
+            roots = self.recall.start(roots)
         if not any(root.symbolic for root in roots):
             return roots
-        if not partly:
-            _refuse_unbound(roots)
         self.phased = True
         self._vector_math = is_large(topological(roots))
-        roots = roots if partly else fold_under_masks(roots)
+        roots = roots if partly else self.recall.follow(roots, fold_under_masks)
         while vectors := countable(roots):
-            roots = self._counted(roots, vectors, [] if partly else made_alongside(roots, vectors, self.settings))
+            sources: dict[Node, Node] = {}
+            if not (tallies := self.recall.tallies(vectors)):
+                alongside = [] if partly else made_alongside(roots, vectors, self.settings)
+                sources, tallies = self._counted(roots, vectors, alongside)
+            fill_in = functools.partial(with_counts, tallies=tallies, kept=sources, supposed=self.dry)
+            roots = self.recall.follow(roots, fill_in)
         return roots
 
-    def _counted(self, roots: Sequence[Node], vectors: Sequence[Node], alongside: Sequence[Node]) -> list[Node]:
-        """Return the roots with some masks and repeat counts counted, and with what is made `alongside` computed."""
+    def _counted(
+        self, roots: Sequence[Node], vectors: Sequence[Node], alongside: Sequence[Node]
+    ) -> tuple[dict[Node, Node], dict[Node, Tally]]:
+        """Count some masks and repeat counts. Return sources for what is made `alongside` them, and the counts."""
         in_order = gathering(roots)
         totals = {
             vector: transfer("index", mask_total(vector, keepdims=True), CPU)
@@ -135,7 +195,7 @@ class Session(Run):
         tallies = dict(zip(by_cells, found, strict=True))
         for vector, total in totals.items():
             tallies[vector] = self._tally(Cuts.whole(vector.extents[0]), sources[total].params.reader.contents)
-        return with_counts(roots, tallies, sources, self.dry)
+        return sources, tallies
 
     def _tally(self, cuts: Cuts, totals: Contents) -> Tally:
         return Tally(cuts, cuts) if self.dry or not cuts.length else Tally.of(cuts, self.fetch(totals))

@@ -11,6 +11,7 @@ import numpy as np
 from xarray.backends import BackendArray
 
 from lazyops.ir import build
+from lazyops.ir.calls import pure
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.node import Node
 from lazyops_scheduler import storage
@@ -69,6 +70,7 @@ class _FileWriter(SlicedWriter):
         return reader.opaque or self.path in map(os.path.realpath, reader.paths())
 
 
+@pure
 def _decoded(function: Callable[[Block], Any], dtype: DType, block: Block) -> Block:
     # A copy, because some of xarray's decoders work in place.
     return np.asarray(function(np.array(block)), dtype)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple, TypeVar
 
 from lazyops.ir import chunks
 from lazyops.ir.dims import Shape
@@ -10,6 +11,19 @@ from lazyops.ir.node import AxisMap, Facts, Node, Opaque
 from lazyops_scheduler.geometry.grids import Cuts, Grid
 from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import DType
+
+F = TypeVar("F")
+
+
+def pure(function: F) -> F:
+    """Mark a function, or a class of callables, whose results follow from its arguments and so may be remembered."""
+    function.lazyops_pure = True  # type: ignore[attr-defined]
+    return function
+
+
+def is_pure(function: Any) -> bool:
+    """Return whether a function has that mark. A user's has not: it may read a file or a clock, or count its calls."""
+    return getattr(function.func if isinstance(function, functools.partial) else function, "lazyops_pure", None) is True
 
 
 class UserFunction:

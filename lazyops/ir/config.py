@@ -15,6 +15,7 @@ DEFAULTS = {
     "spill-directory": None,
     "retries": DEFAULT_RETRIES,
     "implicit-compute": True,
+    "remember": "128MiB",
     "chunk-size": "16MiB",
     "block-size": "16MiB",
     "kernel": "auto",

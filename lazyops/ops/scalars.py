@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from lazyops.ir import build
+from lazyops.ir.calls import pure
 from lazyops.ir.dims import Expr
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import Const
@@ -129,6 +130,7 @@ def _lazily_held(op: str, node: Node, dtype: DType) -> Node:
     return Tag.intern((transfer(op, checked, node.device), node), TagParams(op, Opaque(_passed_on)))
 
 
+@pure
 def _checked_cast(op: str, dtype: DType, block: Block) -> Block:
     _held(op, block.item(), dtype)
     return (block if dtype.kind == "c" else block.real).astype(dtype)

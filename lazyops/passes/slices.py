@@ -26,6 +26,25 @@ def push_down_slices(roots: Sequence[Node]) -> list[Node]:
     order = topological(roots)
     if View not in map(type, order):
         return list(roots)
+    demanded, narrowed = _demands(roots, order)
+    done: dict[Node, Node] = {}
+    covers: dict[Node, Region] = {}
+    for node in order:
+        if node in narrowed:
+            done[node], covers[node] = _rebuild(node, *narrowed[node], done, covers)
+        elif node in demanded and node.needs:
+            done[node] = rebuilt(node, done)
+    return [done.get(root, root) for root in roots]
+
+
+def demands_of(roots: Sequence[Node], order: Sequence[Node]) -> dict[Node, Wanted]:
+    """Return the region that the roots need of each node in a topological order. One that is not needed is left out."""
+    return _demands(roots, order)[0]
+
+
+def _demands(
+    roots: Sequence[Node], order: Sequence[Node]
+) -> tuple[dict[Node, Wanted], dict[Node, tuple[Region, list[Region]]]]:
     demanded: dict[Node, Wanted] = dict.fromkeys(roots)
     narrowed: dict[Node, tuple[Region, list[Region]]] = {}
     for node in reversed(order):
@@ -39,15 +58,7 @@ def push_down_slices(roots: Sequence[Node]) -> list[Node]:
         for operand, region in zip(node.inputs, narrowed[node][1], strict=True):
             if volume(region) or 0 in operand.shape:
                 demanded[operand] = _union(demanded.get(operand, region), region, operand)
-
-    done: dict[Node, Node] = {}
-    covers: dict[Node, Region] = {}
-    for node in order:
-        if node in narrowed:
-            done[node], covers[node] = _rebuild(node, *narrowed[node], done, covers)
-        elif node in demanded and node.needs:
-            done[node] = rebuilt(node, done)
-    return [done.get(root, root) for root in roots]
+    return demanded, narrowed
 
 
 def _union(first: Wanted, second: Region, node: Node) -> Wanted:

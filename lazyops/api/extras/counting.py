@@ -17,6 +17,7 @@ from lazyops.api.manipulation import stack
 from lazyops.api.operands import ArrayLike, holds_lazy, node_of, wrap
 from lazyops.api.utility import diff
 from lazyops.ir import build, dims
+from lazyops.ir.calls import pure
 from lazyops.ir.dims import Dim
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.groups import Bin
@@ -132,6 +133,7 @@ def _extremes(node: Node) -> Node:
     return stack([statistical.min(Array(node)), statistical.max(Array(node))])._node
 
 
+@pure
 def _even_edges(bins: int, dtype: DType, per_axis: bool, limits: Any) -> Block:
     """Return NumPy's edges for values of a dtype. Those of `histogramdd` have the limits' precision instead."""
     edges = np.histogram_bin_edges(np.empty(0, FLOAT64 if per_axis else dtype), bins, tuple(limits))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from lazyops.api.array import Array
 from lazyops.api.extras.guards import require_host
 from lazyops.api.operands import operand_of, operands_of
 from lazyops.ir import build
+from lazyops.ir.calls import is_pure
 from lazyops.ir.errors import DTypeError
 from lazyops.ir.node import Node
 from lazyops.ops.promotion import describe, kind_of
@@ -24,6 +26,13 @@ class _Call:
     scalars: tuple[Any, ...]
     """The arguments, with None in place of each array. Python's numbers stay as they are, so that they stay weak."""
     keywords: Mapping[str, Any]
+
+    @property
+    def lazyops_pure(self) -> bool:
+        """Whether the function is NumPy's or SciPy's own. A user can make a ufunc of anything."""
+        name = getattr(self.function, "__name__", "")
+        libraries = np, sys.modules.get("scipy.special")
+        return is_pure(self.function) or any(getattr(one, name, None) is self.function for one in libraries)
 
     def __call__(self, *blocks: Block) -> Any:
         arrays = iter(blocks)

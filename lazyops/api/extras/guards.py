@@ -9,6 +9,7 @@ from typing import Any
 from lazyops.api.array import Array
 from lazyops.api.operands import holds_lazy, in_memory
 from lazyops.ir import build
+from lazyops.ir.calls import pure
 from lazyops.ir.errors import DeviceError, DTypeError
 from lazyops.ir.node import CPU, Node
 from lazyops_scheduler.devices import holding
@@ -31,6 +32,7 @@ def require_host(op: str, nodes: Sequence[Node]) -> None:
             )
 
 
+@pure
 def _checked(message: str, values: Block, wrong: Block) -> Block:
     if holding(wrong).xp.any(wrong):
         raise ValueError(message)

@@ -18,6 +18,7 @@ from lazyops.api.operands import ArrayLike, holds_lazy, node_of
 from lazyops.api.searching import where
 from lazyops.api.statistical import Axes, missing
 from lazyops.ir import build
+from lazyops.ir.calls import pure
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.errors import DTypeError
 from lazyops.ir.node import CPU, Node
@@ -58,6 +59,7 @@ _RANKS: dict[str, Rank] = {
 }
 
 
+@pure
 @dataclass(frozen=True)
 class _Quantiles:
     """The quantiles along the last axis. It is written against the standard, to serve for blocks and lazy arrays."""

@@ -13,6 +13,7 @@ from lazyops.api.mapping.blocks import map_blocks
 from lazyops.api.operands import holds_lazy, node_of
 from lazyops.api.sorting import argsort
 from lazyops.ir import build
+from lazyops.ir.calls import pure
 from lazyops.ir.dims import Dim
 from lazyops.ir.errors import ShapeError
 from lazyops.ir.leaves import INDEX
@@ -51,6 +52,7 @@ def is_vast(length: Dim) -> TypeGuard[int]:
     return isinstance(length, int) and length > _MOST_KEYS
 
 
+@pure
 def _drawn(seed: np.random.SeedSequence, length: int, count: int, _: Block) -> Block:
     return np.random.default_rng(seed).choice(length, count, replace=False)
 

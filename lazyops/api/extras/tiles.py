@@ -12,7 +12,7 @@ import numpy as np
 from lazyops.api.extras.guards import require_host
 from lazyops.ir import build
 from lazyops.ir import chunks as chunking
-from lazyops.ir.calls import Blockwise, BlockwiseParams
+from lazyops.ir.calls import Blockwise, BlockwiseParams, pure
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node, Opaque
 from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, cell_region, extents, regular_grid
@@ -43,6 +43,7 @@ class VectorDraw(Draw):
     """A draw whose every sample is a vector, along the last axis."""
 
 
+@pure
 @dataclass(frozen=True, eq=False)
 class _Tile:
     draw: Draw

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lazyops.ir import build
+from lazyops.ir.calls import pure
 from lazyops.ir.dims import Shape
 from lazyops.ir.node import Node
 from lazyops_scheduler.devices import holding
@@ -31,6 +32,7 @@ def _as_complex(part: Block) -> Block:
     return device.cast(part, np.promote_types(device.dtype_of(part), np.complex64))
 
 
+@pure
 def phases(values: Block) -> Any:
     """Return each value scaled to a modulus of one, and one where that cannot be done."""
     xp = _library(values)
@@ -108,6 +110,7 @@ def qr_panel(a: Block) -> Any:
 
 
 @np.errstate(all="ignore")
+@pure
 def signed_log_product(factors: Block) -> Any:
     """Return the sign of a product, and the logarithm of its absolute value."""
     return np.prod(np.sign(factors), axis=-1), np.sum(np.log(np.abs(factors)), axis=-1)
@@ -204,4 +207,4 @@ def call(op: str, function: Callable[..., Any], operands: Sequence[Node], *resul
     """Return the results of one of this module's functions, mapped over stacks of matrices."""
     double, single = _WORKSPACES[function]
     workspace = single if np.finfo(operands[0].dtype).bits == 32 else double
-    return build.apply(op, function, operands, [2] * len(operands), results, workspace)
+    return build.apply(op, pure(function), operands, [2] * len(operands), results, workspace)

@@ -1,0 +1,256 @@
+"""One run's part in remembering: starting from the values of earlier runs, and leaving some of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping, Sequence
+
+import numpy as np
+
+from lazyops.driver.remembered import REMEMBERED, Entry, Stamps, limit
+from lazyops.ir.leaves import Source
+from lazyops.ir.movement import Reshape
+from lazyops.ir.node import Node
+from lazyops.ir.selection import Tally
+from lazyops.ir.walk import rebuilt, topological
+from lazyops.passes.slices import demands_of
+from lazyops.plan.remembering import affordable, blends, is_repeatable, nbytes, rounds, worth_remembering
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.geometry.grids import Cuts
+from lazyops_scheduler.program import Block
+from lazyops_scheduler.runtime.store import BufferReader
+from lazyops_scheduler.storage import Reader
+from lazyops_scheduler.storage.stamps import Evidence, evidence_for, stamp_of
+
+_LARGEST_SHARE = 8
+"""One value may take the limit divided by this, and the values of one run twice as much."""
+_BUDGET_SHARE = 4
+"""The limit is at most a run's budget divided by this."""
+_LARGEST_DELIVERED = 2**20
+"""Bytes of a value from other processes, which travels to the client and then back for every use."""
+_MOST_VALUES = 128
+"""From one run. Each is one more output to plan."""
+_GENERATIONS = 3
+"""Through how many remembered values in a row a node's last bits are followed. It bounds what a loop replays."""
+_UNREPEATABLE = 1
+"""The bit, in a set of dependencies, for anything that cannot be known to be unchanged."""
+
+
+class Recall:
+    """What a run takes from the table, and what it will add. A `dry` one changes nothing."""
+
+    def __init__(self, settings: Settings, dry: bool) -> None:
+        self._settings, self._dry = settings, dry
+        self._limit = min(limit(), settings.memory // _BUDGET_SHARE)
+        self._run = next(REMEMBERED.runs)
+        self.used: dict[Node, Entry] = {}
+        self._stamps: dict[Reader, object] = {}
+        self._holding: dict[int, tuple[Stamps, bool]] = {}
+        self._wanted: dict[Node, tuple[Node, Stamps]] = {}
+        """By the form that it has in the run's graph now, each node to keep and the stamps of its sources."""
+
+    def start(self, roots: list[Node]) -> list[Node]:
+        """Return the roots with remembered values in place of their nodes, and choose the nodes to keep."""
+        if not self._limit:
+            return roots
+        order = self._recalled(roots)
+        forms = {node: entry.source for node, entry in self.used.items()}
+        for node in order if forms else ():
+            if node not in forms:
+                forms[node] = rebuilt(node, forms)
+        roots = [forms.get(root, root) for root in roots]
+        computed = [node for node in order if node not in self.used]
+        if any(node.costly or (node.inputs and node in REMEMBERED.computed) for node in computed):
+            self._choose(order, roots, forms)
+        if not self._dry:
+            REMEMBERED.computed.update(computed)
+            for node in self.used:
+                REMEMBERED.touch(node)
+        return roots
+
+    def _recalled(self, roots: Sequence[Node]) -> list[Node]:
+        """Fill in `used`, and return the nodes of the graph down to those."""
+        refused: set[Node] = set()
+
+        def enter(node: Node) -> bool:
+            entry = REMEMBERED.get(node)
+            if entry is None or node in refused or entry.kernel != self._settings.kernel:
+                return True
+            if not self._holds(entry.stamps):
+                REMEMBERED.forget(node)
+                return True
+            self.used[node] = entry
+            return False
+
+        order = topological(roots, enter)
+        for _ in range(_GENERATIONS):
+            if not (clashing := self._clashing(order)):
+                break
+            refused |= clashing
+            self.used = {}
+            order = topological(roots, enter)
+        return order
+
+    def _clashing(self, order: Sequence[Node]) -> set[Node]:
+        """Return the remembered values that show the last bits of a node which has been, or will be, computed again.
+
+        In `y == max(y)`, a maximum from an earlier run might be none of the elements that y has in this one.
+        """
+        if not self.used:
+            return set()
+        runs = {
+            node: self.used[node].run if node in self.used else self._run
+            for node in order
+            if node in REMEMBERED.computed and rounds(node)
+        }
+        clashing: set[Node] = set()
+        for node, entry in self.used.items():
+            later = {other for other, run in runs.items() if run > entry.run}
+            if later:
+                clashing |= _showing(node, later)
+        return clashing
+
+    def _holds(self, stamps: Stamps) -> bool:
+        if id(stamps) not in self._holding:
+            self._holding[id(stamps)] = stamps, all(self._stamp(reader) == then for reader, then in stamps.items())
+        return self._holding[id(stamps)][1]
+
+    def _stamp(self, reader: Reader) -> object:
+        if reader not in self._stamps:
+            self._stamps[reader] = stamp_of(reader)
+        return self._stamps[reader]
+
+    def _choose(self, order: Sequence[Node], roots: Sequence[Node], forms: Mapping[Node, Node]) -> None:
+        """Fill in `_wanted`. Stamps are taken now, so that they are older than any read."""
+        parts, depends = self._dependencies(order)
+        originals = {forms.get(node, node): node for node in order if node not in self.used}
+        earlier = {form for form, node in originals.items() if node in REMEMBERED.computed}
+        graph = topological(roots) if forms else order
+        demands = demands_of(roots, graph)
+        largest = self._limit // _LARGEST_SHARE
+        room = 2 * largest
+        if not self._settings.local:
+            largest = min(largest, _LARGEST_DELIVERED)
+        unknown = {form for form in graph if form in originals and depends[originals[form]] & _UNREPEATABLE}
+        chosen: dict[Node, int] = {}
+        for form in worth_remembering(graph, set(roots), demands, earlier - unknown, largest):
+            if form in originals and form not in unknown and len(chosen) < _MOST_VALUES and nbytes(form) <= room:
+                chosen[form] = depends[originals[form]]
+                room -= int(nbytes(form))
+
+        members = {bits: [part for at, part in enumerate(parts, 1) if bits >> at & 1] for bits in set(chosen.values())}
+        unstamped = {
+            part: evidence
+            for each in members.values()
+            for part in each
+            if isinstance(part, Reader) and part not in self._stamps and (evidence := _evidence(part))
+        }
+        for reader in affordable(unstamped, graph, demands, earlier, self._settings.workers) if unstamped else ():
+            self._stamps[reader] = unstamped[reader] if self._dry else stamp_of(reader)
+        stamps = {bits: self._merged(each) for bits, each in members.items()}
+        self._wanted = {
+            form: (originals[form], found) for form, bits in chosen.items() if (found := stamps[bits]) is not None
+        }
+
+    def _dependencies(self, order: Sequence[Node]) -> tuple[list[Reader | Stamps], dict[Node, int]]:
+        """Return the sources that may change and the stamps of the used values, and for each node a bit for each."""
+        parts: list[Reader | Stamps] = []
+        bits: dict[int, int] = {}
+
+        def bit(part: Reader | Stamps) -> int:
+            if id(part) not in bits:
+                parts.append(part)
+                bits[id(part)] = 1 << len(parts)
+            return bits[id(part)]
+
+        depends: dict[Node, int] = {}
+        for node in order:
+            if node in self.used:
+                found = bit(self.used[node].stamps)
+            elif isinstance(node, Source):
+                evidence = _evidence(node.params.reader)
+                found = _UNREPEATABLE if evidence is None else 0 if evidence == "constant" else bit(node.params.reader)
+            else:
+                found = 0 if is_repeatable(node) else _UNREPEATABLE
+                for operand in node.needs:
+                    found |= depends[operand]
+            depends[node] = found
+        return parts, depends
+
+    def _merged(self, parts: Sequence[Reader | Stamps]) -> Stamps | None:
+        """Return the stamps of some sources and values together, or None if one is missing."""
+        merged: dict[Reader, object] = {}
+        for part in parts:
+            if not isinstance(part, Reader):
+                merged.update(part)
+            elif (stamp := self._stamps.get(part)) is None:
+                return None
+            else:
+                merged[part] = stamp
+        return merged
+
+    def tallies(self, vectors: Sequence[Node]) -> dict[Node, Tally]:
+        """Return the counts of those masks that are remembered, and so short that they need no plan."""
+        sources = {entry.source for entry in self.used.values()}
+        found = {}
+        for vector in vectors:
+            held = vector.inputs[0] if isinstance(vector, Reshape) else vector
+            if held in sources and vector.dtype.kind == "b" and vector.extents[0] <= self._settings.piece // 4:
+                count = int(np.count_nonzero(held.params.reader.array))
+                found[vector] = Tally(Cuts.whole(vector.extents[0]), Cuts(count, max(count, 1), 0, (0, count)))
+        return found
+
+    def follow(self, roots: list[Node], rewrite: Callable[[list[Node]], list[Node]]) -> list[Node]:
+        """Return the roots rewritten, and follow the nodes to keep through the rewrite."""
+        rewritten = rewrite([*roots, *self._wanted])
+        self._wanted = dict(zip(rewritten[len(roots) :], self._wanted.values(), strict=True))
+        return rewritten[: len(roots)]
+
+    def wanted_under(self, roots: Sequence[Node], counted: bool) -> list[Node]:
+        """Return the nodes to keep that one plan of the run computes.
+
+        Once lengths have been `counted`, slices reach further down, and a large array may be needed only in part.
+        """
+        if not self._wanted:
+            return []
+        order = topological(roots)
+        present = set(order)
+        if counted:
+            demands = demands_of(roots, order)
+            narrowed: set[Node] = set()
+            for node in order:
+                is_cut = demands.get(node, ()) is not None and nbytes(node) > _LARGEST_DELIVERED
+                if is_cut or not narrowed.isdisjoint(node.inputs):
+                    narrowed.add(node)
+            present -= {node for node in narrowed if demands.get(node, ()) is not None}
+        return [form for form in self._wanted if form in present]
+
+    def record(self, form: Node, value: Block | None) -> None:
+        """Keep a node's value, which nothing else may hold. A dry run has none."""
+        node, stamps = self._wanted.pop(form)
+        if value is not None:
+            REMEMBERED.put(node, Entry.of(node, value, stamps, self._settings.kernel, self._run), self._limit)
+
+
+def _evidence(reader: Reader) -> Evidence | None:
+    return "constant" if isinstance(reader, BufferReader) and not reader.opaque else evidence_for(reader)
+
+
+def _showing(value: Node, rounded: Container[Node]) -> set[Node]:
+    """Return the nodes, from a remembered one down, that show the last bits of any of some others."""
+    depths = {value: 0}
+
+    def enter(node: Node) -> bool:
+        depth = depths[node] + (REMEMBERED.get(node) is not None)
+        if blends(node) or depth > _GENERATIONS:
+            return False
+        for operand in node.needs:
+            depths.setdefault(operand, depth)
+        entered.add(node)
+        return True
+
+    entered: set[Node] = set()
+    showing: set[Node] = set()
+    for node in topological([value], enter):
+        if node in entered and any(operand in rounded or operand in showing for operand in node.needs):
+            showing.add(node)
+    return showing

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from lazyops.driver.remembered import REMEMBERED, Entry, Stamps, limit
+from lazyops.driver.remembered import REMEMBERED, Entry, Limits, Stamps, source_for
+from lazyops.ir import build, dims
+from lazyops.ir.calls import Pick
+from lazyops.ir.dims import Atom
 from lazyops.ir.leaves import Source
+from lazyops.ir.marks import siblings
 from lazyops.ir.movement import Reshape
-from lazyops.ir.node import Node
-from lazyops.ir.selection import Tally
+from lazyops.ir.node import Length, Node, atoms_in
+from lazyops.ir.selection import Repeat, Tally
 from lazyops.ir.walk import rebuilt, topological
 from lazyops.passes.slices import demands_of
-from lazyops.plan.remembering import affordable, blends, is_repeatable, nbytes, rounds, worth_remembering
+from lazyops.plan.remembering import (
+    Demands,
+    affordable,
+    blends,
+    is_decoded,
+    is_repeatable,
+    nbytes,
+    repays_keeping,
+    rounds,
+    sure_demands,
+    worth_remembering,
+)
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.program import Block
@@ -23,8 +39,6 @@ from lazyops_scheduler.storage.stamps import Evidence, evidence_for, stamp_of
 
 _LARGEST_SHARE = 8
 """One value may take the limit divided by this, and the values of one run twice as much."""
-_BUDGET_SHARE = 4
-"""The limit is at most a run's budget divided by this."""
 _LARGEST_DELIVERED = 2**20
 """Bytes of a value from other processes, which travels to the client and then back for every use."""
 _MOST_VALUES = 128
@@ -35,31 +49,42 @@ _UNREPEATABLE = 1
 """The bit, in a set of dependencies, for anything that cannot be known to be unchanged."""
 
 
+class _Wanted(NamedTuple):
+    node: Node
+    stamps: Stamps
+    most: float
+    """The bytes that it was given. Its size may depend on a count."""
+
+
 class Recall:
     """What a run takes from the table, and what it will add. A `dry` one changes nothing."""
 
     def __init__(self, settings: Settings, dry: bool) -> None:
         self._settings, self._dry = settings, dry
-        self._limit = min(limit(), settings.memory // _BUDGET_SHARE)
+        self._limits = Limits.under(settings.memory)
         self._run = next(REMEMBERED.runs)
         self.used: dict[Node, Entry] = {}
         self._stamps: dict[Reader, object] = {}
         self._holding: dict[int, tuple[Stamps, bool]] = {}
-        self._wanted: dict[Node, tuple[Node, Stamps]] = {}
-        """By the form that it has in the run's graph now, each node to keep and the stamps of its sources."""
+        self._lengths: dict[Atom, int] = {}
+        self._wanted: dict[Node, _Wanted] = {}
+        """The nodes to keep, by the form that each has in the run's graph now."""
+        self._rulers: dict[Atom, Node] = {}
+        """For each count in their shapes, a vector of that length, which is rewritten along with them."""
 
     def start(self, roots: list[Node]) -> list[Node]:
         """Return the roots with remembered values in place of their nodes, and choose the nodes to keep."""
-        if not self._limit:
+        if not self._limits.values:
             return roots
         order = self._recalled(roots)
         forms = {node: entry.source for node, entry in self.used.items()}
+        self._lengths = {atom: count for entry in self.used.values() for atom, count in entry.lengths.items()}
         for node in order if forms else ():
             if node not in forms:
-                forms[node] = rebuilt(node, forms)
+                forms[node] = self._rebuilt(node, forms)
         roots = [forms.get(root, root) for root in roots]
         computed = [node for node in order if node not in self.used]
-        if any(node.costly or (node.inputs and node in REMEMBERED.computed) for node in computed):
+        if any(node.costly or is_decoded(node) or (node.inputs and node in REMEMBERED.computed) for node in computed):
             self._choose(order, roots, forms)
         if not self._dry:
             REMEMBERED.computed.update(computed)
@@ -67,13 +92,23 @@ class Recall:
                 REMEMBERED.touch(node)
         return roots
 
+    def _rebuilt(self, node: Node, forms: Mapping[Node, Node]) -> Node:
+        """Return a node over the forms of its needs, with the lengths that remembered values have."""
+        form = rebuilt(node, forms, self._lengths)
+        if not (isinstance(node, Repeat) and node.pending() and Length(node.inputs[1]) in self._lengths):
+            return form
+        axis, count = node.params.axis, self._lengths[Length(node.inputs[1])]
+        shape = (*form.shape[:axis], count, *form.shape[axis + 1 :])
+        message = "a selection had shape {} in an earlier run, and now has shape {}: its source has changed."
+        return build.conform(form, shape, message, shape, form.shape)
+
     def _recalled(self, roots: Sequence[Node]) -> list[Node]:
         """Fill in `used`, and return the nodes of the graph down to those."""
         refused: set[Node] = set()
 
         def enter(node: Node) -> bool:
             entry = REMEMBERED.get(node)
-            if entry is None or node in refused or entry.kernel != self._settings.kernel:
+            if entry is None or node in refused or not self._allows(node, entry):
                 return True
             if not self._holds(entry.stamps):
                 REMEMBERED.forget(node)
@@ -81,14 +116,26 @@ class Recall:
             self.used[node] = entry
             return False
 
-        order = topological(roots, enter)
+        def walk() -> list[Node]:
+            self.used = {}
+            order = topological(roots, enter)
+            for source in filter(is_decoded, order):
+                enter(source)
+            return order
+
+        order = walk()
         for _ in range(_GENERATIONS):
             if not (clashing := self._clashing(order)):
                 break
             refused |= clashing
-            self.used = {}
-            order = topological(roots, enter)
+            order = walk()
         return order
+
+    def _allows(self, node: Node, entry: Entry) -> bool:
+        """Return whether this run's settings let it use an entry. A cluster's workers read sources for themselves."""
+        if is_decoded(node):
+            return self._limits.sources > 0 and self._settings.local
+        return entry.kernel == self._settings.kernel
 
     def _clashing(self, order: Sequence[Node]) -> set[Node]:
         """Return the remembered values that show the last bits of a node which has been, or will be, computed again.
@@ -126,16 +173,24 @@ class Recall:
         earlier = {form for form, node in originals.items() if node in REMEMBERED.computed}
         graph = topological(roots) if forms else order
         demands = demands_of(roots, graph)
-        largest = self._limit // _LARGEST_SHARE
+        largest = self._limits.values // _LARGEST_SHARE
         room = 2 * largest
         if not self._settings.local:
             largest = min(largest, _LARGEST_DELIVERED)
         unknown = {form for form in graph if form in originals and depends[originals[form]] & _UNREPEATABLE}
         chosen: dict[Node, int] = {}
-        for form in worth_remembering(graph, set(roots), demands, earlier - unknown, largest):
+        sure = sure_demands(roots, graph, demands)
+        for form in worth_remembering(graph, set(roots), sure, earlier - unknown, largest):
             if form in originals and form not in unknown and len(chosen) < _MOST_VALUES and nbytes(form) <= room:
                 chosen[form] = depends[originals[form]]
                 room -= int(nbytes(form))
+        for form, bits in list(chosen.items()):
+            for other in siblings(originals[form]):
+                if other not in self.used and nbytes(other) <= min(largest, room):
+                    originals[twin := self._rebuilt(other, forms) if forms else other] = other
+                    chosen[twin] = bits
+                    room -= int(nbytes(other))
+        chosen |= {source: depends[source] for source in self._sources_to_keep(sure) if source not in unknown}
 
         members = {bits: [part for at, part in enumerate(parts, 1) if bits >> at & 1] for bits in set(chosen.values())}
         unstamped = {
@@ -148,8 +203,23 @@ class Recall:
             self._stamps[reader] = unstamped[reader] if self._dry else stamp_of(reader)
         stamps = {bits: self._merged(each) for bits, each in members.items()}
         self._wanted = {
-            form: (originals[form], found) for form, bits in chosen.items() if (found := stamps[bits]) is not None
+            form: _Wanted(originals[form], found, nbytes(form))
+            for form, bits in chosen.items()
+            if (found := stamps[bits]) is not None
         }
+        for atom in {atom for wanted in self._wanted.values() for atom in atoms_in(wanted.node.shape)}:
+            self._rulers[atom] = rebuilt(build.iota(dims.from_atom(atom)), forms, self._lengths)
+
+    def _sources_to_keep(self, demands: Demands) -> Iterator[Node]:
+        """Count this run's sweeps of sources that decode, and yield those that are worth keeping decoded."""
+        room = self._limits.sources - sum(entry.nbytes for node, entry in self.used.items() if is_decoded(node))
+        for source in [node for node, wanted in demands.items() if wanted is None and is_decoded(node)]:
+            sweeps = REMEMBERED.sweeps.get(source, 0) + 1
+            if not self._dry:
+                REMEMBERED.sweeps[source] = sweeps
+            if 0 < nbytes(source) < room and repays_keeping(source, sweeps, self._settings):
+                room -= int(nbytes(source))
+                yield source
 
     def _dependencies(self, order: Sequence[Node]) -> tuple[list[Reader | Stamps], dict[Node, int]]:
         """Return the sources that may change and the stamps of the used values, and for each node a bit for each."""
@@ -201,9 +271,10 @@ class Recall:
 
     def follow(self, roots: list[Node], rewrite: Callable[[list[Node]], list[Node]]) -> list[Node]:
         """Return the roots rewritten, and follow the nodes to keep through the rewrite."""
-        rewritten = rewrite([*roots, *self._wanted])
-        self._wanted = dict(zip(rewritten[len(roots) :], self._wanted.values(), strict=True))
-        return rewritten[: len(roots)]
+        rewritten = iter(rewrite([*self._rulers.values(), *self._wanted, *roots]))
+        self._rulers = {atom: next(rewritten) for atom in self._rulers}
+        self._wanted = {next(rewritten): wanted for wanted in self._wanted.values()}
+        return list(rewritten)
 
     def wanted_under(self, roots: Sequence[Node], counted: bool) -> list[Node]:
         """Return the nodes to keep that one plan of the run computes.
@@ -222,13 +293,20 @@ class Recall:
                 if is_cut or not narrowed.isdisjoint(node.inputs):
                     narrowed.add(node)
             present -= {node for node in narrowed if demands.get(node, ()) is not None}
-        return [form for form in self._wanted if form in present]
+        return [
+            form
+            for form, wanted in self._wanted.items()
+            if (form in present or (type(form) is Pick and form.inputs[0] in present))
+            and 0 < nbytes(form) <= wanted.most
+        ]
 
     def record(self, form: Node, value: Block | None) -> None:
         """Keep a node's value, which nothing else may hold. A dry run has none."""
-        node, stamps = self._wanted.pop(form)
-        if value is not None:
-            REMEMBERED.put(node, Entry.of(node, value, stamps, self._settings.kernel, self._run), self._limit)
+        node, stamps, _ = self._wanted.pop(form)
+        lengths = {atom: self._rulers[atom].extents[0] for atom in atoms_in(node.shape)}
+        if value is not None and dims.is_static(lengths.values()):
+            source = source_for(node, value, form.grid if lengths else node.grid)
+            REMEMBERED.put(node, Entry(source, lengths, stamps, self._settings.kernel, self._run), self._limits)
 
 
 def _evidence(reader: Reader) -> Evidence | None:

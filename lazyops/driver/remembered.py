@@ -7,11 +7,13 @@ import threading
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from weakref import WeakSet, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from lazyops.ir.config import byte_count, setting
+from lazyops.ir.dims import Atom
 from lazyops.ir.leaves import Source, SourceParams
 from lazyops.ir.node import Node
+from lazyops_scheduler.geometry.grids import Hints
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import MemoryReader, Reader
 from lazyops_scheduler.storage.stamps import private
@@ -22,14 +24,29 @@ _ENTRY_BYTES = 1500
 """The Python objects round one value."""
 _STAMP_BYTES = 50
 """One item of a dictionary."""
+_BUDGET_SHARE = 4
+"""Each limit is at most a run's budget divided by this."""
 _TINY = 2**16
 """Bytes up to which a value belongs to the first pool."""
 
 
-def limit() -> int:
-    """Return the most bytes that remembered values may take: zero if they are turned off."""
-    size = setting("remember")
-    return 0 if size is False or size == 0 else byte_count("lazyops.remember", size)
+class Limits(NamedTuple):
+    """The most bytes that computed values, and decoded sources, may take. Zero turns them off."""
+
+    values: int
+    sources: int
+
+    @classmethod
+    def under(cls, budget: int) -> Limits:
+        """Return the limits that the settings give to a run with a budget."""
+        share = budget // _BUDGET_SHARE
+        values, sources = _limit("remember", share), _limit("remember-sources", share)
+        return cls(values, sources if values else 0)
+
+
+def _limit(name: str, most: int) -> int:
+    size = setting(name)
+    return most if size is None else 0 if size == 0 else min(byte_count(f"lazyops.{name}", size), most)
 
 
 class Entry(NamedTuple):
@@ -37,17 +54,12 @@ class Entry(NamedTuple):
 
     source: Node
     """The value, with the node's own facts."""
+    lengths: Mapping[Atom, int]
+    """The counts in the node's shape."""
     stamps: Stamps
     kernel: str
     run: int
     """Numbers the runs, in order."""
-
-    @classmethod
-    def of(cls, node: Node, value: Block, stamps: Stamps, kernel: str, run: int) -> Entry:
-        """Return the entry for a value that nothing else will change."""
-        reader = MemoryReader(private(value))
-        reader.label = "a remembered value"
-        return cls(Source.intern((), SourceParams(reader, node.grid)), stamps, kernel, run)
 
     @property
     def nbytes(self) -> int:
@@ -58,19 +70,29 @@ class Entry(NamedTuple):
         return self.nbytes + _ENTRY_BYTES + _STAMP_BYTES * len(self.stamps)
 
 
+def source_for(node: Node, value: Block, grid: Hints) -> Node:
+    """Return a source that stands for a node, from a value that nothing else will change."""
+    reader = MemoryReader(private(value))
+    reader.label = f"{node.params.reader.label}, remembered" if isinstance(node, Source) else "a remembered value"
+    return Source.intern((), SourceParams(reader, grid))
+
+
 class Remembered:
     """The table of one process.
 
     Tiny values and the others have half of the limit each, so that a loop's vectors cannot push out the few numbers
-    that stand for whole passes over the data. In each pool, the least recently used value goes first.
+    that stand for whole passes over the data. Decoded sources have a third pool, with a limit of its own. In each pool,
+    the least recently used value goes first.
     """
 
     def __init__(self) -> None:
         self.computed: WeakSet[Node] = WeakSet()
         """The nodes that some run has had to compute."""
+        self.sweeps: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
+        """For a source that decodes, how many runs have read all of it since it was last kept."""
         self.runs = itertools.count()
-        self._pools: tuple[OrderedDict[ref[Node], Entry], ...] = OrderedDict(), OrderedDict()
-        self._sizes = [0, 0]
+        self._pools: tuple[OrderedDict[ref[Node], Entry], ...] = OrderedDict(), OrderedDict(), OrderedDict()
+        self._sizes = [0, 0, 0]
         self._lock = threading.RLock()  # The garbage collector may call `_drop` while it is held.
 
     @property
@@ -80,7 +102,7 @@ class Remembered:
     def get(self, node: Node) -> Entry | None:
         """Return a node's entry, which may be out of date."""
         key = ref(node)
-        return self._pools[0].get(key) or self._pools[1].get(key)
+        return self._pools[0].get(key) or self._pools[1].get(key) or self._pools[2].get(key)
 
     def touch(self, node: Node) -> None:
         """Note that a node's value has been used."""
@@ -90,15 +112,17 @@ class Remembered:
                 if key in pool:
                     pool.move_to_end(key)
 
-    def put(self, node: Node, entry: Entry, most: int) -> None:
-        """Add an entry, and make room for it among `most` bytes."""
-        which = int(entry.nbytes > _TINY)
+    def put(self, node: Node, entry: Entry, limits: Limits) -> None:
+        """Add an entry, and make room for it."""
+        which = 2 if isinstance(node, Source) else int(entry.nbytes > _TINY)
+        most = limits.sources if isinstance(node, Source) else limits.values // 2
         pool = self._pools[which]
         with self._lock:
             self.forget(node)
+            self.sweeps.pop(node, None)
             pool[ref(node, self._drop)] = entry
             self._sizes[which] += entry.footprint
-            while pool and self._sizes[which] > most // 2:
+            while pool and self._sizes[which] > most:
                 _, oldest = pool.popitem(last=False)
                 self._sizes[which] -= oldest.footprint
 

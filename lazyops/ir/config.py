@@ -16,6 +16,7 @@ DEFAULTS = {
     "retries": DEFAULT_RETRIES,
     "implicit-compute": True,
     "remember": "128MiB",
+    "remember-sources": None,
     "chunk-size": "16MiB",
     "block-size": "16MiB",
     "kernel": "auto",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, ref
 
 from lazyops.ir import chunks, dims
 from lazyops.ir.dims import Dim, Shape
@@ -100,3 +102,18 @@ class Deferred(Node):
 
     def infer(self) -> Facts:
         return Facts(self.params.shape, self.params.dtype, (None,) * len(self.params.shape), self.inputs[0].device)
+
+
+_SIBLINGS: WeakKeyDictionary[Node, list[ref[Node]]] = WeakKeyDictionary()
+
+
+def note_siblings(results: Sequence[Node]) -> None:
+    """Record that some deferred compositions are the results of one factorisation, so that one yields the others."""
+    for node in results:
+        if isinstance(node, Deferred):
+            _SIBLINGS[node] = [ref(other) for other in results if other is not node]
+
+
+def siblings(node: Node) -> list[Node]:
+    """Return the other results of a node's factorisation that are still in use."""
+    return [other for link in _SIBLINGS.get(node, ()) if (other := link()) is not None]

@@ -11,6 +11,7 @@ from lazyops.ir.calls import Pick
 from lazyops.ir.leaves import Source
 from lazyops.ir.movement import Concat, Reshape, ReshapeParams, View, ViewAxis, ViewParams
 from lazyops.ir.node import Node
+from lazyops.ir.selection import Gather, Repeat
 from lazyops.ir.walk import rebuilt, remade, topological
 from lazyops_scheduler.geometry.flat import enclosing_box, flat_span, unravel
 from lazyops_scheduler.geometry.grids import Region, extents, overlap, shifted, volume, whole, with_axis
@@ -37,13 +38,16 @@ def push_down_slices(roots: Sequence[Node]) -> list[Node]:
     return [done.get(root, root) for root in roots]
 
 
-def demands_of(roots: Sequence[Node], order: Sequence[Node]) -> dict[Node, Wanted]:
-    """Return the region that the roots need of each node in a topological order. One that is not needed is left out."""
-    return _demands(roots, order)[0]
+def demands_of(roots: Sequence[Node], order: Sequence[Node], least: bool = False) -> dict[Node, Wanted]:
+    """Return the region that the roots need of each node in a topological order. One that is not needed is left out.
+
+    Indices and masks are taken to select everything, or if `least` only the first position.
+    """
+    return _demands(roots, order, least)[0]
 
 
 def _demands(
-    roots: Sequence[Node], order: Sequence[Node]
+    roots: Sequence[Node], order: Sequence[Node], least: bool = False
 ) -> tuple[dict[Node, Wanted], dict[Node, tuple[Region, list[Region]]]]:
     demanded: dict[Node, Wanted] = dict.fromkeys(roots)
     narrowed: dict[Node, tuple[Region, list[Region]]] = {}
@@ -51,6 +55,12 @@ def _demands(
         if node not in demanded:
             continue
         wanted = demanded[node]
+        if least and isinstance(node, Gather | Repeat) and not (x := node.inputs[0]).symbolic:
+            pairs = zip(node.axis_map(0), x.extents, strict=True)
+            first = tuple(range(1 if axis is None or wanted else length) for axis, length in pairs)
+            demanded[x] = _union(demanded.get(x, first), first, x)
+            demanded.update(dict.fromkeys(node.needs[1:]))
+            continue
         if node.symbolic or 0 in node.shape or (wanted is None and type(node) is not View):
             demanded.update(dict.fromkeys(node.needs))
             continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -85,8 +86,8 @@ def decoded_chunk(matrix: Node, axis: int) -> int:
     grains = [node.params.reader.grain for node in upstream if isinstance(node, Source) and node.params.reader.decodes]
     seen, along = (matrix.inputs[0], matrix.params.axes[axis].source) if isinstance(matrix, View) else (matrix, axis)
     # Past anything but a view, any axis of the storage may be the one that is cut.
-    known = isinstance(seen, Source) and along is not None
-    widest: int = max((grain[along] if known else max(grain) for grain in grains if grain), default=1)
+    cut = along if isinstance(seen, Source) else None
+    widest: int = max((max(grain) if cut is None else grain[cut] for grain in grains if grain), default=1)
     return min(widest, matrix.extents[axis])
 
 
@@ -101,6 +102,30 @@ Algorithm = Callable[..., Sequence[Node]]
 
 BLOCKED: dict[Callable[..., object], Algorithm] = {}
 """The functions of whole matrices that have a blocked algorithm. `lazyops.linalg` fills it."""
+
+
+LAST_RESULT: dict[Callable[..., object], Callable[[Node], Node]] = {}
+"""For a function whose last result is much cheaper by itself, what makes that result from the call."""
+
+
+def skip_unused_results(draft: Draft) -> Draft:
+    """Rewrite the request so that a factorisation forms no Q that nothing uses."""
+    order = topological(draft.request.roots)
+    picks = [node for node in order if type(node) is Pick]
+    users = Counter(pick.inputs[0] for pick in picks)
+    alone = {
+        pick: cheaper
+        for pick in picks
+        for function, cheaper in LAST_RESULT.items()
+        if (call := pick.inputs[0]).params.function.value is function
+        and (users[call], pick.params.result) == (1, len(call.params.results) - 1)
+    }
+    if not alone:
+        return draft
+    done: dict[Node, Node] = {}
+    for node in order:
+        done[node] = alone[node](done[node.inputs[0]]) if node in alone else rebuilt(node, done)
+    return draft.with_roots([done[root] for root in draft.request.roots])
 
 
 def block_large_matrices(draft: Draft) -> Draft:

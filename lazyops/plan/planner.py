@@ -14,7 +14,7 @@ from lazyops.plan.draft import Counting, Draft, Request
 from lazyops.plan.jobs import lower
 from lazyops.plan.keeping import keep_sources
 from lazyops.plan.limits import refuse_huge
-from lazyops.plan.matrices import block_large_matrices
+from lazyops.plan.matrices import block_large_matrices, skip_unused_results
 from lazyops.plan.placement import place_buffers
 from lazyops.plan.selection import select_ranks
 from lazyops.plan.settings import Settings
@@ -27,6 +27,7 @@ from lazyops_scheduler.plan.stages import PhysicalPlan
 PHASES = (
     refuse_huge,
     block_large_matrices,
+    skip_unused_results,
     select_ranks,
     find_aliases,
     lower,

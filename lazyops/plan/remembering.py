@@ -13,9 +13,11 @@ from lazyops.ir.leaves import Source
 from lazyops.ir.marks import Deferred, Mark, Tag
 from lazyops.ir.matrices import SparseProduct
 from lazyops.ir.movement import Reshape, View
-from lazyops.ir.node import CPU, Node, Opaque
-from lazyops.passes.slices import Wanted
+from lazyops.ir.node import CPU, Length, Node, Opaque
+from lazyops.ir.selection import Gather, Repeat
+from lazyops.passes.slices import Wanted, demands_of
 from lazyops.plan import cost_model
+from lazyops.plan.settings import Settings
 from lazyops_scheduler.geometry.grids import extents
 from lazyops_scheduler.kernels import INEXACT
 from lazyops_scheduler.storage import MemoryReader, Reader
@@ -44,10 +46,19 @@ _SHARE_SPENT = 0.1
 
 
 def nbytes(node: Node) -> float:
-    """Return the size of a node's value, which is infinite while it waits for a count."""
-    if node.symbolic and not dims.is_static(node.shape):
-        return math.inf
-    return math.prod(node.extents) * node.dtype.itemsize
+    """Return the size of a node's value if every mask selects everything. It is infinite if that is not known."""
+    if not node.symbolic or dims.is_static(node.shape):
+        return math.prod(node.extents) * node.dtype.itemsize
+    longest = [dims.bounds(dims.substitute(length, _mask_length))[1] for length in node.shape]
+    return 0 if 0 in longest else math.prod(longest) * node.dtype.itemsize
+
+
+def _mask_length(atom: dims.Atom) -> dims.Dim | None:
+    while isinstance(atom, Length) and atom.counts.dtype.kind == "b":
+        if (inner := dims.as_atom(length := atom.counts.shape[0])) is None:
+            return length
+        atom = inner
+    return None
 
 
 def is_repeatable(node: Node) -> bool:
@@ -63,6 +74,33 @@ def is_repeatable(node: Node) -> bool:
 
 def _holds_opaque(params: Any) -> bool:
     return isinstance(params, Opaque) or (isinstance(params, tuple) and any(map(_holds_opaque, params)))
+
+
+def sure_demands(roots: Sequence[Node], order: Sequence[Node], demands: Demands) -> Demands:
+    """Return the demands without what indices and masks may leave out of a large array."""
+    if not any(isinstance(node, Gather | Repeat) for node in order):
+        return demands
+    large: set[Node] = set()
+    for node in order:
+        if _LARGEST_UNASKED < nbytes(node) < math.inf or is_decoded(node) or not large.isdisjoint(node.inputs):
+            large.add(node)
+    least = demands_of(roots, order, least=True) if large else {}
+    return {node: least.get(node, ()) if node in large else wanted for node, wanted in demands.items()}
+
+
+def is_decoded(node: Node) -> bool:
+    """Return whether a node is a source on the host that costs more to read than touching its bytes."""
+    return isinstance(node, Source) and node.params.reader.decodes and node.device == CPU
+
+
+def repays_keeping(source: Node, sweeps: int, settings: Settings) -> bool:
+    """Return whether to keep a source decoded, in the last of some runs that have each read all of it.
+
+    As many more are expected as there have been, so a wrong guess costs a part of what was spent anyway.
+    """
+    size = int(nbytes(source))
+    spent = sweeps * size * cost_model.read_byte(source.params.reader)
+    return sweeps > 1 and settings.local and cost_model.choose(spent, size, settings) == "keep"
 
 
 def worth_remembering(
@@ -177,7 +215,7 @@ def _seconds(node: Node, demands: Demands, workers: int) -> float:
 
 
 def _elements(node: Node, demands: Demands) -> int:
-    if node not in demands or nbytes(node) == math.inf:
+    if node not in demands or not dims.is_static(node.shape):
         return 0
     wanted = demands[node]
     return math.prod(node.extents if wanted is None else extents(wanted))

@@ -21,7 +21,13 @@ DATA = np.random.default_rng(0).random((4000, 8)) + 0.5
 
 @pytest.fixture(autouse=True)
 def _remembering():
-    with dask.config.set({"lazyops.remember": "128MiB", "lazyops.scheduler": "threads"}):
+    with dask.config.set({"lazyops.remember-sources": False, "lazyops.scheduler": "threads"}):
+        yield
+
+
+@pytest.fixture
+def _keeping_sources():
+    with dask.config.set({"lazyops.remember-sources": None}):
         yield
 
 
@@ -134,6 +140,66 @@ def test_part_of_a_reduction_reads_no_more_when_it_is_asked_for_again(x, passes)
     for row in range(3):
         assert float(sums[row]) == pytest.approx(DATA[row].sum())
     assert passes() <= 3 / 4
+
+
+@pytest.mark.parametrize("key", [[1, 2], np.arange(len(DATA)) < 3])
+def test_selection_from_a_reduction_reads_only_its_chunks(x, passes, key):
+    for step in range(3):
+        assert_allclose((x.sum(axis=1)[key] + step).compute(), DATA.sum(axis=1)[key] + step)
+        counted = passes()
+        with dask.config.set({"lazyops.remember": False}):
+            x.sum(axis=1)[key].compute()
+        assert counted <= passes()
+
+
+def test_one_factor_of_a_selection_brings_the_other_small_ones(x, passes):
+    rows = DATA[DATA[:, 0] > 1]
+    _, values, vectors = xp.linalg.svd(x[x[:, 0] > 1], full_matrices=False)
+    float(values.sum())
+    passes()
+    assert_allclose((vectors.T * values**2 @ vectors).compute(), rows.T @ rows)
+    assert passes() == 0
+
+
+def test_remembered_selection_meets_a_new_one_by_the_same_mask():
+    values, others = xp.asarray(DATA[:50, 0].tolist()), DATA[:50, 1]
+    mask = values > 1
+    picked, expected = xp.flip(values[mask]), DATA[:50, 0][DATA[:50, 0] > 1][::-1]
+    for step in range(4):
+        total = picked + xp.asarray(others + step)[mask]
+        assert_array_equal(total.compute(), expected + (others + step)[DATA[:50, 0] > 1])
+    assert xp.explain(picked).stages[0].sources == ("a remembered value",)
+
+
+@pytest.mark.usefixtures("_keeping_sources")
+def test_source_that_is_swept_again_and_again_is_kept_decoded_until_it_changes(x, stored, passes):
+    def sweep(step):
+        assert float((x + step).sum()) == pytest.approx((stored[...] + step).sum())
+
+    for step in range(10):
+        sweep(step)
+    assert passes() < 6
+    assert xp.explain(x * 2).stages[0].sources[0].endswith(", remembered")
+    stored[0] = 7
+    sweep(0)
+    assert passes() == 1
+
+
+@pytest.mark.usefixtures("_keeping_sources")
+@pytest.mark.parametrize("part", [lambda x: x[:10], lambda x: x[[1, 2]], lambda x: x.reshape(-1)[0]])
+def test_source_that_is_read_in_part_is_not_loaded(x, passes, part):
+    for step in range(10):
+        float((part(x) + step).sum())
+    assert passes() <= 10 / 4
+    assert xp.explain(x * 2).recalled == 0
+
+
+@pytest.mark.parametrize("limit", [{"remember-sources": "100kB"}, {"remember-sources": None, "remember": False}])
+def test_source_beyond_the_limit_is_not_kept(x, passes, limit):
+    with dask.config.set({f"lazyops.{name}": value for name, value in limit.items()}):
+        for step in range(10):
+            float((x + step).sum())
+    assert passes() == 10
 
 
 def test_unused_part_of_a_small_array_does_not_raise():

@@ -12,6 +12,7 @@ from lazyops.api.linalg import lapack, tsqr
 from lazyops.api.linalg.matrices import adjoint, any_matrices, eye, real_dtype, square_matrices, triangle
 from lazyops.ir import build, dims
 from lazyops.ir.leaves import INDEX
+from lazyops.ir.marks import note_siblings
 from lazyops.ir.node import Node
 from lazyops.ops.promotion import BOOL
 
@@ -177,6 +178,7 @@ def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
         build.deferred(_qr_factor, [node], (tsqr.block_bytes(), complete, place), (*stack, *core), node.dtype)
         for place, core in enumerate([(rows, inner), (inner, columns)])
     )
+    note_siblings([q, r])
     return QRResult(Array(q), Array(r))
 
 
@@ -193,10 +195,12 @@ def singular_factors(op: str, node: Node, complete: bool) -> list[Node]:
         ((rank,), real_dtype(node.dtype)),
         ((columns if complete else rank, columns), node.dtype),
     )
-    return [
+    factors = [
         build.deferred(_svd_factor, [node], (op, tsqr.block_bytes(), complete, place), (*stack, *core), dtype)
         for place, (core, dtype) in enumerate(results)
     ]
+    note_siblings(factors)
+    return factors
 
 
 def singular_values(op: str, node: Node) -> Node:

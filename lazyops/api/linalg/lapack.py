@@ -6,6 +6,7 @@ into blocks. So the last step of each factorisation fixes them.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,10 @@ from lazyops_scheduler.program import Block, DType
 
 _PIVOT_SHARE = 0.83
 """A vector's sign is that of its first entry this close to the largest. Ties for the largest itself are too common."""
+_SLAB_ELEMENTS = 2**15
+"""LAPACK's QR passes over a narrow matrix once for each column, and 256 KiB stay in any core's own cache."""
+_SLAB_ASPECT = 8
+"""Rows for each column of a slab, at least. The slabs' triangles have to be factorised again."""
 
 
 def _library(chunk: Block) -> Any:
@@ -132,11 +137,36 @@ def eigvals(a: Block) -> Any:
     return _as_complex(_library(a).linalg.eigvals(a))
 
 
+def _slabs(a: Block) -> tuple[Block, Block] | None:
+    """Return the first rows as a stack of slabs that stay in the CPU's cache, and the others. None if too few."""
+    *stack, rows, columns = a.shape
+    height = max(_SLAB_ELEMENTS // max(columns, 1), _SLAB_ASPECT * columns)
+    if not (isinstance(a, np.ndarray) and a.size and (count := rows // height) > 1):
+        return None
+    return a[..., : count * height, :].reshape(*stack, count, height, columns), a[..., count * height :, :]
+
+
+def _joined(triangles: Block, rest: Block) -> Block:
+    return np.concatenate([triangles.reshape(*rest.shape[:-2], -1, rest.shape[-1]), rest], axis=-2)
+
+
+@np.errstate(all="ignore")
 def block_qr(a: Block) -> Any:
-    return tuple(_library(a).linalg.qr(a))
+    if (parts := _slabs(a)) is None:
+        return tuple(_library(a).linalg.qr(a))
+    bases, triangles = np.linalg.qr(parts[0])
+    mixtures, r = np.linalg.qr(_joined(triangles, parts[1]))
+    q, mixed, rows = np.empty(a.shape, r.dtype), math.prod(triangles.shape[-3:-1]), math.prod(bases.shape[-3:-1])
+    # Splitting an axis in two never copies.
+    np.matmul(bases, mixtures[..., :mixed, :].reshape(triangles.shape), out=q[..., :rows, :].reshape(bases.shape))
+    q[..., rows:, :] = mixtures[..., mixed:, :]
+    return q, r
 
 
 def block_r(a: Block) -> Any:
+    """Return the R of `block_qr`, bit for bit, so that factors which are computed apart still belong together."""
+    if (parts := _slabs(a)) is not None:
+        a = _joined(np.linalg.qr(parts[0], mode="r"), parts[1])
     # The standard has no way to ask for R alone.
     return np.linalg.qr(a, mode="r") if isinstance(a, np.ndarray) else block_qr(a)[1]
 

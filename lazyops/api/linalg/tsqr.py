@@ -12,6 +12,7 @@ from lazyops.api.linear_algebra import transposed
 from lazyops.ir import build
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.node import Node
+from lazyops.plan.matrices import LAST_RESULT
 
 
 def block_bytes() -> int:
@@ -58,6 +59,15 @@ def shortened(op: str, node: Node, limit: int, *, keep_bases: bool) -> tuple[Nod
             (triangles,) = lapack.call(op, lapack.block_r, [blocks], triangle)
         node = join_rows(op, triangles, remainder)
     return node, bases
+
+
+def _triangles_alone(call: Node) -> Node:
+    (triangles,) = lapack.call(call.params.label, lapack.block_r, call.inputs, call.params.results[-1])
+    triangles.inputs[0].origin = call.origin
+    return triangles
+
+
+LAST_RESULT[lapack.block_qr] = _triangles_alone
 
 
 def _lengthened(op: str, basis: Node, bases: list[Node]) -> Node:

@@ -51,7 +51,7 @@ class Weighted(Operator):
         ((_, pulled),), itemsize = self.pulls(block), self.weights.dtype.itemsize
         entries = min(block[self.axis] * self.longest_row, int(self.weights.nnz))
         # The sum and one term of it, SciPy's copy of the input, and the block's rows of the matrix, whole and cut.
-        return (2 * math.prod(block) + math.prod(pulled)) * itemsize + 2 * entries * int(itemsize + _ENTRY_BYTES)
+        return int((2 * math.prod(block) + math.prod(pulled)) * itemsize + 2 * entries * (itemsize + _ENTRY_BYTES))
 
     @np.errstate(all="ignore")
     def compute(self, region: Region, context: Context) -> Block:

@@ -141,6 +141,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in WORKLOADS]:
         parser.error(f"no workload is named {', '.join(unknown)}")
+    dask.config.set({"lazyops.remember": False})  # Every round has to read its inputs.
     chosen = {name: WORKLOADS[name] for name in arguments.names or WORKLOADS}
 
     if arguments.tenfold:

@@ -52,7 +52,7 @@ def check(name, draw, dtypes, kernel):
         try:
             result = call.function(xp if arrays else Creating(xp), *arrays)
         except xp.DeviceError as error:
-            if name.startswith("special.") and "runs only on the host" in str(error):  # It is SciPy's.
+            if name.startswith(("special.", "linalg.lu")) and "runs only on the host" in str(error):  # SciPy does it.
                 return
             raise
         results = [result] if isinstance(result, xp.Array) else list(result)

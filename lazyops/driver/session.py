@@ -93,7 +93,11 @@ class Session(Run):
         return self._plan(outputs, counted, copied, [])
 
     def _plan(
-        self, outputs: Sequence[Output], counted: Sequence[Counted], copied: Mapping[Node, Target], further: Sequence[Node]
+        self,
+        outputs: Sequence[Output],
+        counted: Sequence[Counted],
+        copied: Mapping[Node, Target],
+        further: Sequence[Node],
     ) -> Prepared:
         """Plan for the outputs, of which some are `copied` for later runs, and for `further` values to remember."""
         results = frozenset(output.target for output in outputs)

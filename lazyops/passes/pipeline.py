@@ -9,6 +9,7 @@ from lazyops.ir.node import Node
 from lazyops.ir.walk import rebuilt, topological
 from lazyops.passes.canonical import drop_empties, drop_marks, sort_ascending
 from lazyops.passes.constants import fold_constants
+from lazyops.passes.frequencies import count_values_first
 from lazyops.passes.identities import drop_identities
 from lazyops.passes.masks import fold_under_masks
 from lazyops.passes.outer_indexing import split_outer_indexing
@@ -27,6 +28,7 @@ RULES = (
     unroll_short_reductions,
     slide_window_reductions,
     rank_in_place,
+    count_values_first,
     split_outer_indexing,
 )
 """Each takes a node whose inputs are already simplified, and returns an equal one."""

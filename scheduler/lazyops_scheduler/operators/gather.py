@@ -176,16 +176,25 @@ class Gathered(Operator):
         for members in self._by_cell(indices):
             chosen = [index[members] for index in indices]
             spans = [range(int(index.min()), int(index.max()) + 1) for index in chosen]
-            result[along(self.axis, members)] = self._take(region, chosen, spans, context)
+            into = result[members] if isinstance(members, slice) and self.axis == 0 else None
+            if (taken := self._take(region, chosen, spans, context, into)) is not into:
+                result[along(self.axis, members)] = taken
         return result.reshape(shape)
 
-    def _take(self, region: Region, indices: Sequence[Block], spans: Sequence[range], context: Context) -> Block:
+    def _take(
+        self,
+        region: Region,
+        indices: Sequence[Block],
+        spans: Sequence[range],
+        context: Context,
+        into: Block | None = None,
+    ) -> Block:
         data = context.pull(self.inputs[0], self._around(region, spans))
         local = [index - span.start if span.start else index for index, span in zip(indices, spans, strict=True)]
         if self.device is not HOST:
             return array_api.take(self.device, data, self.axis, local)
         if len(local) == 1 and data.flags.c_contiguous:
-            return data.take(local[0], self.axis, mode="clip")
+            return data.take(local[0], self.axis, into, mode="clip")
         taken: Block = data[along(self.axis, *local)]
         return taken
 

@@ -167,7 +167,9 @@ def map_blocks(func: Any, obj: Any, args: Any = (), kwargs: Any = None, template
 
     def empty(variable: xr.Variable) -> Any:
         name, chunks = f"lazyops-block-{uuid.uuid4().hex}", variable.chunks or ()
-        tasks = dict.fromkeys((name, *cell) for cell in np.ndindex(*map(len, chunks)))
+        tasks: dict[Any, Any] = dict.fromkeys((name, *cell) for cell in np.ndindex(*map(len, chunks)))
+        if variable.dtype.hasobject:  # xarray looks at the first object, to see whether it is a date.
+            tasks = dict.fromkeys(tasks, np.empty((1,) * variable.ndim, object))
         return array_of_graph(tasks, name, chunks, np.empty((0,) * variable.ndim, variable.dtype))
 
     def stand_in(variable: xr.Variable) -> Any:

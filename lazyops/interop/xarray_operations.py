@@ -75,6 +75,8 @@ def date_field(values: Array, name: str, dtype: Any) -> Array:
         dates = values if known is None else known
         if (known is None and not implicit.allowed()) or (dates != dates).any():
             dtype = np.float64
+    if name == "season":
+        dtype = "U3"
     if name == "isocalendar":
         return map_blocks(field, values, dtype=dtype, new_axis=0, chunks=(3, *values.chunks))
     return map_blocks(field, values, dtype=dtype)

@@ -76,9 +76,10 @@ def _around(target: str, wrapper: Callable[..., Any], applies: Callable[..., boo
     return Patch(target, lambda *args, **kwargs: wrapper(_found(target), *args, **kwargs), applies, purpose)
 
 
-_LENGTHENING = (
-    "__mod__ casefold cat center format ljust normalize pad repeat replace rjust slice_replace translate wrap zfill"
-)
+_LENGTHENING = """
+    __mod__ casefold cat center extract format ljust normalize pad partition repeat replace rjust rpartition
+    slice_replace translate wrap zfill
+"""
 
 PATCHES = (
     Patch(

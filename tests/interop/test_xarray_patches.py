@@ -113,6 +113,7 @@ MAPPINGS = {
     "dataset": lambda t: xr.map_blocks(several, t.to_dataset(), [2, t[0].drop_vars("time")], {"shift": 1}),
     "template": lambda t: t.map_blocks(lambda block: block[:1], template=t[::20].chunk(time=1)),
     "mixed template": lambda t: (both := t.to_dataset().assign(area=t.lat * t.lon)).map_blocks(abs, template=both),
+    "objects": lambda t: t.astype(object).map_blocks(lambda block: block * 2),
     "dropped": lambda t: t.chunk(lon=-1).map_blocks(lambda block: block.sum("lon")),
     "coordinates": lambda t: t.assign_coords(area=t.lat * t.lon, level=3).map_blocks(lambda block: block * block.area),
 }
@@ -149,6 +150,7 @@ TEXT = {
     "format": lambda text: (text.str + "{}").str.format("a long ending").str.wrap(4),
     "encode": lambda text: (text.str + "éé").str.encode("utf-8").str.decode("utf-8"),
     "join": lambda text: text.expand_dims(copy=2).str.join("copy", "+"),
+    "parts": lambda text: text.str.partition("part", "o").str.extract("(.)(.*)", "group"),
     "tests": lambda text: text.str.contains("a") & (text.str.len() > 3),
 }
 

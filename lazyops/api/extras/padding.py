@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -34,6 +35,7 @@ _KEYWORDS = {
     **dict.fromkeys(("edge", "wrap", "empty")),
 }
 """Each mode, with the one keyword that it takes."""
+_Function = TypeVar("_Function", bound=Callable[..., Array])
 
 
 def _repeated(op: str, node: Node, axis: int, count: int, mode: str, odd: bool) -> Node:
@@ -122,6 +124,19 @@ def _settings(node: Node, mode: str, given: Any) -> list[Any]:
         raise DTypeError(f"pad: {node.dtype} cannot hold {keyword}={given!r}.") from None
 
 
+def _with_none_as_an_object(function: _Function) -> _Function:
+    """Tell a None that is given to pad objects with from the default, which is None too and stands for zero."""
+
+    @functools.wraps(function)
+    def call(x: Array, /, pad_width: Any, mode: str = "constant", **keywords: Any) -> Array:
+        if keywords.get("constant_values", 0) is None and mode == "constant" and node_of("pad", x).dtype.kind == "O":
+            keywords["constant_values"] = np.array(None)
+        return function(x, pad_width, mode, **keywords)
+
+    return cast(_Function, call)
+
+
+@_with_none_as_an_object
 def pad(
     x: Array,
     /,
@@ -135,6 +150,28 @@ def pad(
 ) -> Array:
     """Return x with more elements at the ends of its axes. The modes and their keywords are NumPy's.
 
+    Parameters
+    ----------
+    x
+        Any array. It keeps its chunks, and the new elements lie in chunks of their own.
+    pad_width
+        How many elements to add: one number, a pair `(before, after)`, a pair for each axis, or a dict by axis.
+    mode
+        "constant", "edge", "wrap", "reflect", "symmetric", "linear_ramp", "maximum", "minimum", "mean", "median" or
+        "empty".
+    constant_values, end_values, stat_length
+        The constant, the end of a ramp, and how many elements a statistic takes, in the forms of `pad_width`. None
+        means zero, zero and all. Only an array of objects is padded with None itself, if that is given.
+    reflect_type
+        "odd" reflects the values too, about the one at the edge.
+
+    Returns
+    -------
+    Array
+        Of x's dtype.
+
+    Examples
+    --------
     >>> import lazyops as xp
     >>> xp.pad(xp.asarray([1, 2, 3]), (2, 1), "reflect").compute()
     array([3, 2, 1, 2, 3, 2])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from xarray.core import dtypes, duck_array_ops
 from xarray.core.options import OPTIONS
+from xarray.core.utils import emit_user_level_warning
 
 from lazyops.api.array import Array
 from lazyops.api.extras.windows import MovingFunction, ffill, reach_of, windowed
@@ -58,6 +59,9 @@ def reduce_rolling(rolling: Any, *, keep_attrs: bool, **options: Any) -> Any:
     """Return a rolling reduction of a DataArray, in the dtype that xarray's own formulas give."""
     labelled, func = rolling.obj, _function(options)
     if func is None or not _is_moving(options):
+        if "dim" in options:
+            message = f"Reductions are applied along the rolling dimension {rolling.dim[0]!r}, so dim= has no effect."
+            emit_user_level_warning(message, FutureWarning)
         result = rolling._bottleneck_reduce(options["bottleneck_move_func"], keep_attrs)
         return result.copy(data=result.data.rechunk(labelled.chunks))
     node = node_of("rolling", labelled.data)

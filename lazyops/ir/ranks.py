@@ -12,7 +12,7 @@ from lazyops_scheduler.program import DType
 class ExtremesParams(NamedTuple):
     axes: tuple[int, ...]
     """Ascending. A line is their elements in C order."""
-    count: int
+    length: int
     largest: bool
     descending: bool
     positions: bool
@@ -28,7 +28,7 @@ class Extremes(Node):
     def infer(self) -> Facts:
         (operand,) = self.inputs
         kept = [axis for axis in range(operand.ndim) if axis not in self.params.axes]
-        shape = (*(operand.shape[axis] for axis in kept), self.params.count)
+        shape = (*(operand.shape[axis] for axis in kept), self.params.length)
         dtype = INDEX if self.params.positions else operand.dtype
         return Facts(shape, dtype, (*(operand.grid[axis] for axis in kept), None), operand.device)
 

@@ -152,7 +152,8 @@ def _before_masking(node: Node) -> Node:
 def _before_merging_axes(node: Node) -> Node:
     if type(flat := node.inputs[0]) is not Reshape:
         return node
-    (base,), axes = flat.inputs, []
+    (base,) = flat.inputs
+    axes: list[int] = []
     for before, after in flat.groups():
         reduced = [axis in node.params.axes for axis in after]
         if all(reduced):

@@ -110,7 +110,7 @@ class Slide(NamedTuple):
     axis: int
     first: int
     """Where the first window starts."""
-    count: int
+    windows: int
     width: int
     boundary: int
     """The first start of a segment at or after `first`."""

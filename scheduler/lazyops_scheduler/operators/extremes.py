@@ -182,4 +182,5 @@ def _partitioned(lines: Block, fold: Best) -> Block:
         in_turn = ties[:, ::-1] if fold.largest != fold.descending else ties
         in_turn &= np.cumsum(in_turn, axis=1, dtype=np.min_scalar_type(length)) <= missing
     keep |= ties
-    return np.flatnonzero(keep).reshape(rows, count) % length
+    chosen: Block = np.flatnonzero(keep).reshape(rows, count) % length
+    return chosen

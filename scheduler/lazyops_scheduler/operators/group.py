@@ -174,7 +174,7 @@ class Grouped(Operator):
         shape = tuple(1 if axis in self.axes else len(span) for axis, span in enumerate(region))
         if len(groups) > len(asked):
             _, (state,) = self.produce(with_axis(region, self.group_axis, groups), context, ())
-            every = (*[slice(None)] * fold.state_axis, slice(None, None, asked.step), ...)
+            every: Any = (*[slice(None)] * fold.state_axis, slice(None, None, asked.step), ...)
             return [], [tuple(self.device.copy(part[every]) for part in state)]
         state = into[0] if into and into[0] is not None else fold.empty(self.device, shape)
         labels = context.pull(self.inputs[0], self.followed(0, region))

@@ -73,8 +73,9 @@ def _filled(device: Device, data: Block, axis: int, carry: Block | None) -> Bloc
         np.maximum.accumulate(sources, axis, out=sources)
     else:
         sources = array_api.running(device, "max", sources, axis)
-    result = device.xp.take_along_axis(data, sources, axis=axis)
-    return result if carry is None else device.xp.where(result == result, result, carry)
+    taken = device.xp.take_along_axis(data, sources, axis=axis)
+    filled: Block = taken if carry is None else device.xp.where(taken == taken, taken, carry)
+    return filled
 
 
 class Totals(Operator):

@@ -145,7 +145,8 @@ class Level(NamedTuple):
 
     def owners(self, order: Block) -> Block:
         """Return which of the runs of its merge each sample comes from."""
-        return order // self.samples_per_run % self.fan_in
+        runs: Block = order // self.samples_per_run % self.fan_in
+        return runs
 
 
 class SampleCounts(Operator):

@@ -67,7 +67,7 @@ def moving(
         axis, finishes = order.index(slide.axis), slide is slides[-1]
         variant = _Variant(reducer, slide is slides[0], finishes, 0)
         fits = finishes and into is not None and into.transpose(order).flags.c_contiguous
-        sources, shape = arrays, (*arrays[0].shape[:axis], slide.count, *arrays[0].shape[axis + 1 :])
+        sources, shape = arrays, (*arrays[0].shape[:axis], slide.windows, *arrays[0].shape[axis + 1 :])
         arrays = [into.transpose(order)] if into is not None and fits else [np.empty(shape, t) for t in variant.writes]
         for slabs in _slabs([*sources, *arrays], axis):
             lanes = host().vector_bits // 32
@@ -93,7 +93,8 @@ def _slabs(arrays: Sequence[Block], axis: int) -> Iterator[list[Block]]:
     for at, array in enumerate(arrays):
         loops = [(length, strides[at]) for length, strides in runs]
         loops.insert(-1, (array.shape[axis], array.strides[axis]))
-        views.append(np.lib.stride_tricks.as_strided(array, *zip(*loops, strict=True)))
+        shape, steps = zip(*loops, strict=True)
+        views.append(np.lib.stride_tricks.as_strided(array, shape, steps))
     for index in np.ndindex(views[0].shape[:-3]):
         yield [view[index] for view in views]
 
@@ -103,7 +104,7 @@ def _run(
 ) -> None:
     with _compiling:
         code = _compiled(variant)
-    rows, state = min(slide.width, slide.count) + 1, sum(dtype.itemsize for dtype in variant.reducer.parts)
+    rows, state = min(slide.width, slide.windows) + 1, sum(dtype.itemsize for dtype in variant.reducer.parts)
     strip = 1
     if lanes := variant.lanes:
         strip = min(max(STRIP_BYTES // (rows * state), _LEAST_STRIP), sources[0].shape[2] + lanes - 1) // lanes * lanes

@@ -14,6 +14,8 @@ from lazyops.ir.errors import ShapeError
 from lazyops_scheduler.geometry.grids import Cell
 from lazyops_scheduler.program import Block
 
+__all__ = ["map_overlap", "overlap", "sliding_window_view", "trim_internal", "trim_overlap"]
+
 
 def map_overlap(func: Any, *args: Any, token: str | None = None, **kwargs: Any) -> Array:
     """Return `lazyops.map_overlap(func, *args, **kwargs)`. The old order, `(x, func, depth, ...)`, is taken too."""

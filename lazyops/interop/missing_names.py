@@ -44,3 +44,11 @@ def missing_name(name: str) -> str:
     ):
         others.append(f"numpy.{name}, which keeps a lazy array lazy")
     return f"{message}. Use {' or '.join(others)}." if others else message
+
+
+def missing_random_name(name: str) -> str:
+    """Return the message for an attribute that `lazyops.random` lacks."""
+    message = f"module 'lazyops.random' has no attribute {name!r}"
+    if name.startswith("_") or name not in importlib.import_module("lazyops.da.random").__all__:
+        return message
+    return f"{message}. Use lazyops.da.random.{name}, or a method of lazyops.random.default_rng()."

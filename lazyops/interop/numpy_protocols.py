@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -122,7 +123,8 @@ def _by_position(ours: inspect.Parameter, theirs: Collection[str]) -> bool:
 
 def array_function(function: Any, types: Collection[type], arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
     """Return a NumPy function's lazy result, or NotImplemented if an argument is another library's to handle."""
-    if not all(issubclass(kind, (Array, np.ndarray)) for kind in types):
+    dask_array = getattr(sys.modules.get("dask.array"), "Array", Array)
+    if not all(issubclass(kind, (Array, np.ndarray, dask_array)) for kind in types):
         return NotImplemented
     name = f"{function.__module__}.{function.__name__}"
     if function not in FUNCTIONS:

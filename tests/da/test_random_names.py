@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lazyops as xp
 import lazyops.da as da
 from tests.oracle import assert_same
 
@@ -38,3 +39,8 @@ def test_parameters_may_be_lazy():
     ends = da.arange(1, 5, chunks=3) * 100.0
     drawn = da.random.default_rng(np.random.PCG64(1)).triangular(ends - 1, ends, ends + 1, (3, 4))
     assert (abs(drawn - ends) <= 1).all().compute()
+
+
+def test_a_legacy_name_points_to_its_place():
+    with pytest.raises(AttributeError, match=r"Use lazyops\.da\.random\.normal"):
+        xp.random.normal()

@@ -58,6 +58,13 @@ def test_from_dask_counts_lengths_that_are_not_known(least):
     assert_same(xp.from_dask(d[d[:, 0] > least]).compute(), VALUES[VALUES[:, 0] > least])
 
 
+def test_numpys_functions_convert_a_dask_array_beside_a_lazy_one():
+    d, x = da.from_array(VALUES, chunks=4), xp.asarray(VALUES, chunks=5)
+    assert_eq(np.concatenate([d, x]), np.concatenate([VALUES, VALUES]))
+    assert_eq(np.where(x > 9, d, -x), np.where(VALUES > 9, VALUES, -VALUES))
+    assert_eq(np.dot(d.T, x), VALUES.T @ VALUES)
+
+
 def test_from_dask_keeps_the_value_that_it_was_given():
     d = da.from_array(VALUES, chunks=5)
     x = xp.from_dask(d)

@@ -17,13 +17,12 @@ from lazyops.driver.drawing import Card, plan_html
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
 from lazyops.driver.remembered import REMEMBERED
-from lazyops.driver.results import outputs_in_memory
+from lazyops.driver.results import outputs_in_memory, plan_new_targets
 from lazyops.driver.session import Prepared, Session, buffer_for, split_bytes
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.node import Node
 from lazyops.plan import packing, reuse
 from lazyops.plan.batching import shape_of
-from lazyops.plan.draft import Output
 from lazyops.plan.memory import block_of
 from lazyops_scheduler.geometry.grids import Extents, Region, cell_count
 from lazyops_scheduler.operators.fused import Fused
@@ -189,7 +188,7 @@ def explain(nodes: Sequence[Node], to: str | None = None, **run: Unpack[RunOptio
     if to == "memory" or (to is None and on_host <= small and not on_gpus):
         session.plan(outputs_in_memory(session, resolved, buffers))
     else:
-        session.plan([Output(node, _Unwritten(Layout.of(node, node))) for node in resolved])
+        plan_new_targets(session, resolved, list(map(Layout.of, resolved, resolved)), [_Unwritten] * len(resolved))
     counting = {stage for prepared in session.plans[:-1] for stage in prepared.plan.stages[-1:]}
     stages = [_summary(stage, one, stage in counting) for one in session.plans for stage in one.plan.stages]
     return Plan(

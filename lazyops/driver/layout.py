@@ -6,14 +6,16 @@ import hashlib
 import math
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from lazyops.ir import chunks, dims
+from lazyops.ir.config import byte_count, setting
 from lazyops.ir.dims import Expr
-from lazyops.ir.marks import Tag
+from lazyops.ir.leaves import Source
+from lazyops.ir.marks import Rechunk, Tag
 from lazyops.ir.node import Length, Node, Opaque
 from lazyops.ir.walk import topological
 from lazyops_scheduler.devices import HOST
@@ -40,6 +42,15 @@ class Layout:
         """Return the layout of an expression, given its form with every length known."""
         grid = chunks.complete(resolved.grid, resolved.extents, resolved.dtype.itemsize)
         return Layout(resolved.extents, resolved.dtype, tuple(max(cuts.widest, 1) for cuts in grid), expression)
+
+    def cut(self, nbytes: int) -> Layout | None:
+        """Return the layout in chunks of at most so many bytes, or None if they are that small or the user's choice."""
+        if math.prod(self.chunks) * self.dtype.itemsize <= nbytes or any(
+            map(_names_chunks, topological([self.expression]))
+        ):
+            return None
+        grid = chunks.complete((None,) * len(self.shape), self.shape, self.dtype.itemsize, nbytes)
+        return replace(self, chunks=tuple(max(cuts.widest, 1) for cuts in grid))
 
     def digest(self, thorough: bool = False) -> str:
         """Return text that is the same in another process only if the expression and its sources are.
@@ -74,6 +85,14 @@ class Layout:
             params = "" if isinstance(node, Tag) else text(node.params)
             digest.update(f"{type(node).__name__}{[numbers[operand] for operand in node.inputs]}{params}\n".encode())
         return digest.hexdigest()
+
+
+def _names_chunks(node: Node) -> bool:
+    """Return whether the user asked for a node's chunks. Those of a source are automatic unless they are larger."""
+    if isinstance(node, Source):
+        size = math.prod(cuts.widest for cuts in node.grid if cuts) * node.dtype.itemsize
+        return size > byte_count("lazyops.chunk-size", setting("chunk-size"))
+    return isinstance(node, Rechunk)
 
 
 def _token(function: Callable[..., Any]) -> str:

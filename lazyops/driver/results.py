@@ -9,8 +9,9 @@ from dask.utils import format_bytes
 
 from lazyops.driver.layout import Layout
 from lazyops.driver.options import RunOptions
-from lazyops.driver.session import Session, buffer_for, buffer_source, split_bytes
+from lazyops.driver.session import Prepared, Session, buffer_for, buffer_source, split_bytes
 from lazyops.ir import build, chunks
+from lazyops.ir.config import byte_count, setting
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source, SourceParams
 from lazyops.ir.node import Length, Node, atoms_in
@@ -21,6 +22,11 @@ from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.backends import usable_memory
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
 from lazyops_scheduler.storage.stamps import private
+
+_CHUNKS_IN_ROOM = 16
+"""Computing and encoding a chunk takes several times its size, and there should be room for a few tasks."""
+_LEAST_CHUNK = 2**19
+"""Bytes below which chunks would make a poor store, so that it is better to ask for more memory."""
 
 
 def compute(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Block]:
@@ -97,7 +103,7 @@ def counted(node: Node) -> Node:
 def store(nodes: Sequence[Node], writers: Sequence[Writer], **run: Unpack[RunOptions]) -> None:
     """Fill targets, as if every read came before any write. Each array has its target's shape and dtype."""
     with Session(run) as session:
-        _fill(session, session.resolve(nodes), writers)
+        _fill(session, session.plan(list(map(Output, session.resolve(nodes), writers))), writers)
 
 
 class Write(NamedTuple):
@@ -111,12 +117,28 @@ def write(*writes: Write, **run: Unpack[RunOptions]) -> None:
     """Fill, in one run, targets that can be made only once the arrays' shapes are known."""
     with Session(run) as session:
         resolved = session.resolve([node for node, _ in writes])
-        writers = [make(Layout.of(known, node)) for known, (node, make) in zip(resolved, writes, strict=True)]
-        _fill(session, resolved, writers)
+        layouts = [Layout.of(known, node) for known, (node, _) in zip(resolved, writes, strict=True)]
+        _fill(session, *plan_new_targets(session, resolved, layouts, [write.make_writer for write in writes]))
 
 
-def _fill(session: Session, nodes: Sequence[Node], writers: Sequence[Writer]) -> None:
-    prepared = session.plan(list(map(Output, nodes, writers)))
+def plan_new_targets(
+    session: Session, nodes: Sequence[Node], layouts: Sequence[Layout], makers: Sequence[Callable[[Layout], Writer]]
+) -> tuple[Prepared, list[Writer]]:
+    """Plan the writing of arrays in their own chunks, or in smaller ones if nobody chose those and they do not fit."""
+    writers, settings = [make(layout) for make, layout in zip(makers, layouts, strict=True)], session.settings
+    try:
+        return session.plan(list(map(Output, nodes, writers))), writers
+    except MemoryBudgetError:
+        nbytes = min(byte_count("lazyops.chunk-size", setting("chunk-size")), settings.room // _CHUNKS_IN_ROOM)
+        smaller = [layout.cut(nbytes) for layout in layouts]
+        if not any(smaller) or nbytes < _LEAST_CHUNK:
+            raise
+    session.settings = settings
+    writers = [make(cut) if cut else writer for make, cut, writer in zip(makers, smaller, writers, strict=True)]
+    return session.plan(list(map(Output, nodes, writers))), writers
+
+
+def _fill(session: Session, prepared: Prepared, writers: Sequence[Writer]) -> None:
     unfinished = []
     try:
         for writer in writers:

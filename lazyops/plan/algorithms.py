@@ -48,8 +48,11 @@ def folded(partial: Operator, stager: Stager) -> Folded:
     return step
 
 
-def matmul(left: Operator, right: Operator, stager: Stager) -> Operator:
-    """Return a blocked matrix product. Square blocks read each operand the fewest times."""
+def matmul(left: Operator, right: Operator, stager: Stager, stored: bool = False) -> Operator:
+    """Return a blocked matrix product. Square blocks read each operand the fewest times.
+
+    One that is `stored` is summed by its own pipeline, so it needs no pieces.
+    """
     products, settings = MatrixProducts(left, right), stager.settings
     *batch, rows, columns, inner = products.shape
     if settings.block:
@@ -64,7 +67,7 @@ def matmul(left: Operator, right: Operator, stager: Stager) -> Operator:
             area = min(area, max(shared, _LEAST_SIDE**2))
         down, across = _tiling(rows, columns, area, settings.workers if not batch else 1)
         products = MatrixProducts(left, right, (down, across))
-    return folded(products, stager)
+    return Folded(products, [Cuts.whole(inner)]) if stored else folded(products, stager)
 
 
 def _tiling(rows: int, columns: int, area: int, workers: int) -> tuple[int, int]:

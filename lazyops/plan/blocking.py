@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model, memory, reuse
-from lazyops.plan.blocks import STRETCH, choose_grid
+from lazyops.plan.blocks import STRETCH, Found, choose_grid
 from lazyops.plan.draft import Draft, Job, Placements
 from lazyops.plan.exchanges import halfway
 from lazyops.plan.limits import refuse_too_many
@@ -23,6 +23,7 @@ from lazyops_scheduler.operators.assemble import Assembled
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.calls import GufuncCall
 from lazyops_scheduler.operators.fused import Fused
+from lazyops_scheduler.operators.matmul import MatrixProducts
 from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.operators.reshape import Reshaped
 from lazyops_scheduler.plan.pipelines import Link, Pipeline, Sink
@@ -56,6 +57,7 @@ class Blocking:
         self.placements = dict(placements)
         self.pipelines: list[Pipeline] = []
         self.exchanged: set[Buffer] = set()
+        self._found: Found = {}
         self._loads: dict[Operator, Load] = {}
         self._aligned: dict[Operator, Operator] = {}
 
@@ -106,7 +108,7 @@ class Blocking:
 
     def _pipeline(self, job: Job, grid: Grid | None = None, stretch: int = STRETCH) -> Pipeline:
         if grid is None:
-            grid = choose_grid(job, self.settings, self.placements, stretch=stretch)
+            grid = choose_grid(job, self.settings, self.placements, stretch=stretch, found=self._found)
         refuse_too_many(f"{job.operator.label} over shape {job.operator.shape}", cell_count(grid))
         if len(job.targets) == 1 and isinstance(job.targets[0], Writer) and job.targets[0].grain:
             job = self._in_parts(job, block_of(grid))
@@ -140,7 +142,7 @@ class Blocking:
         root, operators = pipeline.sinks[0].operator, pipeline.operators
         if not any(operator.inputs or any(operator.grain) for operator in operators[1:]):
             return {}
-        plain = all(isinstance(operator, (Fused, Read, Load)) for operator in operators)
+        plain = all(isinstance(operator, (Fused, Read, Load, MatrixProducts)) for operator in operators)
         used = traffic(root, pipeline.blocks, 2 if plain else _SAMPLES)
         pending, seen, wasted = [root], {root}, {}
         while pending:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lazyops.plan import cost_model, memory
 from lazyops.plan.draft import Job, Placements
@@ -54,6 +55,19 @@ class Space:
     burden: Callable[[Extents], Burden]
 
 
+class Aim(NamedTuple):
+    """What a search for blocks starts from, and what it is after."""
+
+    entire: Burden
+    bulk: int
+    blocks: int
+    stretch: int
+
+
+Found = dict[Hashable, Grid]
+"""The answers of earlier searches within one plan."""
+
+
 def floors_of(job: Job | Sink) -> Hints:
     """Return the cells that no block may cut: a target's chunks, or else what an operator can only make whole."""
     shape = job.operator.shape
@@ -64,7 +78,12 @@ def floors_of(job: Job | Sink) -> Hints:
 
 
 def choose_grid(
-    job: Job, settings: Settings, placements: Placements, elements: int | None = None, stretch: int = STRETCH
+    job: Job,
+    settings: Settings,
+    placements: Placements,
+    elements: int | None = None,
+    stretch: int = STRETCH,
+    found: Found | None = None,
 ) -> Grid:
     """Return the blocks for one job. They aim for `elements`, by default the block size, and stay within memory."""
     root, burden = job.operator, functools.partial(memory.burden, job, placements=placements)
@@ -72,17 +91,17 @@ def choose_grid(
     if _within(entire, Burden(settings.share, target)):
         return tuple(map(Cuts.whole, root.shape))
     space = Space(root.shape, [root], floors_of(job), root.alignment, root.compute_alignment, root.axes, burden)
-    return _searched(space, settings, target, wanted, stretch)
+    return _recalled(space, settings, Aim(entire, target, wanted, stretch), {} if found is None else found)
 
 
-def choose_sweep(space: Space, settings: Settings, aim: float) -> Grid:
-    """Return the blocks for several sinks together. They `aim` for a fraction of a task's share of memory."""
-    if aim < 1:
-        settings = settings.beside(int(settings.room * (1 - aim)))
+def choose_sweep(space: Space, settings: Settings, fraction: float, found: Found) -> Grid:
+    """Return the blocks for several sinks together. They aim for a `fraction` of a task's share of memory."""
+    if fraction < 1:
+        settings = settings.beside(int(settings.room * (1 - fraction)))
     target, wanted = _target(space.roots, entire := space.burden(space.shape), settings, None)
     if _within(entire, Burden(settings.share, target)):
         return tuple(map(Cuts.whole, space.shape))
-    return _searched(space, settings, target, wanted, STRETCH)
+    return _recalled(space, settings, Aim(entire, target, wanted, STRETCH), found)
 
 
 def _target(roots: Sequence[Operator], entire: Burden, settings: Settings, elements: int | None) -> tuple[int, int]:
@@ -91,13 +110,23 @@ def _target(roots: Sequence[Operator], entire: Burden, settings: Settings, eleme
     return min(settings.block if elements is None else elements, -(-entire.bulk // wanted)), wanted
 
 
-def _searched(space: Space, settings: Settings, target: int, wanted: int, stretch: int) -> Grid:
-    search, operators = _Search(space, settings), operators_under(space.roots)
+def _recalled(space: Space, settings: Settings, aim: Aim, found: Found) -> Grid:
+    """Return the blocks for a space. The turns of a loop are alike in all that the search goes by, and share one."""
     least = space.burden(tuple([floor.widest if floor else 1 for floor in space.floors]))
+    operators = operators_under(space.roots)
+    kinds = tuple([(type(operator), operator.shape, operator.grain) for operator in operators])
+    key = space.shape, space.floors, space.alignment, tuple(space.reduced), kinds, least, aim, settings.share
+    if key not in found:
+        found[key] = _searched(space, operators, settings, aim, least)
+    return found[key]
+
+
+def _searched(space: Space, operators: Sequence[Operator], settings: Settings, aim: Aim, least: Burden) -> Grid:
+    search, (entire, target, wanted, stretch) = _Search(space, settings), aim
     # When fixed costs, such as decoding one chunk, take most of a share, fewer tasks at once beat tiny blocks.
     allowed = max(settings.share, min(least.memory * 3 // 2, settings.room))
     natural = max(math.prod(cuts.widest for cuts in operator.grain if cuts) for operator in operators)
-    bulk = max(stretch * target, 2 * natural, least.bulk) if settings.block else space.burden(space.shape).bulk
+    bulk = max(stretch * target, 2 * natural, least.bulk) if settings.block else entire.bulk
     search.shrink(Burden(allowed, bulk))
     if settings.block and search.is_product and _tiles_every_worker(space.roots[0], settings):
         last = len(space.shape) - 1

@@ -8,14 +8,24 @@ from collections.abc import Sequence
 from lazyops.ir.calls import Apply, Blockwise
 from lazyops.ir.leaves import Source
 from lazyops.ir.node import AxisMap, Node
+from lazyops.ir.selection import Repeat
 from lazyops.ir.walk import topological
 from lazyops.plan.settings import Settings
+
+_LONGEST_KEPT = 2**16
 
 
 def worth_keeping(roots: Sequence[Node], counted: Sequence[Node]) -> list[Node]:
     """Return what counting computes and later plans would compute again, slowly and perhaps with other rounding."""
-    costly = {node for node in topological(counted) if node.costly and 0 not in node.shape}
+    costly = {
+        node for node in topological(counted) if (node.costly or _is_short_selection(node)) and 0 not in node.shape
+    }
     return [node for node in topological(roots, lambda node: node not in costly) if node in costly]
+
+
+def _is_short_selection(node: Node) -> bool:
+    """Return whether a node is a selection that is cheap to keep. Each mask of a chain would make it again."""
+    return isinstance(node, Repeat) and math.prod(node.extents) <= _LONGEST_KEPT
 
 
 def made_alongside(roots: Sequence[Node], counted: Sequence[Node], settings: Settings) -> list[Node]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lazyops.plan import cost_model, memory
-from lazyops.plan.blocks import STRETCH, Space, choose_sweep, floors_of, without_empties
+from lazyops.plan.blocks import STRETCH, Found, Space, choose_sweep, floors_of, without_empties
 from lazyops.plan.draft import Placements
 from lazyops.plan.memory import Burden
 from lazyops.plan.partitioning import partition
@@ -171,7 +171,7 @@ class Sweep:
         decodes = isinstance(self.anchor, Reader) and self.anchor.decodes
         return (1 + decodes) * blocks >= min(member.pipeline.tasks, self.settings.workers)
 
-    def pipeline(self, placements: Placements) -> Pipeline | None:
+    def pipeline(self, placements: Placements, found: Found) -> Pipeline | None:
         """Return the sinks as one pipeline, or None if no blocks let each load what it needs of an earlier one."""
         members = sorted(self.members, key=lambda member: member.number)
         spans = [[_span(member, link) for link in self.links[member]] for member in members]
@@ -187,7 +187,7 @@ class Sweep:
         best, least, aim = None, math.inf, 1.0
         # A block's burden is only an estimate for many sinks, so smaller ones are tried while threads lack room.
         for _ in range(_MOST_ATTEMPTS):
-            pipeline = self._in_blocks(links, choose_sweep(space, settings, aim), space.alignment, placements)
+            pipeline = self._in_blocks(links, choose_sweep(space, settings, aim, found), space.alignment, placements)
             if pipeline is None:
                 break
             if (taken := elapsed(pipeline, placements, settings)) < least or best is None:

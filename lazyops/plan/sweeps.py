@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from lazyops.plan import cost_model
 from lazyops.plan.blocking import placed_in
+from lazyops.plan.blocks import Found
 from lazyops.plan.draft import Draft, Placements
 from lazyops.plan.settings import ELEMENT_BYTES, Settings
 from lazyops.plan.sweeping import Member, Sweep, elapsed
@@ -27,6 +28,8 @@ _MOST_SINKS = 1024
 """Each task looks through all the sinks of its pipeline."""
 _TOLERANCE = 1.2
 """The estimates leave out that a shared block is still in the processor's cache, so sharing gets this much credit."""
+_PASSES_FOR_IDLE_THREADS = 4
+"""Fewer passes than this, side by side, are not worth making for threads that would otherwise idle."""
 
 
 def share_sweeps(draft: Draft) -> Draft:
@@ -51,6 +54,7 @@ class _Sharing:
 
     def __init__(self, draft: Draft) -> None:
         self.settings, self.placements = draft.settings.beside(draft.set_aside), dict(draft.placements)
+        self.found: Found = {}
         self.kept = draft.kept
         self.members: list[Member] = []
         writers: dict[Stored, Member] = {}
@@ -112,7 +116,7 @@ class _Sharing:
             sweep = self._gathered(leader, self.most.get(anchor, _MOST_SINKS))
             while len(sweep.members) > 1:
                 placements = self._placed_for(sweep.members)
-                pipeline = sweep.pipeline(placements)
+                pipeline = sweep.pipeline(placements, self.found)
                 if pipeline is not None and self._is_better(pipeline, sweep.members, placements):
                     self.most[anchor] = min(2 * self.most.get(anchor, _MOST_SINKS), _MOST_SINKS)
                     return sweep.members, pipeline
@@ -154,6 +158,8 @@ class _Sharing:
     def _is_better(self, shared: Pipeline, members: Sequence[Member], placements: Placements) -> bool:
         settings = self.settings
         side_by_side = sum(member.pipeline.tasks for member in members if not self.waits[member])
+        if isinstance(anchor := members[0].heavy[0], Reader) and anchor.decodes:
+            side_by_side //= _PASSES_FOR_IDLE_THREADS
         before = min(max(side_by_side, *(member.pipeline.tasks for member in members)), settings.workers)
         alone = sum(cost_model.total(member.pipeline) for member in members) / before
         alone += len(members) * cost_model.task_seconds(settings)

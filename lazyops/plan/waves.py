@@ -14,6 +14,8 @@ from lazyops_scheduler.plan.stages import Stage
 
 _WORTH_WATCHING = 2**22
 """A peak from which it can matter what the allocator does with freed memory."""
+_ROOM_FOR_FREED = 2**27
+"""A peak from which a run may leave some freed memory lying even if the budget binds, to spare itself page faults."""
 _WORTH_BLAS_THREADS = 100 * cost_model.TASK
 """Seconds in one task from which BLAS's own threads gain more than other stages beside it would."""
 
@@ -30,7 +32,7 @@ def overlap_stages(draft: Draft) -> Draft:
     def stages_of(number: int, wave: _Wave) -> list[Stage]:
         peak, headroom = wave.peak, None
         if peak >= _WORTH_WATCHING:
-            binds = 4 * peak > settings.memory - settings.reserved
+            binds = 4 * peak > settings.memory - settings.reserved and peak < _ROOM_FOR_FREED
             # A small wave may leave freed memory lying, up to what the plan's largest is promised.
             headroom = 0 if binds else settings.reserved + max(peak // 3, promised - peak)
         # BLAS has one limit for the process, and its bits depend on it, so a wave has it throughout or not at all.

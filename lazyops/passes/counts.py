@@ -37,7 +37,7 @@ def by_rows(vector: Node, longest: int) -> tuple[Node, int]:
 
     A row is as many of the last axes as have at most `longest` elements. Any other vector is returned as it is.
     """
-    if type(vector) is not Reshape or vector.dtype.kind != "b" or vector.extents[0] <= longest:
+    if type(vector) is not Reshape or vector.dtype.kind != "b" or not _LEAST_ROW <= longest < vector.extents[0]:
         return vector, 1
     (mask,) = vector.inputs
     first = next(axis for axis in range(mask.ndim + 1) if math.prod(mask.extents[axis:]) <= longest)

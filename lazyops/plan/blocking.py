@@ -9,7 +9,7 @@ from dataclasses import replace
 from lazyops.plan import cost_model, memory, reuse
 from lazyops.plan.blocks import STRETCH, Found, choose_grid
 from lazyops.plan.draft import Draft, Job, Placements
-from lazyops.plan.exchanges import halfway
+from lazyops.plan.exchanges import halfway, worth_a_read
 from lazyops.plan.limits import refuse_too_many
 from lazyops.plan.memory import block_of
 from lazyops.plan.partitioning import partition
@@ -104,6 +104,7 @@ class Blocking:
 
     def _tile(self, load: Load, tile: Extents) -> None:
         if self.placements[load.buffer].tile is None:
+            tile = worth_a_read(tile, load.buffer.shape, load.dtype.itemsize)
             self.placements[load.buffer] = self.placements[load.buffer]._replace(tile=tile)
 
     def _pipeline(self, job: Job, grid: Grid | None = None, stretch: int = STRETCH) -> Pipeline:

@@ -14,7 +14,17 @@ _WANTED_PIECE = 2**18
 """Bytes beside which opening a file and seeking hardly count."""
 _LEAST_PIECE = 2**16
 _LEAST_PIECE_IF_COPIED = 2**15
+_LEAST_TILE = 2**15
 _LEAST_GAIN_IF_COPIED = 8
+
+
+def worth_a_read(tile: Extents, shape: Extents, itemsize: int) -> Extents:
+    """Return a multiple of a tile that is large enough to be written and read by itself."""
+    grown = list(tile)
+    for axis in reversed(range(len(shape))):
+        times = -(-_LEAST_TILE // (math.prod(grown) * itemsize))
+        grown[axis] = min(grown[axis] * times, shape[axis])
+    return tuple(grown)
 
 
 def halfway(written: Extents, read: Extents, itemsize: int, copies: bool) -> Extents | None:

@@ -148,7 +148,7 @@ class _Builder:
         settings, placements = self.stager.settings, self.stager.placements
         grid = choose_grid(job, settings, placements)
         each = memory.burden(job, memory.block_of(grid), placements).memory
-        return each * min(cell_count(grid), settings.threads) <= settings.room
+        return each * min(cell_count(grid), settings.lanes) <= settings.room
 
     def _count(self, counted: Counted) -> Counting:
         operator, row = self.lowering.step(counted.node), counted.row

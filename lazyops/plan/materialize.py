@@ -194,6 +194,13 @@ def _add(uses: dict[Node, Uses], node: Node, more: Uses) -> None:
     uses[node] = more if known is None or known is more else known | more
 
 
+def _is_own_part(node: Node) -> bool:
+    """Return whether a node is a small slice of a source that decodes. A sweep serves those better than one kernel."""
+    if type(node) is not View or type(source := node.inputs[0]) is not Source:
+        return False
+    return bool(source.params.reader.decodes) and 2 * _size(node) < _size(source)
+
+
 def related(members: Sequence[Node], ties: Mapping[int, Iterable[Node]], stored: set[Node]) -> list[list[int]]:
     """Split the members of a kernel into sets, by position, that have some array in common or are tied to one."""
     leaders = list(range(len(members)))
@@ -213,7 +220,7 @@ def related(members: Sequence[Node], ties: Mapping[int, Iterable[Node]], stored:
                 leaders[leader(member)] = leader(owners[node])
             elif node.shape and (node.inputs or isinstance(node, Source)):
                 owners[node] = member
-                pending += () if node in stored else node.inputs
+                pending += () if node in stored or _is_own_part(node) else node.inputs
     sets: dict[int, list[int]] = {}
     for member in range(len(members)):
         sets.setdefault(leader(member), []).append(member)

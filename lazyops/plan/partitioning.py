@@ -193,7 +193,7 @@ class _Partitioning:
             # The estimate of a cache errs on the large side, and smaller boxes would decode more.
             if self.cached and math.prod(box) <= _MOST_REHEARSED_BLOCKS and self.fixed < self.settings.share:
                 exact = reuse.rehearsed(pipeline)
-                if (self.fixed + self._carried(exact)) * min(exact.tasks, self.settings.threads) <= self.settings.room:
+                if (self.fixed + self._carried(exact)) * min(exact.tasks, self.settings.lanes) <= self.settings.room:
                     return exact
             options = [_times(parts, axis, 2, self.cells) for axis in range(len(parts)) if box[axis] > 1]
             if too_long:

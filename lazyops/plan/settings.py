@@ -9,6 +9,8 @@ from typing import Literal
 ELEMENT_BYTES = 8
 _BLOCKS_PER_SHARE = 6
 """A task holds a few blocks at once: inputs, a result and scratch."""
+_LEAST_SHARE = 6 * 2**20
+"""With less than this, blocks are mostly Python, which threads take in turns. Fewer tasks at once do better."""
 _SLACK = 1.1
 _MOST_FIXED_OVERHEAD = 12_000_000
 
@@ -67,9 +69,14 @@ class Settings:
         return replace(self, reserved=self.reserved + int(nbytes * _SLACK)) if nbytes else self
 
     @property
+    def lanes(self) -> int:
+        """How many tasks of one process blocks are sized for: one a thread, unless that leaves each very little."""
+        return min(self.threads, max(self.room // _LEAST_SHARE, 1))
+
+    @property
     def share(self) -> int:
         """The bytes that one task should stay under, leaving some room for buffers and partial results."""
-        return int(self.room * 0.85) // self.threads
+        return int(self.room * 0.85) // self.lanes
 
     @property
     def block(self) -> int:

@@ -192,7 +192,7 @@ class Sweep:
                 break
             if (taken := elapsed(pipeline, placements, settings)) < least or best is None:
                 best, least = pipeline, taken
-            if memory.fits(pipeline, placements, settings, settings.threads) and not self._lacks_cache(pipeline):
+            if memory.fits(pipeline, placements, settings, settings.lanes) and not self._lacks_cache(pipeline):
                 break
             aim *= _SHRINKING
         return best

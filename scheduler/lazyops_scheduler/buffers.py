@@ -54,4 +54,8 @@ class Placement(NamedTuple):
         chunk = [cuts.widest for cuts in self.grid] or list(block)
         if self.tile is not None and len(chunk) == len(block):
             chunk = [min(n, max(tile, length)) for n, tile, length in zip(chunk, self.tile, block, strict=True)]
+        for axis, length in enumerate(block if len(chunk) == len(block) else ()):
+            chunk[axis] = min(chunk[axis], length)
+            if chunk[axis] > 1:
+                break
         return math.prod(block) + math.prod(chunk)

@@ -11,7 +11,7 @@ from lazyops.driver.remembered import REMEMBERED, Entry, Limits, Stamps, source_
 from lazyops.ir import build, dims
 from lazyops.ir.calls import Pick
 from lazyops.ir.dims import Atom
-from lazyops.ir.leaves import Source
+from lazyops.ir.leaves import Iota, IotaParams, Source
 from lazyops.ir.marks import siblings
 from lazyops.ir.movement import Reshape
 from lazyops.ir.node import Length, Node, atoms_in
@@ -208,7 +208,7 @@ class Recall:
             if (found := stamps[bits]) is not None
         }
         for atom in {atom for wanted in self._wanted.values() for atom in atoms_in(wanted.node.shape)}:
-            self._rulers[atom] = rebuilt(build.iota(dims.from_atom(atom)), forms, self._lengths)
+            self._rulers[atom] = rebuilt(Iota.intern((), IotaParams(dims.from_atom(atom))), forms, self._lengths)
 
     def _sources_to_keep(self, demands: Demands) -> Iterator[Node]:
         """Count this run's sweeps of sources that decode, and yield those that are worth keeping decoded."""

@@ -17,7 +17,8 @@ from lazyops.ir.leaves import Source
 from lazyops.ir.movement import View
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.selection import Gather, Repeat, Tally
-from lazyops_scheduler.geometry.grids import Cuts
+from lazyops.passes.slices import feed_of
+from lazyops_scheduler.geometry.grids import Cuts, whole
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import MemoryReader
 
@@ -81,6 +82,10 @@ def _elements_read(order: Sequence[Node]) -> dict[Node, float]:
     for node in order:
         below = max((read[operand] for operand in node.inputs), default=0)
         size = node.size if isinstance(node.size, int) else math.inf
+        if type(node) is View and type(source := node.inputs[0]) is Source and not node.symbolic and size:
+            spans = feed_of(node.params).hull(whole(node.extents))
+            grain = source.params.reader.grain if source.params.reader.decodes else None
+            size = math.prod(map(max, map(len, spans), grain)) if grain else size
         read[node] = size if not node.inputs else min(size, below) if type(node) is View else below
     return read
 

@@ -51,6 +51,8 @@ class Space:
     """The cells that no block may cut."""
     alignment: Hints
     compute_alignment: Hints
+    chunks: Hints
+    """The cells of what it reads, which the alignment may have joined."""
     reduced: Sequence[int]
     burden: Callable[[Extents], Burden]
 
@@ -90,7 +92,8 @@ def choose_grid(
     target, wanted = _target([root], entire := burden(root.shape), settings, elements)
     if _within(entire, Burden(settings.share, target)):
         return tuple(map(Cuts.whole, root.shape))
-    space = Space(root.shape, [root], floors_of(job), root.alignment, root.compute_alignment, root.axes, burden)
+    chunks = root.read_alignment
+    space = Space(root.shape, [root], floors_of(job), root.alignment, root.compute_alignment, chunks, root.axes, burden)
     return _recalled(space, settings, Aim(entire, target, wanted, stretch), {} if found is None else found)
 
 
@@ -115,7 +118,17 @@ def _recalled(space: Space, settings: Settings, aim: Aim, found: Found) -> Grid:
     least = space.burden(tuple([floor.widest if floor else 1 for floor in space.floors]))
     operators = operators_under(space.roots)
     kinds = tuple([(type(operator), operator.shape, operator.grain) for operator in operators])
-    key = space.shape, space.floors, space.alignment, tuple(space.reduced), kinds, least, aim, settings.share
+    key = (
+        space.shape,
+        space.floors,
+        space.alignment,
+        space.chunks,
+        tuple(space.reduced),
+        kinds,
+        least,
+        aim,
+        settings.share,
+    )
     if key not in found:
         found[key] = _searched(space, operators, settings, aim, least)
     return found[key]
@@ -164,13 +177,18 @@ class _Search:
         floors = [floor or Cuts.regular(n, 1) for floor, n in zip(self.space.floors, self.shape, strict=True)]
         while not _within(now := self.burden(), limit):
             axes = [axis for axis, floor in enumerate(floors) if self.grid[axis].widest > floor.widest]
-            options = [(axis, _halved(self.grid[axis], floors[axis])) for axis in sorted(axes, key=self._turn)]
+            options = [(axis, self._halved(axis, floors[axis])) for axis in sorted(axes, key=self._turn)]
             if math.prod(cuts.widest for cuts in self.grid) <= _LEAST_USEFUL:
                 over = int(now.memory <= limit.memory)
                 options = [option for option in options if self.burden(*option)[over] < _WORTH_HALVING * now[over]]
             if not options:
                 return
             axis, self.grid[axis] = options[0]
+
+    def _halved(self, axis: int, floor: Cuts) -> Cuts:
+        cuts, chunks = self.grid[axis], self.space.chunks[axis]
+        joins_chunks = chunks is not None and floor.widest == 1 and cuts.widest > chunks.widest
+        return _halved(cuts, chunks if chunks and joins_chunks else floor)
 
     def _turn(self, axis: int) -> tuple[int, int]:
         """Order the axes to cut: leading ones first, to keep rows whole, but in a matrix product the longest side."""

@@ -7,12 +7,14 @@ is done.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lazyops.ir.calls import Apply, Pick
+from lazyops.ir import dims
+from lazyops.ir.calls import Apply, Blockwise, Pick
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan
 from lazyops.ir.groups import GroupReduce
 from lazyops.ir.leaves import Source
@@ -20,8 +22,10 @@ from lazyops.ir.matrices import MatrixStep
 from lazyops.ir.movement import View, ViewParams
 from lazyops.ir.node import Node
 from lazyops.ops import cost_of
+from lazyops.passes.slices import feed_of
 from lazyops.plan import cost_model
 from lazyops.plan.settings import ELEMENT_BYTES, Settings
+from lazyops_scheduler.geometry.grids import overlap, whole
 from lazyops_scheduler.kernels import INEXACT
 
 _MOST_USES = 16
@@ -135,6 +139,8 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
             store = False
         elif type(node) is MatrixStep:
             store = node.params.stored or len(own) > 1
+        elif type(node) is Blockwise and len(own) > 1 and _share_no_chunk(node, own):
+            store = False
         elif node.costly and (len(own) > 1 or (node.is_fold and not _folds_inline(node, settings))):
             store = True
         elif not settings.alike and len(own) > 1 and type(node) is Elementwise and node.params.op in INEXACT:
@@ -152,6 +158,19 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
             chosen.repeated.add(node)
         _pass_on(node, own, uses, store, settings)
     return chosen
+
+
+def _share_no_chunk(node: Node, uses: Uses) -> bool:
+    """Return whether the uses of a block function's result are slices that each have calls of their own."""
+    views = [use.view for use in uses if use.view is not None and use.depth <= _DEEPEST]
+    if not len(views) == len(uses) <= _MOST_USES:
+        return False
+    cells = []
+    for view in views:
+        spans = feed_of(view).hull(whole(dims.static(tuple(axis.length for axis in view.axes))))
+        pairs = zip(node.params.grid, spans, strict=True)
+        cells.append([range(cuts.locate(span[0]), cuts.locate(span[-1]) + 1) for cuts, span in pairs])
+    return not any(all(map(overlap, one, other)) for one, other in itertools.combinations(cells, 2))
 
 
 def _too_often(node: Node, uses: Uses, work: int, nodes: int, settings: Settings) -> bool:

@@ -87,6 +87,8 @@ class Sweep:
                     handed.append((member.sources[buffer], member, axis))
                 else:
                     uncut.add(axis)
+        if uncut != self.uncut and not member.heavy:
+            return  # It would save nothing, and take an axis that the others are cut along.
         affected = (
             [(member, links)]
             if uncut == self.uncut and len(self.members) > 1
@@ -229,12 +231,14 @@ class Sweep:
 
         least = together(floors.items())
         alignment = together((member, member.sink.operator.alignment) for member in members)
+        chunks: list[Cuts | None] = [None] * len(shape)
         stored = self.anchor.chunks if isinstance(self.anchor, Reader) else None
         for axis, length in enumerate(shape):
             least[axis] = Cuts.whole(length) if axis in self.uncut else least[axis]
             if stored and isinstance(self.anchor, Reader):
                 step = (self.anchor.grain if self.anchor.decodes and self.anchor.grain else stored)[axis]
-                alignment[axis] = coarser(Cuts.regular(length, step, lows[axis]), alignment[axis])
+                chunks[axis] = Cuts.regular(length, step, lows[axis])
+                alignment[axis] = coarser(chunks[axis], alignment[axis])
         sized = [members[at] for at in spread_out(len(members), _SIZED_SINKS)[0]]
         if len(members) > _SIZED_SINKS:
             sized.append(max(members, key=lambda member: member.pipeline.seconds))
@@ -254,7 +258,9 @@ class Sweep:
         reduced = {axis for m in members for axis, link in enumerate(links[m]) if link.axis in m.sink.operator.axes}
         computed = together((member, member.sink.operator.compute_alignment) for member in members)
         roots = [member.sink.operator for member in members]
-        return Space(shape, roots, tuple(least), tuple(alignment), tuple(computed), sorted(reduced), burden)
+        return Space(
+            shape, roots, tuple(least), tuple(alignment), tuple(computed), tuple(chunks), sorted(reduced), burden
+        )
 
 
 def elapsed(pipeline: Pipeline, placements: Placements, settings: Settings) -> float:

@@ -82,7 +82,7 @@ class Operator:
         """Return the same operation on other inputs, which have the same values."""
         changed = copy.copy(self)
         changed.inputs = list(inputs)
-        for name in ("alignment", "compute_alignment"):
+        for name in ("alignment", "compute_alignment", "read_alignment"):
             vars(changed).pop(name, None)
         return changed
 
@@ -97,6 +97,11 @@ class Operator:
     def compute_alignment(self) -> Hints:
         """The same, leaving out cells that come from storage, which are the cheaper ones to cut through."""
         return self.combined([operator.compute_alignment for operator in self.inputs])
+
+    @cached_property
+    def read_alignment(self) -> Hints:
+        """The same, leaving out the larger cells that operators merely prefer."""
+        return self.combined([operator.read_alignment for operator in self.inputs]) if self.inputs else self.alignment
 
     def combined(self, alignments: Sequence[Hints]) -> Hints:
         """Return the grain, and along the other axes the widest cells that the inputs' alignments make."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,17 @@ from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Context, Operator
 from lazyops_scheduler.operators.folds import Reducer
 from lazyops_scheduler.program import Block, State
+
+
+def _places(table: Block, values: Block, side: Literal["left", "right"], part: bool) -> Block:
+    """Return where values go in a table. If that is `part` of a longer one, most lie outside it and need no search."""
+    if not part or table.dtype.kind not in "iuf":
+        return np.searchsorted(table, values, side)
+    above = values > table[-1]
+    within = ~(above | (values < table[0]))
+    places = above * np.intp(len(table))
+    places[within] = np.searchsorted(table, values[within], side)
+    return places
 
 
 class Lookups(Operator):
@@ -35,14 +47,15 @@ class Lookups(Operator):
     ) -> tuple[list[Block], list[State]]:
         values = context.pull(self.inputs[0], region[:-1])[..., np.newaxis]
         table = context.pull(self.inputs[1], region[-1:])
-        device, side = self.device, "right" if self.kind.endswith("right") else "left"
+        device = self.device
+        side: Literal["left", "right"] = "right" if self.kind.endswith("right") else "left"
         if device is not HOST:
             places = array_api.searchsorted(device, table, values, side)
             if self.kind != "isin":
                 return [], [(places,)]
             nearest = device.xp.take(table, device.reshape(places % table.shape[0], (-1,)))
             return [], [(device.reshape(nearest, values.shape) == values,)]
-        places = device.xp.searchsorted(table, values, side=side)
+        places = _places(table, values, side, part=len(table) < self.shape[-1])
         if self.kind == "isin":
             return [], [(table.take(places, mode="clip") == values,)]
         return [], [(places.astype(np.int64, copy=False),)]

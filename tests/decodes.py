@@ -1,0 +1,40 @@
+"""Counting the bytes that are decoded from Zarr chunks, in this process or on a cluster's workers."""
+
+import contextlib
+
+from lazyops_scheduler.storage.zarr.codecs import ChunkCodec
+
+_DECODE = ChunkCodec.decode
+_sizes = []
+
+
+def _counting(self, *arguments, **keywords):
+    chunk = _DECODE(self, *arguments, **keywords)
+    _sizes.append(chunk.nbytes)
+    return chunk
+
+
+def _start():
+    _sizes.clear()
+    ChunkCodec.decode = _counting
+
+
+def _stop():
+    ChunkCodec.decode = _DECODE
+    return sum(_sizes)
+
+
+class Decoded:
+    nbytes = None
+
+
+@contextlib.contextmanager
+def decoding(client=None):
+    """Yield an object whose `nbytes` is, afterwards, what was decoded meanwhile."""
+    decoded = Decoded()
+    everywhere = (lambda function: client.run(function).values()) if client else (lambda function: [function()])
+    everywhere(_start)
+    try:
+        yield decoded
+    finally:
+        decoded.nbytes = sum(everywhere(_stop))

@@ -1,0 +1,52 @@
+import functools
+
+import dask
+import numpy as np
+import pytest
+import zarr
+
+import lazyops as xp
+from tests import whole_jobs
+from tests.decodes import decoding
+from tests.whole_jobs import BUDGET, JOBS, TABLE, VOLUME
+
+IN_MEMORY = 0.15
+"""`bytes_read` also counts small operands in memory, once for each block: at most this much of a store."""
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    return whole_jobs.store_all(tmp_path_factory.mktemp("stores"))
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_job_makes_its_passes_and_no_scratch(name, paths):
+    job = JOBS[name]
+    plan, decoded = whole_jobs.check(job, paths, memory=BUDGET, num_workers=2)
+    assert job.values.nbytes <= decoded <= job.passes * job.values.nbytes
+    assert decoded <= plan.bytes_read <= decoded + IN_MEMORY * job.values.nbytes
+    assert not any(stage.spilled_bytes for stage in plan.stages)
+
+
+def test_source_that_fits_is_decoded_once_for_twenty_sweeps(paths):
+    job = whole_jobs.Job(TABLE, functools.partial(whole_jobs.power_iteration, steps=20), 1)
+    plan, decoded = whole_jobs.check(job, paths, memory="200MB", num_workers=2)
+    assert decoded == TABLE.nbytes
+    assert len(str(plan).splitlines()) < 20
+
+
+def test_mask_that_keeps_its_order_reads_twice(paths, tmp_path):
+    v = xp.from_zarr(paths[VOLUME.shape])
+    with dask.config.set({"lazyops.chunk-size": "1MiB"}), decoding() as decoded:
+        xp.to_zarr(v[v > 600], tmp_path / "out.zarr", memory=BUDGET, num_workers=2)
+    assert decoded.nbytes <= 2 * VOLUME.nbytes
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out.zarr")[...], VOLUME[VOLUME > 600])
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, xp.asarray])
+def test_mask_of_a_few_chunks_reads_only_those(wrap, paths):
+    chosen = np.arange(len(TABLE)) < 8_000
+    with decoding() as decoded:
+        total = xp.from_zarr(paths[TABLE.shape])[wrap(chosen)].sum().compute()
+    assert total == pytest.approx(TABLE[chosen].sum())
+    assert decoded.nbytes == TABLE[chosen].nbytes

@@ -40,7 +40,7 @@ def by_rows(vector: Node, longest: int) -> tuple[Node, int]:
     if type(vector) is not Reshape or vector.dtype.kind != "b" or not _LEAST_ROW <= longest < vector.extents[0]:
         return vector, 1
     (mask,) = vector.inputs
-    first = next(axis for axis in range(mask.ndim + 1) if math.prod(mask.extents[axis:]) <= longest)
+    first = next(axis for axis in range(mask.ndim + 1) if math.prod(mask.extents[axis:]) <= max(longest, 1))
     if (row := math.prod(mask.extents[first:])) < _LEAST_ROW:
         return vector, 1
     sums = build.reduce("index", "sum", build.cast(mask, INDEX), range(first, mask.ndim), INDEX)

@@ -56,6 +56,8 @@ class Layout:
         """Return text that is the same in another process only if the expression and its sources are.
 
         A source with no cheap fingerprint is read and hashed if `thorough`, and otherwise makes the digest unique.
+        Drafts on disk hold this text. It covers the names and fields of the dataclasses and named tuples that wrap a
+        user's function, so a change to those stops older drafts from being resumed.
         """
         numbers: dict[Node, int] = {}
 

@@ -13,9 +13,8 @@ from lazyops.ir.calls import Pick
 from lazyops.ir.dims import Atom
 from lazyops.ir.leaves import Iota, IotaParams, Source
 from lazyops.ir.marks import siblings
-from lazyops.ir.movement import Reshape
 from lazyops.ir.node import Length, Node, atoms_in
-from lazyops.ir.selection import Repeat, Tally
+from lazyops.ir.selection import Repeat
 from lazyops.ir.walk import rebuilt, topological
 from lazyops.passes.slices import demands_of
 from lazyops.plan.remembering import (
@@ -24,6 +23,7 @@ from lazyops.plan.remembering import (
     blends,
     is_decoded,
     is_repeatable,
+    may_repay,
     nbytes,
     repays_keeping,
     rounds,
@@ -31,7 +31,6 @@ from lazyops.plan.remembering import (
     worth_remembering,
 )
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.store import BufferReader
 from lazyops_scheduler.storage import Reader
@@ -80,11 +79,11 @@ class Recall:
         forms = {node: entry.source for node, entry in self.used.items()}
         self._lengths = {atom: count for entry in self.used.values() for atom, count in entry.lengths.items()}
         for node in order if forms else ():
-            if node not in forms:
+            if node not in forms and (self._lengths or not forms.keys().isdisjoint(node.needs)):
                 forms[node] = self._rebuilt(node, forms)
         roots = [forms.get(root, root) for root in roots]
         computed = [node for node in order if node not in self.used]
-        if any(node.costly or is_decoded(node) or (node.inputs and node in REMEMBERED.computed) for node in computed):
+        if may_repay(computed, REMEMBERED.computed):
             self._choose(order, roots, forms)
         if not self._dry:
             REMEMBERED.computed.update(computed)
@@ -258,17 +257,6 @@ class Recall:
                 merged[part] = stamp
         return merged
 
-    def tallies(self, vectors: Sequence[Node]) -> dict[Node, Tally]:
-        """Return the counts of those masks that are remembered, and so short that they need no plan."""
-        sources = {entry.source for entry in self.used.values()}
-        found = {}
-        for vector in vectors:
-            held = vector.inputs[0] if isinstance(vector, Reshape) else vector
-            if held in sources and vector.dtype.kind == "b" and vector.extents[0] <= self._settings.piece // 4:
-                count = int(np.count_nonzero(held.params.reader.array))
-                found[vector] = Tally(Cuts.whole(vector.extents[0]), Cuts(count, max(count, 1), 0, (0, count)))
-        return found
-
     def follow(self, roots: list[Node], rewrite: Callable[[list[Node]], list[Node]]) -> list[Node]:
         """Return the roots rewritten, and follow the nodes to keep through the rewrite."""
         rewritten = iter(rewrite([*self._rulers.values(), *self._wanted, *roots]))
@@ -299,6 +287,11 @@ class Recall:
             if (form in present or (type(form) is Pick and form.inputs[0] in present))
             and 0 < nbytes(form) <= wanted.most
         ]
+
+    def record_among(self, values: Mapping[Node, Block]) -> None:
+        """Keep copies of those values that are wanted."""
+        for form in [form for form, wanted in self._wanted.items() if form in values and nbytes(form) <= wanted.most]:
+            self.record(form, np.array(values[form]))
 
     def record(self, form: Node, value: Block | None) -> None:
         """Keep a node's value, which nothing else may hold. A dry run has none."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Unpack, cast
 
+import numpy as np
 from dask.utils import format_bytes
 
 from lazyops.driver.layout import Layout
@@ -37,6 +38,8 @@ def compute(nodes: Sequence[Node], **run: Unpack[RunOptions]) -> list[Block]:
 
 def _in_memory(session: Session, nodes: Sequence[Node]) -> list[Block]:
     packed = packing.pack(nodes)
+    if (values := session.directly(packed.outputs)) is not None:
+        return packing.unpack(packed, nodes, [np.array(values[node], order="C") for node in packed.outputs])
     outputs = outputs_in_memory(session, packed.outputs, list(map(buffer_for, packed.outputs)))
     store = session.run(session.plan(outputs))
     results = [store.pop(to).take() if isinstance(to, Buffer) else cast(Any, to).array for _, to, _ in outputs]

@@ -12,6 +12,7 @@ import numpy as np
 from lazyops.driver import devices
 from lazyops.driver.options import RunOptions, configure, option
 from lazyops.driver.recall import Recall
+from lazyops.driver.remembered import source_for
 from lazyops.ir.config import setting
 from lazyops.ir.errors import MemoryBudgetError, ShapeError
 from lazyops.ir.leaves import Source, SourceParams
@@ -25,6 +26,7 @@ from lazyops.passes.counts import by_rows, countable, gathering, with_counts
 from lazyops.passes.masks import fold_under_masks, mask_total
 from lazyops.passes.pipeline import prepared as optimised_already
 from lazyops.plan.annotations import annotated_nodes
+from lazyops.plan.direct import evaluated
 from lazyops.plan.draft import Counted, Counting, Output, Request
 from lazyops.plan.engines import is_large
 from lazyops.plan.outliving import made_alongside, worth_keeping
@@ -35,6 +37,7 @@ from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.geometry.grids import Cuts, Hints
 from lazyops_scheduler.plan.pipelines import Target
 from lazyops_scheduler.plan.stages import PhysicalPlan
+from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.run import Run
 from lazyops_scheduler.runtime.store import BufferReader, Contents, Store
 from lazyops_scheduler.storage import MemoryWriter, SourceWatch, Writer
@@ -52,6 +55,10 @@ class Prepared(NamedTuple):
     """Where it leaves the values that are kept for later runs."""
     results: frozenset[Target]
     """The targets that the caller named."""
+
+
+_Counts = tuple[dict[Node, Node], dict[Node, Tally]]
+"""Sources for the nodes that were computed along with some counts, and those counts."""
 
 
 class Session(Run):
@@ -80,7 +87,8 @@ class Session(Run):
         """Optimise and plan some graphs, or raise if they cannot run."""
         nodes = [output.node for output in outputs]
         wanted = self.recall.wanted_under([*nodes, *(one.node for one in counted)], self.phased)
-        given = {node: to for node, to, place in outputs if place == "memory"} if self.settings.local else {}
+        local = self.settings.local
+        given = {node: to for node, to, place in outputs if type(to) is MemoryWriter or (local and place == "memory")}
         copied = {node: given[node] for node in wanted if node in given}
         # The graph of a `function` is optimised already, and more outputs would undo that.
         further = [] if nodes and all(map(optimised_already, nodes)) else [node for node in wanted if node not in given]
@@ -175,18 +183,32 @@ class Session(Run):
         self._vector_math = is_large(topological(roots))
         roots = roots if partly else self.recall.follow(roots, fold_under_masks)
         while vectors := countable(roots):
-            sources: dict[Node, Node] = {}
-            if not (tallies := self.recall.tallies(vectors)):
-                alongside = [] if partly else made_alongside(roots, vectors, self.settings)
-                sources, tallies = self._counted(roots, vectors, alongside)
+            sources, tallies = self._counted_directly(roots, vectors) or self._counted(roots, vectors, partly)
             fill_in = functools.partial(with_counts, tallies=tallies, kept=sources, supposed=self.dry)
             roots = self.recall.follow(roots, fill_in)
         return roots
 
-    def _counted(
-        self, roots: Sequence[Node], vectors: Sequence[Node], alongside: Sequence[Node]
-    ) -> tuple[dict[Node, Node], dict[Node, Tally]]:
-        """Count some masks and repeat counts. Return sources for what is made `alongside` them, and the counts."""
+    def directly(self, nodes: Sequence[Node]) -> dict[Node, Block] | None:
+        """Return the values of some nodes and of all under them, if they are so small that they need no plan."""
+        if self.dry or any(map(optimised_already, nodes)):
+            return None
+        if (values := evaluated(nodes, self.settings, bool(self._vector_math))) is not None:
+            self.recall.record_among(values)
+        return values
+
+    def _counted_directly(self, roots: Sequence[Node], vectors: Sequence[Node]) -> _Counts | None:
+        values = self.directly(vectors)
+        # A plan refuses a negative count.
+        if values is None or any(not values[vector].size or values[vector].min() < 0 for vector in vectors):
+            return None
+        sources = {node: source_for(node, values[node], node.grid) for node in worth_keeping(roots, vectors)}
+        return sources, {
+            vector: Tally.of(Cuts.whole(vector.extents[0]), values[vector].sum(keepdims=True)) for vector in vectors
+        }
+
+    def _counted(self, roots: Sequence[Node], vectors: Sequence[Node], partly: bool) -> _Counts:
+        """Count some masks and repeat counts. Unless `partly`, also make the small results that share their sweep."""
+        alongside = [] if partly else made_alongside(roots, vectors, self.settings)
         in_order = gathering(roots)
         totals = {
             vector: transfer("index", mask_total(vector, keepdims=True), CPU)

@@ -29,6 +29,12 @@ _LARGEST_UNASKED = 2**20
 """Bytes of a value that is kept before anything shows that it will be needed again, although it is not a result."""
 _SUMMARY = 8
 """A summary is at least this many times smaller than something that it is made from."""
+_TRIFLE = 2**16
+"""Bytes of an array on which an operation takes no longer than the Python round it."""
+_MOST_REPLAYED = 200
+"""Nodes of such arrays that a run may compute again. That takes about as long as choosing and stamping values does."""
+_FOLD_NODES = 10
+"""A fold or a count of a trifle takes as long as this many elementwise nodes."""
 _SELECTING = frozenset(("min", "max", "nanmin", "nanmax"))
 
 _NODE = 20e-6
@@ -74,6 +80,17 @@ def is_repeatable(node: Node) -> bool:
 
 def _holds_opaque(params: Any) -> bool:
     return isinstance(params, Opaque) or (isinstance(params, tuple) and any(map(_holds_opaque, params)))
+
+
+def may_repay(computed: Sequence[Node], earlier: Container[Node]) -> bool:
+    """Return whether a run has enough work, of its own or repeated, for choosing values to keep to be worthwhile."""
+    repeated = 0
+    for node in computed:
+        if nbytes(node) > _TRIFLE or (type(node) is Source and type(node.params.reader) is not MemoryReader):
+            return any(node.costly or is_decoded(node) or (node.inputs and node in earlier) for node in computed)
+        if node in earlier:
+            repeated += _FOLD_NODES if node.costly or node.symbolic else 1
+    return repeated > _MOST_REPLAYED
 
 
 def sure_demands(roots: Sequence[Node], order: Sequence[Node], demands: Demands) -> Demands:

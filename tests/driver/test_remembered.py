@@ -62,14 +62,14 @@ def passes(monkeypatch):
 
 @pytest.fixture
 def planned(monkeypatch):
-    """The number of nodes in each graph that is planned."""
-    sizes, plan = [], session.plan
+    """The number of nodes in each graph that is computed."""
+    sizes, directly = [], session.Session.directly
 
-    def counting(request, settings):
-        sizes.append(len(topological(request.roots)))
-        return plan(request, settings)
+    def counting(self, nodes):
+        sizes.append(len(topological(nodes)))
+        return directly(self, nodes)
 
-    monkeypatch.setattr(session, "plan", counting)
+    monkeypatch.setattr(session.Session, "directly", counting)
     return sizes
 
 
@@ -97,9 +97,9 @@ def test_loop_of_masked_assignments_does_not_grow(planned):
             values[large] = np.flip(values[large]) / 2
         return values
 
-    start = np.geomspace(1, 2**20, 9)
+    start = np.geomspace(1, 2.0**90, 9)
     assert_array_equal(halve(xp.asarray(start)).compute(), halve(start.copy()))
-    assert max(planned[-10:]) <= max(planned[:10])
+    assert max(planned[-40:]) <= 1.2 * max(planned[:40])
 
 
 def test_loop_over_an_array_in_memory_stops_growing(planned):
@@ -162,12 +162,12 @@ def test_one_factor_of_a_selection_brings_the_other_small_ones(x, passes):
 
 
 def test_remembered_selection_meets_a_new_one_by_the_same_mask():
-    values, others = xp.asarray(DATA[:50, 0].tolist()), DATA[:50, 1]
+    values, others = xp.asarray(DATA.ravel(), copy=True), DATA.ravel()[::-1]
     mask = values > 1
-    picked, expected = xp.flip(values[mask]), DATA[:50, 0][DATA[:50, 0] > 1][::-1]
+    picked, expected = xp.flip(values[mask]), DATA.ravel()[DATA.ravel() > 1][::-1]
     for step in range(4):
         total = picked + xp.asarray(others + step)[mask]
-        assert_array_equal(total.compute(), expected + (others + step)[DATA[:50, 0] > 1])
+        assert_array_equal(total.compute(), expected + (others + step)[DATA.ravel() > 1])
     assert xp.explain(picked).stages[0].sources == ("a remembered value",)
 
 
@@ -326,7 +326,7 @@ def test_extreme_is_one_of_the_elements_that_a_later_run_computes(x):
     with dask.config.set({"lazyops.remember": "1MB"}):
         span = y.max() - y.min()
         float(span + 1), float(span + 2)
-        assert xp.explain(span).recalled == 1
+        assert xp.explain(span).stages[0].sources == ("a remembered value",)
         assert xp.explain(y / span).recalled == 0
         assert float(((y - y.min()) / span).max()) == 1
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -68,6 +69,8 @@ class Session(Run):
         backend, self.settings = configure(run)
         super().__init__(backend, setting("spill-directory"), option(run, "progress"))
         self.dry = dry
+        self._traced = option(run, "progress") is True or logging.getLogger("lazyops").isEnabledFor(logging.DEBUG)
+        """Whether the user has asked to see the stages, so that even a tiny run has to have some."""
         self.plans: list[Prepared] = []
         """Of a dry session, in order."""
         self.phased = False
@@ -190,7 +193,7 @@ class Session(Run):
 
     def directly(self, nodes: Sequence[Node]) -> dict[Node, Block] | None:
         """Return the values of some nodes and of all under them, if they are so small that they need no plan."""
-        if self.dry or any(map(optimised_already, nodes)):
+        if self.dry or self._traced or any(map(optimised_already, nodes)):
             return None
         if (values := evaluated(nodes, self.settings, bool(self._vector_math))) is not None:
             self.recall.record_among(values)

@@ -120,11 +120,10 @@ def scale(jobs: dict, path: Path, arguments: argparse.Namespace) -> None:
 def size(jobs: dict, path: Path, arguments: argparse.Namespace) -> None:
     larger = path.with_name("larger.zarr")
     write_store(larger, 10 * arguments.gigabytes)
-    print("| job | n | seconds | with 10× the data | peak MB | with 10× the data |\n|---|--:|--:|--:|--:|--:|")
+    print("| job | n | peak MB | with 10× the data |\n|---|--:|--:|--:|")
     for job, number in {**{job: 10 * number for job, number in jobs.items()}, quantiles: 3}.items():
-        small, large = (in_a_process(job, number, "lazyops", each, arguments) for each in (path, larger))
-        figures = f"{small[0]:.2f} | {large[0]:.2f} | {small[1] / 1e6:.0f} | {large[1] / 1e6:.0f}"
-        print(f"| {job.__name__} | {number:,} | {figures} |", flush=True)
+        small, large = (in_a_process(job, number, "lazyops", each, arguments)[1] for each in (path, larger))
+        print(f"| {job.__name__} | {number:,} | {small / 1e6:.0f} | {large / 1e6:.0f} |", flush=True)
 
 
 def main() -> None:

@@ -80,8 +80,10 @@ def seconds(roots: Iterable[Operator], with_decoding: bool = True) -> float:
         elements = math.prod(operator.shape) if operator.inputs else min(math.prod(operator.shape), most)
         if not (isinstance(operator, Read) and operator.reader.decodes):
             total += elements * operator.cost * ADDITION + operator.user_calls * USER_CALL
-        elif with_decoding:
-            total += elements * operator.dtype.itemsize * read_byte(operator.reader)
+        elif with_decoding and elements:
+            # A narrow window, such as one point's series, pays for the whole of each chunk that it touches.
+            decoded = operator.decoded * elements / math.prod(operator.shape)
+            total += decoded * operator.dtype.itemsize * read_byte(operator.reader)
     return total
 
 

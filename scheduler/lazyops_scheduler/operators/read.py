@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.geometry.grids import Extents, Hints, Region, extents, regular_grid, slices, whole
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents, regular_grid, slices, whole
 from lazyops_scheduler.operators.base import Context, Operator
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader
@@ -45,6 +45,13 @@ class Read(Operator):
     def located(self, region: Region) -> Region:
         """Return a region in the source's coordinates."""
         return through(self.window, region) if self.window else region
+
+    @property
+    def decoded(self) -> int:
+        """The elements of the source that are in effect read for all of the window."""
+        if self.window is None or self.reader.grain is None:
+            return math.prod(self.shape)
+        return math.prod(map(Cuts.covered, regular_grid(self.reader.shape, self.reader.grain), self.window))
 
     def compute(self, region: Region, context: Context) -> Block:
         return context.read(self.reader, self.located(region))

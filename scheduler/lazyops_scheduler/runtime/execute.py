@@ -23,6 +23,7 @@ from lazyops_scheduler.runtime import blas
 from lazyops_scheduler.runtime.cache import ChunkCache
 from lazyops_scheduler.runtime.store import Chunk, Contents, Store
 from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.recycling import recycling
 
 Made = dict[Any, Any]
 """What a task hands to Dask: chunks by buffer name and cell, and unfinished states by sink number and cell."""
@@ -134,6 +135,9 @@ class _Task(Context):
         pipeline, stop, before_block = self.pipeline, self.environment.stop, self.environment.before_block
         blocks: Iterable[Work] = map(self._work, pipeline.walk(number))
         with contextlib.ExitStack() as stack:
+            # Sinks take turns with their scratch, so spare memory is kept only where they read the same chunks.
+            if len(pipeline.sinks) == 1 or pipeline.cached:
+                stack.enter_context(recycling())
             if pipeline.cached or pipeline.ahead_bytes:
                 blocks = list(blocks)
                 self._prepare(blocks, stack)

@@ -190,6 +190,7 @@ class _S3(_Fsspec):
 
     async def list(self, prefix: str) -> dict[str, str]:
         bucket, root, _ = self.files.split_path(self.path(""))
+        root = f"{root.rstrip('/')}/" if root else ""  # Older versions of s3fs drop the slash.
         request, listing = {"Bucket": bucket, "Prefix": root + prefix, **self.files.req_kw}, {}
         while True:
             page = await self.files._call_s3("list_objects_v2", **request)

@@ -7,18 +7,22 @@ import struct
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage import recycling
+from lazyops_scheduler.storage.blocks import index_of
 from lazyops_scheduler.storage.raw import RawArray
 
 _COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_PART = 2**18
+_BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -34,27 +38,43 @@ class ChunkCodec:
         """Whether the stored bytes are the elements themselves."""
         return self.compressor is None and self.checksum is None
 
-    @property
+    @cached_property
+    def size(self) -> int:
+        """The bytes of a decoded chunk."""
+        return self.layout.span
+
+    @cached_property
     def _name(self) -> str | None:
         return None if self.compressor is None else str(self.compressor.codec_id)
 
     def decode(self, stored: Block) -> Block:
         """Return the chunk, in its stored byte order."""
+        return self.layout.over(self._decoded(stored, None))
+
+    def decode_into(self, stored: Block, part: Region, into: Block) -> None:
+        """Fill an array with part of the chunk. A whole chunk is decoded where it is wanted, if it lies there alike."""
+        layout, memory = self.layout, None
+        if into.shape == layout.shape and into.strides == layout.strides and into.dtype == layout.dtype:
+            memory = into.ravel("K").view(np.uint8)
+        if (data := self._decoded(stored, memory)) is not memory:
+            into[...] = layout.over(data)[index_of(part)]
+
+    def _decoded(self, stored: Block, memory: Block | None) -> Block:
         if self.checksum is not None:
             stored = np.frombuffer(self.checksum.decode(stored), np.uint8)
-        size = self.layout.span
+        size = self.size
         declared = declared_size(self._name, stored)
         if declared is not None and (declared > size or (declared < size and self._name != "zstd")):
             raise ValueError(f"it is corrupt: its header gives {declared} bytes instead of {size}")
         if declared == size:
-            data = np.empty(size, np.uint8)
+            data = recycling.empty((size,), _BYTE) if memory is None else memory
             self.compressor.decode(stored, data)
         else:
             # numcodecs would leave the rest of a given buffer unwritten, without a word.
             data = stored if self.compressor is None else np.frombuffer(self.compressor.decode(stored), np.uint8)
         if data.size != size:
             raise ValueError(f"it is truncated or corrupt: it holds {data.size} bytes instead of {size}")
-        return self.layout.over(data)
+        return data
 
     def empty(self) -> Block:
         """Return an uninitialised chunk that `encode` need not copy."""

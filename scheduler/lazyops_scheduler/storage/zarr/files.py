@@ -14,6 +14,7 @@ import numpy as np
 
 from lazyops_scheduler.geometry.grids import Extents, Region, extents, pieces, regular_grid
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage import recycling
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
 from lazyops_scheduler.storage.pages import PAGE, load, write_all
 from lazyops_scheduler.storage.raw import copy_raw, read_raw
@@ -39,7 +40,7 @@ class ChunkFiles:
                     if extents(part) == shape:
                         return self._read_alone(file, extent, part)
                     if result is None:
-                        result = np.empty(shape, dtype)
+                        result = recycling.empty(shape, dtype)
                     self._copy(file, extent, part, result[index_of(file_place)][index_of(place)])
         return np.empty(shape, dtype) if result is None else result
 
@@ -61,7 +62,7 @@ class ChunkFiles:
         elif codec.raw:
             copy_raw(file, codec.layout._replace(offset=extent[0]).select(part), into)
         else:
-            into[...] = codec.decode(load(file, *extent))[index_of(part)]
+            codec.decode_into(load(file, *extent), part, into)
 
     @contextmanager
     def _opened(self, path: str | None) -> Iterator[tuple[BinaryIO | None, Block | None]]:

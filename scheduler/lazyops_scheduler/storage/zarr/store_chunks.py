@@ -8,6 +8,7 @@ import numpy as np
 
 from lazyops_scheduler.geometry.grids import Extents, Region, extents, regular_grid
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage import recycling
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
 from lazyops_scheduler.storage.remote.objects import Objects
 from lazyops_scheduler.storage.remote.uploads import REQUEST_STATE, Uploads, uploading
@@ -37,18 +38,21 @@ class StoreChunks:
         with closing(self.fetcher.fetch(region)) as chunks:
             for cell, part, place, stored in chunks:
                 try:
-                    values = self.format.fill if stored is None else codec.decode(stored)[index_of(part)]
+                    if stored is not None and extents(part) == shape == self.format.chunks:
+                        chunk = codec.decode(stored)
+                        if codec.compressor is None:
+                            chunk.flags.writeable = False  # A store in memory hands out its own bytes.
+                        return conformed(chunk, dtype)
+                    if result is None:
+                        result = recycling.empty(shape, dtype)
+                    if stored is None:
+                        result[index_of(place)] = self.format.fill
+                    else:
+                        codec.decode_into(stored, part, result[index_of(place)])
                 except Exception:
                     with reporting(self.fetcher.reading(cell)):
                         raise
-                if values.shape == shape == self.format.chunks:
-                    if codec.compressor is None:
-                        values.flags.writeable = False  # A store in memory hands out its own bytes.
-                    return conformed(values, dtype)
-                if result is None:
-                    result = np.empty(shape, dtype)
-                result[index_of(place)] = values
-                del values, stored
+                del stored
         return np.empty(shape, dtype) if result is None else result
 
     def write(self, region: Region, data: Block) -> None:

@@ -26,14 +26,14 @@ class Exported(NamedTuple):
 
 def export(node: Node, run: RunOptions) -> Exported:
     """Return the graph that makes an array's chunks on any Dask scheduler. Lengths that depend on data are counted."""
-    with Session(run) as session:
+    with Session(run, waits=bool(node.symbolic)) as session:
         (resolved,) = session.resolve([node], recalls=False)  # The graph runs later, on the sources as they are then.
         settings = session.settings
         session.settings = dataclasses.replace(settings, processes=settings.processes or 1, exported=True)
         buffer = buffer_for(resolved)
         plan, store, *_ = session.plan([Output(resolved, buffer, "workers")])
         session.hand_over_spills(store.values())
-    graph = RemoteGraph(store, threads=None, sealed=False)
+    graph = RemoteGraph(store, sealed=False)
     graph.add(plan.stages)
     name, grid = f"lazyops-{uuid.uuid4().hex}", chunks.complete(resolved.grid, resolved.extents, node.dtype.itemsize)
     graph.add_chunks(name, buffer, grid)

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from lazyops.ir.config import byte_count, setting
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.runtime.backends import Backend, choose_backend
+from lazyops_scheduler.runtime.backends import Backend, Spills, choose_backend
 
 _KERNELS = ("auto", "interpreter", "llvm")
 
@@ -19,10 +19,12 @@ class RunOptions(TypedDict, total=False):
 
     Parameters
     ----------
-    scheduler : str or distributed.Client
-        "threads", "sync", "processes" or a client. The default is the active client, and otherwise "threads".
+    scheduler : str, distributed.Client, concurrent.futures.Executor or callable
+        "threads", "sync", "processes", a client, an executor, or a function like `dask.threaded.get`. The default is
+        the active client, and otherwise "threads".
     num_workers : int
-        How many threads or processes to use on this machine, by default one for each CPU.
+        How many threads or processes to use on this machine, by default one for each CPU. On a cluster, how many
+        workers to share the work among, if more are expected than are there.
     memory : int or str
         The most that the run may add to a process, in bytes or as text such as "2GB". Work that cannot fit raises
         MemoryBudgetError before it starts.
@@ -47,8 +49,8 @@ def option(run: RunOptions, name: str) -> Any:
     return setting(name.replace("_", "-")) if given is None else given
 
 
-def configure(run: RunOptions) -> tuple[Backend, Settings]:
-    """Check the keywords, and return where to run and what to plan for."""
+def configure(run: RunOptions, waits: bool = True) -> tuple[Backend, Settings]:
+    """Check the keywords, and return where to run and what to plan for. It `waits` until a cluster has a worker."""
     for name in run:
         if name not in RunOptions.__optional_keys__:
             raise TypeError(
@@ -59,15 +61,21 @@ def configure(run: RunOptions) -> tuple[Backend, Settings]:
         raise ValueError(f"num_workers must be a positive integer, not {workers!r}.")
     if not isinstance(progress := option(run, "progress"), bool | None):
         raise TypeError(f"progress must be True, False or None, not {progress!r}.")
-    backend = choose_backend(option(run, "scheduler"), workers and operator.index(workers))
     memory, block, kernel = option(run, "memory"), setting("block-size"), setting("kernel")
     if kernel not in _KERNELS:
         raise ValueError(f"lazyops.kernel must be one of {_KERNELS}, not {kernel!r}.")
+    budget = None if memory is None else byte_count("memory", memory)
+    block_bytes = None if block == "chunks" else byte_count("lazyops.block-size", block)
+    spills = Spills(setting("spill-directory"), setting("spill-storage-options"))
+    # Last, because waiting for a worker lets a caller of `submit` go on, and perhaps change the configuration.
+    backend = choose_backend(option(run, "scheduler"), workers and operator.index(workers), spills, waits)
     return backend, Settings(
-        memory=backend.memory if memory is None else byte_count("memory", memory),
+        memory=budget or backend.memory,
         threads=backend.threads,
         processes=backend.processes,
-        block_bytes=None if block == "chunks" else byte_count("lazyops.block-size", block),
+        block_bytes=block_bytes,
         kernel=kernel,
         alike=backend.alike,
+        expected=backend.expected,
+        remote_spills=backend.spills.remote,
     )

@@ -14,7 +14,6 @@ from lazyops.driver import devices
 from lazyops.driver.options import RunOptions, configure, option
 from lazyops.driver.recall import Recall
 from lazyops.driver.remembered import source_for
-from lazyops.ir.config import setting
 from lazyops.ir.errors import MemoryBudgetError, ShapeError
 from lazyops.ir.leaves import Source, SourceParams
 from lazyops.ir.node import CPU, Node
@@ -63,13 +62,17 @@ _Counts = tuple[dict[Node, Node], dict[Node, Tally]]
 
 
 class Session(Run):
-    """Plans and runs one call. A `dry` one only plans, supposing that masks select everything."""
+    """Plans and runs one call. A `dry` one only plans, supposing that masks select everything.
 
-    def __init__(self, run: RunOptions, dry: bool = False) -> None:
-        backend, self.settings = configure(run)
-        super().__init__(backend, setting("spill-directory"), option(run, "progress"))
+    Any other `waits` for the first worker of an empty cluster, unless it is told that it will run nothing there.
+    """
+
+    def __init__(self, run: RunOptions, dry: bool = False, waits: bool = True) -> None:
+        progress = option(run, "progress")
+        backend, self.settings = configure(run, waits and not dry)
+        super().__init__(backend, progress)
         self.dry = dry
-        self._traced = option(run, "progress") is True or logging.getLogger("lazyops").isEnabledFor(logging.DEBUG)
+        self._traced = progress is True or logging.getLogger("lazyops").isEnabledFor(logging.DEBUG)
         """Whether the user has asked to see the stages, so that even a tiny run has to have some."""
         self.plans: list[Prepared] = []
         """Of a dry session, in order."""

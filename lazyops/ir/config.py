@@ -13,6 +13,7 @@ DEFAULTS = {
     "memory": None,
     "progress": None,
     "spill-directory": None,
+    "spill-storage-options": None,
     "retries": DEFAULT_RETRIES,
     "implicit-compute": True,
     "remember": "128MiB",

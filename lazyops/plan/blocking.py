@@ -68,7 +68,9 @@ class Blocking:
         pipeline = self._pipeline(job, grid)
         root = pipeline.sinks[0].operator
         if (cell_count(pipeline.blocks) > 1 or isinstance(root, Assembled)) and (wasted := self._wasted(pipeline)):
-            fresh = [operator for operator in wasted if operator not in self._loads]
+            fresh, settings = [operator for operator in wasted if operator not in self._loads], self.settings
+            if any(cost_model.spills_remotely(math.prod(op.shape) * op.dtype.itemsize, settings) for op in fresh):
+                self.settings = settings.widened()  # Each pair of blocks on the two sides costs a request.
             job = _loading(job, {operator: self._exchanged(operator, job) for operator in wasted})
             # The blocks were sized for computing what is now only loaded.
             pipeline = self._pipeline(job, stretch=1)
@@ -76,6 +78,7 @@ class Blocking:
             for operator in fresh:
                 load = self._loads[operator]
                 self._tile(load, extents(largest.get(load, wasted[operator])))
+            self.settings = settings
         inputs = _storable_inputs(job.operator)
         if inputs and (not self._fits(pipeline) or self._is_splintered(job, pipeline, inputs)):
             pipeline = self._pipeline(
@@ -194,7 +197,7 @@ class Blocking:
         read = extents(traffic(reader.operator, grid, _SAMPLES).largest.get(operator, whole(operator.shape)))
         copies = not isinstance(operator, Read) or operator.reader.decodes
         written = block_of(choose_grid(Job(operator, (buffer,)), settings, self.placements))
-        if (block := halfway(written, read, operator.dtype.itemsize, copies)) is None:
+        if (block := halfway(written, read, operator.dtype.itemsize, copies, settings.remote_spills)) is None:
             return self._stored(operator)
         source = operator
         if copies:

@@ -109,7 +109,8 @@ def choose_sweep(space: Space, settings: Settings, fraction: float, found: Found
 
 def _target(roots: Sequence[Operator], entire: Burden, settings: Settings, elements: int | None) -> tuple[int, int]:
     """Return the bulk that a block aims for, and how many blocks the threads want."""
-    wanted = cost_model.wanted_blocks(cost_model.seconds(roots), settings.workers)
+    work = cost_model.seconds(roots)
+    wanted = max(cost_model.wanted_blocks(work, settings.workers), cost_model.elastic_tasks(work, settings))
     return min(settings.block if elements is None else elements, -(-entire.bulk // wanted)), wanted
 
 

@@ -51,6 +51,8 @@ _LEAST_TASK = 2 * TASK
 """The work that repays a task."""
 _BLOCKS_PER_WORKER = 4
 _MOST_TASKS_PER_WORKER = 64
+_MOST_SPARE_TASKS = 4096
+"""A cluster's scheduler takes a few seconds for so many."""
 _TASK_OVERHEAD = 0.01
 """The fraction of a long pipeline's time that may go to starting its tasks."""
 
@@ -102,9 +104,14 @@ def _fits(nbytes: int, settings: Settings) -> bool:
     return nbytes <= _MOST_KEPT * settings.room * (settings.processes or 1)
 
 
+def spills_remotely(nbytes: int, settings: Settings) -> bool:
+    """Return whether a stored array is likely to be spilled, and then read by requests."""
+    return settings.remote_spills and not _fits(nbytes, settings)
+
+
 def storing_seconds(nbytes: int, settings: Settings) -> float:
     """Return the time that storing an array and loading it again takes: in memory if it fits, or else in a spill."""
-    return nbytes * (KEEP_BYTE if _fits(nbytes, settings) else SPILL_BYTE)
+    return nbytes * (KEEP_BYTE if _fits(nbytes, settings) else SPILL_BYTE + 2 * NETWORK_BYTE * settings.remote_spills)
 
 
 def choose(repeated: float, nbytes: int, settings: Settings) -> Choice:
@@ -112,7 +119,7 @@ def choose(repeated: float, nbytes: int, settings: Settings) -> Choice:
     stage = 2 * task_seconds(settings)
     if _fits(nbytes, settings):
         return "keep" if repeated > _MEMORY_PREMIUM * (nbytes * KEEP_BYTE + stage) else "recompute"
-    return "spill" if repeated > nbytes * SPILL_BYTE + stage else "recompute"
+    return "spill" if repeated > storing_seconds(nbytes, settings) + stage else "recompute"
 
 
 def task_seconds(settings: Settings) -> float:
@@ -139,4 +146,15 @@ def wanted_blocks(work: float, workers: int) -> int:
 def wanted_tasks(work: float, settings: Settings, remote: bool) -> int:
     """Return how many tasks balance some seconds of work. Each one that reads or writes `remote` waits a round trip."""
     worth = int(work * _TASK_OVERHEAD / ((REQUEST if remote else task_seconds(settings)) * settings.workers))
-    return settings.workers * min(max(worth, 1 if remote else _BLOCKS_PER_WORKER), _MOST_TASKS_PER_WORKER)
+    each = min(max(worth, 1 if remote else _BLOCKS_PER_WORKER), _MOST_TASKS_PER_WORKER)
+    return settings.workers * max(each, elastic_tasks(work, settings, remote) // settings.workers)
+
+
+def elastic_tasks(work: float, settings: Settings, remote: bool = False) -> int:
+    """Return how many tasks some seconds of work repay on a cluster, whatever its size, or zero elsewhere.
+
+    Tasks that wait are what makes an adaptive cluster grow, and what a worker that joins can take.
+    """
+    if settings.expected is None:
+        return 0
+    return min(int(work * _TASK_OVERHEAD / (REQUEST if remote else REMOTE_TASK)), _MOST_SPARE_TASKS)

@@ -16,6 +16,8 @@ _LEAST_PIECE = 2**16
 _LEAST_PIECE_IF_COPIED = 2**15
 _LEAST_TILE = 2**15
 _LEAST_GAIN_IF_COPIED = 8
+_REQUEST_COST = 8
+"""A request takes about this many times the processor's time of opening a file and seeking."""
 
 
 def worth_a_read(tile: Extents, shape: Extents, itemsize: int) -> Extents:
@@ -27,17 +29,18 @@ def worth_a_read(tile: Extents, shape: Extents, itemsize: int) -> Extents:
     return tuple(grown)
 
 
-def halfway(written: Extents, read: Extents, itemsize: int, copies: bool) -> Extents | None:
+def halfway(written: Extents, read: Extents, itemsize: int, copies: bool, remote: bool = False) -> Extents | None:
     """Return blocks no larger than those `written` that share large pieces with both, or None if none is needed.
 
-    `copies` says that they cost one more pass over the data.
+    `copies` says that they cost one more pass over the data, and `remote` that each piece is a request.
     """
     piece = math.prod(map(min, written, read))
-    if piece * itemsize >= (_LEAST_PIECE_IF_COPIED if copies else _LEAST_PIECE):
+    scale = _REQUEST_COST if remote else 1
+    if piece * itemsize >= scale * (_LEAST_PIECE_IF_COPIED if copies else _LEAST_PIECE):
         return None
     factor = math.isqrt(min(math.prod(written), math.prod(read)) // piece)
     if not copies:
-        factor = min(factor, _WANTED_PIECE // (piece * itemsize))
+        factor = min(factor, scale * _WANTED_PIECE // (piece * itemsize))
     block, grown = list(written), 1
     for axis in reversed(range(len(block))):
         times = max(min(factor // grown, read[axis] // block[axis]), 1)

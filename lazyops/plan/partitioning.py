@@ -15,11 +15,12 @@ from dataclasses import replace
 from lazyops.plan import cost_model, memory, reuse
 from lazyops.plan.draft import Placements
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.buffers import Buffer
+from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Cuts, Grid, Hints
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.plan.pipelines import Pipeline, Sink
 from lazyops_scheduler.storage import Reader, Writer
+from lazyops_scheduler.storage.zarr.fetching import MOST_IN_FLIGHT
 
 _MOST_MERGING = 0.03
 """Of a pipeline's time, what may go to merging states for the sake of more tasks than there are workers."""
@@ -69,7 +70,13 @@ class _Partitioning:
         self.samples: list[reuse.Reuse] = measured[0]
         self.weight: float = measured[1]
         self.fixed = memory.block_bytes(whole, placements)
-        self.ahead = max([*(r.ahead_bytes for r in self.readers), *(w.behind_bytes for w in writers), 0])
+        spilled = [
+            min(buffer.nbytes, MOST_IN_FLIGHT)
+            for buffer in (*whole.reads, *whole.writes)
+            if cost_model.spills_remotely(buffer.nbytes, settings)
+            and placements.get(buffer, Placement("spill")).place == "spill"
+        ]
+        self.ahead = max([*(r.ahead_bytes for r in self.readers), *(w.behind_bytes for w in writers), *spilled, 0])
         self.remote = any(reader.remote for reader in self.readers) or any(writer.remote for writer in writers)
         too_large = {one.reader for one in self.samples if self.fixed + one.distinct > settings.room}
         self.cached = {one.reader for one in self.samples if one.repeats} - too_large
@@ -154,7 +161,7 @@ class _Partitioning:
         for axis in range(len(cells)):
             if axis not in costly and axis not in single:
                 parts[axis] = min(cells[axis], -(-wanted // math.prod(parts)))
-        while settings.workers > 1 and (tasks := math.prod(parts)) < wanted:
+        while (settings.workers > 1 or settings.expected) and (tasks := math.prod(parts)) < wanted:
             factor = _least_factor(settings.workers // math.gcd(settings.workers, tasks))
             options = [_times(parts, axis, factor, cells) for axis in costly if parts[axis] < cells[axis]]
             priced = [

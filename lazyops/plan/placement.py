@@ -76,8 +76,10 @@ def _sized(stage: Stage, placements: Placements, settings: Settings, resident: i
     task = max(memory.lane_bytes(pipeline, placements, settings) for pipeline in stage.pipelines)
     states = sum(map(memory.state_bytes, stage.pipelines)) // (settings.processes or 1)
     possible = min(settings.threads, stage.tasks)
-    lanes = max(1, min(possible, (settings.room - states - resident) // max(task, 1)))
-    return task, lanes if lanes < possible else None, lanes * task + states + resident
+    lanes = max(1, (settings.room - states - resident) // max(task, 1))
+    # On a worker, other stages' tasks may take the threads that this one leaves.
+    limited = lanes < (possible if settings.local else settings.threads)
+    return task, lanes if limited else None, min(lanes, possible) * task + states + resident
 
 
 def _places(

@@ -47,6 +47,10 @@ class Settings:
     """Whether every worker rounds transcendentals in the same way, so that one may be computed twice."""
     exported: bool = False
     """Whether the graph is handed to Dask, to be run at any time and on any scheduler."""
+    expected: int | None = None
+    """On a cluster, how many workers it is known to be growing to. Yet more may join. None elsewhere."""
+    remote_spills: bool = False
+    """Whether spill files are read by requests: from an object store, or from other workers."""
 
     @property
     def local(self) -> bool:
@@ -54,7 +58,7 @@ class Settings:
 
     @property
     def workers(self) -> int:
-        return self.threads * (self.processes or 1)
+        return self.threads * max(self.processes or 1, self.expected or 1)
 
     @cached_property
     def room(self) -> int:
@@ -67,6 +71,10 @@ class Settings:
     def beside(self, nbytes: int) -> Settings:
         """Return the settings for tasks that have to leave room for so many counted bytes."""
         return replace(self, reserved=self.reserved + int(nbytes * _SLACK)) if nbytes else self
+
+    def widened(self) -> Settings:
+        """Return the settings with blocks as large as a task has room for."""
+        return replace(self, block_bytes=self.block_bytes and max(self.block_bytes, self.share // _BLOCKS_PER_SHARE))
 
     @property
     def lanes(self) -> int:

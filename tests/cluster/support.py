@@ -13,6 +13,12 @@ def two_workers(**options):
     return Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options)
 
 
+def in_process(workers, threads_per_worker=1, **options):
+    """Return the default Client of a new cluster whose workers are threads of this process, and talk over TCP."""
+    network = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    return Client(n_workers=workers, threads_per_worker=threads_per_worker, processes=False, **network, **options)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():

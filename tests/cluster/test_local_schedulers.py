@@ -1,14 +1,19 @@
 """Dask's other schedulers, the progress bar, and submitting without a cluster."""
 
 import concurrent.futures
+import functools
 import io
 import os
+import pickle
 import subprocess
 import sys
 import threading
+import time
 
+import cloudpickle
 import dask
 import dask.local
+import dask.threaded
 import numpy as np
 import pytest
 import zarr
@@ -46,6 +51,48 @@ def test_error_in_a_process_keeps_its_type_and_chunk(x):
     with pytest.raises(IndexError, match="lazyops: in chunk") as caught:
         xp.take(x, xp.asarray([1, 2]) * 100, axis=0).compute(scheduler="processes", num_workers=1)
     assert isinstance(caught.value, xp.IndexingError)
+
+
+def test_thread_pool_of_the_users_runs_the_tasks_and_outlives_an_error(x):
+    running = []
+
+    def fail(block):
+        if block[0, 0] == VALUES[0, 0]:
+            raise ZeroDivisionError
+        running.append(None)
+        time.sleep(0.05)
+        return running.pop() or block
+
+    with concurrent.futures.ThreadPoolExecutor(3, "mine") as pool:
+        with pytest.raises(ZeroDivisionError):
+            xp.map_blocks(fail, x, dtype=x.dtype).compute(scheduler=pool)
+        assert not running
+        mine = where_it_runs(x, lambda: threading.current_thread().name.startswith("mine"))
+        assert mine.compute(scheduler=pool).all()
+        assert mine[:1, :1].compute(scheduler=pool).all()
+
+
+class Pickling(concurrent.futures.Executor):
+    """Shares no memory with its caller, as an executor on other machines would not."""
+
+    def submit(self, *call):
+        function, *arguments = pickle.loads(pickle.dumps(call))
+        future = concurrent.futures.Future()
+        future.set_result(pickle.loads(pickle.dumps(function(*arguments))))
+        return future
+
+
+def pickling_get(graph, keys):
+    return pickle.loads(pickle.dumps(dask.local.get_sync(cloudpickle.loads(cloudpickle.dumps(graph)), keys)))
+
+
+@pytest.mark.parametrize("scheduler", [Pickling(), pickling_get, functools.partial(dask.threaded.get, num_workers=2)])
+def test_any_executor_or_function_is_a_scheduler(x, scheduler):
+    own = VALUES.copy()
+    with dask.config.set(scheduler=scheduler):
+        assert_same(xp.sort(x[x > 0]).compute(), np.sort(VALUES[VALUES > 0]))
+        xp.store(xp.flip(xp.asarray(own)), own, mode="add")
+    assert_same(own, VALUES + np.flip(VALUES))
 
 
 @pytest.mark.parametrize("scheduler", ["sync", "single-threaded", dask.local.get_sync])

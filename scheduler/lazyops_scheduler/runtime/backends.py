@@ -6,14 +6,19 @@ import contextlib
 import functools
 import os
 import sys
+import uuid
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import dask.config
 from dask.system import CPU_COUNT
 
-from lazyops_scheduler.runtime.probes import check_workers
+from lazyops_scheduler.runtime.background import stop_flag
+from lazyops_scheduler.runtime.probes import check_workers, shares_temporary_folder
+from lazyops_scheduler.storage.paths import is_url
 
 _NAMES: dict[str, Literal["threads", "sync", "processes", "cluster"]] = {
     "threads": "threads",
@@ -36,48 +41,79 @@ _IDLE_WORKER = 190_000_000
 """The resident bytes of a worker that has loaded Dask, NumPy, Zarr and LLVM, and has room to receive a few chunks."""
 _LEAST_WORKER_SHARE = 0.1
 _ASSUMED_MEMORY = 8 * 2**30
+_POLL = 0.05
 _MOST_WORKERS = 4096
 """Several times the cores of the largest machine. Many more threads or processes than this exhaust the system's."""
+
+
+class Spills(NamedTuple):
+    """Where spill files go: under a folder or a URL, by default the temporary folder."""
+
+    directory: Any = None
+    storage_options: Mapping[str, Any] | None = None
+    own_disks: bool = False
+    """Whether workers keep their own, because no place was named and they do not share the client's."""
+
+    @property
+    def remote(self) -> bool:
+        return self.own_disks or is_url(self.directory)
 
 
 @dataclass(frozen=True)
 class Backend:
     """Where tasks run."""
 
-    kind: Literal["threads", "sync", "processes", "cluster"]
     threads: int
     """In each process."""
     processes: int | None
     """None if tasks run in this process."""
     memory: int
     """The default budget of one process."""
+    spills: Spills
     client: Any = None
     alike: bool = True
     """Whether every process rounds transcendentals in the same way."""
+    expected: int | None = None
+    """How many workers a cluster is known to be growing to."""
+    executor: Executor | None = None
+    """The user's own threads or processes."""
+    get: Callable[..., Any] | None = None
+    """The user's own scheduler, which may run tasks anywhere."""
 
 
-def choose_backend(scheduler: Any, workers: int | None) -> Backend:
-    """Return the backend that `scheduler=` means: by default Dask's own setting, the active Client, or threads."""
+def choose_backend(scheduler: Any, workers: int | None, spills: Spills, waits: bool) -> Backend:
+    """Return the backend that `scheduler=` means: by default Dask's own setting, the active Client, or threads.
+
+    If it `waits`, a cluster has at least one worker by then.
+    """
     if scheduler is None:
         # A task that waited for tasks of its own could leave the cluster with no thread to run them.
         scheduler = "sync" if _in_worker_task() else dask.config.get("scheduler", None) or _active_client() or "threads"
-    scheduler = getattr(scheduler, "__self__", None) or _GETS.get(getattr(scheduler, "__module__", ""), scheduler)
-    if hasattr(scheduler, "scheduler_info"):
-        return _cluster(scheduler)
+    if hasattr(client := getattr(scheduler, "__self__", scheduler), "scheduler_info"):
+        return _cluster(client, workers, spills, waits)
+    scheduler = _GETS.get(getattr(scheduler, "__module__", ""), scheduler) if callable(scheduler) else scheduler
+    executor = scheduler if isinstance(scheduler, Executor) else None
+    get = scheduler if executor is None and callable(scheduler) else None
     kind = _NAMES.get(scheduler.lower()) if isinstance(scheduler, str) else None
+    if executor is not None or get is not None:
+        kind = "threads" if isinstance(executor, ThreadPoolExecutor) else "processes"
     if kind is None:
         raise ValueError(
-            f"scheduler must be 'threads', 'sync', 'processes' or a distributed Client, not {scheduler!r}."
+            "scheduler must be 'threads', 'sync', 'processes', a distributed Client, an Executor or a function like "
+            f"dask.threaded.get, not {scheduler!r}."
         )
     if kind == "cluster":
         if (client := _active_client()) is None:
             raise ValueError(f"scheduler={scheduler!r} needs an active distributed Client, and there is none.")
-        return _cluster(client)
-    count = 1 if kind == "sync" else workers or dask.config.get("num_workers", None) or CPU_COUNT
-    if count > _MOST_WORKERS:
+        return _cluster(client, workers, spills, waits)
+    # Executors have no public size. Dask reads the same attribute.
+    count = workers or getattr(executor, "_max_workers", None) or dask.config.get("num_workers", None) or CPU_COUNT
+    if (count := 1 if kind == "sync" else count) > _MOST_WORKERS:
         raise ValueError(f"num_workers={count:,} is past the limit of {_MOST_WORKERS:,} on one machine.")
     budget = int(usable_memory() * _DEFAULT_SHARE)
-    return Backend(kind, 1, count, budget // count) if kind == "processes" else Backend(kind, count, None, budget)
+    if kind == "processes":
+        return Backend(1, count, budget // count, spills, executor=executor, get=get)
+    return Backend(count, None, budget, spills, executor=executor)
 
 
 def _in_worker_task() -> bool:
@@ -94,16 +130,35 @@ def _active_client() -> Any:
         return None
 
 
-def _cluster(client: Any) -> Backend:
+def _cluster(client: Any, expected: int | None, spills: Spills, waits: bool) -> Backend:
     if client.asynchronous:
         raise ValueError("lazyops needs a Client that blocks, not an asynchronous one. Use submit not to wait.")
-    if client.status != "running":
-        raise ValueError(f"the distributed Client is {client.status}.")
-    found = client.scheduler_info(n_workers=-1)["workers"]
+    while not (found := _workers_of(client)) and waits:
+        _ask_for_a_worker(client)
     workers, processes = found.values(), max(len(found), 1)
     limit = min((worker["memory_limit"] or usable_memory() // processes for worker in workers), default=usable_memory())
     threads = max((worker["nthreads"] for worker in workers), default=1)
-    return Backend("cluster", threads, processes, worker_budget(limit), client, check_workers(client, found))
+    alike = check_workers(client, found)
+    spills = spills._replace(own_disks=not (spills.directory or shares_temporary_folder(client, found)))
+    expected = max(processes, expected or len(getattr(client.cluster, "plan", ())))
+    return Backend(threads, processes, worker_budget(limit), spills, client, alike, expected)
+
+
+def _workers_of(client: Any) -> dict[str, Any]:
+    if client.status != "running":
+        raise ValueError(f"the distributed Client is {client.status}.")
+    return dict(client.scheduler_info(n_workers=-1)["workers"])
+
+
+def _ask_for_a_worker(client: Any) -> None:
+    """Wait for a task that does nothing. While it waits, an adaptive cluster starts a worker for it."""
+    demand, stop = client.submit(int, key=f"lazyops-awaits-a-worker-{uuid.uuid4().hex}"), stop_flag()
+    try:
+        while not demand.done() and client.status == "running":
+            if stop.wait(_POLL):
+                raise CancelledError
+    finally:
+        demand.release()
 
 
 def worker_budget(limit: int) -> int:

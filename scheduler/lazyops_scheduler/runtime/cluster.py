@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import queue
 import threading
 import time
@@ -10,10 +11,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import CancelledError
 from typing import Any
 
+import dask
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from distributed import Future, KilledWorker
 
-from lazyops_scheduler.runtime import probes, worker
+from lazyops_scheduler.runtime import admission, probes, worker
 from lazyops_scheduler.runtime.backends import Backend
 from lazyops_scheduler.runtime.delivery import Receiver
 from lazyops_scheduler.runtime.graph import RemoteGraph
@@ -38,6 +40,11 @@ class Submission:
         self._finished: queue.SimpleQueue[Key] = queue.SimpleQueue()
         self._anchors: set[Key] = set()
         self._polled = 0.0
+        workers = self._client.nthreads()
+        lanes = min(stage.lanes or backend.threads for stage in graph.stages.values())
+        self._limited = lanes < max(workers.values(), default=backend.threads)
+        """Whether a worker has more threads than it has memory for."""
+        self._turns = itertools.cycle(workers)
 
     def run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> dict[Key, Future[Any]]:
         """Run the graph to its end, and return the futures of the kept keys. After an error no task is running."""
@@ -68,6 +75,8 @@ class Submission:
 
     def _run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> None:
         graph, places = self._graph, self._receiver.places
+        if self._limited:
+            admission.offer_budgets(self._client)
         foreign = {key: value for key, value in graph.borrowed().items() if not self._is_here(value)}
         ahead = _AHEAD * self._backend.threads * (self._backend.processes or 1)
         late = [] if foreign else self._late()
@@ -113,21 +122,28 @@ class Submission:
             future.add_done_callback(lambda future: put(future.key))
 
     def _annotated(self, tasks: dict[Key, Any]) -> Any:
-        annotations = {name: stage.annotations for name, stage in self._graph.stages.items() if stage.annotations}
+        """Return tasks in layers that carry the user's annotations, and those that keep a worker within its budget."""
+        stages = self._graph.stages
+        annotations = {name: stage.annotations for name, stage in stages.items() if stage.annotations}
         foreign: dict[Key, str] = {}
         for number, layer in enumerate(self._graph.foreign_layers):
             annotations[f"foreign-{number}"] = layer.annotations or {}
             foreign.update(dict.fromkeys(layer, f"foreign-{number}"))
-        if not annotations:
+        if not annotations and not self._limited:
             return tasks
-        layers: dict[str, dict[Key, Any]] = {}
+        grouped: dict[tuple[str, str | None], dict[Key, Any]] = {}
         for key, task in tasks.items():
             name = foreign.get(key) or (str(key[0]).removeprefix("combine-") if isinstance(key, tuple) else "")
-            layers.setdefault(name if name in annotations else "rest", {})[key] = task
-        return HighLevelGraph(
-            {name: MaterializedLayer(layer, annotations.get(name)) for name, layer in layers.items()},
-            {name: set() for name in layers},
-        )
+            address = next(self._turns, None) if self._limited and name in stages and task.data_producer else None
+            grouped.setdefault((name if name in annotations or name in stages else "", address), {})[key] = task
+        layers = {}
+        for (name, address), own in grouped.items():
+            given = annotations.get(name, {})
+            if self._limited and name in stages:
+                lanes = stages[name].lanes or self._backend.threads
+                given = admission.limited({**dask.get_annotations(), **given}, lanes, address)
+            layers[f"{name}-{address}"] = MaterializedLayer(own, given or None)
+        return HighLevelGraph(layers, {name: set() for name in layers})
 
     def _collect(self, batch: int, progress: Progress | None) -> None:
         """Wait briefly for keys to finish, and write the chunks among them."""

@@ -8,6 +8,7 @@ from typing import Any
 from lazyops_scheduler.buffers import Placement
 from lazyops_scheduler.geometry.grids import Region, cell_region, touched_cells, volume, whole
 from lazyops_scheduler.plan.stages import Delivery, Stage
+from lazyops_scheduler.runtime.scratch import Scratch
 from lazyops_scheduler.runtime.store import Chunk, Contents, Key, Store
 from lazyops_scheduler.storage.base import Writer
 
@@ -19,7 +20,7 @@ class Receiver:
     """
 
     def __init__(
-        self, deliveries: Sequence[Delivery], stages: Sequence[Stage], store: Store, folder: Callable[[], str]
+        self, deliveries: Sequence[Delivery], stages: Sequence[Stage], store: Store, scratch: Callable[[], Scratch]
     ) -> None:
         self.places: dict[Key, list[tuple[Chunk, Region, Contents | Writer]]] = {}
         """For each key to fetch, the chunks in its value and where they go."""
@@ -31,7 +32,7 @@ class Receiver:
             grid = store[buffer].placement.grid
             target: Contents | Writer = writer
             if staging is not None:
-                target = Contents(buffer, Placement(staging, grid), folder() if staging == "spill" else "")
+                target = Contents(buffer, Placement(staging, grid), scratch() if staging == "spill" else None)
                 self._staged.append((target, writer))
             for cell, (key, _) in store[buffer].holders.items():
                 if volume(region := cell_region(grid, cell)):

@@ -21,6 +21,7 @@ from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.program import Block, State
 from lazyops_scheduler.runtime import blas
 from lazyops_scheduler.runtime.cache import ChunkCache
+from lazyops_scheduler.runtime.scratch import Scratch
 from lazyops_scheduler.runtime.store import Chunk, Contents, Store
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.recycling import recycling
@@ -106,6 +107,7 @@ class _Task(Context):
         self._forwarded: dict[Chunk, Block] = {}
         self._folding: dict[tuple[int, Cell], _Folding] = {}
         self._waiting: list[tuple[Target, Region, Block]] = []
+        self._spill_room = 0
 
     def read(self, reader: Reader, region: Region) -> Block:
         block = reader.read(region) if self._cache is None else self._cache.read(reader, region)
@@ -126,7 +128,7 @@ class _Task(Context):
         contents = self.environment.store[buffer]
         if buffer in self.pipeline.forwarded:
             return contents.assembled(region, self._forwarded)
-        return contents.read(region, self.chunks)
+        return contents.read(region, self.chunks, self._spill_room)
 
     def notes(self, operator: Operator) -> dict[Any, Any]:
         return self.environment.notes.setdefault(operator, {})
@@ -188,11 +190,19 @@ class _Task(Context):
             if reader.ahead_bytes:
                 announced.setdefault(reader, []).append(region)
         writers = [t for sink in pipeline.sinks for t in sink.targets if isinstance(t, Writer) and t.behind_bytes]
-        each = pipeline.ahead_bytes // max(len(announced) + len(writers), 1)
+        loaded, spilled = self._remote_scratch(pipeline.reads), self._remote_scratch(pipeline.writes)
+        each = pipeline.ahead_bytes // max(len(announced) + len(writers) + len(spilled) + bool(loaded), 1)
+        self._spill_room = each if loaded else 0
         for writer in writers:
             stack.enter_context(writer.write_behind(each))
+        for scratch in spilled:
+            stack.enter_context(scratch.write_behind(each))
         for reader, regions in announced.items():
             stack.enter_context(reader.read_ahead(regions, each))
+
+    def _remote_scratch(self, buffers: Iterable[Buffer]) -> set[Scratch]:
+        places = (self.environment.store[buffer].scratch for buffer in buffers)
+        return {scratch for scratch in places if scratch is not None and scratch.remote}
 
     def _make(self, number: int, cell: Cell, region: Region) -> None:
         sink = self.pipeline.sinks[number]

@@ -12,8 +12,8 @@ import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dask._task_spec import DataNode, Task, TaskRef
 from dask.highlevelgraph import HighLevelGraph, Layer
+from dask.task_spec import DataNode, Task, TaskRef
 
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.errors import StorageError
@@ -244,14 +244,13 @@ class LocalGraph(Graph):
 class RemoteGraph(Graph):
     """Tasks for other processes. A stage waits only for what it reads, and its program is one key.
 
-    With `sealed`, programs are pickled at once, so that the scheduler of a cluster does not need lazyops. `threads`
-    is how many tasks of an ordinary stage fit the budget of one process, or None if it is not ours to keep.
+    With `sealed`, programs are pickled at once, so that the scheduler of a cluster does not need lazyops.
     """
 
-    def __init__(self, store: Store, threads: int | None, sealed: bool) -> None:
+    def __init__(self, store: Store, sealed: bool) -> None:
         super().__init__(store)
         self.token = uuid.uuid4().hex
-        self._threads, self._sealed = threads, sealed
+        self._sealed = sealed
         self._written: dict[Target, Key] = {}
 
     def _call(self, name: str, method: str, which: Any) -> tuple[Any, ...]:
@@ -261,9 +260,8 @@ class RemoteGraph(Graph):
         return operator.call, TaskRef(f"program-{name}"), method
 
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
-        load = 1 / (stage.lanes or self._threads) if self._threads else 0
         store = {buffer: self.store[buffer] for buffer in (*stage.reads, *stage.writes)}
-        key, parcel = f"program-{name}", Parcel(stage, store, self.token, load)
+        key, parcel = f"program-{name}", Parcel(stage, store, self.token)
         self.tasks[key] = Task(key, pickle.loads, pickle.dumps(parcel)) if self._sealed else DataNode(key, parcel)
         return [*dict.fromkeys(self._written[read] for read in stage.reads if read in self._written)]
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import dask.local
 import dask.threaded
-from dask._task_spec import DataNode, Task
 from dask.callbacks import Callback
+from dask.task_spec import DataNode, Task
 
 from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime import execute
@@ -26,10 +26,17 @@ _POOLS = threading.local()
 
 
 def in_this_process(
-    stages: Sequence[Stage], threads: int, serial: bool, environment: execute.Environment, progress: Progress | None
+    stages: Sequence[Stage],
+    threads: int | Executor,
+    serial: bool,
+    environment: execute.Environment,
+    progress: Progress | None,
 ) -> None:
-    """Run a round's stages. If they are `serial`, each is one task, and no thread is started for them."""
-    store = environment.store
+    """Run a round's stages on so many threads, or on the user's own.
+
+    If they are `serial`, each is one task, and no thread is started for them.
+    """
+    store, serial = environment.store, serial and isinstance(threads, int)
     reads_chunks = any(store[buffer].placement.place == "workers" for stage in stages for buffer in stage.reads)
     if serial and not (Callback.active or LOG.isEnabledFor(logging.DEBUG) or reads_chunks):
         # There is nothing to schedule, and a graph would take longer to order than a small array does to compute.
@@ -49,7 +56,7 @@ def in_this_process(
         if threads == 1 or (serial and not borrowed):
             dask.local.get_sync(tasks, graph.ends, callbacks=callbacks)
             return
-        pool = _thread_pool(threads)
+        pool = _thread_pool(threads) if isinstance(threads, int) else threads
         try:
             dask.threaded.get(tasks, graph.ends, pool=pool, callbacks=callbacks)
         except BaseException:
@@ -89,11 +96,24 @@ def on_processes(
             raise CancelledError
         receiver.receive_and_drop(key, made)
 
-    tasks = {key: DataNode(key, v.result()) if is_future(v) else v for key, v in graph.borrowed().items()}
     wanted = [*kept, *receiver.places, *graph.ends]
     with _watching(graph, progress, arrived) as callbacks:
-        values = get(tasks | graph.tasks, wanted, pool=pool, optimize_graph=False, chunksize=1, callbacks=callbacks)
+        values = get(_complete(graph), wanted, pool=pool, optimize_graph=False, chunksize=1, callbacks=callbacks)
     return {key: DataNode(key, value) for key, value in zip(kept, values, strict=False)}
+
+
+def by_function(get: Callable[..., Any], graph: Graph, kept: list[Key], receiver: Receiver) -> dict[Key, Any]:
+    """Do the same with the user's own scheduler, which hands every value back at its end."""
+    wanted = list(dict.fromkeys([*kept, *receiver.places, *graph.ends]))
+    values = dict(zip(wanted, get(_complete(graph), wanted), strict=True))
+    for key in receiver.places:
+        receiver.receive(key, values[key])
+    return {key: DataNode(key, values[key]) for key in kept}
+
+
+def _complete(graph: Graph) -> dict[Key, Any]:
+    borrowed = {key: DataNode(key, v.result()) if is_future(v) else v for key, v in graph.borrowed().items()}
+    return borrowed | graph.tasks
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import tempfile
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -11,6 +13,8 @@ from lazyops_scheduler.errors import LazyopsError, StorageError
 
 _CHECKED: weakref.WeakKeyDictionary[Any, dict[str, str]] = weakref.WeakKeyDictionary()
 """For each client, the workers that have our version, each with what decides how it rounds."""
+_SHARING: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+_THIS_MACHINE = re.compile(r"inproc://|\w+://(127\.[\d.]+|\[::1\]|localhost):")
 
 
 def _ask(client: Any, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
@@ -54,6 +58,23 @@ def check_workers(client: Any, addresses: Iterable[str] | None = None) -> bool:
             raise LazyopsError(f"{who} {has}, and the client has {ours}. Install that version on every worker.")
         known = _CHECKED[client] = {address: rounding for address, (_, rounding) in answers.items()}
     return len(set(known.values())) <= 1
+
+
+def shares_temporary_folder(client: Any, addresses: Collection[str]) -> bool:
+    """Return whether the workers see the client's temporary folder, and any that joins them will too.
+
+    A worker on another machine could not reach those that listen on loopback, so it will not join them.
+    """
+    if not addresses or not all(map(_THIS_MACHINE.match, addresses)):
+        return False
+    if client not in _SHARING:
+        try:
+            with tempfile.NamedTemporaryFile(prefix="lazyops-") as marker:
+                check_paths(client, {marker.name: ""})
+            _SHARING[client] = True
+        except OSError:
+            _SHARING[client] = False
+    return _SHARING[client]
 
 
 def check_paths(client: Any, remedies: Mapping[str, str]) -> None:

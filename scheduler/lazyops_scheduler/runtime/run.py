@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
+from contextlib import ExitStack
 from typing import Any, Self
 
 from lazyops_scheduler.buffers import Buffer
@@ -19,34 +20,41 @@ from lazyops_scheduler.runtime.backends import Backend
 from lazyops_scheduler.runtime.background import stop_flag
 from lazyops_scheduler.runtime.delivery import Receiver
 from lazyops_scheduler.runtime.execute import Environment
+from lazyops_scheduler.runtime.executors import Borrowed
 from lazyops_scheduler.runtime.graph import LOG, RemoteGraph
 from lazyops_scheduler.runtime.progress import PATIENCE, Progress, is_watched
-from lazyops_scheduler.runtime.spill import Folder
+from lazyops_scheduler.runtime.scratch import Bucket, Folder, Lease, Scratch
 from lazyops_scheduler.runtime.store import BufferReader, Computed, Contents, Store
+from lazyops_scheduler.storage.paths import is_url
 
 _SHARE_IT = "Keep the array on a file system that every worker mounts at the same path, or in an object store."
-_SHARE_SPILLS = "This run has to spill: set lazyops.spill-directory to a folder that the client and every worker share."
+_SHARE_SPILLS = (
+    "This run has to spill: set lazyops.spill-directory to a folder that the client and every worker share, or to the "
+    "URL of an object store."
+)
 
 
 class Run:
     """One call of `compute` or the like, which may take several plans. Leaving it removes what was spilled."""
 
-    def __init__(self, backend: Backend, spill_directory: str | None, progress: bool | None) -> None:
-        self.backend = backend
-        self._spill_directory, self._progress = spill_directory, progress
-        self._folder: Folder | None = None
+    def __init__(self, backend: Backend, progress: bool | None) -> None:
+        self.backend, self._progress = backend, progress
+        self._shared: Lease | None = None
+        self._disks: Lease | None = None
         self._pool: Executor | None = None
         self._watch: heap.Watch | None = None
+        self._closing = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close_pool()
-        if self._watch is not None:
-            self._watch.close()
-        if self._folder is not None:
-            self._folder.remove()
+        with self._closing:
+            self._close_pool()
+            if self._watch is not None:
+                self._watch.close()
+            for lease in filter(None, (self._shared, self._disks)):
+                lease.end()
 
     def _close_pool(self) -> None:
         if self._pool is not None:
@@ -54,28 +62,42 @@ class Run:
             self._pool = None
 
     def prepare(self, plan: PhysicalPlan, dry: bool = False) -> Store:
-        """Return empty contents for a plan's buffers. A bad spill folder is found now, before anything is written."""
+        """Return empty contents for a plan's buffers. A bad place to spill is found now, before anything is written."""
         store: Store = {}
+        # What is to overwrite its own source cannot be made again, so it must outlive any worker.
+        overwrites = len(plan.rounds) > 1
+        scratch = self._own_disks if self.backend.spills.own_disks and not overwrites else self._shared_scratch
         for buffer, placement in plan.placements.items():
             if isinstance(reader := plan.borrowed.get(buffer), BufferReader):
                 store[buffer] = reader.contents
                 continue
-            spills = placement.place == "spill" and not dry
-            store[buffer] = Contents(buffer, placement, self._spill_folder() if spills else "")
+            store[buffer] = Contents(buffer, placement, scratch() if placement.place == "spill" and not dry else None)
+            store[buffer].overwrites = overwrites and self.backend.processes is not None
             if buffer in plan.supplied:
                 store[buffer].supply = functools.partial(Context().pull, plan.supplied[buffer])
         return store
 
-    def _spill_folder(self) -> str:
-        if self._folder is None:
-            self._folder = Folder(self._spill_directory)
-        return self._folder.path
+    def _shared_scratch(self) -> Scratch:
+        """Return a place that this process reaches, and that the workers are meant to."""
+        directory, options, _ = self.backend.spills
+        if self._shared is None and is_url(directory):
+            self._shared = Bucket.new(directory, options, elsewhere=self.backend.processes is not None)
+        self._shared = self._shared or Folder.new(directory)
+        return self._shared.scratch
+
+    def _own_disks(self) -> Scratch:
+        from lazyops_scheduler.runtime.worker_disks import WorkerDisks, keeping_workers
+
+        if self._disks is None:
+            self._disks = WorkerDisks.new(self.backend.client)
+            self._closing.enter_context(keeping_workers(self.backend.client))
+        return self._disks.scratch
 
     def hand_over_spills(self, owners: Iterable[Contents]) -> None:
         """Keep what was spilled for as long as any of these contents lives, since making their chunks may need it."""
         for contents in owners:
-            contents.lease = contents.lease or self._folder
-        self._folder = None
+            contents.leases = contents.leases or tuple(filter(None, (self._shared, self._disks)))
+        self._shared = self._disks = None
 
     def execute(self, plan: PhysicalPlan, store: Store) -> None:
         """Run a plan to its end, filling the store that was prepared for it."""
@@ -87,8 +109,10 @@ class Run:
                 if self._watch is None and any(stage.headroom is not None for stage in plan.stages):
                     self._watch = heap.Watch() if heap.is_tunable() else None
                 environment = Environment(store, stop, self._check_heap if self._watch else None, retries=False)
+                count, own = self.backend.threads, self.backend.executor
+                threads = count if own is None else Borrowed(own, count)
                 for stages in plan.rounds:
-                    local.in_this_process(stages, self.backend.threads, plan.serial, environment, progress)
+                    local.in_this_process(stages, threads, plan.serial, environment, progress)
             elif plan.rounds:
                 self._elsewhere(plan, store, stop, progress)
             finished = True
@@ -103,39 +127,59 @@ class Run:
             self._watch.check(stage.headroom, stage.task_bytes)
 
     def _elsewhere(self, plan: PhysicalPlan, store: Store, stop: threading.Event, progress: Progress | None) -> None:
-        backend, deliveries = self.backend, plan.deliveries
-        if backend.client is not None:
-            probes.check_paths(backend.client, _paths(plan.stages, store))
-        overwrites = len(plan.rounds) > 1 or any(delivery.staging for delivery in deliveries)
-        delivered = {delivery.buffer for delivery in deliveries}
+        if self.backend.client is not None:
+            probes.check_paths(self.backend.client, _paths(plan.stages, store))
         receivers = []
         for stages in plan.rounds:
-            graph = RemoteGraph(store, backend.threads, sealed=backend.client is not None)
-            graph.add(stages)
-            started = time.perf_counter()
-            written = (buffer for stage in stages for buffer in stage.writes)
-            held = {buffer for buffer in written if buffer in plan.kept and plan.placements[buffer].place == "workers"}
-            arriving = [delivery for delivery in deliveries if delivery.buffer in held]
-            receivers.append(Receiver(arriving, stages, store, self._spill_folder))
-            left = [store[buffer] for buffer in held - delivered]
-            keys = list(dict.fromkeys(key for contents in left for key, _ in contents.holders.values()))
-            if backend.client is None:
-                self._pool = self._pool or local.process_pool(backend.processes or 1)
-                values: dict[Any, Any] = local.on_processes(self._pool, graph, keys, receivers[-1], stop, progress)
+            attempt = functools.partial(self._round, plan, stages, store, stop, progress)
+            if self._disks is None:
+                receivers.append(attempt())
             else:
-                from lazyops_scheduler.runtime.cluster import Submission
+                from lazyops_scheduler.runtime.worker_disks import repeated_after_losses
 
-                submission = Submission(backend, graph, receivers[-1])
-                values = submission.run(keys, stop, progress)
-                if overwrites:
-                    submission.halt()
-            for stage in stages:  # They overlap, so only the round has a time.
-                facts = stage.label, stage.description, stage.tasks, time.perf_counter() - started
-                LOG.debug("stage %s over %s: %d tasks, in a round of %.4f s", *facts)
-            for contents in left:
-                contents.layer = Computed({key: values[key] for key, _ in contents.holders.values()})
+                receivers.append(repeated_after_losses(attempt, self.backend.client, stages, store))
         for receiver in receivers:
             receiver.finish()
+
+    def _round(
+        self,
+        plan: PhysicalPlan,
+        stages: Sequence[Stage],
+        store: Store,
+        stop: threading.Event,
+        progress: Progress | None,
+    ) -> Receiver:
+        """Run one round in other processes, and return what has taken its deliveries."""
+        backend, deliveries = self.backend, plan.deliveries
+        graph = RemoteGraph(store, sealed=backend.client is not None)
+        graph.add(stages)
+        started = time.perf_counter()
+        written = (buffer for stage in stages for buffer in stage.writes)
+        held = {buffer for buffer in written if buffer in plan.kept and plan.placements[buffer].place == "workers"}
+        arriving = [delivery for delivery in deliveries if delivery.buffer in held]
+        receiver = Receiver(arriving, stages, store, self._shared_scratch)
+        left = [store[buffer] for buffer in held - {delivery.buffer for delivery in deliveries}]
+        keys = list(dict.fromkeys(key for contents in left for key, _ in contents.holders.values()))
+        values: dict[Any, Any]
+        if backend.client is not None:
+            from lazyops_scheduler.runtime.cluster import Submission
+
+            submission = Submission(backend, graph, receiver)
+            values = submission.run(keys, stop, progress)
+            if len(plan.rounds) > 1 or any(delivery.staging for delivery in deliveries):
+                submission.halt()
+        elif backend.get is not None:
+            values = local.by_function(backend.get, graph, keys, receiver)
+        else:
+            count, own = backend.processes or 1, backend.executor
+            self._pool = self._pool or (local.process_pool(count) if own is None else Borrowed(own, count))
+            values = local.on_processes(self._pool, graph, keys, receiver, stop, progress)
+        for stage in stages:  # They overlap, so only the round has a time.
+            facts = stage.label, stage.description, stage.tasks, time.perf_counter() - started
+            LOG.debug("stage %s over %s: %d tasks, in a round of %.4f s", *facts)
+        for contents in left:
+            contents.layer = Computed({key: values[key] for key, _ in contents.holders.values()})
+        return receiver
 
     def fetch(self, contents: Contents) -> Block:
         """Return the whole of a small buffer that an earlier plan has kept."""
@@ -159,6 +203,6 @@ def _paths(stages: Sequence[Stage], store: Store) -> dict[str, str]:
         for target in stage.targets:
             if not isinstance(target, Buffer):
                 paths.update(dict.fromkeys(target.paths(), _SHARE_IT))
-            elif store[target].placement.place == "spill":
-                paths[store[target].folder] = _SHARE_SPILLS
+            elif (scratch := store[target].scratch) is not None:
+                paths.update(dict.fromkeys(scratch.paths(), _SHARE_SPILLS))
     return paths

@@ -14,6 +14,7 @@ from lazyops_scheduler.errors import DTypeError, ShapeError
 from lazyops_scheduler.geometry.grids import Cell, Extents, Region, cell_region, extents, pieces, slices, subscript
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime import spill
+from lazyops_scheduler.runtime.scratch import Lease, Scratch
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.blocks import conformed
 
@@ -27,23 +28,25 @@ _ALLOCATION = threading.Lock()
 
 
 class Contents:
-    """What a buffer holds: an array, spill files in `folder`, or the Dask keys in `holders`."""
+    """What a buffer holds: an array, spill files in `scratch`, or the Dask keys in `holders`."""
 
-    def __init__(self, buffer: Buffer, placement: Placement, folder: str = "") -> None:
-        self.buffer, self.placement, self.folder = buffer, placement, folder
+    def __init__(self, buffer: Buffer, placement: Placement, scratch: Scratch | None = None) -> None:
+        self.buffer, self.placement, self.scratch = buffer, placement, scratch
+        self.overwrites = False
+        """Whether its source may be overwritten from it, so that a task which runs again must not replace a file."""
         self.array: Block | None = None
         self.holders: dict[Cell, Holder] = {}
         self.layer: Callable[[Sequence[Key]], Mapping[Key, Any]] | None = None
         """Gives the futures or the Dask graph behind some holders, if the graph at hand does not make them."""
         self.foreign = False
         """Whether its chunks come from tasks that are not ours, and so have to be checked."""
-        self.lease: spill.Folder | None = None
+        self.leases: Sequence[Lease] = ()
         """Spill files that have to last as long as it does."""
         self.supply: Callable[[Region], Block] | None = None
         """Reads, on the client, the chunks of an array that workers cannot read for themselves."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"holders": {}, "layer": None, "supply": None, "lease": None}
+        return self.__dict__ | {"holders": {}, "layer": None, "supply": None, "leases": ()}
 
     def memory(self) -> Block:
         """Return the array of a buffer that is kept in memory, allocating it on first use."""
@@ -73,14 +76,16 @@ class Contents:
             with device.current():
                 self.memory()[subscript(region)] = data
         else:
-            spill.write_cell(self._files(), self.locate(region)[1], device.download(data))
+            files = self._files()
+            once = self.overwrites or not files.scratch.remote
+            spill.write_cell(files, self.locate(region)[1], device.download(data), once)
 
-    def read(self, region: Region, chunks: Mapping[Chunk, Block]) -> Block:
-        """Return a non-empty region. `chunks` has those that Dask holds."""
+    def read(self, region: Region, chunks: Mapping[Chunk, Block], room: int = 0) -> Block:
+        """Return a non-empty region. `chunks` has those that Dask holds, and requests for a spill may take `room`."""
         if self.placement.place == "memory":
             return self.memory()[subscript(region)]
         if self.placement.place == "spill":
-            return self.buffer.device.upload(spill.read_region(self._files(), region))
+            return self.buffer.device.upload(spill.read_region(self._files(), region, room))
         return self.assembled(region, chunks)
 
     def assembled(self, region: Region, chunks: Mapping[Chunk, Block]) -> Block:
@@ -110,17 +115,18 @@ class Contents:
 
     def delete_files(self, share: int, shares: int) -> None:
         """Delete one of several equal shares of the spill files, ahead of `release`."""
-        spill.remove_share(self._files(), share, shares)
+        spill.remove(self._files(), share, shares)
 
     def release(self) -> None:
         """Free the memory or the files."""
         self.array = None
-        if self.placement.place == "spill" and self.folder:
+        if self.placement.place == "spill" and self.scratch is not None:
             spill.remove(self._files())
 
     def _files(self) -> spill.Files:
         buffer, (_, grid, tile) = self.buffer, self.placement
-        return spill.Files(self.folder, buffer.name, buffer.dtype, grid, tile or buffer.shape)
+        assert self.scratch is not None
+        return spill.Files(self.scratch, buffer.name, buffer.dtype, grid, tile or buffer.shape)
 
 
 Store = dict[Buffer, Contents]

@@ -18,8 +18,6 @@ from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime import execute
 from lazyops_scheduler.runtime.store import Store
 
-_ROUNDING = 1e-9
-
 
 class Presence:
     """The tasks of one round that are running in this process."""
@@ -27,25 +25,20 @@ class Presence:
     def __init__(self) -> None:
         self.stop = threading.Event()
         self.running = 0
-        self._load = 0.0
-        self._changed = threading.Condition()
+        self._counting = threading.Lock()
 
     @contextlib.contextmanager
-    def admitting(self, load: float) -> Iterator[None]:
-        """Run a task that takes this fraction of the memory budget, once the others leave room for it."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self.running or self._load + load <= 1 + _ROUNDING)
+    def entered(self) -> Iterator[None]:
+        """Count a task while it runs, unless the round has been halted."""
+        with self._counting:
             self.running += 1
-            self._load += load
         try:
             if self.stop.is_set():
                 raise CancelledError
             yield
         finally:
-            with self._changed:
+            with self._counting:
                 self.running -= 1
-                self._load -= load
-                self._changed.notify_all()
 
 
 _LOCK = threading.RLock()
@@ -78,11 +71,11 @@ class Parcel:
     So a function that a worker cannot import is an error of that task, and the scheduler only ever sees bytes.
     """
 
-    def __init__(self, stage: Stage, store: Store, token: str, load: float) -> None:
+    def __init__(self, stage: Stage, store: Store, token: str) -> None:
         self._program: tuple[Stage, Store] | None = stage, store
         self._payload: bytes | None = None
         self._notes: dict[Any, dict[Any, Any]] = {}
-        self._version, self._token, self._load = lazyops_scheduler.__version__, token, load
+        self._version, self._token = lazyops_scheduler.__version__, token
 
     def __getstate__(self) -> dict[str, Any]:
         if self._payload is None:
@@ -114,15 +107,15 @@ class Parcel:
 
     def run(self, number: int, *arguments: Any) -> execute.Made:
         """Run one of the stage's tasks."""
-        return self._admitted(execute.run_task, number, *arguments)
+        return self._counted(execute.run_task, number, *arguments)
 
     def combine(self, sinks: Sequence[int], *arguments: Any) -> execute.Made:
         """Merge the states of some sinks."""
-        return self._admitted(execute.combine, sinks, *arguments)
+        return self._counted(execute.combine, sinks, *arguments)
 
-    def _admitted(self, function: Callable[..., execute.Made], which: Any, *arguments: Any) -> execute.Made:
+    def _counted(self, function: Callable[..., execute.Made], which: Any, *arguments: Any) -> execute.Made:
         (stage, store), presence = self._opened(), _presence(self._token)
-        with presence.admitting(self._load):
+        with presence.entered():
             return function(stage, which, execute.Environment(store, presence.stop, notes=self._notes), *arguments)
 
     def states(self, made: execute.Made) -> execute.Made:

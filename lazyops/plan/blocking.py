@@ -20,7 +20,7 @@ from lazyops.plan.traffic import Traffic, traffic
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Extents, Grid, cell_count, extents, regular_grid, whole
 from lazyops_scheduler.operators.assemble import Assembled
-from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.calls import GufuncCall
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.matmul import MatrixProducts
@@ -123,6 +123,8 @@ class Blocking:
     def _in_parts(self, job: Job, chunk: Extents) -> Job:
         """Return a job that makes each of its target's chunks in parts, if a whole one takes too much at once."""
         operator, needed = job.operator, memory.burden(job, chunk, self.placements).memory
+        if any(map(_moves, operators_under([operator]))):
+            return job  # Dask brings the chunks for all the parts together before the task starts.
         block, best = list(chunk), job
         for _ in range(_MOST_HALVINGS if needed > self.settings.share and operator.inputs else 0):
             # Cutting through the alignment repeats work, so it is only for what would not run at all.
@@ -165,6 +167,8 @@ class Blocking:
             return False
         if isinstance(operator, Reshaped) and paid <= _MOST_REPEATS * used.asked[operator]:
             return False  # It only passes on what is asked for, so storing its input does as well.
+        if _moves(operator) and operator.scratch(extents(used.largest[operator])) > self.settings.share:
+            return True
         if isinstance(operator, Read) and not operator.reader.decodes:
             return paid > _MOST_PAGE_WASTE * max(used.asked[operator], size, self.settings.block)
         if isinstance(operator, Read) and operator.reader in pipeline.cached:
@@ -212,6 +216,11 @@ def placed_in(pipeline: Pipeline, placements: Placements) -> dict[Buffer, Placem
         buffer: placements.get(buffer, Placement("spill"))._replace(grid=sink.target_grid(buffer))
         for buffer, sink in pipeline.writes.items()
     }
+
+
+def _moves(operator: Operator) -> bool:
+    """Return whether an operator loads chunks that go whole from one worker to another."""
+    return isinstance(operator, Load) and any(operator.grain)
 
 
 def _loading(job: Job, loads: Mapping[Operator, Load]) -> Job:

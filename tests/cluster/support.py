@@ -1,16 +1,46 @@
 """Clusters on the loopback interface, and ways to watch them."""
 
 import contextlib
+import os
+import signal
 import time
 
+import dask
 import numpy as np
 import zarr
-from distributed import Client, SchedulerPlugin
+from distributed import Client, SchedulerPlugin, WorkerPlugin
 
 
 def two_workers(**options):
     """Return the default Client of a new cluster of two processes."""
     return Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options)
+
+
+@contextlib.contextmanager
+def mortal_workers():
+    """Give the Client of two processes that may be killed."""
+    # How long a dead worker is called for its chunks, and how long a LocalCluster waits for it to be restarted.
+    waits = {"distributed.comm.timeouts.connect": "5s", "distributed.deploy.lost-worker-timeout": "600s"}
+    with dask.config.set(waits), two_workers() as client:
+        yield client
+
+
+def killer(marker, stage, after=3):
+    """Return a plugin that kills the first worker to finish so many tasks of a stage, before it can say so."""
+
+    # Local, so that a new worker does not have to import this module before it can start.
+    class Killer(WorkerPlugin):
+        finished = 0
+
+        def transition(self, key, start, finish, **_):
+            if (start, finish) == ("executing", "memory") and isinstance(key, tuple) and key[0].startswith(stage):
+                self.finished += 1
+                if self.finished == after:
+                    with contextlib.suppress(FileExistsError):
+                        os.mkdir(marker)
+                        os.kill(os.getpid(), signal.SIGKILL)
+
+    return Killer()
 
 
 def in_process(workers, threads_per_worker=1, **options):

@@ -24,7 +24,7 @@ def test_job_on_an_empty_cluster_is_planned_for_the_worker_that_comes():
         assert xp.explain(xp.ones(3)).tasks == 1
         assert xp.to_dask(xp.ones(3)).shape == (3,)
         with dask.config.set({"lazyops.memory": 100}):
-            starved = xp.submit(xp.ones(1000) + 1)
+            starved = xp.submit(xp.map_blocks(np.negative, xp.ones(1000), dtype=float))
         refused, unwanted, total = xp.submit(too_large), xp.submit(xp.ones(3)), xp.submit(xp.sum(xp.arange(10)))
         assert unwanted.cancel()
         with pytest.raises(CancelledError):
@@ -44,7 +44,7 @@ def test_adaptive_cluster_grows_from_nothing_and_its_new_workers_take_part():
 
 
 def test_long_job_has_tasks_for_workers_that_are_yet_to_join(tmp_path):
-    x = xp.from_zarr(stored(tmp_path / "x.zarr", np.zeros((64, 2**16)), (1, 2**16)))
+    x = xp.from_zarr(stored(tmp_path / "x.zarr", np.zeros((64, 2**16)), (1, 2**16)), chunks=(1, -1))
     with in_process(1):
         assert xp.explain(xp.sum(xp.exp(xp.arange(1e12)))).tasks > 1000
         assert xp.explain(x + 1, to="zarr", num_workers=32).tasks >= 32 > xp.explain(x + 1, to="zarr").tasks

@@ -1,44 +1,22 @@
 """A worker is killed just after a task has done its work, and before the scheduler hears of it."""
 
 import contextlib
-import os
-import signal
 
-import dask
 import numpy as np
 import pytest
 import zarr
-from distributed import WorkerPlugin
 
 import lazyops as xp
-from tests.cluster.support import stored, two_workers, wait_until
+from tests.cluster.support import killer, mortal_workers, stored, wait_until
 from tests.oracle import assert_same
 
 VALUES = np.random.default_rng(0).integers(-1000, 1000, (48, 40))
 pytestmark = pytest.mark.usefixtures("unmerged", "spills")
 
 
-def killer(marker, stage):
-    # Local, so that a new worker does not have to import this module before it can start.
-    class Killer(WorkerPlugin):
-        finished = 0
-
-        def transition(self, key, start, finish, **_):
-            if (start, finish) == ("executing", "memory") and isinstance(key, tuple) and key[0].startswith(stage):
-                self.finished += 1
-                if self.finished == 3:
-                    with contextlib.suppress(FileExistsError):
-                        os.mkdir(marker)
-                        os.kill(os.getpid(), signal.SIGKILL)
-
-    return Killer()
-
-
 @pytest.fixture(scope="module")
 def client():
-    # How long a dead worker is called for its chunks, and how long a LocalCluster waits for it to be restarted.
-    waits = {"distributed.comm.timeouts.connect": "5s", "distributed.deploy.lost-worker-timeout": "600s"}
-    with dask.config.set(waits), two_workers() as client:
+    with mortal_workers() as client:
         yield client
 
 
@@ -75,8 +53,8 @@ def test_sort_of_the_clients_array(killing):
 
 def test_to_zarr(killing, x, tmp_path):
     with killing("subtract"):
-        xp.to_zarr(x - xp.max(x, axis=0), tmp_path / "out.zarr")
-    assert_same(zarr.open_array(tmp_path / "out.zarr")[...], VALUES - VALUES.max(axis=0))
+        xp.to_zarr(x - xp.max(xp.arange(9, chunks=3)), tmp_path / "out.zarr")
+    assert_same(zarr.open_array(tmp_path / "out.zarr")[...], VALUES - 8)
 
 
 @pytest.mark.parametrize("stage", ["add", "copy"])

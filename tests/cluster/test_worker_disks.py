@@ -15,7 +15,7 @@ from tests.cluster.support import in_process, stored, wait_until
 from tests.oracle import assert_same
 
 VALUES = np.random.default_rng(0).permutation(2**20).reshape(1024, 1024)
-TIGHT = {"memory": "8MB"}
+TIGHT = {"memory": "8MB", "compressors": None}
 
 
 @pytest.fixture

@@ -1,14 +1,18 @@
-"""The phase that puts pipelines in order as stages. Small ones that do not wait for each other share tasks."""
+"""The phase that puts pipelines in order as stages.
+
+Small ones that do not wait for each other share tasks, and so do short ones that would each wait for a round trip.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lazyops.plan import cost_model
+from lazyops.plan import cost_model, memory
 from lazyops.plan.draft import Draft
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer
+from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.plan.pipelines import Pipeline
 from lazyops_scheduler.plan.stages import Stage
@@ -18,11 +22,12 @@ _NAMED_OPERATORS = 6
 
 def batch(draft: Draft) -> Draft:
     """Make the rounds of stages."""
-    rounds = [_as_stages(pipelines, draft.settings) for pipelines in (draft.pipelines, draft.copies) if pipelines]
+    rounds = [_as_stages(pipelines, draft) for pipelines in (draft.pipelines, draft.copies) if pipelines]
     return replace(draft, pipelines=(), copies=(), rounds=tuple(rounds))
 
 
-def _as_stages(pipelines: Sequence[Pipeline], settings: Settings) -> tuple[Stage, ...]:
+def _as_stages(pipelines: Sequence[Pipeline], draft: Draft) -> tuple[Stage, ...]:
+    settings = draft.settings
     depths: dict[Buffer, int] = {}
     levels: dict[int, list[Pipeline]] = {}
     for pipeline in pipelines:
@@ -31,13 +36,46 @@ def _as_stages(pipelines: Sequence[Pipeline], settings: Settings) -> tuple[Stage
         levels.setdefault(depth, []).append(pipeline)
     stages = []
     for _, ready in sorted(levels.items()):
-        small = {pipeline: None for pipeline in ready if pipeline.tasks == 1 and cost_model.is_small(pipeline.seconds)}
+        small = {p: None for p in ready if p.tasks == 1 and cost_model.is_small(p.seconds) and not p.ahead_bytes}
         if small:
             work = sum(pipeline.seconds for pipeline in small)
             count = min(len(small), cost_model.repaid_tasks(work), cost_model.wanted_tasks(work, settings, False))
             stages.append(_stage([list(small)[first::count] for first in range(count)], settings))
-        stages += [_stage([[pipeline]], settings) for pipeline in ready if pipeline not in small]
+        short = _short_and_remote(ready, draft)
+        if short:
+            stages.append(_stage(_sharing_round_trips(list(short.values()), settings), settings))
+        stages += [_stage([[pipeline]], settings) for pipeline in ready if not (pipeline in small or pipeline in short)]
     return tuple(stages)
+
+
+def _short_and_remote(ready: Sequence[Pipeline], draft: Draft) -> dict[Pipeline, Pipeline]:
+    """Return the pipelines that mostly wait, each as one task that asks for everything at once, if they are many."""
+    settings, placements = draft.settings.beside(draft.set_aside), draft.placements
+    remote = [pipeline for pipeline in ready if pipeline.ahead_bytes and cost_model.is_short(pipeline.seconds)]
+    found = {}
+    for pipeline in remote if len(remote) > settings.workers else ():
+        alone = replace(
+            pipeline,
+            shares=tuple([Cuts.whole(cuts.cells) for cuts in pipeline.blocks]),
+            cache_bytes=pipeline.cache_bytes * pipeline.tasks,
+            ahead_bytes=memory.useful_ahead(pipeline, placements, settings),
+        )
+        held = (b for b in (*alone.reads, *alone.writes) if memory.may_be_held(b, placements, settings))
+        asked = alone.ahead_bytes + sum(buffer.nbytes for buffer in held)
+        if max(asked, memory.task_bytes(alone, placements) - alone.ahead_bytes) <= settings.share // 2:
+            # What Dask holds of it also adds up over a batch.
+            found[pipeline] = replace(alone, ahead_bytes=asked)
+    return found if len(found) > settings.workers else {}
+
+
+def _sharing_round_trips(pipelines: Sequence[Pipeline], settings: Settings) -> list[list[Pipeline]]:
+    """Return even batches, as few as give every worker one and keep the requests of each within half of its memory."""
+    count, largest_first = settings.workers, sorted(pipelines, key=lambda pipeline: -pipeline.ahead_bytes)
+    while True:
+        batches = [largest_first[first::count] for first in range(min(count, len(pipelines)))]
+        if len(batches[0]) == 1 or sum(pipeline.ahead_bytes for pipeline in batches[0]) <= settings.share // 2:
+            return batches
+        count += settings.workers
 
 
 def _stage(batches: Sequence[Sequence[Pipeline]], settings: Settings) -> Stage:

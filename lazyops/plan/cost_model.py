@@ -49,6 +49,7 @@ _MOST_KEPT = 0.5
 """Of the room. The rest is for the tasks."""
 _LEAST_TASK = 2 * TASK
 """The work that repays a task."""
+_SHORT_WORK = 10 * REQUEST
 _BLOCKS_PER_WORKER = 4
 _MOST_TASKS_PER_WORKER = 64
 _MOST_SPARE_TASKS = 4096
@@ -130,6 +131,11 @@ def task_seconds(settings: Settings) -> float:
 def is_small(work: float) -> bool:
     """Return whether some seconds of work do not repay a task of their own."""
     return work < _LEAST_TASK
+
+
+def is_short(work: float) -> bool:
+    """Return whether a round trip for each of its tasks would add much to some seconds of work."""
+    return work < _SHORT_WORK
 
 
 def repaid_tasks(work: float) -> int:

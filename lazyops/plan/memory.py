@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lazyops.plan import cost_model
 from lazyops.plan.draft import Job, Placements
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer, Placement
-from lazyops_scheduler.geometry.grids import Extents, Grid
+from lazyops_scheduler.geometry.grids import Extents, Grid, whole
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.calls import BlockCall
 from lazyops_scheduler.operators.read import Load, Read
@@ -183,6 +185,23 @@ def block_bytes(pipeline: Pipeline, placements: Placements) -> int:
                 waits = pipeline.buffered
             lasting += result_bytes(sink, target, made) if waits else 0
     return working + lasting + (sum(map(sizes.__getitem__, users)) if len(pipeline.sinks) > 1 else 0)
+
+
+def useful_ahead(pipeline: Pipeline, placements: Placements, settings: Settings) -> int:
+    """Return the most bytes of requests in flight that all the tasks of a pipeline can put to use."""
+    reads = (op for op in pipeline.operators if isinstance(op, Read) and op.reader.ahead_bytes)
+    targets = (target for sink in pipeline.sinks for target in sink.targets if not isinstance(target, Buffer))
+    useful = sum(read.reader.ahead_bytes_for(read.located(whole(read.shape))) for read in reads)
+    for buffer in (*pipeline.reads, *pipeline.writes):
+        if cost_model.spills_remotely(buffer.nbytes, settings) and placements.get(buffer, _UNPLACED).place == "spill":
+            useful += buffer.nbytes
+    return useful + sum(target.behind_bytes for target in targets)
+
+
+def batch_bytes(batch: Sequence[Pipeline], placements: Placements, settings: Settings) -> int:
+    """Return the `lane_bytes` of a task that runs several pipelines in turn, with the requests of all in flight."""
+    working = max(lane_bytes(pipeline, placements, settings) - pipeline.ahead_bytes for pipeline in batch)
+    return working + sum(pipeline.ahead_bytes for pipeline in batch)
 
 
 def carried_bytes(pipeline: Pipeline) -> int:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from lazyops.plan import cost_model, memory, reuse
 from lazyops.plan.draft import Placements
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.buffers import Buffer, Placement
+from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.geometry.grids import Cuts, Grid, Hints
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.plan.pipelines import Pipeline, Sink
@@ -70,13 +70,7 @@ class _Partitioning:
         self.samples: list[reuse.Reuse] = measured[0]
         self.weight: float = measured[1]
         self.fixed = memory.block_bytes(whole, placements)
-        spilled = [
-            min(buffer.nbytes, MOST_IN_FLIGHT)
-            for buffer in (*whole.reads, *whole.writes)
-            if cost_model.spills_remotely(buffer.nbytes, settings)
-            and placements.get(buffer, Placement("spill")).place == "spill"
-        ]
-        self.ahead = max([*(r.ahead_bytes for r in self.readers), *(w.behind_bytes for w in writers), *spilled, 0])
+        self.ahead = min(memory.useful_ahead(whole, placements, settings), MOST_IN_FLIGHT)
         self.remote = any(reader.remote for reader in self.readers) or any(writer.remote for writer in writers)
         too_large = {one.reader for one in self.samples if self.fixed + one.distinct > settings.room}
         self.cached = {one.reader for one in self.samples if one.repeats} - too_large

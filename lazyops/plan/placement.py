@@ -73,7 +73,7 @@ def lifetimes(stages: Sequence[Stage], kept: frozenset[Buffer]) -> dict[Buffer, 
 
 def _sized(stage: Stage, placements: Placements, settings: Settings, resident: int) -> tuple[int, int | None, int]:
     """Return what one task holds, how many may run at once if that is limited, and what the stage then holds."""
-    task = max(memory.lane_bytes(pipeline, placements, settings) for pipeline in stage.pipelines)
+    task = max(memory.batch_bytes(batch, placements, settings) for batch in stage.batches)
     states = sum(map(memory.state_bytes, stage.pipelines)) // (settings.processes or 1)
     possible = min(settings.threads, stage.tasks)
     lanes = max(1, (settings.room - states - resident) // max(task, 1))

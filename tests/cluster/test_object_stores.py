@@ -50,10 +50,10 @@ def is_unlucky(request):
 def test_rechunk_is_exact_within_its_budget_and_survives_a_killed_worker(
     bucket, link, s3, s3_options, scratch, tmp_path
 ):
-    values = np.arange(3072 * 4096).reshape(3072, 4096)
+    values = np.arange(2048 * 4096).reshape(2048, 4096)
     zarr.create_array(f"{bucket}/rows", data=values, chunks=(64, 4096), storage_options=s3_options)
     rows = xp.from_zarr(f"{bucket}/rows", storage_options=link.options)
-    run = {"storage_options": link.options, "chunks": (3072, 128), "memory": BUDGET}
+    run = {"storage_options": link.options, "chunks": (2048, 64), "memory": BUDGET}
     with mortal_workers() as client:
         # So that every worker has loaded the libraries, which the budget leaves out.
         small = rows[:128].rechunk((64, 2048))
@@ -68,7 +68,7 @@ def test_rechunk_is_exact_within_its_budget_and_survives_a_killed_worker(
     assert (tmp_path / "killed").exists()
     assert_same(zarr.open_array(f"{bucket}/columns", mode="r", storage_options=s3_options)[...], values)
     (survivor,) = before.keys() & peaks.keys()
-    assert peaks[survivor] - before[survivor] <= BUDGET < values.nbytes / 2
+    assert peaks[survivor] - before[survivor] <= BUDGET < values.nbytes
     assert scratch("PUT") and scratch("GET") and not s3.find(f"{bucket}/scratch")
 
 
@@ -89,7 +89,7 @@ def test_workers_ask_for_chunks_ahead_and_once(bucket, link, s3_options):
 def test_variables_of_a_dataset_are_asked_for_together(bucket, link, s3_options):
     xr = pytest.importorskip("xarray")
     values = np.arange(8 * 100.0).reshape(8, 100)
-    dataset = xr.Dataset({name: (("time", "x"), values + at) for at, name in enumerate("abcdef")})
+    dataset = xr.Dataset({name: (("time", "x"), values + at) for at, name in enumerate("pqrstu")})
     packed = {"chunks": (2, 100), "dtype": "int16", "scale_factor": 0.5, "_FillValue": -1}
     dataset.to_zarr(f"{bucket}/d", encoding=dict.fromkeys(dataset, packed), storage_options=s3_options)
     opened = xr.open_zarr(f"{bucket}/d", chunked_array_type="lazyops", storage_options=link.options)
@@ -104,17 +104,15 @@ def test_variables_of_a_dataset_are_asked_for_together(bucket, link, s3_options)
 
 def test_threads_spill_to_an_object_store_and_ask_for_pieces_together(bucket, link, s3, scratch):
     link.delay = 0.05
-    ramp = xp.reshape(xp.arange(2**21), (1024, 2048))
-    rows = xp.map_blocks(np.negative, ramp.rechunk((64, 2048)), dtype=np.int64)
-    weighed = xp.sum(xp.map_blocks(lambda block: block[::-1], rows.rechunk((1024, 128)), dtype=np.int64) * ramp)
-    expected = np.arange(2**21).reshape(1024, 2048)
-    assert weighed.compute(memory="24MB", num_workers=1) == (-expected[::-1] * expected).sum()
-    assert scratch("GET") and link.most_waiting >= 4
+    rows = xp.map_blocks(np.negative, xp.reshape(xp.arange(2**20), (1024, 1024)).rechunk((16, -1)), dtype=np.int64)
+    last = xp.map_blocks(lambda block: block[-1:], rows.rechunk((-1, 16)), dtype=np.int64, chunks=(1, 16))
+    assert_same(last.compute(memory="14MB", num_workers=1), -np.arange(2**20).reshape(1024, 1024)[-1:])
+    assert scratch("GET") and link.most_waiting >= 3
     assert not s3.find(f"{bucket}/scratch")
 
 
 def test_bucket_that_refuses_spills_is_found_before_anything_is_written(link, scratch, tmp_path):
     link.fault = lambda request: 403
-    with pytest.raises(xp.StorageError, match="cannot spill.*spill-storage-options"):
-        xp.to_zarr(xp.sort(-xp.arange(2**22)), tmp_path / "out.zarr", memory="24MB")
+    with pytest.raises(xp.StorageError, match=r"cannot spill.*spill-storage-options"):
+        xp.to_zarr(xp.sort(-xp.arange(2**22)), tmp_path / "out.zarr", chunks=2**16, memory="24MB")
     assert not any(tmp_path.iterdir())

@@ -198,6 +198,6 @@ def test_annotated_retries_get_past_a_failure(x, tmp_path):
 
 def test_progress_and_log_name_the_stages(x, capsys, caplog):
     with caplog.at_level(logging.DEBUG, "lazyops"):
-        xp.max(x - xp.min(xp.arange(9, chunks=3))).compute(progress=True)
+        xp.max(x - xp.min(xp.arange(9.0, chunks=3))).compute(progress=True)
     assert "stage 2/2 subtract, max (16/16 tasks) 100%" in capsys.readouterr().err
     assert "stage subtract, max over shape (240, 200): 16 tasks" in caplog.text

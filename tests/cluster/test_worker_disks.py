@@ -32,7 +32,9 @@ def is_the_clients(path):
 
 @pytest.fixture
 def rows(tmp_path):
-    return xp.from_zarr(stored(tmp_path / "rows.zarr", VALUES, (16, 1024)), chunks=(16, 1024))
+    """An array that is never made twice, so that a rechunk has to store it."""
+    source = xp.from_zarr(stored(tmp_path / "rows.zarr", VALUES, (16, 1024)), chunks=(16, 1024))
+    return xp.map_blocks(np.copy, source, dtype=source.dtype)
 
 
 def spilled(client):

@@ -53,9 +53,13 @@ def run_task(stage: Stage, number: int, environment: Environment, wiring: Wiring
     """Run one task of a stage."""
     pipelines, number = stage.share(number)
     chunks, made = _chunks(wiring, arguments), {}
-    with blas.one_thread() if stage.limits_blas else contextlib.nullcontext():
-        for pipeline in pipelines:
-            made.update(_Task(stage, pipeline, environment, chunks).run(number))
+    with blas.one_thread() if stage.limits_blas else contextlib.nullcontext(), contextlib.ExitStack() as stack:
+        # All are begun before any runs, so that their requests share one round trip.
+        tasks = (_Task(stage, pipeline, environment, chunks) for pipeline in pipelines)
+        begun = [(task, task.begin(number, stack)) for task in tasks][::-1]
+        while begun:
+            task, blocks = begun.pop()
+            made.update(task.run(blocks))
     return made
 
 
@@ -133,16 +137,18 @@ class _Task(Context):
     def notes(self, operator: Operator) -> dict[Any, Any]:
         return self.environment.notes.setdefault(operator, {})
 
-    def run(self, number: int) -> Made:
+    def begin(self, number: int, stack: contextlib.ExitStack) -> Iterable[Work]:
+        """Return one task's blocks, having asked for what they read from afar."""
+        blocks: Iterable[Work] = map(self._work, self.pipeline.walk(number))
+        if self.pipeline.cached or self.pipeline.ahead_bytes:
+            blocks = list(blocks)
+            self._prepare(blocks, stack)
+        return blocks
+
+    def run(self, blocks: Iterable[Work]) -> Made:
         pipeline, stop, before_block = self.pipeline, self.environment.stop, self.environment.before_block
-        blocks: Iterable[Work] = map(self._work, pipeline.walk(number))
-        with contextlib.ExitStack() as stack:
-            # Sinks take turns with their scratch, so spare memory is kept only where they read the same chunks.
-            if len(pipeline.sinks) == 1 or pipeline.cached:
-                stack.enter_context(recycling())
-            if pipeline.cached or pipeline.ahead_bytes:
-                blocks = list(blocks)
-                self._prepare(blocks, stack)
+        # Sinks take turns with their scratch, so spare memory is kept only where they read the same chunks.
+        with recycling() if len(pipeline.sinks) == 1 or pipeline.cached else contextlib.nullcontext():
             for work in blocks:
                 for sink, cell, region in work:
                     if stop.is_set():

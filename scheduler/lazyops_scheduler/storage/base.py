@@ -51,6 +51,10 @@ class Reader(ABC):
         """Return the footprint of a read with these steps. For most readers, steps make no difference."""
         return self.footprint(extents)
 
+    def ahead_bytes_for(self, window: Region) -> int:
+        """Return the part of `ahead_bytes` that reading no more than a window can put to use."""
+        return self.ahead_bytes
+
     def read_ahead(self, regions: Iterable[Region], nbytes: int) -> AbstractContextManager[None]:
         """Return a context in which the regions that this thread is about to `read` are fetched before it asks.
 

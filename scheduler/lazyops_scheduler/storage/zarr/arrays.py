@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Extents, Region, cell_count, extents
+from lazyops_scheduler.geometry.grids import Extents, Region, cell_count, extents, whole
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.atomic import SUFFIX
 from lazyops_scheduler.storage.base import Reader, Writer
@@ -90,8 +90,7 @@ class ZarrReader(Reader):
             StoreWatch(Objects(self.place), array) if self._folder is None else FolderWatch(self._folder, array)
         )
         self._fetcher = None if isinstance(self._chunks, ChunkFiles) else self._chunks.fetcher
-        if self._fetcher is not None and self.remote:
-            self.ahead_bytes = self._fetcher.useful_bytes
+        self.ahead_bytes = self.ahead_bytes_for(whole(self.shape))
         if isinstance(self._chunks, ChunkFiles) and self._chunks.format.codec.raw:
             self.grain, self.decodes = self._chunks.format.codec.layout.page(), False
 
@@ -103,6 +102,9 @@ class ZarrReader(Reader):
         if isinstance(self._watch, FolderWatch):
             self._watch.check()
         return self._chunks.read(region)
+
+    def ahead_bytes_for(self, window: Region) -> int:
+        return self._fetcher.useful_bytes(window) if self._fetcher is not None and self.remote else 0
 
     def read_ahead(self, regions: Iterable[Region], nbytes: int) -> AbstractContextManager[None]:
         return nullcontext() if self._fetcher is None else self._fetcher.read_ahead(regions, nbytes)

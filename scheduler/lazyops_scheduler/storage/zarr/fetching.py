@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, Region, cell_count, overlap, pieces, touched_cells
+from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, Region, overlap, pieces, touched_cells
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import reporting
 from lazyops_scheduler.storage.remote.objects import Objects, together
@@ -73,10 +73,10 @@ class Fetcher:
         self._index_memory = 0 if shards is None else max(_INDEX_BYTES, 4 * shards.index_size)
         self.most_chunks = max(2, min(REQUESTS_AT_ONCE * self.per_request, MOST_IN_FLIGHT // self.weight))
 
-    @property
-    def useful_bytes(self) -> int:
-        """The most bytes that reading ahead can put to use."""
-        return min(self.most_chunks, cell_count(self.grid)) * self.weight
+    def useful_bytes(self, window: Region) -> int:
+        """Return the most bytes that reading a window ahead can put to use."""
+        touched = math.prod(len(cuts.touched(span)) for cuts, span in zip(self.grid, window, strict=True))
+        return min(self.most_chunks, touched) * self.weight
 
     def chunks_per_read(self, extents: Iterable[int]) -> int:
         """Return how many chunks a read of step one keeps in flight, if it was given no memory to read ahead."""

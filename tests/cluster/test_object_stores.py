@@ -102,11 +102,11 @@ def test_variables_of_a_dataset_are_asked_for_together(bucket, link, s3_options)
     assert len(asked) == 24 and max(asked) - min(asked) < link.delay
 
 
-def test_threads_spill_to_an_object_store_and_ask_for_pieces_together(bucket, link, s3, scratch):
+def test_threads_spill_to_an_object_store_and_ask_for_pieces_together(bucket, link, s3, scratch, tmp_path):
     link.delay = 0.05
     rows = xp.map_blocks(np.negative, xp.reshape(xp.arange(2**20), (1024, 1024)).rechunk((16, -1)), dtype=np.int64)
-    last = xp.map_blocks(lambda block: block[-1:], rows.rechunk((-1, 16)), dtype=np.int64, chunks=(1, 16))
-    assert_same(last.compute(memory="14MB", num_workers=1), -np.arange(2**20).reshape(1024, 1024)[-1:])
+    xp.to_zarr(rows, tmp_path / "a.zarr", chunks=(-1, 16), compressors=None, memory="12MB", num_workers=1)
+    assert_same(zarr.open_array(tmp_path / "a.zarr")[...], -np.arange(2**20).reshape(1024, 1024))
     assert scratch("GET") and link.most_waiting >= 3
     assert not s3.find(f"{bucket}/scratch")
 

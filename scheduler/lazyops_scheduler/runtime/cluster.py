@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import CancelledError
 from typing import Any
 
-import dask
+from dask.base import get_annotations
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from distributed import Future, KilledWorker
 
@@ -141,7 +141,7 @@ class Submission:
             given = annotations.get(name, {})
             if self._limited and name in stages:
                 lanes = stages[name].lanes or self._backend.threads
-                given = admission.limited({**dask.get_annotations(), **given}, lanes, address)
+                given = admission.limited({**get_annotations(), **given}, lanes, address)
             layers[f"{name}-{address}"] = MaterializedLayer(own, given or None)
         return HighLevelGraph(layers, {name: set() for name in layers})
 

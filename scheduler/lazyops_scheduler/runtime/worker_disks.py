@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import dask.config
 import numpy as np
 from distributed import SchedulerPlugin, get_client, get_worker
-from distributed.protocol import to_serialize
+from distributed.protocol.serialize import to_serialize
 
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.plan.stages import Stage
@@ -93,7 +93,7 @@ class WorkerDisks(Scratch):
 
     def _fetched(self, buffer: str, batch: Sequence[ByteRange], holders: dict[str, str]) -> list[Block] | None:
         """Return some ranges, with one request to each worker that has any, or None if one cannot be had."""
-        worker = get_worker()
+        worker: Any = get_worker()
         asked: dict[str, list[tuple[str, int, int]]] = {}
         for file, start, size, _ in batch:
             if file not in holders:

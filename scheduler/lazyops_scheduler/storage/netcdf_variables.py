@@ -29,7 +29,8 @@ class NetCDFVariableReader(SlicedReader):
 def _decoded_dtype(variable: Any) -> np.dtype[Any]:
     """Return the dtype of a slice, which `scale_factor`, `add_offset`, `_Unsigned` and vlen types all bear on."""
     if variable.ndim:
-        return np.asarray(variable[(slice(0, 0),) * variable.ndim]).dtype
+        dtype: np.dtype[Any] = np.asarray(variable[(slice(0, 0),) * variable.ndim]).dtype
+        return dtype
     value = variable[...]
     # A masked scalar comes back as a constant that is always a double.
     return np.dtype(np.float64) if value is np.ma.masked else np.asarray(value).dtype

@@ -271,7 +271,7 @@ def _web_server(origin: str, path: str, query: str, retries: int) -> Any:
         f"{origin}{path}?{query}" if query else f"{origin}{path}",
         # The default limit of 30 s is on the whole transfer, which a large object on a slow link exceeds.
         client_options={"allow_http": True, "timeout": "1h", "read_timeout": "60s"},
-        retry_config={"max_retries": retries, "backoff": pauses},  # type: ignore[typeddict-item]
+        retry_config={"max_retries": retries, "backoff": pauses},  # type: ignore[arg-type]
     )
 
 

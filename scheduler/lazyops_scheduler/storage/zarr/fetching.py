@@ -8,7 +8,7 @@ import math
 import operator
 import threading
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -111,7 +111,7 @@ class Fetcher:
         with self._requests() as requests, requests.queue(regions, nbytes):
             yield
 
-    def fetch(self, region: Region) -> Iterator[tuple[Cell, Region, Region, Block | None]]:
+    def fetch(self, region: Region) -> Generator[tuple[Cell, Region, Region, Block | None]]:
         """Yield each chunk of a region: its cell, the touched part, its place, and its stored bytes if it has any.
 
         Close the generator, which cancels what is in flight.

@@ -120,8 +120,8 @@ class ContractParams(NamedTuple):
 class Contract(Node):
     """Every part of one input met with every part of another of the same dtype, and folded.
 
-    "matmul" takes (..., m, k) and (..., k, n) with equal leading axes. The other kinds take values of any shape and
-    a sorted vector in which to look for them.
+    "matmul" takes (..., m, k) and (..., k, n) with equal leading axes, and perhaps a mask of the k terms to add.
+    The other kinds take values of any shape and a sorted vector in which to look for them.
     """
 
     __slots__ = ()
@@ -129,7 +129,7 @@ class Contract(Node):
     costly = is_fold = True
 
     def infer(self) -> Facts:
-        left, right = self.inputs
+        left, right = self.inputs[:2]
         if self.params.kind != "matmul":
             return Facts(left.shape, np.dtype(bool) if self.params.kind == "isin" else INDEX, left.grid, left.device)
         batch = chunks.unified([left.grid[:-2], right.grid[:-2]])
@@ -140,4 +140,4 @@ class Contract(Node):
         if self.params.kind != "matmul":
             return (None,) if position else tuple(range(self.ndim))
         *batch, rows, columns = range(self.ndim)
-        return (*batch, None, columns) if position else (*batch, rows, None)
+        return ((*batch, rows, None), (*batch, None, columns), (None,))[position]

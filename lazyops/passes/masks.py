@@ -1,6 +1,6 @@
 """Folding a mask's selection where it lies, so that it is neither counted first nor gathered.
 
-`sum(x[m])` is `sum(where(m, x, 0))`, and `x[m].T @ x[m]` is the same product with the other rows zeroed. What stands
+`sum(x[m])` is `sum(where(m, x, 0))`, and `x[m].T @ x[m]` is a product that skips the other rows. What stands
 between the mask and the fold is computed for every row instead, if it treats each row by itself and cannot raise.
 """
 
@@ -191,19 +191,9 @@ def _folded(node: Node, own: Sequence[Selection | None]) -> Node | None:
             found = remade(node, (first.filled(-1, labels), *filter(None, values)), node.params)
     elif type(node) is Contract and node.params.kind == "matmul" and (second := own[1]):
         contracted = (first.axis, second.axis) == (node.ndim - 1, node.ndim - 2)
-        if contracted and first.mask is second.mask and _is_narrow(node):
-            found = remade(node, (_zeroed(first), _zeroed(second)), node.params)
+        if contracted and first.mask is second.mask and len(own) == 2:
+            found = remade(node, (first.whole, second.whole, first.mask), node.params)
     return found and first._replace(checks=_checks(own)).checked(found)
-
-
-def _zeroed(selection: Selection) -> Node:
-    """Return an array with zeros where it is not selected. An array and its transpose then still share their values."""
-    whole = selection.whole
-    if type(whole) is View and (axis := whole.params.axes[selection.axis].source) is not None:
-        (base,) = whole.inputs
-        if whole.size == base.size and base.shape[axis] == whole.shape[selection.axis] and not any(whole.params.starts):
-            return View.make((selection._replace(whole=base, axis=axis).filled(0),), whole.params)
-    return selection.filled(0)
 
 
 def _reduced(node: Node, selection: Selection) -> Node | None:

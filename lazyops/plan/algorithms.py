@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from lazyops.plan import cost_model
 from lazyops.plan.blocks import choose_grid
@@ -48,12 +49,12 @@ def folded(partial: Operator, stager: Stager) -> Folded:
     return step
 
 
-def matmul(left: Operator, right: Operator, stager: Stager, stored: bool = False) -> Operator:
+def matmul(operands: Sequence[Operator], stager: Stager, stored: bool = False) -> Operator:
     """Return a blocked matrix product. Square blocks read each operand the fewest times.
 
     One that is `stored` is summed by its own pipeline, so it needs no pieces.
     """
-    products, settings = MatrixProducts(left, right), stager.settings
+    products, settings = MatrixProducts(operands), stager.settings
     *batch, rows, columns, inner = products.shape
     if settings.block:
         area = settings.piece
@@ -66,7 +67,7 @@ def matmul(left: Operator, right: Operator, stager: Stager, stored: bool = False
             )
             area = min(area, max(shared, _LEAST_SIDE**2))
         down, across = _tiling(rows, columns, area, settings.workers if not batch else 1)
-        products = MatrixProducts(left, right, (down, across))
+        products = MatrixProducts(operands, (down, across))
     return Folded(products, [Cuts.whole(inner)]) if stored else folded(products, stager)
 
 

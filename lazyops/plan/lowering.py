@@ -131,7 +131,7 @@ class Lowering:
             return matrix_step(node, inputs)
         if isinstance(node, Contract):
             if node.params.kind == "matmul":
-                return algorithms.matmul(inputs[0], inputs[1], stager, node in self.chosen.stored)
+                return algorithms.matmul(inputs, stager, node in self.chosen.stored)
             return algorithms.folded(Lookups(inputs[0], inputs[1], node.params.kind), stager)
         if isinstance(node, Blockwise):
             step = BlockCall(node.params.function.value, node.params.grid, node.dtype, inputs, node.params.reaches)

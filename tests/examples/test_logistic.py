@@ -28,7 +28,7 @@ def test_sample_matches_scikit_learn():
 
 
 @pytest.mark.parametrize("block", ["16MiB", "32KiB"])
-def test_a_step_reads_the_data_at_most_twice(tmp_path, monkeypatch, block):
+def test_a_step_reads_the_data_at_most_once(tmp_path, monkeypatch, block):
     random = np.random.default_rng(0)
     features = random.normal(3, [1, 10, 0.1, 5], (6000, 4))
     labels = random.random(6000) < 1 / (1 + np.exp((3 - features) @ [1, -0.1, 5, 0]))
@@ -41,7 +41,7 @@ def test_a_step_reads_the_data_at_most_twice(tmp_path, monkeypatch, block):
     with dask.config.set({"lazyops.block-size": block, "lazyops.scheduler": "threads"}):
         weights, steps = example["fit"](table, mean, deviation, 2.0, 100)
 
-    assert steps * table.size <= sum(elements) <= 2 * steps * table.size + len(labels)
+    assert 0 < sum(elements) <= steps * table.size + len(labels)
     model = LogisticRegression(C=0.5, tol=1e-12).fit((features - mean) / deviation, labels)
     np.testing.assert_allclose(weights, [*model.coef_[0], *model.intercept_], atol=1e-6)
 

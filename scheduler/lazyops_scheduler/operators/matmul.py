@@ -22,8 +22,9 @@ class MatrixProducts(Operator):
     cost = 0.125
     """BLAS multiplies and adds about eight times as fast as a kernel streams through memory."""
 
-    def __init__(self, left: Operator, right: Operator, tiles: tuple[int, int] | None = None) -> None:
-        """`tiles` is how many blocks should go down and across the result."""
+    def __init__(self, operands: Sequence[Operator], tiles: tuple[int, int] | None = None) -> None:
+        """A third operand is a mask along k. `tiles` is how many blocks should go down and across the result."""
+        left, right = operands[:2]
         self.tiles = tiles
         shape = (*left.shape[:-1], right.shape[-1], left.shape[-1])
         *batch, rows, columns, inner = range(len(shape))
@@ -31,7 +32,8 @@ class MatrixProducts(Operator):
         # Half precision is summed in single, as NumPy does within one product.
         self.wide = np.dtype(np.float32) if left.dtype == np.float16 else left.dtype
         self.folds = [Reducer("any" if left.dtype == bool else "sum", left.dtype, self.wide.itemsize)]
-        super().__init__(shape, left.dtype, [left, right], [(*batch, rows, inner), (*batch, inner, columns)])
+        maps = [(*batch, rows, inner), (*batch, inner, columns), (inner,)]
+        super().__init__(shape, left.dtype, operands, maps[: len(operands)])
 
     def preferred(self, alignment: Hints) -> Hints:
         if self.tiles is None:
@@ -45,13 +47,27 @@ class MatrixProducts(Operator):
     def produce(
         self, region: Region, context: Context, into: Sequence[Block | None]
     ) -> tuple[list[Block], list[State]]:
-        left, right = (
+        left, right, *masks = (
             context.pull(operator, self.followed(position, region)) for position, operator in enumerate(self.inputs)
         )
+        if masks:
+            left, right = self._selected(left, right, masks[0])
         with np.errstate(all="ignore"):
             if self.device is not HOST:
                 return [], [(self._on_device(left, right)[..., np.newaxis],)]
             return [], [(np.matmul(self._for_blas(left), self._for_blas(right))[..., np.newaxis],)]
+
+    def _selected(self, left: Block, right: Block, mask: Block) -> tuple[Block, Block]:
+        """Return the operands without the terms that a mask leaves out. On a GPU, those become zeros."""
+        if self.device is not HOST:
+            xp = self.device.xp
+            return xp.where(mask, left, xp.zeros_like(left)), xp.where(mask[:, None], right, xp.zeros_like(right))
+        positions = np.flatnonzero(mask)
+        rows = right.take(positions, -2)
+        turned = np.swapaxes(left, -1, -2)
+        # An array and its own transpose stay that, for which BLAS does half the work.
+        is_same = turned.__array_interface__ == right.__array_interface__
+        return np.swapaxes(rows if is_same else turned.take(positions, -2), -1, -2), rows
 
     def _on_device(self, left: Block, right: Block) -> Block:
         device = self.device
@@ -75,4 +91,6 @@ class MatrixProducts(Operator):
         *batch, rows, columns, inner = block
         copies = 2 if inner < self.shape[-1] else 1
         itemsize = 4 if self.dtype == bool and self.device is not HOST else self.wide.itemsize
-        return math.prod(batch) * (copies * rows * columns + (rows + columns) * inner) * itemsize
+        selecting = 8 * inner * (len(self.inputs) > 2)
+        operands = (rows + columns) * inner * (2 if selecting and self.device is not HOST else 1)
+        return math.prod(batch) * (copies * rows * columns + operands) * itemsize + selecting

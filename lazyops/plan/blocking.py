@@ -165,7 +165,8 @@ class Blocking:
         size, paid = math.prod(operator.shape), float(used.paid[operator])
         if paid <= _MOST_REPEATS * size or operator.folds or isinstance(operator, GufuncCall):
             return False
-        if isinstance(operator, Reshaped) and paid <= _MOST_REPEATS * used.asked[operator]:
+        passes_on = isinstance(operator, Reshaped) and not isinstance(operator.inputs[0], Load)
+        if passes_on and paid <= _MOST_REPEATS * used.asked[operator]:
             return False  # It only passes on what is asked for, so storing its input does as well.
         if _moves(operator) and operator.scratch(extents(used.largest[operator])) > self.settings.share:
             return True

@@ -40,6 +40,10 @@ from lazyops_scheduler.operators.sparse import Weighted
 from lazyops_scheduler.operators.transfer import Transferred
 
 FUSED = (Elementwise, View, Const)
+_DENSE = 64
+"""A gather of one element in so many is taken to touch every cell."""
+_TINY_CELL = 16
+"""How many times smaller than a piece a cell has to be to count as tiny."""
 
 
 class Lowering:
@@ -154,7 +158,16 @@ class Lowering:
             inputs[1], maps[1] = Positions(inputs[1], *node.params.tally), (axis,)
         else:
             assert isinstance(node, Gather)
+            if self._is_splintered(inputs[0], math.prod(node.extents)):
+                inputs[0] = self.stager.stored(inputs[0])
         return Gathered(node.extents, inputs, maps, axis, self._lookup_cells(inputs[0])[axis : axis + len(inputs) - 1])
+
+    def _is_splintered(self, operand: Operator, taken: int) -> bool:
+        """Return whether a gather would go through all of an operator, which can be pulled only in tiny cells."""
+        size = math.prod(operand.shape)
+        if not operand.inputs or _DENSE * taken < size or size <= self.stager.settings.piece:
+            return False
+        return size // cell_count(self._lookup_cells(operand)) * _TINY_CELL < self.stager.settings.piece
 
     def _lookup_cells(self, step: Operator) -> Grid:
         """Return the cells in which a gather pulls from a step. Memory that is there already needs no cutting."""

@@ -21,6 +21,8 @@ from lazyops_scheduler.operators.sort import Level, Merged, Runs, SampleCounts
 _LEAST_GAP = 4
 """Samples are sorted in their turn, so they have to be far fewer than the elements."""
 _LEAST_RUN = 16
+_MANY_LINES, _SHORT_LINE = 64, 4096
+"""Runs are merged a line at a time, in Python. So many lines that are this short are sorted whole instead."""
 _BLOCK_PER_CANDIDATE = 8
 """Merging the candidates of two blocks takes several times their memory."""
 _LEAST_FOLDED = 1024
@@ -97,7 +99,8 @@ def _longest_run(operand: Operator, stager: Stager) -> int:
     if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
         shared_out = -(-length // wanted_blocks(length * Runs.cost * ADDITION, settings.workers))
         longest = max(longest // 8, min(longest, shared_out))
-    return max(longest, _LEAST_RUN)
+    is_many = math.prod(operand.shape[:-1]) >= _MANY_LINES
+    return max(longest, _SHORT_LINE if is_many and length <= _SHORT_LINE else _LEAST_RUN)
 
 
 def _first_level(segments: Cuts, longest: int) -> Level:

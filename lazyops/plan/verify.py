@@ -14,6 +14,7 @@ from lazyops.plan.settings import Settings
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import cell_count
 from lazyops_scheduler.operators.calls import GufuncCall
+from lazyops_scheduler.operators.reduce import Folded
 from lazyops_scheduler.plan.stages import Stage
 
 _MOST_OVERHEAD = 100
@@ -54,14 +55,17 @@ def _check_gpu(name: str, stage: Stage, settings: Settings) -> None:
         )
 
 
+def _pieces(stage: Stage) -> int:
+    """Return the most pieces that an operator goes through for one block."""
+    folded = (operator for operator in stage.pipelines[0].operators if isinstance(operator, Folded))
+    return max((cell_count(operator.cuts) for operator in folded), default=1)
+
+
 def _check_blocks(name: str, stage: Stage, settings: Settings) -> None:
     blocks = stage.pipelines[0].blocks
-    overhead, squeezed = cell_count(blocks) * cost_model.BLOCK, 2 * stage.task_bytes > settings.share
-    if (
-        squeezed
-        and settings.block > math.prod(block_of(blocks))
-        and overhead > max(_MOST_OVERHEAD * stage.seconds, _HARMLESS_OVERHEAD)
-    ):
+    if 2 * stage.task_bytes <= settings.share or settings.block <= math.prod(block_of(blocks)):
+        return
+    if cell_count(blocks) * _pieces(stage) * cost_model.BLOCK > max(_MOST_OVERHEAD * stage.seconds, _HARMLESS_OVERHEAD):
         raise MemoryBudgetError(
             f"{name} fits a memory of {format_bytes(settings.memory)} only in {cell_count(blocks):,} blocks of shape "
             f"{block_of(blocks)}, which would take far longer than its work. Raise memory=."

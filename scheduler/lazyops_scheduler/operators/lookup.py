@@ -15,6 +15,9 @@ from lazyops_scheduler.operators.base import Context, Operator
 from lazyops_scheduler.operators.folds import Reducer
 from lazyops_scheduler.program import Block, State
 
+_SEARCH_COST = 200
+"""One binary search, in additions: it misses the cache several times."""
+
 
 def _places(table: Block, values: Block, side: Literal["left", "right"], part: bool) -> Block:
     """Return where values go in a table. If that is `part` of a longer one, most lie outside it and need no search."""
@@ -30,11 +33,10 @@ def _places(table: Block, values: Block, side: Literal["left", "right"], part: b
 class Lookups(Operator):
     """Searches for values in pieces of a sorted vector, which runs along the last axis of the domain."""
 
-    cost = 20
-
     def __init__(self, values: Operator, table: Operator, kind: str) -> None:
         self.kind = kind
         self.label = kind.partition("_")[0]
+        self.cost = _SEARCH_COST / max(table.shape[0], 1)
         rank = len(values.shape)
         self.axes = (rank,)
         self.folds = [Reducer("any", np.dtype(bool), 1) if kind == "isin" else Reducer("sum", np.dtype(np.int64), 8)]

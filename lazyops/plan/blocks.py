@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class Aim(NamedTuple):
     stretch: int
 
 
-Found = dict[Hashable, Grid]
+Found = dict[object, Grid]
 """The answers of earlier searches within one plan."""
 
 

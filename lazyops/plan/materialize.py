@@ -90,7 +90,7 @@ def _upstream(order: Sequence[Node], levels: dict[Node, int]) -> tuple[dict[Node
 def _crowded(order: Sequence[Node], settings: Settings) -> set[Node]:
     """Return the small nodes at which to cut a kernel that would hold parts of very many files at once."""
     held: dict[Node, frozenset[Node]] = {}
-    found = set()
+    found: set[Node] = set()
     for node in order:
         leaf = node.inputs[0] if type(node) is View else node
         if type(leaf) is Source and leaf.params.reader.paths():

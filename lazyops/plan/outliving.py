@@ -30,7 +30,7 @@ def _is_short_selection(node: Node) -> bool:
 
 def made_alongside(roots: Sequence[Node], counted: Sequence[Node], settings: Settings) -> list[Node]:
     """Return the small results that wait for no count, and would later sweep a source that counting sweeps now."""
-    swept = {
+    swept: set[Node] = {
         node
         for node in topological(counted)
         if isinstance(node, Source) and (node.params.reader.decodes or math.prod(node.extents) > settings.block)

@@ -23,9 +23,12 @@ def _places(table: Block, values: Block, side: Literal["left", "right"], part: b
     """Return where values go in a table. If that is `part` of a longer one, most lie outside it and need no search."""
     if not part or table.dtype.kind not in "iuf":
         return np.searchsorted(table, values, side)
-    above = values > table[-1]
-    within = ~(above | (values < table[0]))
-    places = above * np.intp(len(table))
+    first, last = table[0], table[-1]
+    if first == last or first != first:  # It is all one value, or all NaN.
+        return np.searchsorted(table[:1], values, side) * len(table)
+    above = ~(values <= last) if last == last else np.zeros(values.shape, bool)
+    within = ~(above | (values < first))
+    places: Block = above * np.intp(len(table))
     places[within] = np.searchsorted(table, values[within], side)
     return places
 

@@ -14,6 +14,7 @@ import numpy as np
 from lazyops.ir import chunks, dims
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.dims import Expr
+from lazyops.ir.former import as_signed
 from lazyops.ir.leaves import Source
 from lazyops.ir.marks import Rechunk, Tag
 from lazyops.ir.node import Length, Node, Opaque
@@ -82,7 +83,7 @@ class Layout:
             return _token(value.value) if isinstance(value, Opaque) else repr(value)
 
         digest = hashlib.sha256()
-        for node in topological([self.expression]):
+        for node in topological([as_signed(self.expression)]):
             numbers[node] = len(numbers)
             params = "" if isinstance(node, Tag) else text(node.params)
             digest.update(f"{type(node).__name__}{[numbers[operand] for operand in node.inputs]}{params}\n".encode())

@@ -12,13 +12,14 @@ from typing import Any
 import dask.config
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import TaskRef
 
 from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.mapping.blocks import map_blocks
 from lazyops.api.operands import ArrayLike, node_of
 from lazyops.driver.session import buffer_source
-from lazyops.interop.dask_internals import TaskRef, array_of_graph, convert_legacy_graph, meta_of
+from lazyops.interop.dask_internals import array_of_graph, convert_legacy_graph, meta_of
 from lazyops.ir.config import setting
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops_scheduler.buffers import Buffer, Placement

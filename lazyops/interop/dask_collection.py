@@ -20,11 +20,11 @@ import dask.config
 import dask.threaded
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.driver import RunOptions
-from lazyops.interop.dask_internals import DataNode, GraphNode, Task, TaskRef
 from lazyops.ir.node import Node
 
 _PROCESS = uuid.uuid4().hex

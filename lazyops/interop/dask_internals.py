@@ -1,4 +1,4 @@
-"""The names of Dask's that it does not promise to keep. No other module of `lazyops` imports one."""
+"""The names of Dask's that it does not promise to keep. No other module imports one."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from dask._task_spec import DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask._task_spec import convert_legacy_graph
 
-__all__ = ["DataNode", "GraphNode", "Task", "TaskRef", "array_of_graph", "convert_legacy_graph", "meta_of"]
+__all__ = ["array_of_graph", "convert_legacy_graph", "meta_of"]
 
 
 def meta_of(array: Any) -> Any:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task, TaskRef
 
 from lazyops.interop.dask_collection import Caller
-from lazyops.interop.dask_internals import Task, TaskRef
 
 
 class Writing(NamedTuple):

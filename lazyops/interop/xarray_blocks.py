@@ -18,12 +18,13 @@ import numpy as np
 import xarray as xr
 from dask.core import get
 from dask.optimization import cull
+from dask.task_spec import DataNode
 
 from lazyops.api.array import Array
 from lazyops.api.extras.guards import require_host
 from lazyops.api.mapping.inference import function_name
 from lazyops.api.operands import node_of
-from lazyops.interop.dask_internals import DataNode, array_of_graph, convert_legacy_graph
+from lazyops.interop.dask_internals import array_of_graph, convert_legacy_graph
 from lazyops.interop.xarray_operations import default_manager, original
 from lazyops.ir.calls import Blockwise, BlockwiseParams
 from lazyops.ir.node import Node, Opaque

@@ -9,6 +9,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from lazyops.driver.plan_cache import PLANS
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=10, suppress_health_check=list(HealthCheck)
 )
@@ -18,6 +20,12 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="run with a distributed Client of two processes active")
+
+
+@pytest.fixture(autouse=True)
+def _no_kept_plans():
+    """Keep one test's plans from another, which may have patched the planner."""
+    PLANS.clear()
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import numpy as np
 
 from lazyops.driver import devices
 from lazyops.driver.options import RunOptions, configure, option
+from lazyops.driver.plan_cache import PLANS, KeptPlan, template_of
 from lazyops.driver.recall import Recall
 from lazyops.driver.remembered import source_for
 from lazyops.ir.errors import MemoryBudgetError, ShapeError
@@ -30,7 +31,7 @@ from lazyops.plan.direct import evaluated
 from lazyops.plan.draft import Counted, Counting, Output, Request
 from lazyops.plan.engines import is_large
 from lazyops.plan.outliving import made_alongside, worth_keeping
-from lazyops.plan.planner import plan
+from lazyops.plan.planner import Planned, plan
 from lazyops.plan.settings import padded
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.devices import HOST, named
@@ -120,6 +121,42 @@ class Session(Run):
         if self.settings.local:
             self.reserve(split_bytes(list(map(buffer_for, remembered)))[0])
         outputs = [*outputs, *more]
+        countings: Sequence[Counting] = ()
+        if not counted and (kept := self._kept_plan(outputs)):
+            physical, store = kept.plan, self.prepare(kept.plan)
+            store.update({cast(Buffer, one.target): store[own] for one, own in zip(outputs, kept.results, strict=True)})
+        else:
+            physical, countings = self._new_plan(outputs, counted)
+            store = self.prepare(physical, self.dry)
+        prepared = Prepared(physical, store, countings, self.settings.reserved, remembered, results)
+        if self.dry:
+            self.plans.append(prepared)
+            for node in remembered:
+                self.recall.record(node, None)
+        return prepared
+
+    def _kept_plan(self, outputs: Sequence[Output]) -> KeptPlan | None:
+        """Return the plan that serves every run of an expression, and give it its arguments. A first run has none."""
+        nodes = [output.node for output in outputs]
+        is_plain = self.settings.local and not self.dry and self._vector_math is None
+        if not is_plain or any(place != "memory" or optimised_already(node) for node, _, place in outputs):
+            return None
+        if (template := template_of(nodes, self.settings)) is None:
+            return None
+        is_known, kept = PLANS.meet(template)
+        if not is_known:
+            return None
+        if kept is None:
+            general, parameters = template.over_parameters(nodes)
+            results = list(map(buffer_for, nodes))
+            planned = self._new_plan([Output(*pair, "memory") for pair in zip(general, results, strict=True)], ())
+            PLANS.keep(template, kept := KeptPlan(planned.plan, parameters, results, self._vector_math))
+        self._vector_math = kept.vector_math
+        self.arguments.update(zip(kept.parameters, template.readers, strict=True))
+        return kept
+
+    def _new_plan(self, outputs: Sequence[Output], counted: Sequence[Counted]) -> Planned:
+        """Optimise and plan, and start to watch the sources."""
         optimised = iter(optimize([*(one.node for one in outputs), *(one.node for one in counted)]))
         outputs = [one._replace(node=next(optimised)) for one in outputs]
         counted = [one._replace(node=next(optimised)) for one in counted]
@@ -131,19 +168,13 @@ class Session(Run):
         settings = self.settings
         if settings.kernel == "auto" and is_reused([output.node for output in outputs]):
             settings = dataclasses.replace(settings, kernel="llvm")
-        physical, countings = plan(Request(outputs, counted, self._vector_math, self.phased, self._annotated), settings)
-        store = self.prepare(physical, self.dry)
-        prepared = Prepared(physical, store, countings, self.settings.reserved, remembered, results)
-        if self.dry:
-            self.plans.append(prepared)
-            for node in remembered:
-                self.recall.record(node, None)
-        else:
+        planned = plan(Request(outputs, counted, self._vector_math, self.phased, self._annotated), settings)
+        if not self.dry:
             writers = [output.target for output in outputs if isinstance(output.target, Writer)]
             for node in topological(roots):
                 if isinstance(node, Source):
                     self._sources.add(node.params.reader, node.params.window, writers)
-        return prepared
+        return planned
 
     def _in_this_process(self, node: Node) -> Output:
         if self.settings.local:

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,6 +47,8 @@ class Environment:
     retries: bool = True
     """Whether a task may run twice, so that it must not change its arguments."""
     notes: dict[Operator, dict[Any, Any]] = field(default_factory=dict)
+    arguments: Mapping[Reader, Reader] = field(default_factory=dict)
+    """The source to read for each of the plan's parameters."""
 
 
 def run_task(stage: Stage, number: int, environment: Environment, wiring: Wiring, *arguments: Any) -> Made:
@@ -114,6 +116,7 @@ class _Task(Context):
         self._spill_room = 0
 
     def read(self, reader: Reader, region: Region) -> Block:
+        reader = self.environment.arguments.get(reader, reader)
         block = reader.read(region) if self._cache is None else self._cache.read(reader, region)
         assert block is not None
         return block

@@ -25,6 +25,7 @@ from lazyops_scheduler.runtime.graph import LOG, RemoteGraph
 from lazyops_scheduler.runtime.progress import PATIENCE, Progress, is_watched
 from lazyops_scheduler.runtime.scratch import Bucket, Folder, Lease, Scratch
 from lazyops_scheduler.runtime.store import BufferReader, Computed, Contents, Store
+from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.paths import is_url
 
 _SHARE_IT = "Keep the array on a file system that every worker mounts at the same path, or in an object store."
@@ -43,6 +44,8 @@ class Run:
         self._disks: Lease | None = None
         self._pool: Executor | None = None
         self._watch: heap.Watch | None = None
+        self.arguments: dict[Reader, Reader] = {}
+        """The source that each parameter of its plans stands for. Only a plan for this process has any."""
         self._closing = ExitStack()
 
     def __enter__(self) -> Self:
@@ -108,7 +111,8 @@ class Run:
             if self.backend.processes is None:
                 if self._watch is None and any(stage.headroom is not None for stage in plan.stages):
                     self._watch = heap.Watch() if heap.is_tunable() else None
-                environment = Environment(store, stop, self._check_heap if self._watch else None, retries=False)
+                before_block = self._check_heap if self._watch else None
+                environment = Environment(store, stop, before_block, retries=False, arguments=self.arguments)
                 count, own = self.backend.threads, self.backend.executor
                 threads = count if own is None else Borrowed(own, count)
                 for stages in plan.rounds:

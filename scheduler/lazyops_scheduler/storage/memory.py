@@ -28,8 +28,30 @@ class MemoryReader(Reader):
     def read(self, region: Region) -> Block:
         return conformed(self.array[index_of(region)], self.dtype)
 
+    @property
+    def copies(self) -> bool:
+        """Whether a read has to convert the array's elements."""
+        return not (self.array.dtype.isnative and self.array.flags.aligned)
+
     def footprint(self, extents: Extents) -> int:
-        return 0 if self.array.dtype.isnative and self.array.flags.aligned else size_of(extents, self.dtype)
+        return size_of(extents, self.dtype) if self.copies else 0
+
+
+class Parameter(Reader):
+    """Stands in a plan for any array in memory that is like one. Each run gives the array as an argument."""
+
+    label = MemoryReader.label
+    decodes = False
+    portable = False
+
+    def __init__(self, like: MemoryReader) -> None:
+        self.shape, self.dtype, self._copies = like.shape, like.dtype, like.copies
+
+    def read(self, region: Region) -> Block:
+        raise LookupError("a parameter can be read only within a run that gives it an argument")
+
+    def footprint(self, extents: Extents) -> int:
+        return size_of(extents, self.dtype) if self._copies else 0
 
 
 class MemoryWriter(Writer):

@@ -1,0 +1,117 @@
+"""Keeping the plan of an expression that comes again over other arrays in memory.
+
+Planning takes a millisecond or two, which is a tenth of summing a few hundred megabytes. A kept plan reads parameters
+instead of the arrays, so it holds on to no data and cannot depend on any.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan
+from lazyops.ir.config import setting
+from lazyops.ir.leaves import Const, Iota, Source
+from lazyops.ir.marks import Rechunk, Tag
+from lazyops.ir.movement import Concat, Reshape, View
+from lazyops.ir.node import CPU, Node
+from lazyops.ir.walk import replace, topological
+from lazyops.plan.settings import Settings
+from lazyops_scheduler.buffers import Buffer
+from lazyops_scheduler.kernels.locks import fork_safe_lock
+from lazyops_scheduler.plan.stages import PhysicalPlan
+from lazyops_scheduler.storage import MemoryReader, Reader
+from lazyops_scheduler.storage.memory import Parameter
+
+_KINDS = frozenset((Source, Const, Iota, Elementwise, View, Reshape, Concat, Reduce, Scan, Contract, Tag, Rechunk))
+"""Those whose plans never gain from looking at an array's values, as they do for indices, masks and labels."""
+_MOST_NODES = 2048
+_MOST_PLANS = 32
+
+
+class Template(NamedTuple):
+    """A graph with its arrays taken out. Graphs with equal keys can run by the same plan."""
+
+    key: Hashable
+    sources: Sequence[Source]
+    readers: Sequence[MemoryReader]
+    """Of the sources, each once."""
+
+    def over_parameters(self, roots: Sequence[Node]) -> tuple[list[Node], list[Parameter]]:
+        """Return the graph with a parameter in place of each reader, and those parameters."""
+        parameters: dict[Reader, Parameter] = {reader: Parameter(reader) for reader in self.readers}
+        sources: dict[Node, Node] = {
+            node: Source.intern((), node.params._replace(reader=parameters[node.params.reader]))
+            for node in self.sources
+        }
+        return replace(roots, sources), list(parameters.values())
+
+
+class KeptPlan(NamedTuple):
+    """A plan over parameters, and the buffers in which it leaves its results."""
+
+    plan: PhysicalPlan
+    parameters: Sequence[Parameter]
+    results: Sequence[Buffer]
+    vector_math: bool | None
+
+
+def template_of(roots: Sequence[Node], settings: Settings) -> Template | None:
+    """Return the template of some graphs, or None if their plan is not one to keep."""
+    order = topological(roots)
+    if len(order) > _MOST_NODES:
+        return None
+    places = {node: place for place, node in enumerate(order)}
+    readers: dict[MemoryReader, int] = {}
+    sources: list[Source] = []
+    rows: list[Hashable] = []
+    for node in order:
+        if type(node) not in _KINDS or node.device != CPU or node.dtype.kind not in "biufcmM":
+            return None
+        if isinstance(node, Source):
+            reader, grid, window, _ = node.params
+            if type(reader) is not MemoryReader:
+                return None
+            sources.append(node)
+            number = readers.setdefault(reader, len(readers))
+            rows.append((number, reader.shape, reader.dtype, reader.copies, grid, window))
+        else:
+            # Only differentiation reads a tag's parameters, and they may hold a user's function.
+            params = None if type(node) is Tag else node.params
+            rows.append((type(node), params, node.origin, *[places[operand] for operand in node.inputs]))
+    key = tuple(rows), tuple([places[root] for root in roots]), settings, setting("chunk-size")
+    return Template(key, sources, list(readers))
+
+
+class PlanCache:
+    """The templates that were met last. One gets a plan the second time, so that a single run pays little for this."""
+
+    def __init__(self) -> None:
+        self._plans: OrderedDict[Hashable, KeptPlan | None] = OrderedDict()
+        self._lock = fork_safe_lock()
+
+    def meet(self, template: Template) -> tuple[bool, KeptPlan | None]:
+        """Note a template. Return whether it has been met before, and its plan if it has one."""
+        with self._lock:
+            count = len(self._plans)
+            kept = self._plans.pop(template.key, None)
+            known = len(self._plans) < count
+            self._put(template, kept)
+        return known, kept
+
+    def keep(self, template: Template, plan: KeptPlan) -> None:
+        with self._lock:
+            self._put(template, plan)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._plans.clear()
+
+    def _put(self, template: Template, plan: KeptPlan | None) -> None:
+        self._plans[template.key] = plan
+        if len(self._plans) > _MOST_PLANS:
+            self._plans.popitem(last=False)
+
+
+PLANS = PlanCache()

@@ -92,7 +92,7 @@ def to_parts(kind: str, state: State) -> State:
     if isinstance(state, _ShortSum):
         return (total,)
     # The error is NaN once the total has been infinite.
-    return (total + np.nan_to_num(error, nan=0, posinf=0, neginf=0),)
+    return (total + np.where(np.isfinite(error), error, 0),)
 
 
 def state_itemsize(kind: str, value_dtype: DTypeLike) -> int:

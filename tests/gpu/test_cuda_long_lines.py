@@ -1,8 +1,14 @@
+"""Groups, windows, top-k and selection on a device, with the kernels that compute their labels and keys."""
+
+from unittest import mock
+
 import dask
 import pytest
 
+from lazyops_scheduler import kernels
 from tests import long_lines
-from tests.gpu.stand_ins import StrictGpu, standing_in
+from tests.gpu.stand_ins import StrictGpu, build, standing_in
+from tests.gpu.toolchains import nvrtc, together
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -11,6 +17,37 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_matches_numpy_on_chunks_that_cannot_reach_the_host(name):
     with standing_in(StrictGpu()), dask.config.set({"lazyops.kernel": "interpreter"}):
         long_lines.check(name, "cuda:0")
+
+
+def sources_of_every_case():
+    """Return the sources that the cases launch. The interpreter gives the values, so that nothing is built yet."""
+    gpu, sources, device_kernel = StrictGpu(), {}, kernels.device_kernel
+
+    def both(program, engine, device):
+        generated, interpreted = (device_kernel(program, each, device) for each in ("cuda", "interpreter"))
+
+        def call(*arguments):
+            generated(*arguments)
+            return interpreted(*arguments)
+
+        call.scratch_bytes, call.bytes_per_element = generated.scratch_bytes, generated.bytes_per_element
+        return call
+
+    gpu.launch = lambda source, *_: sources.setdefault(source)
+    with standing_in(gpu), mock.patch.object(kernels, "device_kernel", both):
+        for name in long_lines.CASES:
+            long_lines.check(name, "cuda:0")
+    return list(sources)
+
+
+def test_generated_kernels_compile_and_match_numpy_on_the_host():
+    sources = sources_of_every_case()
+    assert nvrtc(together(sources), "compute_75").count(".visible .entry") == len(sources)
+    build(sources)
+    with standing_in(gpu := StrictGpu()):
+        for name in long_lines.CASES:
+            long_lines.check(name, "cuda:0")
+    assert set(gpu.launches) == set(sources) != set()
 
 
 @pytest.mark.gpu

@@ -66,8 +66,7 @@ class Blocking:
         if not (self.settings.local and self.settings.block):
             job = job._replace(operator=rewritten(job.operator, self._following, self._aligned))
         pipeline = self._pipeline(job, grid)
-        root = pipeline.sinks[0].operator
-        if (cell_count(pipeline.blocks) > 1 or isinstance(root, Assembled)) and (wasted := self._wasted(pipeline)):
+        if _pulls_in_parts(pipeline) and (wasted := self._wasted(pipeline)):
             fresh, settings = [operator for operator in wasted if operator not in self._loads], self.settings
             if any(cost_model.spills_remotely(math.prod(op.shape) * op.dtype.itemsize, settings) for op in fresh):
                 self.settings = settings.widened()  # Each pair of blocks on the two sides costs a request.
@@ -222,6 +221,13 @@ def placed_in(pipeline: Pipeline, placements: Placements) -> dict[Buffer, Placem
 def _moves(operator: Operator) -> bool:
     """Return whether an operator loads chunks that go whole from one worker to another."""
     return isinstance(operator, Load) and any(operator.grain)
+
+
+def _pulls_in_parts(pipeline: Pipeline) -> bool:
+    """Return whether any operator may be pulled more than once."""
+    return cell_count(pipeline.blocks) > 1 or any(
+        isinstance(operator, Assembled) or operator.user_calls > 1 for operator in pipeline.operators
+    )
 
 
 def _loading(job: Job, loads: Mapping[Operator, Load]) -> Job:

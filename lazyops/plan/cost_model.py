@@ -22,6 +22,8 @@ USER_CALL = 10e-3
 """One call of a user's function. It may open a file or fit a model, so it is taken to be slow."""
 BLOCK = 50e-6
 """The Python round one block of one sink."""
+PIECE = 200e-6
+"""One more piece of a fold within a block, with its loads from spill files."""
 TASK = 100e-6
 """Making, ordering and starting one task on Dask's threads."""
 REMOTE_TASK = 1e-3

@@ -65,7 +65,8 @@ def _check_blocks(name: str, stage: Stage, settings: Settings) -> None:
     blocks = stage.pipelines[0].blocks
     if 2 * stage.task_bytes <= settings.share or settings.block <= math.prod(block_of(blocks)):
         return
-    if cell_count(blocks) * _pieces(stage) * cost_model.BLOCK > max(_MOST_OVERHEAD * stage.seconds, _HARMLESS_OVERHEAD):
+    overhead = cell_count(blocks) * (cost_model.BLOCK + (_pieces(stage) - 1) * cost_model.PIECE)
+    if overhead > max(_MOST_OVERHEAD * stage.seconds, _HARMLESS_OVERHEAD):
         raise MemoryBudgetError(
             f"{name} fits a memory of {format_bytes(settings.memory)} only in {cell_count(blocks):,} blocks of shape "
             f"{block_of(blocks)}, which would take far longer than its work. Raise memory=."

@@ -126,3 +126,11 @@ def test_search_in_pieces_of_a_table(side):
     values = np.r_[A[0].round(1), np.nan, np.inf, -np.inf]
     with dask.config.set({"lazyops.block-size": "8kB"}):
         assert_eq(xp.searchsorted(xp.asarray(table), xp.asarray(values), side=side), table.searchsorted(values, side))
+
+
+def test_block_function_under_one_of_other_chunks_is_called_once_a_chunk():
+    calls = []
+    rows = xp.from_array(A, chunks=(10, -1)).map_blocks(lambda block: calls.append(1) or block, dtype=float)
+    last = rows.rechunk((-1, 10)).map_blocks(lambda block: block[-1:], chunks=(1, 10), dtype=float)
+    assert_eq(last, A[-1:], num_workers=1)
+    assert len(calls) == 24

@@ -34,7 +34,7 @@ def test_reads_of_a_spilled_sort_do_not_grow_with_the_square_of_its_size(monkeyp
     def reads_for(length):
         reads.clear()
         ordered = xp.sort(xp.arange(length, chunks=10_000) * 7_919 % 100_003)
-        assert xp.all(ordered[1:] >= ordered[:-1]).compute(memory="2MB", num_workers=2)
+        assert xp.all(ordered[1:] >= ordered[:-1]).compute(memory="1MB", num_workers=2)
         return len(reads)
 
     assert 0 < reads_for(600_000) < 8 * reads_for(150_000)

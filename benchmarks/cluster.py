@@ -3,9 +3,13 @@
 memory   the anomaly and the rechunk of a Zarr array, on workers whose memory is limited
 speed    times and task counts beside dask.array, from uncompressed Zarr
 scale    planning time and graph size from 10^3 to 10^6 chunks, and the scheduler's cost for a task
+cloud    the tasks, requests, scratch and memory of 100 TB jobs in an object store, from their plans alone
 """
 
 import argparse
+import dataclasses
+import math
+import os
 import pickle
 import shutil
 import tempfile
@@ -19,12 +23,22 @@ import numpy as np
 import zarr
 from distributed import Client, SchedulerPlugin
 from out_of_core import JOBS, PLANE, PLANES_IN_A_GB, resident
+from slow_bucket import NAME, slow_bucket
 from workloads import WORKLOADS
 
 import lazyops as xp
 from lazyops.driver.session import Session
-from lazyops.passes import optimize
-from lazyops.plan.planner import Output
+from lazyops.plan import reuse
+from lazyops.plan.draft import Output
+from lazyops.plan.traffic import sample
+from lazyops_scheduler.buffers import Buffer
+from lazyops_scheduler.geometry.grids import Cuts, cell_count, cell_region
+from lazyops_scheduler.operators.base import visits
+from lazyops_scheduler.operators.read import Load, Read
+from lazyops_scheduler.plan.pipelines import Pipeline
+from lazyops_scheduler.plan.reads import regions_of
+from lazyops_scheduler.plan.stages import PhysicalPlan
+from lazyops_scheduler.runtime.backends import worker_budget
 from lazyops_scheduler.runtime.graph import RemoteGraph
 from lazyops_scheduler.storage import writer_for
 
@@ -120,9 +134,9 @@ def planned(job: str, side: int, chunks: int, workers: int, folder: Path) -> str
     x = xp.from_zarr(source, chunks=source.chunks)
     result = JOBS[job](xp, x) if job == "anomaly" else x.rechunk(target.chunks)
     session = Session({"scheduler": "processes", "num_workers": workers, "memory": "2GB"}, dry=True)
-    plan, planning = timed(lambda: session.plan([Output(optimize([result._node])[0], writer_for(target))]))
-    graph = RemoteGraph(threads=1, sealed=True)
-    _, building = timed(graph.add, plan.schedule.stages)
+    prepared, planning = timed(session.plan, [Output(result._node, writer_for(target))])
+    graph = RemoteGraph(prepared.store, sealed=True)
+    _, building = timed(graph.add, prepared.plan.stages)
     pickled, pickling = timed(pickle.dumps, graph.tasks)
     return (
         f"{1000 * planning:.0f} | {1000 * (building + pickling):.0f} | {len(graph.tasks):,} | {len(pickled) / 1e6:.2f}"
@@ -147,10 +161,67 @@ def scale(arguments: argparse.Namespace, folder: Path) -> None:
         )
 
 
+def requests_of(pipeline: Pipeline, plan: PhysicalPlan) -> tuple[float, float]:
+    """Return about how many reads and writes a pipeline asks of the store. Pieces of spills are counted by sample."""
+    sources = [operator.reader for operator in pipeline.operators if isinstance(operator, Read)]
+    chunks = [math.prod(reader.chunks) * reader.dtype.itemsize for reader in sources if reader.remote]
+    reads, writes = reuse.bytes_read(pipeline) / max(chunks) if chunks else 0.0, 0
+    cells, weight = sample(pipeline.blocks, 32)
+    for cell in cells:
+        for root, region in regions_of(pipeline, pipeline.within(cell_region(pipeline.blocks, cell))):
+            for load, part in visits([root], region):
+                if isinstance(load, Load) and (placement := plan.placements[load.buffer]).place == "spill":
+                    tiles = map(Cuts.regular, load.shape, placement.tile or load.shape)
+                    along = zip(placement.grid, tiles, load.located(part), strict=True)
+                    reads += weight * math.prod(len(a.touched(span)) + len(b.touched(span)) - 1 for a, b, span in along)
+    for sink in pipeline.sinks:
+        for target in sink.targets:
+            if not isinstance(target, Buffer):
+                writes += math.prod(-(-n // step) for n, (step, _) in zip(target.shape, target.grain, strict=True))
+            elif plan.placements[target].place == "spill":
+                writes += cell_count(plan.placements[target].grid)
+    return reads, writes
+
+
+def cloud(arguments: argparse.Namespace, folder: Path) -> None:
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", no_proxy="127.0.0.1")
+    shape = (650_016, 37, 721, 1440)  # 74 years of hourly float32 fields, on 37 levels of a quarter-degree grid.
+    hours = np.datetime64("1950-01-01T00") + np.arange(shape[0])
+    months = (hours.astype("datetime64[M]").astype(int) % 12).reshape(-1, 1, 1, 1)
+    budget = worker_budget(dask.utils.parse_bytes(arguments.limit))
+    header("job", "tasks", "reads", "writes", "TB read", "TB of scratch", "GB on a worker", "planning, CPU s")
+    with slow_bucket(0) as (endpoint, _), dask.config.set({"lazyops.spill-directory": f"s3://{NAME}/scratch"}):
+        region = {"region_name": "us-east-1"}
+        options = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint, "client_kwargs": region}
+
+        def empty(name: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> Any:
+            url = f"s3://{NAME}/{name}"
+            return zarr.create_array(url, shape=shape, chunks=chunks, dtype="float32", storage_options=options)
+
+        x = xp.from_zarr(empty("source", shape, (24, 1, 721, 1440)))
+        climatology = xp.reduce_by(x, months, func="mean", size=12, axis=0)
+        jobs = {
+            "climatology": (climatology, empty("climatology", climatology.shape, (1, 1, *climatology.shape[2:]))),
+            "rechunk": (x, empty("series", shape, (shape[0], 1, 7, 6))),
+        }
+        for job, (result, target) in jobs.items():
+            session = Session({"scheduler": "processes", "num_workers": arguments.workers, "memory": budget}, dry=True)
+            session.settings = dataclasses.replace(session.settings, threads=arguments.threads, expected=1)
+            prepared, seconds = timed(session.plan, [Output(result._node, writer_for(target))])
+            plan = prepared.plan
+            pipelines = [pipeline for stage in plan.stages for pipeline in stage.pipelines]
+            reads, writes = np.sum([requests_of(pipeline, plan) for pipeline in pipelines], axis=0)
+            tasks = sum(stage.tasks + stage.combining_tasks for stage in plan.stages)
+            scratch = sum(buffer.nbytes for buffer, placed in plan.placements.items() if placed.place == "spill")
+            read, peak = sum(map(reuse.bytes_read, pipelines)), max(stage.peak for stage in plan.stages)
+            sizes = f"{read / 1e12:.0f} | {scratch / 1e12:.0f} | {peak / 1e9:.1f} | {seconds:.1f}"
+            print(f"| {job} | {tasks:,} | {reads:,.0f} | {writes:,.0f} | {sizes} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    subparsers = {measure: commands.add_parser(measure.__name__) for measure in (memory, speed, scale)}
+    subparsers = {measure: commands.add_parser(measure.__name__) for measure in (memory, speed, scale, cloud)}
     for measure, subparser in subparsers.items():
         subparser.set_defaults(measure=measure)
     subparsers[memory].add_argument("--gigabytes", type=float, default=4, help="the disk needs three times this")
@@ -158,8 +229,11 @@ def main() -> None:
     subparsers[speed].add_argument("--size", type=float, default=2, help="a factor on the sizes in workloads.py")
     subparsers[speed].add_argument("--rounds", type=int, default=5)
     subparsers[scale].add_argument("--workers", type=int, default=32, help="how many to plan for")
+    subparsers[cloud].add_argument("--workers", type=int, default=100)
+    subparsers[cloud].add_argument("--threads", type=int, default=8, help="of each worker")
+    subparsers[cloud].add_argument("--limit", default="64GB", help="each worker's memory limit")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, dask.config.set({"lazyops.remember": False}):
         arguments.measure(arguments, Path(folder))
 
 

@@ -31,12 +31,65 @@ def from_zarr(
     storage_options: Mapping[str, Any] | None = None,
     device: Device | None = None,
 ) -> Array:
-    """Return the Zarr array at a path, URL or store, or at `path` inside a group there. Only metadata is read."""
+    """Return a Zarr array as a lazy array. Only its metadata is read now.
+
+    Parameters
+    ----------
+    store : path, URL, Zarr store, zarr.Group or zarr.Array
+        Where the array is, in format 2 or 3. A URL such as "s3://bucket/a.zarr" is opened with fsspec.
+    chunks : int, tuple, dict or str
+        The chunks of the result, in any form that `rechunk` takes. "auto" joins stored chunks up to
+        `lazyops.chunk-size`. They have no bearing on how the store is read.
+    path : str, optional
+        The array's name inside a group at `store`.
+    storage_options : mapping, optional
+        Credentials and other options of a URL's file system.
+    device : Device, optional
+        Where the array lives. The default is the CPU.
+
+    Returns
+    -------
+    Array
+        The values as stored, in native byte order. A missing chunk reads as the fill value.
+
+    Raises
+    ------
+    StorageError
+        If there is no array there. A run raises it for a damaged chunk, a denied request, or a replaced array.
+
+    Examples
+    --------
+    >>> xp.to_zarr(xp.arange(6), "counts.zarr", chunks=2, overwrite=True)
+    >>> xp.from_zarr("counts.zarr")[1:4].compute()
+    array([1, 2, 3])
+    """
     return Array(moved("from_zarr", build.source(storage.open_zarr(store, path, storage_options), chunks), device))
 
 
 def from_npy(path: PathLike | Iterable[PathLike], chunks: Chunks = "auto", *, device: Device | None = None) -> Array:
-    """Return the array in a .npy file. Several files are stacked along a new first axis; `chunks` describes each."""
+    """Return the array in a .npy file, or in several, as a lazy array. Only headers are read now.
+
+    Parameters
+    ----------
+    path : path or iterable of paths
+        A local file. Several files of one shape are stacked along a new first axis.
+    chunks : int, tuple, dict or str
+        The chunks of each file's array, in any form that `rechunk` takes.
+    device : Device, optional
+        Where the array lives. The default is the CPU.
+
+    Returns
+    -------
+    Array
+        The values in native byte order. Tasks map the parts that they need, and nothing is ever unpickled.
+
+    Examples
+    --------
+    >>> np.save("row.npy", [1, 2])
+    >>> xp.from_npy(["row.npy", "row.npy"]).compute()
+    array([[1, 2],
+           [1, 2]])
+    """
     if isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable):
         return Array(moved("from_npy", build.source(storage.open_npy(path), chunks), device))
     readers = [storage.open_npy(each) for each in path]
@@ -53,7 +106,30 @@ def from_npy(path: PathLike | Iterable[PathLike], chunks: Chunks = "auto", *, de
 
 
 def from_hdf5(path: PathLike, name: str, chunks: Chunks = "auto", *, device: Device | None = None) -> Array:
-    """Return a dataset of an HDF5 file, or a variable of a NetCDF-4 file with its values as stored."""
+    """Return a dataset of an HDF5 file, or a variable of a NetCDF-4 file, as a lazy array. This needs h5py.
+
+    Parameters
+    ----------
+    path : path
+        A local file. It is open only during each read.
+    name : str
+        The dataset's path inside the file, such as "/ocean/temperature".
+    chunks : int, tuple, dict or str
+        The chunks of the result, in any form that `rechunk` takes. "auto" joins stored chunks.
+    device : Device, optional
+        Where the array lives. The default is the CPU.
+
+    Returns
+    -------
+    Array
+        The values as stored: `_FillValue`, `scale_factor` and `add_offset` are not applied.
+
+    Examples
+    --------
+    >>> xp.to_hdf5(xp.arange(3), "run.h5", "steps", overwrite=True)
+    >>> xp.from_hdf5("run.h5", "steps").compute()
+    array([0, 1, 2])
+    """
     return Array(moved("from_hdf5", build.source(storage.open_hdf5(path, name), chunks), device))
 
 
@@ -75,10 +151,56 @@ def to_zarr(
     resume: bool = False,
     **run: Unpack[driver.RunOptions],
 ) -> None:
-    """Compute x into a new Zarr array, which opens only once it is whole.
+    """Compute an array into a new Zarr array, which opens only once it is whole.
 
-    `overwrite` replaces an array that is there, even one that x reads. `resume` finishes an interrupted write of the
-    same expression. With `region`, x fills those slices of an array that already exists instead.
+    Unlike dask.array's, this always runs at once. Use `submit` not to wait.
+
+    Parameters
+    ----------
+    x : array_like
+        The array to write.
+    store : path, URL, Zarr store or zarr.Group
+        Where to write it. In an Icechunk session, publishing is left to the session's commit.
+    overwrite : bool
+        Whether to replace an array that is there, even one that `x` reads. A group is never replaced.
+    path : str, optional
+        The array's name inside a group at `store`. Missing groups are created.
+    storage_options : mapping, optional
+        Credentials and other options of a URL's file system.
+    chunks : int, tuple, dict or str, optional
+        The stored chunks, in any form that `rechunk` takes. The default is those of `x`, made regular.
+    shards : int or sequence of int, optional
+        The extents of a file that holds several chunks, each a multiple of the chunk's. One task writes a whole shard.
+    compressors : codec, sequence of codecs or None
+        As in `zarr.create_array`. The default is zstd with a checksum, and None stores the bytes as they are.
+    attributes : mapping, optional
+        Attributes of the array, which JSON must be able to hold.
+    dimension_names : sequence of str, optional
+        A name for each axis, as xarray needs.
+    fill_value : scalar, optional
+        The fill value to record. Every chunk is stored, whatever it holds.
+    zarr_format : {2, 3}, optional
+        The default is that of the enclosing group, or else 3.
+    region : slice or sequence of slices, optional
+        Fill these slices of an array that exists, instead of making one. They need not align with its chunks.
+    resume : bool
+        Whether to keep the finished part of an interrupted write of the same expression, and to leave this one's
+        work after an error. Pass it on the first attempt too.
+    **run
+        The options of every run: `scheduler`, `num_workers`, `memory` and `progress`.
+
+    Raises
+    ------
+    StorageError
+        If the target exists and may not be replaced, or cannot be written.
+
+    Examples
+    --------
+    >>> xp.to_zarr(xp.zeros((2, 4)), "field.zarr", chunks=(1, 4), dimension_names=["y", "x"], overwrite=True)
+    >>> xp.to_zarr(xp.ones((2, 1)), "field.zarr", region=np.s_[:, 1:2])
+    >>> xp.from_zarr("field.zarr").compute()
+    array([[0., 1., 0., 0.],
+           [0., 1., 0., 0.]])
     """
     write = zarr_write(
         x,
@@ -161,7 +283,28 @@ def zarr_write(
 def to_npy(
     x: ArrayLike, path: PathLike, overwrite: bool = False, *, resume: bool = False, **run: Unpack[driver.RunOptions]
 ) -> None:
-    """Compute x into a .npy file, which appears only once it is whole."""
+    """Compute an array into one .npy file, which appears only once it is whole.
+
+    Parameters
+    ----------
+    x : array_like
+        The array to write, in C order. It need not fit in memory.
+    path : path
+        A local file. Unlike `numpy.save`, this adds no suffix.
+    overwrite : bool
+        Whether to replace a .npy file that is there, even one that `x` reads.
+    resume : bool
+        Whether to keep the finished part of an interrupted write of the same expression, and to leave this one's
+        work after an error. Pass it on the first attempt too.
+    **run
+        The options of every run: `scheduler`, `num_workers`, `memory` and `progress`.
+
+    Examples
+    --------
+    >>> xp.to_npy(xp.arange(4) ** 2, "squares.npy", overwrite=True)
+    >>> np.load("squares.npy")
+    array([0, 1, 4, 9])
+    """
 
     def make_writer(layout: driver.Layout) -> Writer:
         return storage.NewNpy(
@@ -185,9 +328,37 @@ def to_hdf5(
     resume: bool = False,
     **run: Unpack[driver.RunOptions],
 ) -> None:
-    """Compute x into a dataset of an HDF5 file, keeping the rest of the file. It changes only once x is whole.
+    """Compute an array into a dataset of an HDF5 file. The file changes only once the dataset is whole.
 
-    `chunks`, `compression`, `compression_opts` and `shuffle` are h5py's. `overwrite` replaces a dataset of that name.
+    The rest of the file is kept, at the cost of copying it, so it must not be open for writing. This needs h5py.
+
+    Parameters
+    ----------
+    x : array_like
+        The array to write.
+    path : path
+        A local file, which is made if it does not exist.
+    name : str
+        The dataset's path inside the file. Missing groups are created.
+    overwrite : bool
+        Whether to replace a dataset of that name.
+    chunks : sequence of int or True, optional
+        The stored chunks, or True to let h5py choose. By default the dataset is contiguous.
+    compression, compression_opts, shuffle : optional
+        As in h5py's `create_dataset`. A chunked dataset is written uncompressed first, then packed by one thread.
+    attributes : mapping, optional
+        Attributes of the dataset.
+    resume : bool
+        Whether to keep the finished part of an interrupted write of the same expression, and to leave this one's
+        work after an error. Pass it on the first attempt too.
+    **run
+        The options of every run: `scheduler`, `num_workers`, `memory` and `progress`.
+
+    Examples
+    --------
+    >>> xp.to_hdf5(xp.eye(3), "model.h5", "weights", overwrite=True, compression="gzip")
+    >>> xp.from_hdf5("model.h5", "weights").shape
+    (3, 3)
     """
     options = {
         "chunks": tuple(chunks) if isinstance(chunks, Sequence) else chunks,

@@ -65,13 +65,28 @@ def store(
     lock: Lock = None,
     **run: Unpack[driver.RunOptions],
 ) -> None:
-    """Compute one array, or a list, into NumPy, CuPy, Zarr or HDF5 arrays that exist.
+    """Compute one array, or several together, into arrays that exist.
 
-    Each `mode` is "write", "add" (target += value) or "skip". A target may be a source of the arrays: the result is as
-    if every read came before any write. `regions` are the slices of each target to fill. `lock` guards targets of
-    other kinds, which need only a shape, a dtype and slice assignment. Everything is checked before any is written.
+    A target may be a source of the arrays: the result is as if every read came before any write. Everything is checked
+    before anything is written, but a run that fails midway leaves the targets partly filled.
 
-    >>> import numpy as np, lazyops as xp
+    Parameters
+    ----------
+    arrays : array_like or sequence of array_like
+        The values. Each has the shape of its target's region, and a dtype that casts safely to the target's.
+    targets : array or sequence of arrays
+        NumPy, CuPy, Zarr or HDF5 arrays, or any objects with a shape, a dtype and slice assignment.
+    mode : {"write", "add", "skip"} or a sequence of them
+        Whether each target is replaced, added to, or left alone.
+    regions : tuple of slices or a sequence of them, optional
+        The part of each target to fill.
+    lock : bool or lock, optional
+        Guards targets of other kinds than those named, which get a lock of their own unless this is False.
+    **run
+        The options of every run: `scheduler`, `num_workers`, `memory` and `progress`.
+
+    Examples
+    --------
     >>> a = np.array([[1, 2], [3, 4]])
     >>> xp.store(xp.asarray(a).T, a, mode="add")
     >>> a

@@ -21,6 +21,6 @@ def spills(tmp_path):
 
 @pytest.fixture
 def unmerged():
-    """Keeps the planner from merging chunks, so that small arrays make many tasks."""
-    with dask.config.set({"lazyops.block-size": "chunks"}):
+    """Keeps the planner from merging chunks or adding outputs to remember, so that small arrays make many tasks."""
+    with dask.config.set({"lazyops.block-size": "chunks", "lazyops.remember": False}):
         yield

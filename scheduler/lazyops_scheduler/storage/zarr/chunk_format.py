@@ -114,7 +114,7 @@ class ChunkFormat:
         `old` is the file that is there, with its table, if anything of it is to be kept.
         """
         index = np.full((*self.counts, 2), _ABSENT, np.uint64)
-        end = self.index_size if self.index_first else 0
+        end, encode = self.index_size if self.index_first else 0, self.codec.encoder()
 
         def stored(chunk: Cell) -> Block | None:
             extent = old and self.find(old[1], chunk)
@@ -124,7 +124,7 @@ class ChunkFormat:
             values, start = data[index_of(place)], end
             if values.shape != self.chunks:
                 values = self._padded(stored(chunk), in_chunk, values)
-            for encoded in self.codec.encode(values):
+            for encoded in encode(values):
                 emit(encoded)
                 end += encoded.size
             index[chunk] = start, end - start
@@ -133,7 +133,7 @@ class ChunkFormat:
                 emit(kept)
                 index[chunk] = end, kept.size
                 end += kept.size
-        return b"" if self.index is None else b"".join(encoded.data for encoded in self.index.encode(index))
+        return b"" if self.index is None else b"".join(encoded.data for encoded in self.index.encoder()(index))
 
     def _padded(self, stored: Block | None, part: Region, values: Block) -> Block:
         chunk = self.codec.empty()

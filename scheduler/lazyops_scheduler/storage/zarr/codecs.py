@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -77,17 +77,25 @@ class ChunkCodec:
         return data
 
     def empty(self) -> Block:
-        """Return an uninitialised chunk that `encode` need not copy."""
+        """Return an uninitialised chunk that an `encoder` need not copy."""
         return self.layout.over(np.empty(self.layout.span, np.uint8))
 
-    def encode(self, chunk: Block) -> Iterable[Block]:
-        """Return the bytes to store for a whole chunk, in parts."""
-        slowest_first = sorted(range(chunk.ndim), key=lambda axis: -self.layout.strides[axis])
-        data = np.ascontiguousarray(chunk.transpose(slowest_first), self.layout.dtype).reshape(-1)
+    def encoder(self) -> Callable[[Block], Iterable[Block]]:
+        """Return a function from a whole chunk to the bytes to store, in parts, for one thread to use chunk by chunk.
+
+        It keeps zstd's tables, which are slow to make beside a small chunk.
+        """
+        streams = self._name == "zstd" and self.checksum is None
+        stream = _zstd_stream(self.compressor.level, self.compressor.checksum) if streams else None
+        slowest_first = sorted(range(len(self.layout.shape)), key=lambda axis: -self.layout.strides[axis])
+        return lambda chunk: self._encoded(chunk.transpose(slowest_first), stream)
+
+    def _encoded(self, chunk: Block, stream: Any) -> Iterable[Block]:
+        data = np.ascontiguousarray(chunk, self.layout.dtype).reshape(-1)
         if data.dtype.kind in "mM":
             data = data.view(np.int64)
-        if self._name == "zstd" and self.checksum is None and data.nbytes > _ZSTD_PART:
-            return _zstd_frame(self.compressor, data.view(np.uint8))
+        if stream is not None:
+            return _zstd_frame(stream, data.view(np.uint8))
         for codec in (self.compressor, self.checksum):
             if codec is not None:
                 data = np.frombuffer(codec.encode(data), np.uint8)
@@ -115,18 +123,21 @@ class ChunkCodec:
         return copies * size + size // 64 + (0 if self.compressor is None else min(state, 2**19 + 24 * size))
 
 
-def _zstd_frame(compressor: Any, data: Block) -> Iterator[Block]:
-    """Yield one frame in parts that stay in the cache. Faulting in one large buffer takes as long as zstd."""
+def _zstd_stream(level: int, checksum: bool) -> Any:
     zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-    level, checksum = zstd.CompressionParameter.compression_level, zstd.CompressionParameter.checksum_flag
-    least, most = level.bounds()
-    stream = zstd.ZstdCompressor(
-        options={level: min(max(compressor.level, least), most), checksum: int(compressor.checksum)}
+    option = zstd.CompressionParameter
+    least, most = option.compression_level.bounds()
+    return zstd.ZstdCompressor(
+        options={option.compression_level: min(max(level, least), most), option.checksum_flag: int(checksum)}
     )
+
+
+def _zstd_frame(stream: Any, data: Block) -> Iterator[Block]:
+    """Yield one frame in parts that stay in the cache. Faulting in one large buffer takes as long as zstd."""
     stream.set_pledged_input_size(data.size)  # Readers size their buffers from the frame's header.
     for start in range(0, data.size, _ZSTD_PART):
-        yield np.frombuffer(stream.compress(data[start : start + _ZSTD_PART]), np.uint8)
-    yield np.frombuffer(stream.flush(), np.uint8)
+        mode = stream.CONTINUE if start + _ZSTD_PART < data.size else stream.FLUSH_FRAME
+        yield np.frombuffer(stream.compress(data[start : start + _ZSTD_PART], mode), np.uint8)
 
 
 def declared_size(compressor: str | None, stored: Block) -> int | None:

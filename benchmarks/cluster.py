@@ -189,7 +189,7 @@ def cloud(arguments: argparse.Namespace, folder: Path) -> None:
     hours = np.datetime64("1950-01-01T00") + np.arange(shape[0])
     months = (hours.astype("datetime64[M]").astype(int) % 12).reshape(-1, 1, 1, 1)
     budget = worker_budget(dask.utils.parse_bytes(arguments.limit))
-    header("job", "tasks", "reads", "writes", "TB read", "TB of scratch", "GB on a worker", "planning, CPU s")
+    header("job", "tasks", "reads", "writes", "TB read", "TB of scratch", "GB on a worker")
     with slow_bucket(0) as (endpoint, _), dask.config.set({"lazyops.spill-directory": f"s3://{NAME}/scratch"}):
         region = {"region_name": "us-east-1"}
         options = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint, "client_kwargs": region}
@@ -201,20 +201,19 @@ def cloud(arguments: argparse.Namespace, folder: Path) -> None:
         x = xp.from_zarr(empty("source", shape, (24, 1, 721, 1440)))
         climatology = xp.reduce_by(x, months, func="mean", size=12, axis=0)
         jobs = {
-            "climatology": (climatology, empty("climatology", climatology.shape, (1, 1, *climatology.shape[2:]))),
+            "climatology": (climatology, empty("climatology", climatology.shape, (1, 721, 1440, 12))),
             "rechunk": (x, empty("series", shape, (shape[0], 1, 7, 6))),
         }
         for job, (result, target) in jobs.items():
             session = Session({"scheduler": "processes", "num_workers": arguments.workers, "memory": budget}, dry=True)
             session.settings = dataclasses.replace(session.settings, threads=arguments.threads, expected=1)
-            prepared, seconds = timed(session.plan, [Output(result._node, writer_for(target))])
-            plan = prepared.plan
+            plan = session.plan([Output(result._node, writer_for(target))]).plan
             pipelines = [pipeline for stage in plan.stages for pipeline in stage.pipelines]
             reads, writes = np.sum([requests_of(pipeline, plan) for pipeline in pipelines], axis=0)
             tasks = sum(stage.tasks + stage.combining_tasks for stage in plan.stages)
             scratch = sum(buffer.nbytes for buffer, placed in plan.placements.items() if placed.place == "spill")
             read, peak = sum(map(reuse.bytes_read, pipelines)), max(stage.peak for stage in plan.stages)
-            sizes = f"{read / 1e12:.0f} | {scratch / 1e12:.0f} | {peak / 1e9:.1f} | {seconds:.1f}"
+            sizes = f"{read / 1e12:.0f} | {scratch / 1e12:.0f} | {peak / 1e9:.1f}"
             print(f"| {job} | {tasks:,} | {reads:,.0f} | {writes:,.0f} | {sizes} |", flush=True)
 
 

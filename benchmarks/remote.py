@@ -99,7 +99,7 @@ def main() -> None:
     measures = {"jobs": jobs, "transports": transports}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measures", nargs="+", choices=measures)
-    parser.add_argument("--days", type=int, default=1460, help="each takes 259 kB")
+    parser.add_argument("--days", type=int, default=730, help="each takes 259 kB")
     parser.add_argument("--step", type=int, default=4, help="the days in a chunk")
     parser.add_argument("--latency", type=float, default=0.05, help="in seconds")
     parser.add_argument("--threads", type=int, default=2)

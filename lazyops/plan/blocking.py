@@ -36,6 +36,8 @@ _MOST_PAGE_WASTE = 4
 _MANY_BLOCKS = 256
 _WORTH_STORING = 8
 """How many times fewer blocks repay storing their inputs."""
+_SLIGHT_RATIO, _SLIGHT_SHARE = 64, 1 / 8
+"""An array this many times smaller than another, in this much of a task's memory, may go whole to every worker."""
 _SAMPLES = 16
 _MOST_HALVINGS = 6
 
@@ -60,11 +62,14 @@ class Blocking:
         self._found: Found = {}
         self._loads: dict[Operator, Load] = {}
         self._aligned: dict[Operator, Operator] = {}
+        self._unaligned: dict[Operator, Operator] = {}
 
     def add(self, job: Job, grid: Grid | None = None) -> None:
         """Add a job's pipeline, after pipelines for whatever it should not compute itself."""
         if not (self.settings.local and self.settings.block):
             job = job._replace(operator=rewritten(job.operator, self._following, self._aligned))
+        if self.settings.block and not self.settings.local and (slight := self._slight_loads(job.operator)):
+            job = job._replace(operator=rewritten(job.operator, slight.get, self._unaligned))
         pipeline = self._pipeline(job, grid)
         if _pulls_in_parts(pipeline) and (wasted := self._wasted(pipeline)):
             fresh, settings = [operator for operator in wasted if operator not in self._loads], self.settings
@@ -103,6 +108,18 @@ class Blocking:
         if isinstance(operator, Load) and operator.placement is None:
             return Load(operator.buffer, operator.window, self.placements[operator.buffer])
         return None
+
+    def _slight_loads(self, root: Operator) -> dict[Operator, Load]:
+        """Return, without their chunks, the loads of arrays such as weights, whose long chunks must not shape blocks."""
+        operators = operators_under([root])
+        most = max(math.prod(operator.shape) for operator in operators)
+        return {
+            load: Load(load.buffer, load.window)
+            for load in operators
+            if isinstance(load, Load)
+            and load.buffer.nbytes <= self.settings.share * _SLIGHT_SHARE
+            and math.prod(load.buffer.shape) * _SLIGHT_RATIO <= most > self.settings.block
+        }
 
     def _tile(self, load: Load, tile: Extents) -> None:
         if self.placements[load.buffer].tile is None:

@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 import dask
 import numpy as np
 import pytest
+import zarr
 from distributed import get_worker
 
 import lazyops as xp
@@ -48,6 +49,14 @@ def test_long_job_has_tasks_for_workers_that_are_yet_to_join(tmp_path):
     with in_process(1):
         assert xp.explain(xp.sum(xp.exp(xp.arange(1e12)))).tasks > 1000
         assert xp.explain(x + 1, to="zarr", num_workers=32).tasks >= 32 > xp.explain(x + 1, to="zarr").tasks
+
+
+def test_labels_from_the_client_do_not_make_a_large_source_go_through_scratch(tmp_path):
+    source = zarr.create_array(tmp_path / "x.zarr", shape=(48_000, 700, 1400), chunks=(24, 700, 1400), dtype="f4")
+    months = (np.arange(48_000) // 720 % 12).reshape(-1, 1, 1)
+    means = xp.reduce_by(xp.from_zarr(source), months, func="mean", size=12, axis=0)
+    plan = xp.explain(means, scheduler="processes", num_workers=16, memory="4GB")
+    assert plan.bytes_read < 1.1 * source.nbytes and not any(stage.spilled_bytes for stage in plan.stages)
 
 
 def test_tasks_without_memory_wait_in_no_thread():

@@ -4,7 +4,7 @@ import contextlib
 
 from lazyops_scheduler.storage.zarr.codecs import ChunkCodec
 
-_DECODE = ChunkCodec.decode
+_DECODE = ChunkCodec._decoded
 _sizes = []
 
 
@@ -16,11 +16,11 @@ def _counting(self, *arguments, **keywords):
 
 def _start():
     _sizes.clear()
-    ChunkCodec.decode = _counting
+    ChunkCodec._decoded = _counting
 
 
 def _stop():
-    ChunkCodec.decode = _DECODE
+    ChunkCodec._decoded = _DECODE
     return sum(_sizes)
 
 

@@ -110,7 +110,7 @@ class Blocking:
         return None
 
     def _slight_loads(self, root: Operator) -> dict[Operator, Load]:
-        """Return, without their chunks, the loads of arrays such as weights, whose long chunks must not shape blocks."""
+        """Return, without their chunks, the loads of arrays such as weights, whose chunks must not shape blocks."""
         operators = operators_under([root])
         most = max(math.prod(operator.shape) for operator in operators)
         return {

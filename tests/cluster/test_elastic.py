@@ -78,6 +78,8 @@ def test_tasks_without_memory_wait_in_no_thread():
 
 def test_closing_the_client_ends_the_wait_for_a_worker():
     with in_process(0) as client:
-        threading.Timer(0.2, client.close).start()
+        closing = threading.Timer(0.2, client.close)
+        closing.start()
         with pytest.raises(ValueError, match="Client is clos"):
             xp.ones(3).compute()
+        closing.join()

@@ -23,9 +23,9 @@ def client():
 @pytest.fixture
 def killing(client, tmp_path):
     @contextlib.contextmanager
-    def during(stage):
+    def during(stage, after=3):
         client.wait_for_workers(2, timeout=120)
-        client.register_plugin(killer(tmp_path / "killed", stage), name="killer")
+        client.register_plugin(killer(tmp_path / "killed", stage, after), name="killer")
         yield
         assert (tmp_path / "killed").exists()
         client.wait_for_workers(2, timeout=120)
@@ -67,7 +67,7 @@ def test_add_into_zarr_happens_once(killing, x, tmp_path, stage):
 
 def test_add_into_a_file_mapped_by_the_client_happens_once(killing, x, tmp_path):
     np.save(tmp_path / "target.npy", VALUES * 7)
-    with killing("add"):
+    with killing("add", after=1):  # The file travels as one chunk, so there are few tasks.
         xp.store(x, np.load(tmp_path / "target.npy", mmap_mode="r+"), mode="add")
     assert_same(np.load(tmp_path / "target.npy"), VALUES * 8)
 

@@ -2,7 +2,7 @@
 
 from lazyops.driver.explain import Plan, StageSummary, explain
 from lazyops.driver.export import export
-from lazyops.driver.layout import Layout
+from lazyops.driver.new_target import Layout
 from lazyops.driver.options import RunOptions
 from lazyops.driver.results import Write, compute, counted, persist, store, write
 

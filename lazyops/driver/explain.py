@@ -14,7 +14,7 @@ from typing import Unpack
 from dask.utils import format_bytes
 
 from lazyops.driver.drawing import Card, plan_html
-from lazyops.driver.layout import Layout
+from lazyops.driver.new_target import Layout
 from lazyops.driver.options import RunOptions
 from lazyops.driver.remembered import REMEMBERED
 from lazyops.driver.results import outputs_in_memory, plan_new_targets

@@ -10,7 +10,7 @@ from lazyops.driver.options import RunOptions
 from lazyops.driver.session import Session, buffer_for
 from lazyops.ir import chunks
 from lazyops.ir.node import Node
-from lazyops.plan.draft import Output
+from lazyops.plan.outline import Output
 from lazyops_scheduler.geometry.grids import Grid
 from lazyops_scheduler.runtime.graph import RemoteGraph
 from lazyops_scheduler.runtime.store import Key

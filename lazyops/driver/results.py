@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Unpack, cast
 import numpy as np
 from dask.utils import format_bytes
 
-from lazyops.driver.layout import Layout
+from lazyops.driver.new_target import Layout
 from lazyops.driver.options import RunOptions
 from lazyops.driver.session import Prepared, Session, buffer_for, buffer_source, split_bytes
 from lazyops.ir import build, chunks
@@ -17,7 +17,7 @@ from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source, SourceParams
 from lazyops.ir.node import Length, Node, atoms_in
 from lazyops.plan import packing
-from lazyops.plan.draft import Output
+from lazyops.plan.outline import Output
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.backends import usable_memory

@@ -28,8 +28,8 @@ from lazyops.passes.masks import fold_under_masks, mask_total
 from lazyops.passes.pipeline import prepared as optimised_already
 from lazyops.plan.annotations import annotated_nodes
 from lazyops.plan.direct import evaluated
-from lazyops.plan.draft import Counted, Counting, Output, Request
 from lazyops.plan.engines import is_large
+from lazyops.plan.outline import Counted, Counting, Output, Request
 from lazyops.plan.outliving import made_alongside, worth_keeping
 from lazyops.plan.planner import Planned, plan
 from lazyops.plan.settings import padded

@@ -1,4 +1,4 @@
-"""Primitives that take several steps, and stages of their own, when an axis is longer than a block."""
+"""Primitives that take several operators, and jobs of their own, when an axis is longer than a block."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from lazyops.plan import cost_model
 from lazyops.plan.blocks import choose_grid
-from lazyops.plan.draft import Job
-from lazyops.plan.staging import Stager
+from lazyops.plan.job_list import JobList
+from lazyops.plan.outline import Job
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts, Grid
 from lazyops_scheduler.operators.base import Operator
@@ -23,38 +23,40 @@ _GPU_ELEMENT_BYTES = 256
 """What a task may hold for each element of a piece on a GPU, where sorts, scans and scatters take more workspace."""
 
 
-def piece_elements(step: Operator, stager: Stager) -> int:
+def piece_elements(operator: Operator, job_list: JobList) -> int:
     """Return the elements of a piece whose size is fixed before its stage's blocks are, such as a sorted run."""
-    settings = stager.settings
-    return settings.piece if step.device is HOST else min(settings.piece, max(settings.share // _GPU_ELEMENT_BYTES, 1))
-
-
-def pieces_of(step: Operator, stager: Stager, elements: int | None = None) -> Grid:
-    """Return cells in which a step can be pulled one at a time, leaving room for whatever pulls them."""
-    if 0 in step.shape:
-        return tuple(map(Cuts.whole, step.shape))
-    return choose_grid(
-        Job(step, ()),
-        stager.settings,
-        stager.placements,
-        piece_elements(step, stager) if elements is None else elements,
+    settings = job_list.settings
+    return (
+        settings.piece if operator.device is HOST else min(settings.piece, max(settings.share // _GPU_ELEMENT_BYTES, 1))
     )
 
 
-def folded(partial: Operator, stager: Stager) -> Folded:
-    """Return the step that completes a partial reduction within a task."""
-    grid = pieces_of(partial, stager)
-    step = Folded(partial, [grid[axis] for axis in partial.axes])
-    step.cost = 1
-    return step
+def pieces_of(operator: Operator, job_list: JobList, elements: int | None = None) -> Grid:
+    """Return cells in which an operator can be pulled one at a time, leaving room for whatever pulls them."""
+    if 0 in operator.shape:
+        return tuple(map(Cuts.whole, operator.shape))
+    return choose_grid(
+        Job(operator, ()),
+        job_list.settings,
+        job_list.placements,
+        piece_elements(operator, job_list) if elements is None else elements,
+    )
 
 
-def matmul(operands: Sequence[Operator], stager: Stager, stored: bool = False) -> Operator:
+def folded(partial: Operator, job_list: JobList) -> Folded:
+    """Return the operator that completes a partial reduction within a task."""
+    grid = pieces_of(partial, job_list)
+    operator = Folded(partial, [grid[axis] for axis in partial.axes])
+    operator.cost = 1
+    return operator
+
+
+def matmul(operands: Sequence[Operator], job_list: JobList, stored: bool = False) -> Operator:
     """Return a blocked matrix product. Square blocks read each operand the fewest times.
 
     One that is `stored` is summed by its own pipeline, so it needs no pieces.
     """
-    products, settings = MatrixProducts(operands), stager.settings
+    products, settings = MatrixProducts(operands), job_list.settings
     *batch, rows, columns, inner = products.shape
     if settings.block:
         area = settings.piece
@@ -68,7 +70,7 @@ def matmul(operands: Sequence[Operator], stager: Stager, stored: bool = False) -
             area = min(area, max(shared, _LEAST_SIDE**2))
         down, across = _tiling(rows, columns, area, settings.workers if not batch else 1)
         products = MatrixProducts(operands, (down, across))
-    return Folded(products, [Cuts.whole(inner)]) if stored else folded(products, stager)
+    return Folded(products, [Cuts.whole(inner)]) if stored else folded(products, job_list)
 
 
 def _tiling(rows: int, columns: int, area: int, workers: int) -> tuple[int, int]:
@@ -87,14 +89,14 @@ def _tiling(rows: int, columns: int, area: int, workers: int) -> tuple[int, int]
             across += 1 + across // 16
 
 
-def scan(operand: Operator, kind: str, axis: int, stager: Stager) -> Operator:
+def scan(operand: Operator, kind: str, axis: int, job_list: JobList) -> Operator:
     """Return a running fold: in one pass if whole lines fit a block, else from the running fold of segments' totals."""
-    length, piece = operand.shape[axis], piece_elements(operand, stager)
+    length, piece = operand.shape[axis], piece_elements(operand, job_list)
     others = [cuts.widest for other, cuts in enumerate(operand.alignment) if other != axis and cuts]
     across = max(math.prod(others), min(math.prod(operand.shape[axis + 1 :]), _LEAST_SCANNED_ROW))
     segments = Cuts.whole(length)
     if length * across > piece:
-        segments = pieces_of(operand, stager)[axis]
+        segments = pieces_of(operand, job_list)[axis]
         least = _LEAST_SEGMENT if piece else 2
         while segments.cells > 1 and segments.cells * least > length + least:
             segments = segments.merged(2)
@@ -102,5 +104,5 @@ def scan(operand: Operator, kind: str, axis: int, stager: Stager) -> Operator:
             segments = Cuts.regular(length, 2)
     if segments.cells == 1 or (kind not in ("sum", "prod") and 0 in segments.sizes()):
         return Scanned([operand], kind, axis, Cuts.whole(length))
-    totals = stager.stored(Totals(operand, kind, axis, segments))
-    return Scanned([operand, stager.stored(scan(totals, kind, axis, stager))], kind, axis, segments)
+    totals = job_list.stored(Totals(operand, kind, axis, segments))
+    return Scanned([operand, job_list.stored(scan(totals, kind, axis, job_list))], kind, axis, segments)

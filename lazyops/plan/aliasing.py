@@ -13,8 +13,8 @@ from lazyops.ir.leaves import Source
 from lazyops.ir.movement import ViewParams
 from lazyops.ir.walk import topological
 from lazyops.plan.blocking import Blocking, placed_in
-from lazyops.plan.draft import Draft, Job
 from lazyops.plan.fusion import viewed
+from lazyops.plan.outline import Job, Outline
 from lazyops_scheduler.buffers import Buffer, Place, Placement
 from lazyops_scheduler.operators.base import operators_under
 from lazyops_scheduler.operators.fused import Fused
@@ -33,40 +33,40 @@ _MOST_STAGED = 0.25
 """Of the client's memory, what results may take while they wait to be written. More than that waits in files."""
 
 
-def find_aliases(draft: Draft) -> Draft:
+def find_aliases(outline: Outline) -> Outline:
     """Note the targets that may change a source. Elsewhere than in this process, hold them back.
 
     A cluster may run a task twice, so there nothing that is read is written before the reading is over.
     """
-    writers = [output.target for output in draft.request.outputs if isinstance(output.target, Writer)]
+    writers = [output.target for output in outline.request.outputs if isinstance(output.target, Writer)]
     if not writers:
-        return draft
+        return outline
     disturbed = disturbed_sources(
-        writers, [node for node in topological(draft.request.roots) if isinstance(node, Source)]
+        writers, [node for node in topological(outline.request.roots) if isinstance(node, Source)]
     )
-    if draft.settings.local:
-        return replace(draft, disturbed=disturbed)
+    if outline.settings.local:
+        return replace(outline, disturbed=disturbed)
     held_back = {writer: _buffer_for(writer) for writer in writers if writer in disturbed or not writer.portable}
     # Files outlive a worker, whereas lost chunks would be computed again from new data.
     placed = {buffer: Placement("spill" if writer.portable else "workers") for writer, buffer in held_back.items()}
-    kept = draft.kept.union(buffer for writer, buffer in held_back.items() if not writer.portable)
+    kept = outline.kept.union(buffer for writer, buffer in held_back.items() if not writer.portable)
     return replace(
-        draft, disturbed=disturbed, held_back=held_back, kept=kept, placements={**draft.placements, **placed}
+        outline, disturbed=disturbed, held_back=held_back, kept=kept, placements={**outline.placements, **placed}
     )
 
 
-def protect_aliases(draft: Draft) -> Draft:
+def protect_aliases(outline: Outline) -> Outline:
     """Send unsafe writes to buffers, and plan how every target that was held back is filled."""
-    settings, held_back, pipelines = draft.settings, dict(draft.held_back), draft.pipelines
-    placements = dict(draft.placements)
-    if settings.local and draft.disturbed:
-        unsafe, buffered = _hazards(pipelines, draft.disturbed)
+    settings, held_back, pipelines = outline.settings, dict(outline.held_back), outline.pipelines
+    placements = dict(outline.placements)
+    if settings.local and outline.disturbed:
+        unsafe, buffered = _hazards(pipelines, outline.disturbed)
         held_back = {writer: _buffer_for(writer) for writer in unsafe}
         pipelines = [_redirected(pipeline, held_back, pipeline in buffered) for pipeline in pipelines]
         for pipeline in pipelines:
             placements.update(placed_in(pipeline, placements))
     elif not held_back:
-        return draft
+        return outline
     copier, deliveries = Blocking(settings, placements), []
     delivered = sum(buffer.nbytes for writer, buffer in held_back.items() if not writer.portable)
     for writer, buffer in held_back.items():
@@ -76,9 +76,9 @@ def protect_aliases(draft: Draft) -> Draft:
             staging: Place = (
                 "memory" if buffer.dtype.hasobject or delivered <= usable_memory() * _MOST_STAGED else "spill"
             )
-            deliveries.append(Delivery(buffer, writer, staging if writer in draft.disturbed else None))
+            deliveries.append(Delivery(buffer, writer, staging if writer in outline.disturbed else None))
     return replace(
-        draft, pipelines=pipelines, copies=copier.pipelines, deliveries=deliveries, placements=copier.placements
+        outline, pipelines=pipelines, copies=copier.pipelines, deliveries=deliveries, placements=copier.placements
     )
 
 

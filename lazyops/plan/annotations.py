@@ -9,7 +9,7 @@ from typing import Any
 from lazyops.ir.calls import Apply, Blockwise
 from lazyops.ir.node import Node
 from lazyops.ir.walk import topological
-from lazyops.plan.draft import Draft
+from lazyops.plan.outline import Outline
 from lazyops_scheduler.plan.stages import Stage
 
 Annotations = dict[str, Any]
@@ -20,14 +20,14 @@ def annotated_nodes(roots: Sequence[Node]) -> list[Node]:
     return [node for node in topological(roots) if node.annotations]
 
 
-def annotate(draft: Draft) -> Draft:
+def annotate(outline: Outline) -> Outline:
     """Give each stage its annotations.
 
     Those made round a block function go to the stages that call it. Other operations dissolve in the optimiser and
     in kernels, so theirs go to every stage.
     """
-    if not (nodes := draft.request.annotated):
-        return draft
+    if not (nodes := outline.request.annotated):
+        return outline
     calls = [node for node in nodes if isinstance(node, Apply | Blockwise)]
     placed = {id(node.annotations) for node in calls}
     everywhere = list({id(node.annotations): node for node in nodes if id(node.annotations) not in placed}.values())
@@ -37,7 +37,7 @@ def annotate(draft: Draft) -> Draft:
         own = [node for node in calls if node.origin in origins]
         return replace(stage, annotations=_merged(node.annotations or {} for node in [*everywhere, *own]))
 
-    return replace(draft, rounds=[list(map(annotated, stages)) for stages in draft.rounds])
+    return replace(outline, rounds=[list(map(annotated, stages)) for stages in outline.rounds])
 
 
 def _merged(several: Iterable[Annotations]) -> Annotations:

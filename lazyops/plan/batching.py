@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model, memory
-from lazyops.plan.draft import Draft
+from lazyops.plan.outline import Outline
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.geometry.grids import Cuts
@@ -20,14 +20,14 @@ from lazyops_scheduler.plan.stages import Stage
 _NAMED_OPERATORS = 6
 
 
-def batch(draft: Draft) -> Draft:
+def batch(outline: Outline) -> Outline:
     """Make the rounds of stages."""
-    rounds = [_as_stages(pipelines, draft) for pipelines in (draft.pipelines, draft.copies) if pipelines]
-    return replace(draft, pipelines=(), copies=(), rounds=tuple(rounds))
+    rounds = [_as_stages(pipelines, outline) for pipelines in (outline.pipelines, outline.copies) if pipelines]
+    return replace(outline, pipelines=(), copies=(), rounds=tuple(rounds))
 
 
-def _as_stages(pipelines: Sequence[Pipeline], draft: Draft) -> tuple[Stage, ...]:
-    settings = draft.settings
+def _as_stages(pipelines: Sequence[Pipeline], outline: Outline) -> tuple[Stage, ...]:
+    settings = outline.settings
     depths: dict[Buffer, int] = {}
     levels: dict[int, list[Pipeline]] = {}
     for pipeline in pipelines:
@@ -41,16 +41,16 @@ def _as_stages(pipelines: Sequence[Pipeline], draft: Draft) -> tuple[Stage, ...]
             work = sum(pipeline.seconds for pipeline in small)
             count = min(len(small), cost_model.repaid_tasks(work), cost_model.wanted_tasks(work, settings, False))
             stages.append(_stage([list(small)[first::count] for first in range(count)], settings))
-        short = _short_and_remote(ready, draft)
+        short = _short_and_remote(ready, outline)
         if short:
             stages.append(_stage(_sharing_round_trips(list(short.values()), settings), settings))
         stages += [_stage([[pipeline]], settings) for pipeline in ready if not (pipeline in small or pipeline in short)]
     return tuple(stages)
 
 
-def _short_and_remote(ready: Sequence[Pipeline], draft: Draft) -> dict[Pipeline, Pipeline]:
+def _short_and_remote(ready: Sequence[Pipeline], outline: Outline) -> dict[Pipeline, Pipeline]:
     """Return the pipelines that mostly wait, each as one task that asks for everything at once, if they are many."""
-    settings, placements = draft.settings.beside(draft.set_aside), draft.placements
+    settings, placements = outline.settings.beside(outline.set_aside), outline.placements
     remote = [pipeline for pipeline in ready if pipeline.ahead_bytes and cost_model.is_short(pipeline.seconds)]
     found = {}
     for pipeline in remote if len(remote) > settings.workers else ():

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from lazyops.plan import cost_model, memory, reuse
 from lazyops.plan.blocks import STRETCH, Found, choose_grid
-from lazyops.plan.draft import Draft, Job, Placements
 from lazyops.plan.exchanges import halfway, worth_a_read
+from lazyops.plan.job_list import storing
 from lazyops.plan.limits import refuse_too_many
 from lazyops.plan.memory import block_of
+from lazyops.plan.outline import Job, Outline, Placements
 from lazyops.plan.partitioning import partition
 from lazyops.plan.rewriting import rewritten
 from lazyops.plan.settings import Settings
-from lazyops.plan.staging import storing
 from lazyops.plan.traffic import Traffic, traffic
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Extents, Grid, cell_count, extents, regular_grid, whole
@@ -42,13 +42,13 @@ _SAMPLES = 16
 _MOST_HALVINGS = 6
 
 
-def choose_blocks(draft: Draft) -> Draft:
+def choose_blocks(outline: Outline) -> Outline:
     """Give each job blocks and tasks."""
-    blocking = Blocking(draft.settings.beside(draft.set_aside), draft.placements)
-    for job in draft.jobs:
+    blocking = Blocking(outline.settings.beside(outline.set_aside), outline.placements)
+    for job in outline.jobs:
         blocking.add(job)
     pipelines, exchanged = tuple(blocking.pipelines), frozenset(blocking.exchanged)
-    return replace(draft, jobs=(), pipelines=pipelines, exchanged=exchanged, placements=blocking.placements)
+    return replace(outline, jobs=(), pipelines=pipelines, exchanged=exchanged, placements=blocking.placements)
 
 
 class Blocking:
@@ -138,7 +138,7 @@ class Blocking:
 
     def _in_parts(self, job: Job, chunk: Extents) -> Job:
         """Return a job that makes each of its target's chunks in parts, if a whole one takes too much at once."""
-        operator, needed = job.operator, memory.burden(job, chunk, self.placements).memory
+        operator, needed = job.operator, memory.block_cost(job, chunk, self.placements).memory
         if any(map(_moves, operators_under([operator]))):
             return job  # Dask brings the chunks for all the parts together before the task starts.
         block, best = list(chunk), job
@@ -153,7 +153,7 @@ class Blocking:
                 break
             block[axis] = -(-block[axis] // 2)
             parted = job._replace(operator=Assembled(operator, regular_grid(operator.shape, block)))
-            if (taken := memory.burden(parted, chunk, self.placements).memory) < 0.9 * needed:
+            if (taken := memory.block_cost(parted, chunk, self.placements).memory) < 0.9 * needed:
                 best, needed = parted, taken
             if needed <= self.settings.share:
                 break

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lazyops.plan import cost_model, memory
-from lazyops.plan.draft import Job, Placements
-from lazyops.plan.memory import Burden
+from lazyops.plan.memory import BlockCost
+from lazyops.plan.outline import Job, Placements
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, cell_count
@@ -54,13 +54,13 @@ class Space:
     chunks: Hints
     """The cells of what it reads, which the alignment may have joined."""
     reduced: Sequence[int]
-    burden: Callable[[Extents], Burden]
+    cost: Callable[[Extents], BlockCost]
 
 
 class Aim(NamedTuple):
     """What a search for blocks starts from, and what it is after."""
 
-    entire: Burden
+    entire: BlockCost
     bulk: int
     blocks: int
     stretch: int
@@ -88,12 +88,12 @@ def choose_grid(
     found: Found | None = None,
 ) -> Grid:
     """Return the blocks for one job. They aim for `elements`, by default the block size, and stay within memory."""
-    root, burden = job.operator, functools.partial(memory.burden, job, placements=placements)
-    target, wanted = _target([root], entire := burden(root.shape), settings, elements)
-    if _within(entire, Burden(settings.share, target)):
+    root, cost = job.operator, functools.partial(memory.block_cost, job, placements=placements)
+    target, wanted = _target([root], entire := cost(root.shape), settings, elements)
+    if _within(entire, BlockCost(settings.share, target)):
         return tuple(map(Cuts.whole, root.shape))
     chunks = root.read_alignment
-    space = Space(root.shape, [root], floors_of(job), root.alignment, root.compute_alignment, chunks, root.axes, burden)
+    space = Space(root.shape, [root], floors_of(job), root.alignment, root.compute_alignment, chunks, root.axes, cost)
     return _recalled(space, settings, Aim(entire, target, wanted, stretch), {} if found is None else found)
 
 
@@ -101,13 +101,13 @@ def choose_sweep(space: Space, settings: Settings, fraction: float, found: Found
     """Return the blocks for several sinks together. They aim for a `fraction` of a task's share of memory."""
     if fraction < 1:
         settings = settings.beside(int(settings.room * (1 - fraction)))
-    target, wanted = _target(space.roots, entire := space.burden(space.shape), settings, None)
-    if _within(entire, Burden(settings.share, target)):
+    target, wanted = _target(space.roots, entire := space.cost(space.shape), settings, None)
+    if _within(entire, BlockCost(settings.share, target)):
         return tuple(map(Cuts.whole, space.shape))
     return _recalled(space, settings, Aim(entire, target, wanted, STRETCH), found)
 
 
-def _target(roots: Sequence[Operator], entire: Burden, settings: Settings, elements: int | None) -> tuple[int, int]:
+def _target(roots: Sequence[Operator], entire: BlockCost, settings: Settings, elements: int | None) -> tuple[int, int]:
     """Return the bulk that a block aims for, and how many blocks the threads want."""
     work = cost_model.seconds(roots)
     wanted = max(cost_model.wanted_blocks(work, settings.workers), cost_model.elastic_tasks(work, settings))
@@ -116,7 +116,7 @@ def _target(roots: Sequence[Operator], entire: Burden, settings: Settings, eleme
 
 def _recalled(space: Space, settings: Settings, aim: Aim, found: Found) -> Grid:
     """Return the blocks for a space. The turns of a loop are alike in all that the search goes by, and share one."""
-    least = space.burden(tuple([floor.widest if floor else 1 for floor in space.floors]))
+    least = space.cost(tuple([floor.widest if floor else 1 for floor in space.floors]))
     operators = operators_under(space.roots)
     kinds = tuple([(type(operator), operator.shape, operator.grain) for operator in operators])
     key = (
@@ -135,18 +135,18 @@ def _recalled(space: Space, settings: Settings, aim: Aim, found: Found) -> Grid:
     return found[key]
 
 
-def _searched(space: Space, operators: Sequence[Operator], settings: Settings, aim: Aim, least: Burden) -> Grid:
+def _searched(space: Space, operators: Sequence[Operator], settings: Settings, aim: Aim, least: BlockCost) -> Grid:
     search, (entire, target, wanted, stretch) = _Search(space, settings), aim
     # When fixed costs, such as decoding one chunk, take most of a share, fewer tasks at once beat tiny blocks.
     allowed = max(settings.share, min(least.memory * 3 // 2, settings.room))
     natural = max(math.prod(cuts.widest for cuts in operator.grain if cuts) for operator in operators)
     bulk = max(stretch * target, 2 * natural, least.bulk) if settings.block else entire.bulk
-    search.shrink(Burden(allowed, bulk))
+    search.shrink(BlockCost(allowed, bulk))
     if settings.block and search.is_product and _tiles_every_worker(space.roots[0], settings):
         last = len(space.shape) - 1
-        search.grid[last] = search.grid[last].merged(search.widened(last, Burden(allowed, STRETCH * settings.block)))
+        search.grid[last] = search.grid[last].merged(search.widened(last, BlockCost(allowed, STRETCH * settings.block)))
     if settings.block and not _maps_chunks(operators, search.grid, space.reduced):
-        search.grow(Burden(allowed, max(target, search.burden().bulk)), settings.workers if wanted > 1 else 1)
+        search.grow(BlockCost(allowed, max(target, search.cost().bulk)), settings.workers if wanted > 1 else 1)
     return tuple(map(without_empties, search.grid))
 
 
@@ -168,20 +168,20 @@ class _Search:
             else:
                 self.grid.append(floor.merged(-(-alignment.widest // floor.widest)) if alignment else floor)
 
-    def burden(self, axis: int | None = None, cuts: Cuts | None = None) -> Burden:
-        """Return the burden of a block, with one axis cut otherwise if that is given."""
-        return self.space.burden(
+    def cost(self, axis: int | None = None, cuts: Cuts | None = None) -> BlockCost:
+        """Return the cost of a block, with one axis cut otherwise if that is given."""
+        return self.space.cost(
             tuple([(cuts if at == axis and cuts else own).widest for at, own in enumerate(self.grid)])
         )
 
-    def shrink(self, limit: Burden) -> None:
+    def shrink(self, limit: BlockCost) -> None:
         floors = [floor or Cuts.regular(n, 1) for floor, n in zip(self.space.floors, self.shape, strict=True)]
-        while not _within(now := self.burden(), limit):
+        while not _within(now := self.cost(), limit):
             axes = [axis for axis, floor in enumerate(floors) if self.grid[axis].widest > floor.widest]
             options = [(axis, self._halved(axis, floors[axis])) for axis in sorted(axes, key=self._turn)]
             if math.prod(cuts.widest for cuts in self.grid) <= _LEAST_USEFUL:
                 over = int(now.memory <= limit.memory)
-                options = [option for option in options if self.burden(*option)[over] < _WORTH_HALVING * now[over]]
+                options = [option for option in options if self.cost(*option)[over] < _WORTH_HALVING * now[over]]
             if not options:
                 return
             axis, self.grid[axis] = options[0]
@@ -196,25 +196,25 @@ class _Search:
         is_side = self.is_product and axis >= len(self.shape) - 3
         return (2, -self.grid[axis].widest) if is_side else (self.space.compute_alignment[axis] is not None, axis)
 
-    def widened(self, axis: int, limit: Burden, most: int | None = None) -> int:
+    def widened(self, axis: int, limit: BlockCost, most: int | None = None) -> int:
         """Return how many cells along an axis can be joined, to a length of `most` at most."""
         base = self.grid[axis]
         low, high = 1, base.cells if most is None else min(base.cells, most // base.widest)
         factor = high
         while high - low > low // 16:
-            burden, was_all = self.burden(axis, base.merged(factor)), factor == base.cells
-            if _within(burden, limit):
+            cost, was_all = self.cost(axis, base.merged(factor)), factor == base.cells
+            if _within(cost, limit):
                 low = factor
             else:
-                # A burden grows at most in proportion to the cells, and often exactly so.
+                # A cost grows at most in proportion to the cells, and often exactly so.
                 high = min(
                     factor - 1,
-                    *(factor * allowed // max(taken, 1) for allowed, taken in zip(limit, burden, strict=True)),
+                    *(factor * allowed // max(taken, 1) for allowed, taken in zip(limit, cost, strict=True)),
                 )
             factor = high if was_all else max(low + 1, math.isqrt(low * high))
         return low
 
-    def grow(self, limit: Burden, workers: int) -> None:
+    def grow(self, limit: BlockCost, workers: int) -> None:
         rank, base = len(self.shape), list(self.grid)
         reduced = sorted(set(self.space.reduced) - {rank - 1}, reverse=True)
         caps: list[tuple[int, int | None]] = (
@@ -244,8 +244,8 @@ def _halved(cuts: Cuts, floor: Cuts) -> Cuts:
     return halved if halved.widest < cuts.widest else floor
 
 
-def _within(burden: Burden, limit: Burden) -> bool:
-    return burden.memory <= limit.memory and burden.bulk <= limit.bulk
+def _within(cost: BlockCost, limit: BlockCost) -> bool:
+    return cost.memory <= limit.memory and cost.bulk <= limit.bulk
 
 
 def _maps_chunks(operators: Sequence[Operator], grid: Sequence[Cuts], reduced: Sequence[int]) -> bool:

@@ -20,10 +20,10 @@ from lazyops.ir.node import CPU, Node
 from lazyops.ir.selection import Gather, Repeat, Scatter
 from lazyops.ir.walk import replace, topological
 from lazyops.passes.canonical import drop_empties, sort_ascending
+from lazyops.plan.job_list import JobList
 from lazyops.plan.lowering import Lowering
 from lazyops.plan.materialize import Materialized
 from lazyops.plan.settings import Settings
-from lazyops.plan.staging import Stager
 from lazyops_scheduler.geometry.grids import whole
 from lazyops_scheduler.kernels import INEXACT
 from lazyops_scheduler.kernels.interpreter.elementwise import implementation
@@ -116,5 +116,5 @@ def _viewed(operand: Block, view: Node) -> Block:
 def _by_operator(node: Node, values: Mapping[Node, Block], settings: Settings) -> Block:
     operands = node.inputs[0].inputs if type(node) is Pick else node.inputs
     sources = {x: Source.intern((), SourceParams(MemoryReader(values[x]), (None,) * x.ndim)) for x in operands}
-    lowering = Lowering(Materialized(), Stager(settings), vector_math=False, phased=True)
+    lowering = Lowering(Materialized(), JobList(settings), vector_math=False, phased=True)
     return Context().pull(lowering.computed(replace([node], sources)[0]), whole(node.extents))

@@ -24,19 +24,19 @@ def is_large(nodes: Iterable[Node]) -> bool:
     return any(dims.is_static(node.shape) and math.prod(node.extents) >= LEAST_COMPILED_ELEMENTS for node in nodes)
 
 
-def choose_engine(step: Fused, settings: Settings, pinned: bool | None) -> Engine:
+def choose_engine(fused: Fused, settings: Settings, pinned: bool | None) -> Engine:
     """Return a program's engine.
 
     The engines' transcendentals differ in their last bits. A program that has one which the run also computes
     elsewhere is `pinned` to the compiler (True) or the interpreter (False), so that every copy gives the same value.
     """
-    if step.device is not HOST:
+    if fused.device is not HOST:
         return "interpreter" if settings.kernel == "interpreter" else "cuda"
     if settings.kernel != "auto":
         return settings.kernel
-    elements = math.prod(step.shape)
-    least = LEAST_COMPILED_ELEMENTS * (64 if len(step.program.instructions) > _LONG_PROGRAM else 1)
-    repays = elements >= least and elements * step.cost >= LEAST_COMPILED_WORK
+    elements = math.prod(fused.shape)
+    least = LEAST_COMPILED_ELEMENTS * (64 if len(fused.program.instructions) > _LONG_PROGRAM else 1)
+    repays = elements >= least and elements * fused.cost >= LEAST_COMPILED_WORK
     return "llvm" if (repays if pinned is None else pinned) else "interpreter"
 
 

@@ -29,17 +29,17 @@ Term = tuple[Node, ViewParams | None]
 
 @dataclass
 class _Pull:
-    step: Operator
+    operator: Operator
     axes: tuple[tuple[int | None, int], ...]
     starts: list[Extents] = field(default_factory=list)
     values: list[int] = field(default_factory=list)
 
 
 class Fusion:
-    """Builds the program of one domain. `step_of` gives the step for a node that is not computed in the program."""
+    """Builds the program of one domain. `operator_of` gives the operator for a node that it does not compute."""
 
-    def __init__(self, shape: Extents, stored: Collection[Node], step_of: Callable[[Node], Operator]) -> None:
-        self.shape, self.stored, self.step_of = shape, stored, step_of
+    def __init__(self, shape: Extents, stored: Collection[Node], operator_of: Callable[[Node], Operator]) -> None:
+        self.shape, self.stored, self.operator_of = shape, stored, operator_of
         self.instructions: list[Instruction] = []
         self.scalars: list[Block] = []
         self.values: dict[Term, int] = {}
@@ -62,7 +62,7 @@ class Fusion:
                 values[term] = self._emit("scalar", (len(self.scalars),), node.dtype)
                 self.scalars.append(node.value)
             elif not self._inlines(node, view, own and node is root):
-                values[term] = self._tap(self.step_of(node), view)
+                values[term] = self._tap(self.operator_of(node), view)
             else:
                 operands = self._operands(node, view)
                 missing = [operand for operand in operands if operand not in values]
@@ -102,10 +102,10 @@ class Fusion:
         self.origin = self.origin or node.origin
         return value
 
-    def _tap(self, step: Operator, view: ViewParams | None) -> int:
+    def _tap(self, operator: Operator, view: ViewParams | None) -> int:
         axes, (start,) = feed_of(view or ViewParams.identity(self.shape))
         axes = tuple([(None, 0) if length == 1 else axis for axis, length in zip(axes, self.shape, strict=True)])
-        known = self.pulls.setdefault((step, axes), [])
+        known = self.pulls.setdefault((operator, axes), [])
         dense = all(abs(stride) <= _WIDEST_HALO for _, stride in axes)
         for pull in known[-_WIDEST_HALO:]:
             if start in pull.starts:
@@ -113,13 +113,13 @@ class Fusion:
             if dense and all(abs(a - b) <= _WIDEST_HALO for a, b in zip(start, pull.starts[0], strict=True)):
                 break
         else:
-            known.append(pull := _Pull(step, axes))
+            known.append(pull := _Pull(operator, axes))
         pull.starts.append(start)
-        pull.values.append(self._emit("input", (), step.dtype))
+        pull.values.append(self._emit("input", (), operator.dtype))
         return pull.values[-1]
 
     def finish(self, outputs: Sequence[int], reductions: Sequence[tuple[Node, int]] = ()) -> Fused:
-        """Return the step that stores some values and folds others, each as a Reduce node says."""
+        """Return the operator that stores some values and folds others, each as a Reduce node says."""
         pulls = [pull for group in self.pulls.values() for pull in group]
         for slot, value in enumerate(value for pull in pulls for value in pull.values):
             self.instructions[value] = self.instructions[value]._replace(args=(slot,))
@@ -128,34 +128,36 @@ class Fusion:
             Reducer(node.params.kind, node.dtype, state_itemsize(node.params.kind, node.inputs[0].dtype))
             for node, _ in reductions
         ]
-        step = Fused(
+        operator = Fused(
             self.shape,
             Program(tuple(self.instructions), tuple(outputs), folded),
-            [pull.step for pull in pulls],
+            [pull.operator for pull in pulls],
             [StridedInput(pull.axes, tuple(pull.starts)) for pull in pulls],
             self.scalars,
             folds,
             reductions[0][0].params.axes if reductions else (),
         )
         ops = [op for op, _, _ in self.instructions if op not in ("input", "scalar")]
-        step.cost = sum(map(cost_of, ops)) + len(outputs) + 2 * len(folds)
+        operator.cost = sum(map(cost_of, ops)) + len(outputs) + 2 * len(folds)
         names = [*dict.fromkeys(ops)]
         names = [*names[:_NAMED_OPS], *["..."][: len(names) > _NAMED_OPS], *dict.fromkeys(fold.kind for fold in folds)]
-        step.label = ", ".join(names) or ("copy" if pulls else "fill")
-        step.origin = self.origin
-        return step
+        operator.label = ", ".join(names) or ("copy" if pulls else "fill")
+        operator.origin = self.origin
+        return operator
 
 
-def viewed(step: Operator, view: ViewParams) -> Fused:
-    """Return a view of a step."""
-    program = Program((Instruction("input", (0,), step.dtype),), (0,))
+def viewed(operator: Operator, view: ViewParams) -> Fused:
+    """Return a view of an operator."""
+    program = Program((Instruction("input", (0,), operator.dtype),), (0,))
     shape = tuple(int(axis.length) for axis in view.axes if isinstance(axis.length, int))
-    result = Fused(shape, program, [step], [feed_of(view)])
+    result = Fused(shape, program, [operator], [feed_of(view)])
     result.label = "copy"
     return result
 
 
-def unwrapped(step: Fused) -> Operator:
-    """Return the input of a program that only passes it on, or else the program's step."""
-    passes_on = not step.computes and step.inputs and step.inputs[0].shape == step.shape
-    return step.inputs[0] if passes_on and step.feeds[0].is_identity(step.shape) and 0 not in step.shape else step
+def unwrapped(operator: Fused) -> Operator:
+    """Return the input of a program that only passes it on, or else the program's operator."""
+    if operator.computes or not operator.inputs or 0 in operator.shape:
+        return operator
+    passes_on = operator.inputs[0].shape == operator.shape and operator.feeds[0].is_identity(operator.shape)
+    return operator.inputs[0] if passes_on else operator

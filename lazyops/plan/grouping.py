@@ -14,8 +14,8 @@ from lazyops.ir.movement import View
 from lazyops.ir.node import Node
 from lazyops.plan import algorithms
 from lazyops.plan.engines import LEAST_COMPILED_ELEMENTS
+from lazyops.plan.job_list import JobList
 from lazyops.plan.settings import Settings
-from lazyops.plan.staging import Stager
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts, whole
 from lazyops_scheduler.kernels.groups import GroupReducer
@@ -35,11 +35,11 @@ def binned(node: Node, inputs: Sequence[Operator], settings: Settings) -> Operat
     return Binned(inputs[0], inputs[1], node.dtype, _engine(inputs[0], settings))
 
 
-def grouped(node: GroupReduce, inputs: Sequence[Operator], stager: Stager) -> Operator:
+def grouped(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) -> Operator:
     """Return the operator that gives a reduction's result."""
     if isinstance(node, SortedGroupReduce):
-        return _sorted(node, inputs, stager)
-    return algorithms.folded(partial(node, inputs, stager.settings), stager)
+        return _sorted(node, inputs, job_list)
+    return algorithms.folded(partial(node, inputs, job_list.settings), job_list)
 
 
 def partial(node: GroupReduce, inputs: Sequence[Operator], settings: Settings) -> Grouped:
@@ -82,12 +82,12 @@ def _in_memory(node: Node, labels: Operator, settings: Settings) -> Block | None
     return Context().pull(labels, whole(labels.shape))
 
 
-def _sorted(node: GroupReduce, inputs: Sequence[Operator], stager: Stager) -> SortedGroups:
-    settings, values, axes = stager.settings, inputs[-1], node.params.axes
+def _sorted(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) -> SortedGroups:
+    settings, values, axes = job_list.settings, inputs[-1], node.params.axes
     starts = np.frombuffer(node.params.starts, np.int64)
     size = len(starts) - 1
     operator = Grouped(inputs, _fold(node), axes, Cuts.regular(size, 1), _engine(values, settings))
-    pieces = algorithms.pieces_of(values, stager)
+    pieces = algorithms.pieces_of(values, job_list)
     chunks = values.alignment[axes[0]] or pieces[axes[0]]
     edges = np.cumsum(chunks.sizes()[:-1], dtype=np.int64)
     if values.alignment[axes[0]] and not np.isin(edges, starts).all():

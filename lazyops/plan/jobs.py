@@ -11,11 +11,11 @@ from lazyops.ir.node import Node
 from lazyops.ir.walk import topological
 from lazyops.plan import algorithms, cost_model, memory
 from lazyops.plan.blocks import choose_grid
-from lazyops.plan.draft import Counted, Counting, Draft, Job, Output
 from lazyops.plan.fusion import unwrapped
+from lazyops.plan.job_list import JobList
 from lazyops.plan.lowering import Lowering
 from lazyops.plan.materialize import decide, related
-from lazyops.plan.staging import Stager
+from lazyops.plan.outline import Counted, Counting, Job, Outline, Output
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.devices import named
 from lazyops_scheduler.geometry.grids import Cuts, cell_count
@@ -29,37 +29,37 @@ _MOST_IN_A_KERNEL = 64
 _WANTED_CELLS = 256
 
 
-def lower(draft: Draft) -> Draft:
+def lower(outline: Outline) -> Outline:
     """Choose the nodes to materialise, and make the jobs."""
     outputs = [
-        Output(node, draft.held_back.get(target, target) if isinstance(target, Writer) else target)
-        for node, target, _ in draft.request.outputs
+        Output(node, outline.held_back.get(target, target) if isinstance(target, Writer) else target)
+        for node, target, _ in outline.request.outputs
     ]
-    builder = _Builder(draft, outputs)
-    stager = builder.stager
+    builder = _Builder(outline, outputs)
+    job_list = builder.job_list
     return replace(
-        draft,
-        jobs=tuple(stager.jobs),
+        outline,
+        jobs=tuple(job_list.jobs),
         countings=tuple(builder.countings),
-        borrowed=stager.borrowed,
-        supplied=stager.supplied,
-        kept=draft.kept.union(counting.totals for counting in builder.countings),
-        placements=stager.placements,
-        fixed=frozenset(stager.placements),
+        borrowed=job_list.borrowed,
+        supplied=job_list.supplied,
+        kept=outline.kept.union(counting.totals for counting in builder.countings),
+        placements=job_list.placements,
+        fixed=frozenset(job_list.placements),
     )
 
 
 class _Builder:
     """Makes the jobs of one graph."""
 
-    def __init__(self, draft: Draft, outputs: Sequence[Output]) -> None:
-        request, self.disturbed = draft.request, draft.disturbed
+    def __init__(self, outline: Outline, outputs: Sequence[Output]) -> None:
+        request, self.disturbed = outline.request, outline.disturbed
         counted = [one.node for one in request.counted]
         order = topological([*(output.node for output in outputs), *counted])
-        self.chosen = chosen = decide(order, (output.node for output in outputs), counted, draft.settings)
-        self.stager = Stager(draft.settings)
-        self.stager.placements.update(draft.placements)
-        self.lowering = Lowering(chosen, self.stager, request.vector_math, request.phased)
+        self.chosen = chosen = decide(order, (output.node for output in outputs), counted, outline.settings)
+        self.job_list = JobList(outline.settings)
+        self.job_list.placements.update(outline.placements)
+        self.lowering = Lowering(chosen, self.job_list, request.vector_math, request.phased)
 
         # A materialised node that is also an output is stored straight into the output's buffer.
         self.buffers: dict[Node, Buffer] = {}
@@ -84,10 +84,10 @@ class _Builder:
                 self._kernels(chosen.kernel_key(node))
             elif isinstance(node, Apply):
                 call = self.lowering.call(node, [pick.params.result for pick in picks[node]])
-                self.stager.fill(call, list(map(self._buffer, picks[node])))
+                self.job_list.fill(call, list(map(self._buffer, picks[node])))
                 self._loaded(picks[node])
             else:
-                self.stager.fill(self.lowering.computed(node), [self._buffer(node)])
+                self.job_list.fill(self.lowering.computed(node), [self._buffer(node)])
                 self._loaded([node])
         for key in list(self.groups):
             self._kernels(key)
@@ -103,7 +103,7 @@ class _Builder:
 
     def _loaded(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            self.lowering.steps[node] = Load(self.buffers[node])
+            self.lowering.operators[node] = Load(self.buffers[node])
 
     def _kernels(self, key: Hashable) -> None:
         """Add the outputs and reductions over one domain, in one kernel wherever they have an array in common."""
@@ -132,9 +132,9 @@ class _Builder:
         job = Job(kernel, (*(output.target for output in outputs), *map(self._buffer, folds)))
         grains = {to.grain for _, to, _ in outputs if isinstance(to, Writer) and to.grain is not None}
         if len(outputs) == 1 and not folds and isinstance(outputs[0].target, Buffer):
-            self.stager.fill(unwrapped(kernel), job.targets)
+            self.job_list.fill(unwrapped(kernel), job.targets)
         elif len(job.targets) == 1 or (len(grains) <= 1 and self._fits(job)):
-            self.stager.jobs.append(job)
+            self.job_list.jobs.append(job)
             self._loaded(folds)
         elif outputs and folds:
             self._add([], folds)
@@ -145,24 +145,24 @@ class _Builder:
 
     def _fits(self, job: Job) -> bool:
         """Return whether a job fits the budget with every thread at work."""
-        settings, placements = self.stager.settings, self.stager.placements
+        settings, placements = self.job_list.settings, self.job_list.placements
         grid = choose_grid(job, settings, placements)
-        each = memory.burden(job, memory.block_of(grid), placements).memory
+        each = memory.block_cost(job, memory.block_of(grid), placements).memory
         return each * min(cell_count(grid), settings.lanes) <= settings.room
 
     def _count(self, counted: Counted) -> Counting:
-        operator, row = self.lowering.step(counted.node), counted.row
+        operator, row = self.lowering.operator(counted.node), counted.row
         # Short cells, because each block of the selection goes through whole ones, and decodes them.
-        elements = -(-self.stager.settings.piece // (4 * row))
+        elements = -(-self.job_list.settings.piece // (4 * row))
         if any(map(cost_model.decodes, operators_under([operator]))):
             elements = min(elements, -(-operator.shape[0] // _WANTED_CELLS))
         if row == 1:
-            (cuts,) = algorithms.pieces_of(operator, self.stager, elements)
+            (cuts,) = algorithms.pieces_of(operator, self.job_list, elements)
         else:
             cuts = Cuts.regular(operator.shape[0], elements)
         totals = Totals(operator, "count", 0, cuts)
         buffer = Buffer(totals.shape, totals.dtype)
-        self.stager.placements[buffer] = Placement("memory" if self.stager.settings.local else "workers")
+        self.job_list.placements[buffer] = Placement("memory" if self.job_list.settings.local else "workers")
         if cuts.length:
-            self.stager.fill(totals, [buffer])
+            self.job_list.fill(totals, [buffer])
         return Counting(cuts if row == 1 else Cuts.regular(cuts.length * row, elements * row), buffer)

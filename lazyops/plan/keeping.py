@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model
-from lazyops.plan.draft import Draft, Job
+from lazyops.plan.outline import Job, Outline
 from lazyops.plan.rewriting import rewritten
 from lazyops.plan.tracks import Stored, Track, chunk_of, tracks
 from lazyops_scheduler.buffers import Buffer, Placement
@@ -17,32 +17,32 @@ from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.storage import Reader
 
 
-def keep_sources(draft: Draft) -> Draft:
+def keep_sources(outline: Outline) -> Outline:
     """Decode such sources once, into buffers that the jobs load instead."""
-    if len(draft.jobs) < 2 or draft.settings.exported:
-        return draft
+    if len(outline.jobs) < 2 or outline.settings.exported:
+        return outline
     reads = [
-        op for op in operators_under(job.operator for job in draft.jobs) if isinstance(op, Read) and op.reader.decodes
+        op for op in operators_under(job.operator for job in outline.jobs) if isinstance(op, Read) and op.reader.decodes
     ]
     if not reads:
-        return draft
+        return outline
     windows: dict[Reader, Region] = {}
     for read in reads:
         seen = read.window or whole(read.reader.shape)
         if volume(seen):
             pairs = zip(seen, windows.get(read.reader, seen), strict=True)
             windows[read.reader] = tuple(range(min(a[0], b[0]), max(a[-1], b[-1]) + 1) for a, b in pairs)
-    settings, processes = draft.settings, draft.settings.processes or 1
+    settings, processes = outline.settings, outline.settings.processes or 1
     buffers: dict[Reader, Buffer] = {}
     taken = 0
-    for reader, elements in sorted(_swept(draft.jobs).items(), key=lambda item: -item[1] / volume(windows[item[0]])):
+    for reader, elements in sorted(_swept(outline.jobs).items(), key=lambda item: -item[1] / volume(windows[item[0]])):
         buffer = Buffer(extents(windows[reader]), reader.dtype, reader.device)
         repeated = (elements * reader.dtype.itemsize - buffer.nbytes) * cost_model.read_byte(reader)
         if cost_model.choose(repeated, buffer.nbytes, settings.beside(2 * taken)) == "keep":
             buffers[reader] = buffer
             taken += buffer.nbytes // processes
     if not buffers:
-        return draft
+        return outline
 
     def loading(operator: Operator) -> Load | None:
         if not isinstance(operator, Read) or operator.reader not in buffers:
@@ -52,10 +52,10 @@ def keep_sources(draft: Draft) -> Draft:
 
     done: dict[Operator, Operator] = {}
     jobs = [Job(Read(reader, windows[reader]), (buffer,)) for reader, buffer in buffers.items()]
-    jobs += [job._replace(operator=rewritten(job.operator, loading, done)) for job in draft.jobs]
+    jobs += [job._replace(operator=rewritten(job.operator, loading, done)) for job in outline.jobs]
     placed = dict.fromkeys(buffers.values(), Placement("memory" if settings.local else "workers"))
-    placements = {**draft.placements, **placed}
-    return replace(draft, jobs=tuple(jobs), placements=placements, fixed=draft.fixed.union(placed), set_aside=taken)
+    placements = {**outline.placements, **placed}
+    return replace(outline, jobs=tuple(jobs), placements=placements, fixed=outline.fixed.union(placed), set_aside=taken)
 
 
 def _swept(jobs: Sequence[Job]) -> dict[Reader, int]:

@@ -1,4 +1,4 @@
-"""Turning nodes into steps."""
+"""Turning nodes into operators."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from lazyops.ir.windows import Moving
 from lazyops.plan import algorithms, grouping, sorting, windows
 from lazyops.plan.engines import choose_engine
 from lazyops.plan.fusion import Fusion, unwrapped
+from lazyops.plan.job_list import JobList
 from lazyops.plan.materialize import Materialized
 from lazyops.plan.matrices import matrix_step
-from lazyops.plan.sources import source_step
-from lazyops.plan.staging import Stager
+from lazyops.plan.sources import source_operator
 from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.geometry.grids import Cuts, Grid, cell_count
 from lazyops_scheduler.operators.arange import Arange
@@ -47,65 +47,67 @@ _TINY_CELL = 16
 
 
 class Lowering:
-    """The steps of one graph.
+    """The operators of one graph.
 
     `vector_math` says whether transcendentals that are computed more than once use the compiler, and `phased` that
     other plans of the same run may compute any node again.
     """
 
-    def __init__(self, chosen: Materialized, stager: Stager, vector_math: bool, phased: bool) -> None:
-        self.chosen, self.stager, self.vector_math, self.phased = chosen, stager, vector_math, phased
-        self.steps: dict[Node, Operator] = {}
+    def __init__(self, chosen: Materialized, job_list: JobList, vector_math: bool, phased: bool) -> None:
+        self.chosen, self.job_list, self.vector_math, self.phased = chosen, job_list, vector_math, phased
+        self.operators: dict[Node, Operator] = {}
 
-    def step(self, node: Node) -> Operator:
-        """Return the step from which consumers pull a node. Those of stored nodes are entered as they are staged."""
-        if node not in self.steps:
-            self.steps[node] = self.computed(node)
-        return self.steps[node]
+    def operator(self, node: Node) -> Operator:
+        """Return the operator from which consumers pull a node. That of a stored node is entered with its job."""
+        if node not in self.operators:
+            self.operators[node] = self.computed(node)
+        return self.operators[node]
 
     def computed(self, node: Node) -> Operator:
-        """Return a step that computes a node, even one that is stored."""
-        step = unwrapped(self.fused([node], own=True)) if isinstance(node, FUSED) else self._primitive(node)
-        step.origin = step.origin or node.origin
-        if not self.stager.settings.block and not isinstance(node, FUSED):
-            step.requested = node.grid
-            vars(step).pop("alignment", None)
-        return step
+        """Return an operator that computes a node, even one that is stored."""
+        operator = unwrapped(self.fused([node], own=True)) if isinstance(node, FUSED) else self._primitive(node)
+        operator.origin = operator.origin or node.origin
+        if not self.job_list.settings.block and not isinstance(node, FUSED):
+            operator.requested = node.grid
+            vars(operator).pop("alignment", None)
+        return operator
 
     def fused(self, outputs: Sequence[Node], reductions: Sequence[Node] = (), own: bool = False) -> Fused:
         """Return one program for arrays and reductions over one domain. Reductions share their axes."""
         domain = outputs[0] if outputs else reductions[0].inputs[0]
-        fusion = Fusion(domain.extents, self.chosen.stored, self.step)
+        fusion = Fusion(domain.extents, self.chosen.stored, self.operator)
         values = [fusion.value(node, own) for node in outputs]
-        step = fusion.finish(values, [(node, fusion.value(node.inputs[0])) for node in reductions])
-        step.device = named(domain.device)
+        operator = fusion.finish(values, [(node, fusion.value(node.inputs[0])) for node in reductions])
+        operator.device = named(domain.device)
         pinned = any(self.phased or node in self.chosen.repeated for node in fusion.inexact)
-        step.engine = choose_engine(step, self.stager.settings, self.vector_math if pinned else None)
-        return step
+        operator.engine = choose_engine(operator, self.job_list.settings, self.vector_math if pinned else None)
+        return operator
 
     def call(self, node: Node, wanted: Sequence[int]) -> GufuncCall:
-        """Return the step of an Apply, making some of its results."""
+        """Return the operator of an Apply, making some of its results."""
         label, function, _, results, workspace = node.params
         known = [(dims.static(core), dtype) for core, dtype in results]
-        step = GufuncCall(function.value, node.extents, list(map(self.step, node.inputs)), known, wanted, workspace)
-        step.label, step.origin = label, node.origin
+        operator = GufuncCall(
+            function.value, node.extents, list(map(self.operator, node.inputs)), known, wanted, workspace
+        )
+        operator.label, operator.origin = label, node.origin
         if isinstance(function.value, UserFunction):
-            step.user_calls = cell_count(filter(None, node.grid))
-        return step
+            operator.user_calls = cell_count(filter(None, node.grid))
+        return operator
 
     def _primitive(self, node: Node) -> Operator:
-        stager = self.stager
+        job_list = self.job_list
         if isinstance(node, Source):
-            return source_step(node, stager)
+            return source_operator(node, job_list)
         if isinstance(node, Iota):
             length, start = dims.static((node.params.length, node.params.start))
             return Arange(length, start, named(node.device))
         if isinstance(node, Reduce):
-            return algorithms.folded(self.fused([], [node]), stager)
+            return algorithms.folded(self.fused([], [node]), job_list)
         if isinstance(node, Pick):
             return Picked(self.call(node.inputs[0], [node.params.result]))
         assert not isinstance(node, Apply)
-        inputs = list(map(self.step, node.inputs))
+        inputs = list(map(self.operator, node.inputs))
         if isinstance(node, Transfer):
             return Transferred(inputs[0], named(node.device))
         if isinstance(node, Reshape):
@@ -113,41 +115,41 @@ class Lowering:
         if isinstance(node, Concat):
             return Concatenated(inputs, node.params.axis)
         if isinstance(node, Scan):
-            return algorithms.scan(inputs[0], node.params.kind, node.params.axis, stager)
+            return algorithms.scan(inputs[0], node.params.kind, node.params.axis, job_list)
         if isinstance(node, GroupReduce):
-            return grouping.grouped(node, inputs, stager)
+            return grouping.grouped(node, inputs, job_list)
         if isinstance(node, Bin):
-            return grouping.binned(node, inputs, stager.settings)
+            return grouping.binned(node, inputs, job_list.settings)
         if isinstance(node, Moving):
-            return windows.moving(inputs[0], node.params, stager)
+            return windows.moving(inputs[0], node.params, job_list)
         if isinstance(node, Extremes):
-            return sorting.extremes(inputs[0], node.params, stager)
+            return sorting.extremes(inputs[0], node.params, job_list)
         if isinstance(node, SortBy):
-            return sorting.sort_by(inputs[0], inputs[1], stager)
+            return sorting.sort_by(inputs[0], inputs[1], job_list)
         if isinstance(node, Reinterpret):
             return Reinterpreted(inputs[0], node.dtype)
         if isinstance(node, Sort):
-            return sorting.sort(inputs[0], node.params.positions, stager)
+            return sorting.sort(inputs[0], node.params.positions, job_list)
         if isinstance(node, SparseProduct):
             weights, axis = node.params
-            return Weighted(inputs[0], weights.value, axis, algorithms.pieces_of(inputs[0], stager)[axis])
+            return Weighted(inputs[0], weights.value, axis, algorithms.pieces_of(inputs[0], job_list)[axis])
         if isinstance(node, MatrixStep):
             return matrix_step(node, inputs)
         if isinstance(node, Contract):
             if node.params.kind == "matmul":
-                return algorithms.matmul(inputs, stager, node in self.chosen.stored)
-            return algorithms.folded(Lookups(inputs[0], inputs[1], node.params.kind), stager)
+                return algorithms.matmul(inputs, job_list, node in self.chosen.stored)
+            return algorithms.folded(Lookups(inputs[0], inputs[1], node.params.kind), job_list)
         if isinstance(node, Blockwise):
-            step = BlockCall(node.params.function.value, node.params.grid, node.dtype, inputs, node.params.reaches)
-            step.label = node.params.label
-            return step
+            operator = BlockCall(node.params.function.value, node.params.grid, node.dtype, inputs, node.params.reaches)
+            operator.label = node.params.label
+            return operator
         return self._selection(node, inputs)
 
     def _selection(self, node: Node, inputs: list[Operator]) -> Operator:
         axis = node.params.axis
         maps = [node.axis_map(position) for position in range(len(inputs))]
         if isinstance(node, Scatter):
-            cells = algorithms.pieces_of(inputs[1], self.stager)[axis : axis + len(inputs[2].shape)]
+            cells = algorithms.pieces_of(inputs[1], self.job_list)[axis : axis + len(inputs[2].shape)]
             if node.params.mode == "set" and len(cells) > 1:
                 # The last value for a place wins, so the cells must follow each other in C order.
                 volume = math.prod(cuts.widest for cuts in cells)
@@ -159,18 +161,23 @@ class Lowering:
         else:
             assert isinstance(node, Gather)
             if self._is_splintered(inputs[0], math.prod(node.extents)):
-                inputs[0] = self.stager.stored(inputs[0])
+                inputs[0] = self.job_list.stored(inputs[0])
         return Gathered(node.extents, inputs, maps, axis, self._lookup_cells(inputs[0])[axis : axis + len(inputs) - 1])
 
     def _is_splintered(self, operand: Operator, taken: int) -> bool:
         """Return whether a gather would go through all of an operator, which can be pulled only in tiny cells."""
         size = math.prod(operand.shape)
-        if not operand.inputs or _DENSE * taken < size or size <= self.stager.settings.piece:
+        if not operand.inputs or _DENSE * taken < size or size <= self.job_list.settings.piece:
             return False
-        return size // cell_count(self._lookup_cells(operand)) * _TINY_CELL < self.stager.settings.piece
+        return size // cell_count(self._lookup_cells(operand)) * _TINY_CELL < self.job_list.settings.piece
 
-    def _lookup_cells(self, step: Operator) -> Grid:
-        """Return the cells in which a gather pulls from a step. Memory that is there already needs no cutting."""
-        if self.stager.settings.block and step.device is HOST and not step.inputs and step.scratch(step.shape) == 0:
-            return tuple(map(Cuts.whole, step.shape))
-        return algorithms.pieces_of(step, self.stager)
+    def _lookup_cells(self, operator: Operator) -> Grid:
+        """Return the cells in which a gather pulls from an operator. Memory that is there already needs no cutting."""
+        if (
+            self.job_list.settings.block
+            and operator.device is HOST
+            and not operator.inputs
+            and operator.scratch(operator.shape) == 0
+        ):
+            return tuple(map(Cuts.whole, operator.shape))
+        return algorithms.pieces_of(operator, self.job_list)

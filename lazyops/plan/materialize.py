@@ -32,12 +32,12 @@ _MOST_USES = 16
 _MOST_COPIED_NODES = 4000
 _MOST_HELD_PARTS = 32
 _DEEPEST = 20
-"""Steps pull from each other by calling, and are pickled by recursion."""
+"""Operators pull from each other by calling, and are pickled by recursion."""
 _LONGEST_INLINE_FOLD = 4096
 
 
 class Use(NamedTuple):
-    """One evaluation of a node: within which program, seen through which view, under how many steps."""
+    """One evaluation of a node: within which program, seen through which view, under how many operators."""
 
     program: Hashable
     view: ViewParams | None
@@ -186,7 +186,7 @@ def _pass_on(node: Node, own: Uses, uses: dict[Node, Uses], stored: bool, settin
     if type(node) is Elementwise or (type(node) is Reduce and stored):
         for operand in node.inputs:
             if operand.inputs:
-                _add(uses, operand, own if operand.shape or not node.shape else _as_step(own, operand))
+                _add(uses, operand, own if operand.shape or not node.shape else _as_operator(own, operand))
     elif isinstance(node, View):
         (operand,) = node.inputs
         fraction = _size(node) / max(_size(operand), 1)
@@ -194,16 +194,16 @@ def _pass_on(node: Node, own: Uses, uses: dict[Node, Uses], stored: bool, settin
             use._replace(view=use.view.after(node.params) if use.view else node.params): min(share * fraction, 1.0)
             for use, share in own.items()
         }
-        _add(uses, operand, seen if fraction <= 1 else _as_step(seen, node))
+        _add(uses, operand, seen if fraction <= 1 else _as_operator(seen, node))
     else:
         # A scan of several segments goes through its input twice.
         readings = 2 if type(node) is Scan and _size(node) > settings.piece else 1
         for position, operand in enumerate(node.inputs):
             for reading in range(readings if operand.inputs else 0):
-                _add(uses, operand, _as_step(own, (node, position, reading)))
+                _add(uses, operand, _as_operator(own, (node, position, reading)))
 
 
-def _as_step(uses: Uses, owner: Hashable) -> Uses:
+def _as_operator(uses: Uses, owner: Hashable) -> Uses:
     """Return the uses of a node that is computed by a program of its own for each use of its consumer."""
     return {Use((owner, hash(use)), None, use.depth + 1): share for use, share in uses.items()}
 

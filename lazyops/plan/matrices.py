@@ -19,7 +19,7 @@ from lazyops.ir.movement import View
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.walk import rebuilt, topological
 from lazyops.passes import optimize
-from lazyops.plan.draft import Draft
+from lazyops.plan.outline import Outline
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.operators.base import Operator
 
@@ -108,9 +108,9 @@ LAST_RESULT: dict[Callable[..., object], Callable[[Node], Node]] = {}
 """For a function whose last result is much cheaper by itself, what makes that result from the call."""
 
 
-def skip_unused_results(draft: Draft) -> Draft:
+def skip_unused_results(outline: Outline) -> Outline:
     """Rewrite the request so that a factorisation forms no Q that nothing uses."""
-    order = topological(draft.request.roots)
+    order = topological(outline.request.roots)
     picks = [node for node in order if type(node) is Pick]
     users = Counter(pick.inputs[0] for pick in picks)
     alone = {
@@ -121,16 +121,16 @@ def skip_unused_results(draft: Draft) -> Draft:
         and (users[call], pick.params.result) == (1, len(call.params.results) - 1)
     }
     if not alone:
-        return draft
+        return outline
     done: dict[Node, Node] = {}
     for node in order:
         done[node] = alone[node](done[node.inputs[0]]) if node in alone else rebuilt(node, done)
-    return draft.with_roots([done[root] for root in draft.request.roots])
+    return outline.with_roots([done[root] for root in outline.request.roots])
 
 
-def block_large_matrices(draft: Draft) -> Draft:
+def block_large_matrices(outline: Outline) -> Outline:
     """Rewrite the request so that large matrices are factorised by tiles."""
-    return draft.with_roots(with_blocked_algorithms(draft.request.roots, draft.settings))
+    return outline.with_roots(with_blocked_algorithms(outline.request.roots, outline.settings))
 
 
 def with_blocked_algorithms(roots: Sequence[Node], settings: Settings) -> list[Node]:
@@ -185,6 +185,6 @@ def _stacked(label: str, parts: Sequence[Node], call: Node) -> Node:
 
 def matrix_step(node: MatrixStep, inputs: Sequence[Operator]) -> Operator:
     """Return the operator for one step of a blocked algorithm."""
-    step: Operator = node.params.operator(inputs, *node.params.arguments)
-    step.label, step.origin = node.params.label, node.origin
-    return step
+    operator: Operator = node.params.operator(inputs, *node.params.arguments)
+    operator.label, operator.origin = node.params.label, node.origin
+    return operator

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lazyops.plan import cost_model
-from lazyops.plan.draft import Job, Placements
+from lazyops.plan.outline import Job, Placements
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Extents, Grid, whole
@@ -22,7 +22,7 @@ from lazyops_scheduler.storage import MemoryWriter
 _UNPLACED = Placement("spill")
 
 
-class Burden(NamedTuple):
+class BlockCost(NamedTuple):
     """What one block asks of a task."""
 
     memory: int
@@ -60,14 +60,14 @@ def _pulling(
     pulled: _Pulled,
     in_place: bool = False,
     filling: bool = False,
-) -> Burden:
-    """Return the burden of an operator and its inputs, short of decoding."""
+) -> BlockCost:
+    """Return the cost of an operator and its inputs, short of decoding."""
     if 0 in block:
-        return Burden(0, 0)
+        return BlockCost(0, 0)
     decoding = pulled.decoding
     pulls = [(operator.inputs[position], part) for position, part in operator.pulls(block)]
     below = [_pulling(operand, part, placements, pulled, filling=operator.fills) for operand, part in pulls]
-    held = [burden.memory for burden in below]
+    held = [cost.memory for cost in below]
     if isinstance(operator, Load) and not any(operator.grain) and operator.buffer in placements:
         own = placements[operator.buffer].touched(block) * operator.dtype.itemsize
     elif filling and operator.fills:
@@ -83,7 +83,7 @@ def _pulling(
         # What decoded and filled the chunk is gone by the call.
         memory = max(held[0] + pulled.decoding, own + pulls[0][0].scratch(pulls[0][1]))
         pulled.decoding = decoding
-    return Burden(memory, max([operator.bulk(block), *(burden.bulk for burden in below)]))
+    return BlockCost(memory, max([operator.bulk(block), *(cost.bulk for cost in below)]))
 
 
 def _offers_memory(target: Target, placements: Placements) -> bool:
@@ -104,18 +104,18 @@ def _writing(target: Target, block: Extents, placements: Placements) -> int:
 
 def _working(
     job: Job | Sink, block: Extents, placements: Placements, pulled: _Pulled, buffered: bool = False
-) -> Burden:
+) -> BlockCost:
     arrays = job.targets[: len(job.targets) - len(job.operator.folds)]
     in_place = not buffered and all(_offers_memory(target, placements) for target in arrays)
     own = _pulling(job.operator, block, placements, pulled, in_place)
     writing = max((_writing(target, block, placements) for target in arrays), default=0)
-    return Burden(own.memory + pulled.decoding + writing, own.bulk)
+    return BlockCost(own.memory + pulled.decoding + writing, own.bulk)
 
 
-def burden(job: Job | Sink, block: Extents, placements: Placements) -> Burden:
+def block_cost(job: Job | Sink, block: Extents, placements: Placements) -> BlockCost:
     """Return what one block of a job needs at most. Everything that it touches is counted as held at once."""
     working = _working(job, block, placements, _Pulled())
-    return Burden(working.memory + job.operator.state_bytes(block), working.bulk)
+    return BlockCost(working.memory + job.operator.state_bytes(block), working.bulk)
 
 
 def reach(pipeline: Pipeline, sink: Sink, blocks: Extents) -> Extents:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model, memory, reuse
-from lazyops.plan.draft import Placements
+from lazyops.plan.outline import Placements
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.geometry.grids import Cuts, Grid, Hints
@@ -72,12 +72,12 @@ class _Partitioning:
         self.fixed = memory.block_bytes(whole, placements)
         self.ahead = min(memory.useful_ahead(whole, placements, settings), MOST_IN_FLIGHT)
         self.remote = any(reader.remote for reader in self.readers) or any(writer.remote for writer in writers)
-        too_large = {one.reader for one in self.samples if self.fixed + one.distinct > settings.room}
-        self.cached = {one.reader for one in self.samples if one.repeats} - too_large
+        too_large = {sample.reader for sample in self.samples if self.fixed + sample.distinct > settings.room}
+        self.cached = {sample.reader for sample in self.samples if sample.repeats} - too_large
         if self.cached or len(whole.sinks) > 1:
             # Where the samples saw no repeats, other blocks may have them, and a chunk that is used once is not held.
             several = Counter(op.reader for op in whole.operators if isinstance(op, Read) and op.reader.decodes)
-            sampled = {one.reader for one in self.samples}
+            sampled = {sample.reader for sample in self.samples}
             self.cached |= {r for r, count in several.items() if count > 1 or r not in sampled} - too_large
         self.reduced = {
             axis for sink in whole.sinks for axis, link in enumerate(sink.links) if link.axis in sink.operator.axes
@@ -97,7 +97,7 @@ class _Partitioning:
         return replace(pipeline, cache_bytes=cache, ahead_bytes=ahead, seconds=seconds)
 
     def _shared(self, axis: int) -> bool:
-        return any(one.spread[axis] > 1 for one in self.samples if one.reader in self.cached)
+        return any(sample.spread[axis] > 1 for sample in self.samples if sample.reader in self.cached)
 
     def _cut(self, parts: Sequence[int]) -> Pipeline:
         shares = tuple(map(_even, self.whole.blocks, parts, self.alignment))
@@ -107,17 +107,17 @@ class _Partitioning:
         order = tuple(sorted(range(len(box)), key=turns.__getitem__))
         held: Counter[int] = Counter()
         chunks: dict[Reader, tuple[int, ...]] = {reader: reader.grain or reader.shape for reader in self.cached}
-        for one in self.samples:
-            if one.reader in self.cached:
-                held[one.sample] += one.held(box, order)
-                chunks[one.reader] = one.reader.grain or one.extents or one.reader.shape
+        for sample in self.samples:
+            if sample.reader in self.cached:
+                held[sample.number] += sample.held(box, order)
+                chunks[sample.reader] = sample.reader.grain or sample.extents or sample.reader.shape
         return replace(self.whole, shares=shares, order=order, cached=chunks, cache_bytes=max(held.values(), default=0))
 
     def _reading(self, parts: Sequence[int]) -> float:
         return self.weight * sum(
-            (one.decoded(self.cells, parts) if one.reader in self.cached else one.paid)
-            * cost_model.read_byte(one.reader)
-            for one in self.samples
+            (sample.decoded(self.cells, parts) if sample.reader in self.cached else sample.paid)
+            * cost_model.read_byte(sample.reader)
+            for sample in self.samples
         )
 
     def _merging(self, pipeline: Pipeline) -> float:
@@ -164,7 +164,7 @@ class _Partitioning:
             if not priced:
                 break
             read, merge, cut, option = min(
-                priced, key=lambda one: (one[0] + one[1] - reading) / (math.prod(one[3]) - tasks)
+                priced, key=lambda sample: (sample[0] + sample[1] - reading) / (math.prod(sample[3]) - tasks)
             )
             if tasks < settings.workers:
                 now = (self.work + self._reading(parts) + self._merging(self._cut(parts))) / tasks

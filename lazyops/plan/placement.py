@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazyops.plan import memory
-from lazyops.plan.draft import Draft, Placements
+from lazyops.plan.outline import Outline, Placements
 from lazyops.plan.settings import Settings, padded
 from lazyops.plan.traffic import sample
 from lazyops_scheduler.buffers import Buffer, Place
@@ -26,28 +26,28 @@ _MOST_OUTLIVING = 0.25
 """Of the room, what one buffer that outlives the plan may take, so as to leave some for the plans after it."""
 
 
-def place_buffers(draft: Draft) -> Draft:
+def place_buffers(outline: Outline) -> Outline:
     """Keep buffers in memory or on the workers, smallest first, while they fit beside the tasks. Spill the rest."""
-    stages, settings = draft.stages, draft.settings
-    spans = lifetimes(stages, draft.kept)
+    stages, settings = outline.stages, outline.settings
+    spans = lifetimes(stages, outline.kept)
     loaded = {buffer for stage in stages for buffer in stage.reads}
-    placements = dict(draft.placements)
+    placements = dict(outline.placements)
     for buffer in (buffer for stage in stages for pipeline in stage.pipelines for buffer in pipeline.forwarded):
-        if buffer not in loaded and buffer not in draft.kept:
+        if buffer not in loaded and buffer not in outline.kept:
             placements[buffer] = placements[buffer]._replace(place="block")
-    open_ = {b: span for b, span in spans.items() if b not in draft.fixed and placements[b].place == "spill"}
+    open_ = {b: span for b, span in spans.items() if b not in outline.fixed and placements[b].place == "spill"}
     resident = np.zeros(len(stages), dtype=object)
     for buffer, span in spans.items():
-        if buffer in draft.fixed and buffer not in draft.kept and placements[buffer].place in ("memory", "workers"):
+        if buffer in outline.fixed and buffer not in outline.kept and placements[buffer].place in ("memory", "workers"):
             resident[span.start : span.stop] += buffer.nbytes // (settings.processes or 1)
     if open_:
         # Tasks are sized as if every buffer were spilled, which is when reading and writing it takes most.
         free = np.array([settings.room - _sized(stage, placements, settings, 0)[2] for stage in stages], dtype=object)
-        for buffer, place in _places(stages, open_, placements, draft, free, resident).items():
+        for buffer, place in _places(stages, open_, placements, outline, free, resident).items():
             placements[buffer] = placements[buffer]._replace(place=place)
     frees: dict[int, list[Buffer]] = {}
     for buffer, span in spans.items():
-        if buffer not in draft.kept:
+        if buffer not in outline.kept:
             frees.setdefault(span[-1], []).append(buffer)
     placed = {}
     for number, stage in enumerate(stages):
@@ -55,7 +55,7 @@ def place_buffers(draft: Draft) -> Draft:
         freed = tuple(frees.get(number, ()))
         placed[stage] = replace(stage, frees=freed, task_bytes=task, lanes=lanes, peak=padded(held))
     return replace(
-        draft, placements=placements, rounds=tuple(tuple(map(placed.__getitem__, own)) for own in draft.rounds)
+        outline, placements=placements, rounds=tuple(tuple(map(placed.__getitem__, own)) for own in outline.rounds)
     )
 
 
@@ -86,12 +86,12 @@ def _places(
     stages: Sequence[Stage],
     spans: Mapping[Buffer, range],
     placements: Placements,
-    draft: Draft,
+    outline: Outline,
     free: NDArray[Any],
     resident: NDArray[Any],
 ) -> dict[Buffer, Place]:
     """Return the buffers that need not be spilled, adding what they take to `resident`."""
-    settings = draft.settings
+    settings = outline.settings
     if settings.exported:
         return dict.fromkeys(spans, "workers")
     gathered = {} if settings.local else _gathered(stages, spans, placements)
@@ -99,7 +99,7 @@ def _places(
     for buffer, span in sorted(spans.items(), key=lambda item: item[0].nbytes):
         during = slice(span.start, span.stop)
         room = (free[during] - resident[during]).min()
-        if settings.local and buffer in draft.kept:
+        if settings.local and buffer in outline.kept:
             room = min(room, settings.room * _MOST_OUTLIVING)
         each = min(
             buffer.nbytes, buffer.nbytes // (settings.processes or 1) + gathered.get(buffer, 0) * settings.threads

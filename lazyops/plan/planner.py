@@ -10,11 +10,11 @@ from lazyops.plan.aliasing import find_aliases, protect_aliases
 from lazyops.plan.annotations import annotate
 from lazyops.plan.batching import batch
 from lazyops.plan.blocking import choose_blocks
-from lazyops.plan.draft import Counting, Draft, Request
 from lazyops.plan.jobs import lower
 from lazyops.plan.keeping import keep_sources
 from lazyops.plan.limits import refuse_huge
 from lazyops.plan.matrices import block_large_matrices, skip_unused_results
+from lazyops.plan.outline import Counting, Outline, Request
 from lazyops.plan.placement import place_buffers
 from lazyops.plan.selection import select_ranks
 from lazyops.plan.settings import Settings
@@ -41,7 +41,7 @@ PHASES = (
     annotate,
     verify,
 )
-"""Each takes a `Draft` and returns the next."""
+"""Each takes an `Outline` and returns the next."""
 
 
 class Planned(NamedTuple):
@@ -51,10 +51,10 @@ class Planned(NamedTuple):
     countings: Sequence[Counting]
 
 
-def start(request: Request, settings: Settings) -> Draft:
-    """Return the draft that the first phase takes."""
+def start(request: Request, settings: Settings) -> Outline:
+    """Return the outline that the first phase takes."""
     buffers = {to: Placement(place) for _, to, place in request.outputs if isinstance(to, Buffer) and place}
-    return Draft(
+    return Outline(
         replace(request, outputs=[output for output in request.outputs if 0 not in output.node.shape]),
         settings,
         kept=frozenset(output.target for output in request.outputs if isinstance(output.target, Buffer)),
@@ -64,16 +64,16 @@ def start(request: Request, settings: Settings) -> Draft:
 
 def plan(request: Request, settings: Settings) -> Planned:
     """Return a plan for optimised graphs with no symbols, or raise MemoryBudgetError. Nothing is read."""
-    draft = start(request, settings)
+    outline = start(request, settings)
     for phase in PHASES:
-        draft = phase(draft)
+        outline = phase(outline)
     physical = PhysicalPlan(
-        tuple(map(tuple, draft.rounds)),
-        draft.placements,
-        draft.kept,
-        tuple(draft.deliveries),
-        draft.borrowed,
-        draft.supplied,
-        is_serial(draft.stages, settings.threads),
+        tuple(map(tuple, outline.rounds)),
+        outline.placements,
+        outline.kept,
+        tuple(outline.deliveries),
+        outline.borrowed,
+        outline.supplied,
+        is_serial(outline.stages, settings.threads),
     )
-    return Planned(physical, draft.countings)
+    return Planned(physical, outline.countings)

@@ -33,7 +33,8 @@ class Reuse:
     """How one sampled block reads one source that decodes."""
 
     reader: Reader
-    sample: int
+    number: int
+    """Of the block among those sampled."""
     paid: float
     """The bytes that its reads decode, one by one."""
     distinct: int

@@ -23,7 +23,7 @@ from lazyops.ops.promotion import FLOAT64
 from lazyops.ops.terms import Term, call, where
 from lazyops.passes.pipeline import optimize
 from lazyops.passes.ranks import MOST_RANKS
-from lazyops.plan.draft import Draft
+from lazyops.plan.outline import Outline
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.operators.selection import NextDigit, at_places, first_digit_offset
 from lazyops_scheduler.program import DType
@@ -37,9 +37,9 @@ _TABLE_SHARE = 0.4
 """The part of a task's memory that the counts may take. It also holds a block, and the finished counts are kept."""
 
 
-def select_ranks(draft: Draft) -> Draft:
+def select_ranks(outline: Outline) -> Outline:
     """Rewrite the request so that a few ranks of a long axis are found by counting, with no sort."""
-    return draft.with_roots(with_selections(draft.request.roots, draft.settings))
+    return outline.with_roots(with_selections(outline.request.roots, outline.settings))
 
 
 def with_selections(roots: Sequence[Node], settings: Settings) -> list[Node]:

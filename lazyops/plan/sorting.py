@@ -10,7 +10,7 @@ from lazyops.ir.ranks import ExtremesParams
 from lazyops.plan.algorithms import folded, piece_elements, scan
 from lazyops.plan.cost_model import ADDITION, wanted_blocks
 from lazyops.plan.fusion import unwrapped, viewed
-from lazyops.plan.staging import Stager
+from lazyops.plan.job_list import JobList
 from lazyops_scheduler.geometry.grids import Cuts, Extents
 from lazyops_scheduler.operators.arange import Arange
 from lazyops_scheduler.operators.base import Operator
@@ -37,21 +37,21 @@ _READS_PER_LEVEL = 400
 """What planning and starting the stages of one level are worth in such reads."""
 
 
-def sort(operand: Operator, positions: bool, stager: Stager) -> Operator:
+def sort(operand: Operator, positions: bool, job_list: JobList) -> Operator:
     """Return a stable sort along the last axis, or the positions that sort it."""
-    return _sort_segments([operand], Cuts.whole(operand.shape[-1]), positions, stager)
+    return _sort_segments([operand], Cuts.whole(operand.shape[-1]), positions, job_list)
 
 
-def sort_by(keys: Operator, carried: Operator, stager: Stager) -> Operator:
+def sort_by(keys: Operator, carried: Operator, job_list: JobList) -> Operator:
     """Return one array in the order that stably sorts another along the last axis."""
-    return _sort_segments([keys, carried], Cuts.whole(keys.shape[-1]), True, stager)
+    return _sort_segments([keys, carried], Cuts.whole(keys.shape[-1]), True, job_list)
 
 
-def extremes(operand: Operator, params: ExtremesParams, stager: Stager) -> Operator:
+def extremes(operand: Operator, params: ExtremesParams, job_list: JobList) -> Operator:
     """Return one end of a sort: by a fold if its candidates are few beside a block, and else by sorting."""
     axes, count, largest, descending, positions = params
-    if count * _BLOCK_PER_CANDIDATE <= max(_longest_run(operand, stager), _LEAST_FOLDED):
-        return folded(Candidates(operand, axes, Best(count, largest, descending, positions, operand.dtype)), stager)
+    if count * _BLOCK_PER_CANDIDATE <= max(_longest_run(operand, job_list), _LEAST_FOLDED):
+        return folded(Candidates(operand, axes, Best(count, largest, descending, positions, operand.dtype)), job_list)
     order = [*(axis for axis in range(len(operand.shape)) if axis not in axes), *axes]
     moved = viewed(operand, ViewParams((0,) * len(order), tuple(ViewAxis(at, 1, operand.shape[at]) for at in order)))
     lines: Operator = unwrapped(moved)
@@ -61,7 +61,7 @@ def extremes(operand: Operator, params: ExtremesParams, stager: Stager) -> Opera
     carried = [_along_lines(Arange(length, 0, lines.device), lines.shape)] if positions else []
     # A descending sort is the reverse of the ascending sort of the reversed line.
     inputs = [_run_of(each, length - 1, -1, length) if descending else each for each in (lines, *carried)]
-    result = _sort_segments(inputs, Cuts.whole(length), positions, stager)
+    result = _sort_segments(inputs, Cuts.whole(length), positions, job_list)
     first = length - count if largest else 0
     return _run_of(result, first + count - 1, -1, count) if descending else _run_of(result, first, 1, count)
 
@@ -93,9 +93,9 @@ def fan_in(runs: int, block: int) -> int:
     return min(choices, key=lambda choice: cost(*choice))[0]
 
 
-def _longest_run(operand: Operator, stager: Stager) -> int:
-    length, settings, alignment = operand.shape[-1], stager.settings, operand.alignment[-1]
-    longest = piece_elements(operand, stager) or (alignment.widest if alignment else length)
+def _longest_run(operand: Operator, job_list: JobList) -> int:
+    length, settings, alignment = operand.shape[-1], job_list.settings, operand.alignment[-1]
+    longest = piece_elements(operand, job_list) or (alignment.widest if alignment else length)
     if settings.block and math.prod(operand.shape[:-1]) < settings.workers:
         shared_out = -(-length // wanted_blocks(length * Runs.cost * ADDITION, settings.workers))
         longest = max(longest // 8, min(longest, shared_out))
@@ -121,26 +121,26 @@ def _first_level(segments: Cuts, longest: int) -> Level:
     return Level(runs, runs.cells, gap, runs.step)
 
 
-def _sort_segments(inputs: Sequence[Operator], segments: Cuts, carries: bool, stager: Stager) -> Operator:
+def _sort_segments(inputs: Sequence[Operator], segments: Cuts, carries: bool, job_list: JobList) -> Operator:
     """Return each segment sorted by itself, or if the values carry anything then that, as `Runs` defines it."""
-    longest = _longest_run(inputs[0], stager)
+    longest = _longest_run(inputs[0], job_list)
     if segments.widest <= longest:
         return Runs(inputs, segments, not carries, carries)
     level = _first_level(segments, longest)
     runs: Runs | Merged = Runs(inputs, level.runs, True, carries)
     while (left := -(-segments.widest // level.runs.step)) > level.fan_in:
-        runs = Merged(_merge_inputs(runs, level, stager), level, values=True)
+        runs = Merged(_merge_inputs(runs, level, job_list), level, values=True)
         level = level._replace(runs=level.merged)
     level = level._replace(fan_in=left)
-    return Merged(_merge_inputs(runs, level, stager), level, values=not carries)
+    return Merged(_merge_inputs(runs, level, job_list), level, values=not carries)
 
 
-def _merge_inputs(runs: Runs | Merged, level: Level, stager: Stager) -> list[Operator]:
+def _merge_inputs(runs: Runs | Merged, level: Level, job_list: JobList) -> list[Operator]:
     """Store sorted runs, and what tells a block of their merge which slices of them it needs."""
-    values, *carried = stager.stored_all(runs, [(runs.shape, dtype) for dtype in runs.dtypes])
+    values, *carried = job_list.stored_all(runs, [(runs.shape, dtype) for dtype in runs.dtypes])
     count = runs.shape[-1] // level.gap
-    samples = stager.stored(_run_of(values, level.gap - 1, level.gap, count))
+    samples = job_list.stored(_run_of(values, level.gap - 1, level.gap, count))
     by_merge = Cuts.regular(count, level.fan_in * level.samples_per_run)
-    order = stager.stored(_sort_segments([samples], by_merge, True, stager))
-    counts = stager.stored(SampleCounts(order, level))
-    return [values, order, stager.stored(scan(counts, "sum", len(runs.shape) - 1, stager)), *carried]
+    order = job_list.stored(_sort_segments([samples], by_merge, True, job_list))
+    counts = job_list.stored(SampleCounts(order, level))
+    return [values, order, job_list.stored(scan(counts, "sum", len(runs.shape) - 1, job_list)), *carried]

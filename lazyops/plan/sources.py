@@ -10,8 +10,8 @@ from dask.utils import format_bytes
 from lazyops.ir import chunks
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.ir.leaves import Source
+from lazyops.plan.job_list import JobList
 from lazyops.plan.settings import ELEMENT_BYTES
-from lazyops.plan.staging import Stager
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import whole
 from lazyops_scheduler.operators.base import Context, Operator
@@ -46,13 +46,13 @@ def _is_handle(reader: Reader) -> bool:
     return True
 
 
-def source_step(node: Source, stager: Stager) -> Operator:
-    """Return the step that reads a source: directly if tasks can, and otherwise from chunks that Dask holds."""
+def source_operator(node: Source, job_list: JobList) -> Operator:
+    """Return the operator that reads a source: directly if tasks can, and otherwise from chunks that Dask holds."""
     reader, _, window, _ = node.params
-    settings = stager.settings
+    settings = job_list.settings
     if isinstance(reader, BufferReader):
         buffer, placement = reader.contents.buffer, reader.contents.placement
-        stager.borrowed[buffer], stager.placements[buffer] = reader, placement
+        job_list.borrowed[buffer], job_list.placements[buffer] = reader, placement
         return Load(buffer, window, placement, placement.place == "workers" and not settings.local)
     read, in_memory = Read(reader, window), isinstance(reader, MemoryReader)
     if settings.local or reader.portable or (settings.exported and not in_memory):
@@ -77,5 +77,5 @@ def source_step(node: Source, stager: Stager) -> Operator:
         ELEMENT_BYTES * max(settings.piece, 1) if settings.block else None,
         units,
     )
-    stager.supplied[buffer], stager.placements[buffer] = read, Placement("workers", grid)
-    return Load(buffer, None, stager.placements[buffer], move=True)
+    job_list.supplied[buffer], job_list.placements[buffer] = read, Placement("workers", grid)
+    return Load(buffer, None, job_list.placements[buffer], move=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from lazyops.plan import cost_model, memory
 from lazyops.plan.blocks import STRETCH, Found, Space, choose_sweep, floors_of, without_empties
-from lazyops.plan.draft import Placements
-from lazyops.plan.memory import Burden
+from lazyops.plan.memory import BlockCost
+from lazyops.plan.outline import Placements
 from lazyops.plan.partitioning import partition
 from lazyops.plan.settings import Settings
 from lazyops.plan.tracks import Stored, Trace, Track, chunk_of
@@ -187,7 +187,7 @@ class Sweep:
         }
         space, settings = self._space(links, shape, lows, placements), self.settings
         best, least, aim = None, math.inf, 1.0
-        # A block's burden is only an estimate for many sinks, so smaller ones are tried while threads lack room.
+        # A block's cost is only an estimate for many sinks, so smaller ones are tried while threads lack room.
         for _ in range(_MOST_ATTEMPTS):
             pipeline = self._in_blocks(links, choose_sweep(space, settings, aim, found), space.alignment, placements)
             if pipeline is None:
@@ -246,20 +246,22 @@ class Sweep:
         writers = list(dict.fromkeys(writer for writer, _, _ in self.handed))[:_SIZED_SINKS]
 
         @functools.cache
-        def burden(block: Extents) -> Burden:
+        def cost(block: Extents) -> BlockCost:
             cells = {m: _block(self.grids[m], links[m], block, floors[m]) for m in (*sized, *writers)}
-            own = [memory.burden(m.sink, cells[m], placements) for m in sized]
+            own = [memory.block_cost(m.sink, cells[m], placements) for m in sized]
             held = math.prod(block) * self.anchor.dtype.itemsize
             # Beside the sink at work, a task holds the block of the anchor and about as much of what is handed on.
             lasting = held * (2 * bool(self.handed) + (isinstance(self.anchor, Reader) and self.anchor.decodes))
             lasting = max(lasting, sum(_handed_bytes(m, cells[m]) for m in writers))
-            return Burden(max(one.memory for one in own) + lasting, max(math.prod(block), *(one.bulk for one in own)))
+            return BlockCost(
+                max(one.memory for one in own) + lasting, max(math.prod(block), *(one.bulk for one in own))
+            )
 
         reduced = {axis for m in members for axis, link in enumerate(links[m]) if link.axis in m.sink.operator.axes}
         computed = together((member, member.sink.operator.compute_alignment) for member in members)
         roots = [member.sink.operator for member in members]
         return Space(
-            shape, roots, tuple(least), tuple(alignment), tuple(computed), tuple(chunks), sorted(reduced), burden
+            shape, roots, tuple(least), tuple(alignment), tuple(computed), tuple(chunks), sorted(reduced), cost
         )
 
 

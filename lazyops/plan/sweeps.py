@@ -16,7 +16,7 @@ from dataclasses import replace
 from lazyops.plan import cost_model
 from lazyops.plan.blocking import placed_in
 from lazyops.plan.blocks import Found
-from lazyops.plan.draft import Draft, Placements
+from lazyops.plan.outline import Outline, Placements
 from lazyops.plan.settings import ELEMENT_BYTES, Settings
 from lazyops.plan.sweeping import Member, Sweep, elapsed
 from lazyops.plan.tracks import Stored, Track, chunk_of, elements, tracks
@@ -32,12 +32,12 @@ _PASSES_FOR_IDLE_THREADS = 4
 """Fewer passes than this, side by side, are not worth making for threads that would otherwise idle."""
 
 
-def share_sweeps(draft: Draft) -> Draft:
+def share_sweeps(outline: Outline) -> Outline:
     """Merge the pipelines that can go through their common arrays together."""
-    if len(draft.pipelines) < 2:
-        return draft
-    sharing = _Sharing(draft)
-    return replace(draft, pipelines=tuple(sharing.pipelines()), placements=sharing.placements)
+    if len(outline.pipelines) < 2:
+        return outline
+    sharing = _Sharing(outline)
+    return replace(outline, pipelines=tuple(sharing.pipelines()), placements=sharing.placements)
 
 
 def _reading_seconds(array: Stored, track: Track, settings: Settings) -> float:
@@ -52,19 +52,19 @@ def _reading_seconds(array: Stored, track: Track, settings: Settings) -> float:
 class _Sharing:
     """Takes the pipelines in an order that their buffers allow, and merges them as it goes."""
 
-    def __init__(self, draft: Draft) -> None:
-        self.settings, self.placements = draft.settings.beside(draft.set_aside), dict(draft.placements)
+    def __init__(self, outline: Outline) -> None:
+        self.settings, self.placements = outline.settings.beside(outline.set_aside), dict(outline.placements)
         self.found: Found = {}
-        self.kept = draft.kept
+        self.kept = outline.kept
         self.members: list[Member] = []
         writers: dict[Stored, Member] = {}
-        for number, pipeline in enumerate(draft.pipelines):
+        for number, pipeline in enumerate(outline.pipelines):
             own = tracks(pipeline.sinks[0].operator)
             weights = {array: _reading_seconds(array, track, self.settings) for array, track in own.items()}
             heavy = sorted(filter(weights.__getitem__, own), key=weights.__getitem__, reverse=True)
             sources = {buffer: writers[buffer] for buffer in pipeline.reads if buffer in writers}
-            overwrites = any(isinstance(to, Writer) and to in draft.disturbed for to in pipeline.sinks[0].targets)
-            exchanges = not draft.exchanged.isdisjoint(pipeline.writes)
+            overwrites = any(isinstance(to, Writer) and to in outline.disturbed for to in pipeline.sinks[0].targets)
+            exchanges = not outline.exchanged.isdisjoint(pipeline.writes)
             self.members.append(member := Member(number, pipeline, own, heavy, sources, overwrites, exchanges))
             writers.update(dict.fromkeys(pipeline.writes, member))
         self.waits = {member: set(member.sources.values()) for member in self.members}

@@ -8,8 +8,8 @@ from dask.utils import format_bytes
 
 from lazyops.ir.errors import MemoryBudgetError
 from lazyops.plan import cost_model
-from lazyops.plan.draft import Draft
 from lazyops.plan.memory import block_of
+from lazyops.plan.outline import Outline
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import cell_count
@@ -23,14 +23,14 @@ _HARMLESS_OVERHEAD = 10.0
 """Seconds of such overhead that are never refused."""
 
 
-def verify(draft: Draft) -> Draft:
+def verify(outline: Outline) -> Outline:
     """Raise MemoryBudgetError unless every stage fits the budgets, with blocks that are worth their overhead."""
-    for number, stage in enumerate(draft.stages, 1):
+    for number, stage in enumerate(outline.stages, 1):
         name = f"stage {number} ({stage.label})"
-        _check_host(name, stage, draft.settings)
-        _check_gpu(name, stage, draft.settings)
-        _check_blocks(name, stage, draft.settings)
-    return draft
+        _check_host(name, stage, outline.settings)
+        _check_gpu(name, stage, outline.settings)
+        _check_blocks(name, stage, outline.settings)
+    return outline
 
 
 def _check_host(name: str, stage: Stage, settings: Settings) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model, memory
-from lazyops.plan.draft import Draft
+from lazyops.plan.outline import Outline
 from lazyops.plan.settings import ELEMENT_BYTES, padded, unpadded
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.plan.stages import Stage
@@ -20,13 +20,13 @@ _WORTH_BLAS_THREADS = 100 * cost_model.TASK
 """Seconds in one task from which BLAS's own threads gain more than other stages beside it would."""
 
 
-def overlap_stages(draft: Draft) -> Draft:
+def overlap_stages(outline: Outline) -> Outline:
     """Number the waves, and give each stage the peak of its wave."""
-    settings = draft.settings
+    settings = outline.settings
     if not settings.local:  # There a stage waits only for what it reads, and a worker admits tasks as they fit.
-        limited = [[replace(s, limits_blas=_uses_blas(s) and s.tasks > 1) for s in own] for own in draft.rounds]
-        return replace(draft, rounds=limited)
-    rounds = [_waves(stages, draft) for stages in draft.rounds]
+        limited = [[replace(s, limits_blas=_uses_blas(s) and s.tasks > 1) for s in own] for own in outline.rounds]
+        return replace(outline, rounds=limited)
+    rounds = [_waves(stages, outline) for stages in outline.rounds]
     promised = max((wave.peak for waves in rounds for wave in waves), default=0)
 
     def stages_of(number: int, wave: _Wave) -> list[Stage]:
@@ -42,7 +42,7 @@ def overlap_stages(draft: Draft) -> Draft:
             for stage in wave.stages
         ]
 
-    return replace(draft, rounds=[[s for pair in enumerate(waves) for s in stages_of(*pair)] for waves in rounds])
+    return replace(outline, rounds=[[s for pair in enumerate(waves) for s in stages_of(*pair)] for waves in rounds])
 
 
 def is_serial(stages: Sequence[Stage], threads: int) -> bool:
@@ -55,20 +55,20 @@ def _uses_blas(stage: Stage) -> bool:
     return any(operator.uses_blas for operator in stage.operators)
 
 
-def _waves(stages: Sequence[Stage], draft: Draft) -> list[_Wave]:
-    waves = [_Wave(stages[0], draft)]
+def _waves(stages: Sequence[Stage], outline: Outline) -> list[_Wave]:
+    waves = [_Wave(stages[0], outline)]
     for stage in stages[1:]:
         if not waves[-1].takes(stage):
-            waves.append(_Wave(stage, draft))
+            waves.append(_Wave(stage, outline))
     return waves
 
 
 class _Wave:
     """Stages that may all be running at once. Every buffer that any of them needs is counted as there throughout."""
 
-    def __init__(self, first: Stage, draft: Draft) -> None:
-        self.settings, self.placements = draft.settings, draft.placements
-        self._given = draft.kept & draft.fixed
+    def __init__(self, first: Stage, outline: Outline) -> None:
+        self.settings, self.placements = outline.settings, outline.placements
+        self._given = outline.kept & outline.fixed
         """Results, for which the settings have reserved room."""
         self.stages, self.peak = [first], first.peak
         self.blas_tasks = first.tasks * _uses_blas(first)

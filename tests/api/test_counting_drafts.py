@@ -9,7 +9,7 @@ import pytest
 
 import lazyops as xp
 from lazyops.api.extras import counting_drafts
-from lazyops.driver.layout import Layout
+from lazyops.driver.new_target import Layout
 from lazyops.ir.former import as_signed
 from lazyops.ir.walk import topological
 

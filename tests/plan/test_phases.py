@@ -11,7 +11,7 @@ import lazyops as xp
 from lazyops.driver.session import buffer_for
 from lazyops.passes import optimize
 from lazyops.plan import planner, reuse
-from lazyops.plan.draft import Output, Request
+from lazyops.plan.outline import Output, Request
 from lazyops.plan.settings import Settings
 from lazyops.plan.verify import verify
 
@@ -40,10 +40,10 @@ def request_for(*arrays):
     return Request([Output(node, buffer_for(node)) for node in optimize([x._node for x in arrays])])
 
 
-def drafts(settings, *arrays):
+def outlines(settings, *arrays):
     """Return what each phase makes, by its name."""
     start = planner.start(request_for(*arrays), settings)
-    made = itertools.accumulate(planner.PHASES, lambda draft, phase: phase(draft), initial=start)
+    made = itertools.accumulate(planner.PHASES, lambda outline, phase: phase(outline), initial=start)
     return dict(zip(["start", *(phase.__name__ for phase in planner.PHASES)], made, strict=True))
 
 
@@ -78,7 +78,7 @@ def test_halo_of_a_huge_volume_is_streamed(settings, tmp_path):
 
 def test_each_phase_does_its_part(table):
     scores = table @ xp.ones(64, dtype="f4")
-    made = drafts(MACHINES["2 threads"], table.T @ scores, scores.max())
+    made = outlines(MACHINES["2 threads"], table.T @ scores, scores.max())
     assert [job.operator.label for job in made["lower"].jobs].count("matmul") == 2
     assert {len(pipeline.sinks) for pipeline in made["choose_blocks"].pipelines} == {1}
     (rows,) = made["share_sweeps"].pipelines[0].forwarded
@@ -86,14 +86,16 @@ def test_each_phase_does_its_part(table):
     assert made["place_buffers"].placements[rows].place == "block"
 
 
-def test_phases_leave_the_drafts_before_them_as_they_were(table):
+def test_phases_leave_the_outlines_before_them_as_they_were(table):
     request, settings = request_for(table.T @ table, table.std(axis=0)), MACHINES["2 threads"]
-    draft = planner.start(request, settings)
+    outline = planner.start(request, settings)
     for phase in planner.PHASES:
-        before = cloudpickle.dumps((draft.placements, len(draft.jobs), [p.shares for p in draft.pipelines]))
-        following = phase(draft)
-        assert cloudpickle.dumps((draft.placements, len(draft.jobs), [p.shares for p in draft.pipelines])) == before
-        draft = following
+        before = cloudpickle.dumps((outline.placements, len(outline.jobs), [p.shares for p in outline.pipelines]))
+        following = phase(outline)
+        assert (
+            cloudpickle.dumps((outline.placements, len(outline.jobs), [p.shares for p in outline.pipelines])) == before
+        )
+        outline = following
 
 
 @pytest.mark.parametrize(("name", "kept"), [("2 threads", False), ("64 threads", True), ("100 workers", True)])
@@ -107,15 +109,15 @@ def test_source_is_kept_decoded_where_it_fits(name, kept, tmp_path):
 
 def test_independent_stages_share_a_wave():
     arrays = [xp.ones(10**5 + n).map_blocks(abs, dtype=float) for n in range(16)]
-    stages = drafts(MACHINES["64 threads"], *arrays)["verify"].stages
+    stages = outlines(MACHINES["64 threads"], *arrays)["verify"].stages
     assert {stage.wave for stage in stages} == {0}
     assert sum(stage.tasks for stage in stages) == 16
 
 
 def test_verify_refuses_a_stage_that_is_over_the_budget(table):
-    draft = drafts(MACHINES["2 threads"], table.sum())["verify"]
+    outline = outlines(MACHINES["2 threads"], table.sum())["verify"]
     with pytest.raises(xp.MemoryBudgetError, match=r"stage 1 \(sum\) needs"):
-        verify(dataclasses.replace(draft, settings=dataclasses.replace(draft.settings, memory=10**6)))
+        verify(dataclasses.replace(outline, settings=dataclasses.replace(outline.settings, memory=10**6)))
 
 
 def test_plan_is_frozen_and_pickles(table):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import lazyops as xp
 from lazyops.driver.session import Session, buffer_for
-from lazyops.plan.draft import Output
+from lazyops.plan.outline import Output
 from lazyops_scheduler.runtime import execute
 from tests.decodes import decoding
 from tests.oracle import assert_eq

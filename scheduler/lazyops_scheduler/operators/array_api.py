@@ -1,4 +1,4 @@
-"""What the steps get from NumPy's extensions on the host, written for other devices in the Array API alone."""
+"""What the operators get from NumPy's extensions on the host, written for other devices in the Array API alone."""
 
 from __future__ import annotations
 

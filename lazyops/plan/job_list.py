@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lazyops.plan.draft import Job
+from lazyops.plan.outline import Job
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.geometry.grids import Extents
@@ -16,7 +16,7 @@ from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage import Reader
 
 
-class Stager:
+class JobList:
     """The jobs of one plan so far, and the buffers that come from outside it."""
 
     def __init__(self, settings: Settings) -> None:

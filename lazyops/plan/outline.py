@@ -66,7 +66,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Draft:
+class Outline:
     """A plan in the making. Each phase fills in or replaces a few fields, which stand here in that order."""
 
     request: Request
@@ -99,8 +99,8 @@ class Draft:
     def stages(self) -> list[Stage]:
         return [stage for stages in self.rounds for stage in stages]
 
-    def with_roots(self, roots: Sequence[Node]) -> Draft:
-        """Return the draft with other graphs, of the same values, in the place of the request's roots."""
+    def with_roots(self, roots: Sequence[Node]) -> Outline:
+        """Return the outline with other graphs, of the same values, in the place of the request's roots."""
         outputs = [output._replace(node=node) for output, node in zip(self.request.outputs, roots, strict=False)]
         vectors = zip(self.request.counted, roots[len(outputs) :], strict=True)
         counted = [one._replace(node=node) for one, node in vectors]

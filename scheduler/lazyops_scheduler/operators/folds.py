@@ -75,7 +75,12 @@ class Reducer(Fold):
         return reducers.Running(self.kind)
 
     def merge(self, earlier: State, later: State, overwrite: bool) -> State:
-        return reducers.merge(self.kind, earlier, later)
+        if not overwrite:
+            return reducers.merge(self.kind, earlier, later)
+        running = reducers.Running(self.kind)
+        running.add(earlier)
+        running.add(later)
+        return running.settle()
 
     def finish(self, state: State, axes: Sequence[int]) -> Block:
         result = reducers.finish(self.kind, state, self.dtype)

@@ -16,6 +16,7 @@ import array_api_compat.dask.array
 import dask
 import dask.array
 import numpy as np
+import threadpoolctl
 import zarr
 from workloads import WORKLOADS, Workload
 
@@ -152,6 +153,9 @@ def main() -> None:
                 print(f"| {name} | {small * 1e3:.0f} | {large * 1e3:.0f} | {large / small:.1f}× |", flush=True)
         return
 
+    for blas in threadpoolctl.threadpool_info():  # OPENBLAS_CORETYPE can hold it to an older CPU's kernel.
+        if blas["user_api"] == "blas":
+            print(f"{blas['internal_api']} {blas['version']} runs its {blas.get('architecture')} kernel.\n")
     libraries = ["lazyops", "dask.array", "dask-array", "NumPy", "JAX", "numexpr"]
     print(f"| workload | speed-up | {' | '.join(libraries)} |\n|---|{'--:|' * (len(libraries) + 1)}")
     results = {}

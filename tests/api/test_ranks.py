@@ -61,7 +61,6 @@ def test_a_short_slice_of_a_sort_is_found_without_one(a, descending, data):
     assert_same(found, np.take_along_axis(a, order, axis)[key])
 
 
-@settings(max_examples=20)
 @given(samples([(1_100,), (1_000, 2)]), st.booleans(), st.lists(st.integers(-1_000, 999), min_size=1, max_size=4))
 def test_a_few_ranks_of_a_long_line_are_selected(a, descending, ranks):
     ordered, expected = xp.sort(xp.asarray(a, chunks=170), axis=0, descending=descending), np.sort(a, axis=0)
@@ -84,7 +83,6 @@ def test_a_sort_that_is_needed_whole_serves_its_slices_too():
     assert len([node for node in topological(optimize([ordered._node, ordered[:2]._node])) if node.costly]) == 1
 
 
-@settings(max_examples=15)
 @given(samples([(40, 30), (30, 2, 35)], ["int16", "float32", "float64"]), st.sampled_from(["", "nan"]), st.booleans())
 def test_quantiles_of_long_lines_match_numpy(a, prefix, weighted):
     options = {"axis": (-1, 0), "method": "inverted_cdf" if weighted else "nearest"}

@@ -65,7 +65,7 @@ def template_of(roots: Sequence[Node], settings: Settings) -> Template | None:
     places = {node: place for place, node in enumerate(order)}
     readers: dict[MemoryReader, int] = {}
     sources: list[Source] = []
-    rows: list[Hashable] = []
+    rows: list[tuple[object, ...]] = []
     for node in order:
         if type(node) not in _KINDS or node.device != CPU or node.dtype.kind not in "biufcmM":
             return None

@@ -54,7 +54,7 @@ def read_all(reader, regions):
 def test_chunks_are_asked_for_ahead_as_far_as_memory_allows(layout):
     reader, gets = counted(layout)
     regions = cells(VALUES.shape, (4, 16))
-    with reader.read_ahead(regions, reader._fetcher.useful_bytes // 2):
+    with reader.read_ahead(regions, reader._fetcher.useful_bytes(whole(VALUES.shape)) // 2):
         settle()
         assert len(gets) == 5
         read_all(reader, regions[:2])

@@ -37,7 +37,10 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 class _ProbedMethod:
-    """A method for which xarray looks on every array that it is handed. It offers no other sign of being handed one."""
+    """A method that installs our patches of xarray when xarray looks it up.
+
+    xarray looks for `__array_function__` on every array that it is handed, and gives no other sign of having one.
+    """
 
     def __init__(self, method: Callable[..., Any]) -> None:
         self._method = method
@@ -170,7 +173,7 @@ class Array(Methods, DaskCollection):
         return Array(devices.moved("to_device", self._node, device))
 
     def compute(self, *, optimize_graph: bool = True, **run: Unpack[RunOptions]) -> Block:
-        """Run the expression and return a NumPy array."""
+        """Run the expression and return a NumPy array, or on a GPU CuPy's. Dask's `optimize_graph` changes nothing."""
         return driver.compute([self._node], **run)[0]
 
     def persist(self, *, optimize_graph: bool = True, **run: Unpack[RunOptions]) -> Array:
@@ -244,9 +247,8 @@ class Array(Methods, DaskCollection):
     def item(self) -> Any:
         """Compute an array of one element, and return that as a Python object."""
         message = "item: an array of shape {} is not one element."
-        return implicit.on_host(
-            "item", build.require(self._node, self._node.size - 1, message, self._node.shape)
-        ).item()
+        node = build.require(self._node, self._node.size - 1, message, self._node.shape)
+        return implicit.on_host("item", node).item()
 
     def __bool__(self, /) -> bool:
         message = "bool: the truth of an array of shape {} is ambiguous. Use any or all."

@@ -14,9 +14,11 @@ from lazyops.ir.node import Node
 from lazyops_scheduler.geometry.grids import Cuts, Grid, cell_count
 
 _LONGEST, _SHORTEST, _MARGIN = 140, 16, 22
+"""Pixels: the bounds on a side of the drawing, and the room for its labels."""
 _CLOSEST_LINES = 3
 """Pixels. Where cuts are closer than this, only some are drawn."""
 _SLANT = 0.4
+"""How much the third axis is shortened, to suggest depth."""
 
 Point = tuple[float, float]
 

@@ -122,8 +122,8 @@ def _many_axes(op: str, x: Array, s: Sequence[Dim] | None, axes: Sequence[int] |
     steps = [(last if place == len(axes) - 1 else others, place) for place in range(len(axes))]
     # The real axis comes first on the way to frequencies, and last on the way back.
     for kind, place in steps if last == "irfft" else reversed(steps):
-        n = None if sizes is None else node.shape[axes[place]] if sizes[place] == -1 else sizes[place]
-        node = _along(op, kind, node, n, axes[place], norm)
+        axis, n = axes[place], None if sizes is None else sizes[place]
+        node = _along(op, kind, node, node.shape[axis] if n == -1 else n, axis, norm)
     return Array(node)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from lazyops.api import devices
 from lazyops.api.array import Array
-from lazyops.api.data_types import normalize_dtype
+from lazyops.api.data_types import float64, normalize_dtype
 from lazyops.api.operands import node_of
 from lazyops.ir import build
 from lazyops.ir.chunks import Chunks
@@ -19,11 +19,9 @@ from lazyops.ir.errors import DTypeError
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
 
-_DOUBLE = np.dtype(np.float64)
-
 
 def _frequencies(op: str, bins: Node, n: Dim, d: float, dtype: DTypeLike | None) -> Array:
-    wanted = _DOUBLE if dtype is None else normalize_dtype(op, dtype)
+    wanted = normalize_dtype(op, dtype, float64)
     if wanted.kind != "f":
         raise DTypeError(f"{op}: dtype must be a real floating-point type, not {wanted}.")
     if not isinstance(d, numbers.Real):
@@ -31,10 +29,10 @@ def _frequencies(op: str, bins: Node, n: Dim, d: float, dtype: DTypeLike | None)
     if d == 0:
         raise ValueError(f"{op}: the sample spacing must not be zero.")
     bins = build.require_at_least(bins, n, 1, op + ": a transform needs at least one point, not {}.", n)
-    points = build.cast(build.dim_value(n, bins.device), _DOUBLE)
-    period = build.elementwise("multiply", (points, build.constant(d, _DOUBLE, bins.device)), _DOUBLE)
-    step = build.elementwise("reciprocal", (period,), _DOUBLE)
-    return Array(build.cast(build.elementwise("multiply", (build.cast(bins, _DOUBLE), step), _DOUBLE), wanted))
+    points = build.cast(build.dim_value(n, bins.device), float64)
+    period = build.elementwise("multiply", (points, build.constant(d, float64, bins.device)), float64)
+    step = build.elementwise("reciprocal", (period,), float64)
+    return Array(build.cast(build.elementwise("multiply", (build.cast(bins, float64), step), float64), wanted))
 
 
 def fftfreq(

@@ -252,7 +252,8 @@ def zarr_write(
     if compressors != "auto":
         options["compressors"] = compressors
     if region is not None:
-        if unused := [*options, *["overwrite"] * overwrite, *["resume"] * resume]:
+        flags = [name for name, is_set in (("overwrite", overwrite), ("resume", resume)) if is_set]
+        if unused := [*options, *flags]:
             raise ValueError(f"to_zarr: region= fills an array that exists, so it cannot go with {unused[0]}=.")
         return _filling(node, storage.open_zarr_target(store, path, storage_options, region))
     if hasattr(store, "shape"):

@@ -143,11 +143,12 @@ def _as_matrix(node: Node, rows: Sequence[int], columns: Sequence[int]) -> Node:
 
 
 def _sparse_tensordot(x1: Any, x2: Any, axes: int | tuple[Sequence[int], Sequence[int]]) -> Node:
-    order = -1 if is_sparse(x1) else 1
-    dense, matrix = (x1, x2)[::order]
-    node = node_of("tensordot", dense)
-    first, second = (node.shape, matrix.shape)[::order]
-    ours, theirs = _contracted_axes(axes, first, second)[::order]
+    if is_sparse(x1):
+        matrix, node = x1, node_of("tensordot", x2)
+        theirs, ours = _contracted_axes(axes, matrix.shape, node.shape)
+    else:
+        node, matrix = node_of("tensordot", x1), x2
+        ours, theirs = _contracted_axes(axes, node.shape, matrix.shape)
     if len(ours) != 1:
         raise ShapeError(
             f"tensordot: a sparse operand is contracted along one axis, and axes={axes} names {len(ours)}."

@@ -20,7 +20,7 @@ from lazyops.ir.transfer import transfer
 from lazyops.ops.promotion import promote
 
 MOST_UNSTACKED = 10**6
-"""Each array is a Python object of about a kilobyte."""
+"""The most arrays that `unstack` returns. Each is a Python object of about a kilobyte."""
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:

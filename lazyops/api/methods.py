@@ -30,7 +30,7 @@ def _gathered(arguments: tuple[Any, ...]) -> Any:
 
 
 class Methods(Operators):
-    """Methods with dask.array's arguments. Other arguments are those of the function of that name in `lazyops.da`."""
+    """Methods with dask.array's arguments. `*rest` and `**keywords` go to the function of that name in `lazyops.da`."""
 
     __slots__ = ()
 

@@ -76,9 +76,15 @@ def known_values(node: Node) -> Block | None:
     return node.value if isinstance(node, Const) else None
 
 
+def dask_array_types() -> tuple[type, ...]:
+    """Return dask.array's class, or nothing if that has not been imported, since no such array can exist then."""
+    kind = getattr(sys.modules.get("dask.array"), "Array", None)
+    return () if kind is None else (kind,)
+
+
 def is_dask_array(value: Any) -> bool:
-    """Return whether a value is one of dask.array's, without importing that."""
-    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+    """Return whether a value is one of dask.array's."""
+    return isinstance(value, dask_array_types())
 
 
 def _is_operand(value: Any) -> bool:
@@ -92,11 +98,11 @@ def _is_plain_object(value: Any) -> bool:
 
 def are_operands(*values: Any) -> bool:
     """Return whether `operands_of` takes these values. If not, one of them is another library's to handle."""
-    strangers = [value for value in values if not _is_operand(value)]
-    if not strangers:
+    unknown = [value for value in values if not _is_operand(value)]
+    if not unknown:
         return True
     beside_objects = any(isinstance(value, Handle) and value._node.dtype.kind == "O" for value in values)
-    return beside_objects and all(map(_is_plain_object, strangers))
+    return beside_objects and all(map(_is_plain_object, unknown))
 
 
 def as_operand(op: str, value: Any) -> Operand | None:
@@ -135,11 +141,16 @@ def operands_of(op: str, values: Sequence[Any]) -> list[Operand]:
     return [operand_of(op, value) for value in values]
 
 
+def object_array(value: Any, ndim: int = 0) -> Block:
+    """Return a NumPy array whose one element is any object, even another array."""
+    box = np.empty((1,) * ndim, object)
+    box[(0,) * ndim] = value
+    return box
+
+
 def boxed(value: Any) -> Node:
-    """Return any object as the one element of an array of objects."""
-    box = np.empty((), object)
-    box[()] = value
-    return Const.of(box)
+    """Return any object as the one element of a constant."""
+    return Const.of(object_array(value))
 
 
 def operand_of(op: str, value: Any) -> Operand:
@@ -178,7 +189,7 @@ def holds_lazy(items: Sequence[Any]) -> bool:
     if isinstance(items, range):
         return False
     types = set(map(type, items))
-    lazy = (Handle, getattr(sys.modules.get("dask.array"), "Array", Handle))
+    lazy = (Handle, *dask_array_types())
     if any(issubclass(kind, lazy) for kind in types):
         return True
     deeper = any(issubclass(kind, (list, tuple)) for kind in types)

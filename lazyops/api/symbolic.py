@@ -125,10 +125,8 @@ def _argument(op: str, held: Node, value: Any) -> Node:
     elif hasattr(value, "shape"):
         node = wrap(value)
     elif isinstance(operand := operand_of(op, value), Node):
-        fits = np.can_cast(operand.dtype, held.dtype, "same_kind") or {operand.dtype.kind, held.dtype.kind} == {
-            "i",
-            "u",
-        }
+        differ_in_sign = {operand.dtype.kind, held.dtype.kind} == {"i", "u"}
+        fits = differ_in_sign or np.can_cast(operand.dtype, held.dtype, "same_kind")
         node = nested(op, value, held.dtype) if isinstance(value, (list, tuple)) and (fits or not value) else operand
     else:
         node = as_dtype(op, operand, promote(op, [held.dtype, type(operand)]), held.device)

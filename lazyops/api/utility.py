@@ -12,7 +12,7 @@ from lazyops.ops import OPS, apply
 from lazyops.ops.promotion import BOOL, as_dtype, kind_of, promote
 
 MOST_DIFFERENCES = 10_000
-"""Each is three more operations in the expression."""
+"""The limit on `n` in `diff`. Each difference is three more operations in the expression."""
 
 
 def _truth(op: str, x: Array, axis: Axes, keepdims: bool, out: object) -> Array:
@@ -22,21 +22,70 @@ def _truth(op: str, x: Array, axis: Axes, keepdims: bool, out: object) -> Array:
 
 
 def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False, out: None = None) -> Array:
-    """Return whether every element is true. `out` is there because xarray passes None for it."""
+    """Return whether every element is true, as it is of no elements.
+
+    Parameters
+    ----------
+    x : Array
+        The input. Anything that is not zero counts as true.
+    axis : int or tuple of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool, optional
+        Whether the reduced axes stay, with length one.
+    out : None
+        It is accepted because xarray passes it.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.all.html
+
+    Examples
+    --------
+    >>> xp.all(xp.asarray([[1, 0], [2, 3]]), axis=1).compute()
+    array([False,  True])
+    """
     return _truth("all", x, axis, keepdims, out)
 
 
 def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False, out: None = None) -> Array:
-    """Return whether some element is true. `out` is there because xarray passes None for it."""
+    """Return whether some element is true. It takes the parameters of `all`.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.any.html
+
+    Examples
+    --------
+    >>> bool(xp.any(xp.arange(5) > 3))
+    True
+    """
     return _truth("any", x, axis, keepdims, out)
 
 
 def diff(
     x: Array, /, *, axis: int = -1, n: int = 1, prepend: ArrayLike | None = None, append: ArrayLike | None = None
 ) -> Array:
-    """Return the n-th forward difference along an axis, after joining `prepend` and `append` to x.
+    """Return the n-th forward difference along an axis.
 
-    As in NumPy, n=0 gives x itself, with nothing joined to it.
+    Parameters
+    ----------
+    x : Array
+        The input. For booleans, a difference is whether two neighbours differ.
+    axis : int, optional
+        The axis to run along, by default the last.
+    n : int, optional
+        How many times to take differences. As in NumPy, zero gives x itself, with nothing joined to it.
+    prepend, append : scalar or array_like, optional
+        Values that are first joined to x along the axis.
+
+    References
+    ----------
+    https://data-apis.org/array-api/latest/API_specification/generated/array_api.diff.html
+
+    Examples
+    --------
+    >>> xp.diff(xp.asarray([1, 4, 9]), prepend=0).compute()
+    array([1, 3, 5])
     """
     node = node_of("diff", x)
     axis = build.normalize_axis("diff", axis, node.shape)

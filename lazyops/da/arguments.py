@@ -10,8 +10,8 @@ import numpy as np
 import lazyops as xp
 from lazyops.api.array import Array
 from lazyops.api.operands import are_operands, node_of
-from lazyops.ir import build
-from lazyops.ir.dims import Expr
+from lazyops.ir import build, dims
+from lazyops.ir.dims import Dim, Expr
 from lazyops.ir.errors import DTypeError
 
 
@@ -50,6 +50,21 @@ def axes_of(op: str, axes: Any, x: Array) -> tuple[int, ...]:
     return build.normalize_axes(op, axes, x.symbolic_shape)
 
 
+def length_of(x: Array, axis: int) -> int:
+    """Return the length of one axis, which is counted now if it depends on data."""
+    return len(xp.moveaxis(x, axis, 0))
+
+
+def count_over(op: str, axes: Any, x: Array) -> Dim:
+    """Return how many elements go into each result of a reduction over some axes."""
+    return dims.product(x.symbolic_shape[axis] for axis in axes_of(op, axes, x))
+
+
+def without_empty(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the sizes of the chunks that hold something. An empty axis keeps one chunk."""
+    return tuple(filter(None, sizes)) or (0,)
+
+
 def along(axis: int, key: Any) -> tuple[Any, ...]:
     """Return the subscript that applies a key to one axis."""
     return (*[slice(None)] * axis, key)
@@ -63,13 +78,13 @@ def is_fortran(op: str, order: str | None) -> bool:
 
 
 def into(op: str, out: Any, result: Array, where: Any = True, casting: Any = "unsafe") -> Array:
-    """Return the result, having assigned it to `out` if there is one. Without, it is zero outside `where`."""
+    """Return the result, having assigned it to `out` if there is one. Outside `where` it is `out`'s, or zero."""
     if isinstance(out, tuple) and len(out) == 1:
         (out,) = out
+    if out is None and where is True:
+        return result
     if out is None:
-        return (
-            result if where is True else xp.where(where, result, xp.zeros((), dtype=result.dtype, device=result.device))
-        )
+        return xp.where(where, result, xp.zeros((), dtype=result.dtype, device=result.device))
     if not isinstance(out, Array):
         raise DTypeError(f"{op}: writing a lazy result into out= would compute it. Use lazyops.store, or compute().")
     build.broadcast_to(f"{op}: out=", result._node, out.symbolic_shape)

@@ -11,7 +11,7 @@ import numpy as np
 
 import lazyops as xp
 from lazyops.api.array import Array
-from lazyops.da.arguments import axis_of, lazy
+from lazyops.da.arguments import axis_of, lazy, length_of
 from lazyops.ir import dims
 from lazyops.ir.errors import ShapeError
 
@@ -76,7 +76,7 @@ def apply_along_axis(
         return np.asarray(func1d(line, *args, **kwargs))
 
     if dtype is None or shape is None:
-        trial = call(np.ones(len(xp.moveaxis(x, axis, 0)), x.dtype))
+        trial = call(np.ones(length_of(x, axis), x.dtype))
         dtype, shape = trial.dtype if dtype is None else dtype, trial.shape if shape is None else shape
     sizes = {f"n{place}": length for place, length in enumerate(shape)}
     return xp.apply_gufunc(  # type: ignore[no-any-return]

@@ -21,8 +21,8 @@ from lazyops.ir.errors import DTypeError, ShapeError
 def _placed(op: str, chunks: Chunks, options: dict[str, Any]) -> dict[str, Any]:
     """Return the keywords that say where a new array is, having checked that the others are only hints."""
     is_fortran(op, options.get("order"))
-    for name in options.keys() - {"name", "meta", "like", "order", "subok", "device"}:
-        raise TypeError(f"{op}() got an unexpected keyword argument {name!r}")
+    if unknown := options.keys() - {"name", "meta", "like", "order", "subok", "device"}:
+        raise TypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
     return {"chunks": "auto" if chunks is None else chunks, "device": options.get("device")}
 
 
@@ -42,7 +42,7 @@ def ones(shape: Any, dtype: DTypeLike | None = None, *, chunks: Chunks = "auto",
 
 
 def _cast(fill_value: Any, dtype: DTypeLike | None) -> Any:
-    """Return a float as NumPy puts it among integers: a NaN or an infinity with a warning, and not an error."""
+    """Return a float cast as `numpy.full` casts it: for integers, a NaN or an infinity warns and does not raise."""
     return np.full((), fill_value, dtype)[()] if isinstance(fill_value, (float, np.floating)) else fill_value
 
 

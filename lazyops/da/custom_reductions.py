@@ -11,17 +11,12 @@ from dask.utils import has_keyword
 
 import lazyops as xp
 from lazyops.api.array import Array
-from lazyops.da.arguments import along, axes_of, axis_of, into, lazy
+from lazyops.api.operands import object_array
+from lazyops.da.arguments import along, axes_of, axis_of, into, lazy, without_empty
 from lazyops_scheduler.program import Block
 
 _FAN_IN = 16
 """How many partial results one call combines, unless `split_every` says."""
-
-
-def _boxed(value: Any, ndim: int) -> Block:
-    box = np.empty((1,) * ndim, object)
-    box[(0,) * ndim] = value
-    return box
 
 
 def _gathered(boxes: Block, axes: Sequence[int], concatenate: bool) -> Any:
@@ -100,16 +95,16 @@ def reduction(
         groups = dict.fromkeys(axes, max(2, int((split_every or _FAN_IN) ** (1 / max(len(axes), 1)))))
 
     def start(*blocks: Block) -> Block:
-        return _boxed(first(*blocks, axis=axes, keepdims=True), ndim)
+        return object_array(first(*blocks, axis=axes, keepdims=True), ndim)
 
     def merge(boxes: Block) -> Block:
-        return _boxed((combine or last)(_gathered(boxes, order, concatenate), axis=axes, keepdims=True), ndim)
+        return object_array((combine or last)(_gathered(boxes, order, concatenate), axis=axes, keepdims=True), ndim)
 
     def finish(boxes: Block) -> Any:
         return np.asarray(last(_gathered(boxes, order, concatenate), axis=axes, keepdims=keepdims), dtype)
 
     # An empty chunk would reach the function, which may have no answer for it.
-    array = array.rechunk([tuple(filter(None, sizes)) or (0,) for sizes in array.chunks])
+    array = array.rechunk([without_empty(sizes) for sizes in array.chunks])
     given = [] if weights is None else [xp.broadcast_to(lazy(weights), array.symbolic_shape).rechunk(array.chunks)]
     parts = xp.map_blocks(start, array, *given, dtype=object, chunks=(1,) * ndim, name=name)
     while any(parts.numblocks[each] > groups[each] for each in axes):
@@ -146,7 +141,7 @@ def cumreduction(
     """
     array = lazy(x).ravel() if axis is None else lazy(x)
     place = axis_of("cumreduction", axis or 0, array)
-    array = array.rechunk({place: tuple(filter(None, array.chunks[place])) or (0,)})
+    array = array.rechunk({place: without_empty(array.chunks[place])})
     scan = func if dtype is None else _given_dtype(func, dtype)
     local = xp.map_blocks(functools.partial(scan, axis=place), array, dtype=dtype)
     if local.numblocks[place] == 1:

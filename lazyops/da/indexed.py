@@ -160,6 +160,5 @@ def _inferred_dtype(op: str, call: _Call, nodes: Sequence[Any]) -> Any:
     if call.arguments.pending:
         raise DTypeError(f"{op}: the result's dtype cannot be inferred before a Delayed is computed. Pass dtype=.")
     trial = _Call(call.arguments, tuple(tuple((axis, Cuts.whole(1)) for axis, _ in own) for own in call.splits))
-    return infer_dtypes(op, "dtype", lambda blocks: [trial(blocks, ())], [(node.shape, node.dtype) for node in nodes])[
-        0
-    ]
+    inputs = [(node.shape, node.dtype) for node in nodes]
+    return infer_dtypes(op, "dtype", lambda blocks: [trial(blocks, ())], inputs)[0]

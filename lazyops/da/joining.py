@@ -12,7 +12,7 @@ from lazyops.api.arranging import with_length
 from lazyops.api.array import Array
 from lazyops.api.extras.guards import concrete
 from lazyops.api.operands import holds_lazy
-from lazyops.da.arguments import along, axis_of, into, lazy, with_axes
+from lazyops.da.arguments import along, axis_of, into, lazy, length_of, with_axes
 from lazyops.da.shapes import atleast_3d
 from lazyops.ir.errors import DTypeError, IndexingError, ShapeError
 
@@ -98,7 +98,7 @@ def _flat_or_along(op: str, arr: Any, axis: int | None) -> tuple[Array, int, int
     """Return the array, flattened if there is no axis, the axis, and its length."""
     x = lazy(arr).ravel() if axis is None else lazy(arr)
     axis = axis_of(op, axis or 0, x)
-    return x, axis, len(xp.moveaxis(x, axis, 0))
+    return x, axis, length_of(x, axis)
 
 
 def _positions(op: str, obj: Any, length: int, last: int) -> Any:
@@ -123,7 +123,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
         kept[lazy(obj)] = False
         return x[along(axis, kept)]
     gone = np.unique(_positions("delete", obj, length, length - 1))
-    # So many slices are left before each that goes; a slice of the result skips those that are not after it.
+    # Place p of the result is p of x, plus one for each deleted slice that has at most p kept slices before it.
     left_before, places = gone - np.arange(gone.size), xp.arange(length - gone.size)
     if gone.size and left_before[0] == left_before[-1]:
         return xp.concat([x[along(axis, slice(gone[0]))], x[along(axis, slice(gone[-1] + 1, None))]], axis=axis)

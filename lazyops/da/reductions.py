@@ -14,7 +14,7 @@ import numpy as np
 import lazyops as xp
 from lazyops.api.arranging import with_length
 from lazyops.api.array import Array
-from lazyops.da.arguments import axes_of, into, lazy
+from lazyops.da.arguments import axes_of, count_over, into, lazy
 from lazyops.da.custom_reductions import cumreduction as cumreduction
 from lazyops.da.custom_reductions import reduction as reduction
 from lazyops.ir import dims
@@ -355,5 +355,5 @@ def moment(
         return into("moment", out, variance if order == 2 else xp.full_like(variance, 1 - order))
     deviations = x - xp.mean(x, axis=axis, keepdims=True)
     powers = (abs(deviations) if x.dtype.kind == "c" else deviations) ** int(order)
-    count = xp.asarray(dims.product(x.symbolic_shape[each] for each in axes_of("moment", axis, x)))
+    count = xp.asarray(count_over("moment", axis, x))
     return into("moment", out, (sum(powers, axis, None, keepdims) / (count - ddof)).astype(variance.dtype))

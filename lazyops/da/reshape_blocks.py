@@ -1,4 +1,4 @@
-"""`reshape_blockwise`."""
+"""Merging and splitting axes within each chunk, so that no data moves between chunks."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from lazyops.ir import build, dims
 from lazyops.ir.errors import ShapeError
 
 MOST_SORT_KEYS = 256
-"""Each key of a lexicographic order is a sort of its own."""
+"""The most keys of a lexicographic order. Each is a sort of its own."""
 
 
 def take(a: Any, indices: Any, axis: int | None = 0, out: Any = None, mode: str = "raise") -> Array:

@@ -33,7 +33,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         mean = x.mean(axis, keepdims=keepdims)
         return (mean, xp.ones_like(x, dtype=mean.dtype).sum(axis, keepdims=keepdims)) if returned else mean
     given = lazy(weights)
-    dtype = xp.result_type(x, given, *[xp.float64] * (x.dtype.kind in "biu"))
+    dtype = xp.result_type(x, given, xp.float64) if x.dtype.kind in "biu" else xp.result_type(x, given)
     given = _spread("average", given, x, axis, dtype)
     total = given.sum(axis, keepdims=keepdims)
     mean = (x * given).sum(axis, keepdims=keepdims) / total

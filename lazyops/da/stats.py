@@ -14,7 +14,7 @@ import lazyops as xp
 from lazyops.api.array import Array
 from lazyops.api.extras.foreign import blockwise
 from lazyops.da import reductions
-from lazyops.da.arguments import axes_of, lazy
+from lazyops.da.arguments import count_over, lazy
 from lazyops.ir import dims
 from lazyops.ir.errors import ShapeError
 
@@ -61,7 +61,7 @@ def _sample(op: str, a: Any, axis: Any, nan_policy: str = "propagate") -> tuple[
     if nan_policy != "propagate":
         raise NotImplementedError(f"{op}: only nan_policy='propagate' is implemented, not {nan_policy!r}.")
     x = lazy(a)
-    return x, xp.asarray(dims.product(x.symbolic_shape[each] for each in axes_of(op, axis, x))).astype(float)
+    return x, xp.asarray(count_over(op, axis, x)).astype(float)
 
 
 def moment(a: Any, moment: int = 1, axis: Any = 0, nan_policy: str = "propagate") -> Array:
@@ -137,7 +137,7 @@ def chisquare(f_obs: Any, f_exp: Any = None, ddof: Any = 0, axis: Any = 0) -> De
 def _skew_score(op: str, a: Any, axis: Any, nan_policy: str) -> Array:
     """Return D'Agostino's transform of the skewness, which is about standard normal for a normal sample."""
     x, n = _sample(op, a, axis, nan_policy)
-    count = dims.product(x.symbolic_shape[each] for each in axes_of(op, axis, x))
+    count = count_over(op, axis, x)
     if dims.bounds(count)[1] < 8:
         raise ShapeError(f"{op} needs at least 8 samples, and there are {count}.")
     scaled = skew(x, axis) * xp.sqrt((n + 1) * (n + 3) / (6 * (n - 2)))

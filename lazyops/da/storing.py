@@ -100,7 +100,7 @@ def _store(calls: Sequence[Sequence[_Store]], lock: Any, **run: Any) -> list[lis
 def _write_zarr(writes: Sequence[tuple[driver.Write, Callable[[], Any] | None]], **run: Any) -> list[Any]:
     """Do some writes, and return each array that comes with a function to open it."""
     driver.write(*(write for write, _ in writes), **run)
-    return [opened and opened() for _, opened in writes]
+    return [None if opened is None else opened() for _, opened in writes]
 
 
 def _stored(x: Array, target: Any, region: Any) -> Array:

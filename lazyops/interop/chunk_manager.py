@@ -121,12 +121,7 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
     def shuffle(self, x: Array, indexer: list[list[int]], axis: int, chunks: Any) -> Array:
         if chunks not in (None, "auto"):
             raise NotImplementedError("shuffle: only chunks='auto' is supported.")
-        sizes, room = [0], max(x.chunks[axis])
-        for group in indexer:
-            if sizes[-1] and sizes[-1] + len(group) > room:
-                sizes.append(0)
-            sizes[-1] += len(group)
-        return x.take([position for group in indexer for position in group], axis).rechunk({axis: tuple(sizes)})
+        return x.shuffle(indexer, axis)
 
     def scan(self, func: Any, binop: Any, ident: Any, arr: Array, *args: Any, **kwargs: Any) -> Any:
         return self.array_api.reductions.cumreduction(func, binop, ident, arr, *args, **kwargs)

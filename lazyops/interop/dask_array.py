@@ -17,7 +17,7 @@ from dask.task_spec import TaskRef
 from lazyops import driver
 from lazyops.api.array import Array
 from lazyops.api.mapping.blocks import map_blocks
-from lazyops.api.operands import ArrayLike, node_of
+from lazyops.api.operands import ArrayLike, node_of, object_array
 from lazyops.driver.session import buffer_source
 from lazyops.interop.dask_internals import array_of_graph, convert_legacy_graph, meta_of
 from lazyops.ir.config import setting
@@ -68,9 +68,7 @@ class _Chunks(Mapping[Cell, Holder]):
 
 def _boxed(block: Any) -> Any:
     """Return an array of one object, whose shape is known although that of the block is not."""
-    box = np.empty((1,) * block.ndim, object)
-    box[(0,) * block.ndim] = block
-    return box
+    return object_array(block, block.ndim)
 
 
 def from_dask(d: Any) -> Array:
@@ -137,9 +135,18 @@ def from_delayed(value: Any, shape: Any, dtype: Any = None, meta: Any = None, na
 def to_dask(x: ArrayLike) -> Any:
     """Return a dask array with x's chunks, whose graph is x's fused plan.
 
-    Nothing is computed, except that lengths which depend on data, as in `x[x > 0]`, are counted now.
+    Parameters
+    ----------
+    x : array_like
+        Nothing is computed, except that lengths which depend on data, as in `x[x > 0]`, are counted now.
 
-    >>> import lazyops as xp
+    Returns
+    -------
+    dask.array.Array
+        The memory budget does not cover the exchanges in its graph, whose chunks Dask holds.
+
+    Examples
+    --------
     >>> d = xp.to_dask(xp.arange(10, chunks=4) * 2)
     >>> d.chunks, int(d.sum().compute())
     (((4, 4, 2),), 90)

@@ -1,4 +1,4 @@
-"""Writes that wait for `dask.compute`. Like writes in one call share a run, and so their reads and the budget."""
+"""Writes that wait for `dask.compute`. Those of one kind in one call share a run, its reads and its budget."""
 
 from __future__ import annotations
 

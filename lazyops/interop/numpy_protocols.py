@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from lazyops import da
 from lazyops.api.array import Array
 from lazyops.api.elementwise import elementwise
 from lazyops.api.extras.foreign import blockwise
-from lazyops.api.operands import are_operands, node_of
+from lazyops.api.operands import are_operands, dask_array_types, node_of
 from lazyops.api.sparse import is_sparse
 from lazyops.da.arguments import into
 from lazyops.interop.numpy_functions import FUNCTIONS
@@ -24,6 +23,8 @@ from lazyops.ir.errors import DTypeError
 from lazyops.ops import OPS
 
 _LOAD = "Call compute() first if the array fits in memory"
+_UNSET = inspect.signature(np.sum).parameters["initial"].default
+"""NumPy's marker for an argument that was left out."""
 
 _UFUNCS: dict[Any, Callable[..., Any]] = {
     **{
@@ -100,14 +101,13 @@ def _takes_any_keyword(parameters: Mapping[str, inspect.Parameter]) -> bool:
 
 def _call(name: str, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     ours = _parameters(function)
-    if not _takes_any_keyword(ours):
-        for keyword in keywords.keys() - ours.keys():
-            raise DTypeError(f"{name}: {keyword}= is not implemented for lazy arrays. {_LOAD}.")
+    if not _takes_any_keyword(ours) and (unknown := keywords.keys() - ours.keys()):
+        raise DTypeError(f"{name}: {min(unknown)}= is not implemented for lazy arrays. {_LOAD}.")
     return function(*arguments, **keywords)
 
 
 def _changes_nothing(name: str, value: Any, theirs: inspect.Parameter | None) -> bool:
-    """Return whether an argument that we do not take asks for nothing that we do not do."""
+    """Return whether an argument that we do not take can be dropped: it is a hint, or has NumPy's default."""
     if name in ("subok", "overwrite_input", "kind", "stable", "assume_unique"):
         return True
     if isinstance(value, str):
@@ -123,8 +123,7 @@ def _by_position(ours: inspect.Parameter, theirs: Collection[str]) -> bool:
 
 def array_function(function: Any, types: Collection[type], arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
     """Return a NumPy function's lazy result, or NotImplemented if an argument is another library's to handle."""
-    dask_array = getattr(sys.modules.get("dask.array"), "Array", Array)
-    if not all(issubclass(kind, (Array, np.ndarray, dask_array)) for kind in types):
+    if not all(issubclass(kind, (Array, np.ndarray, *dask_array_types())) for kind in types):
         return NotImplemented
     name = f"{function.__module__}.{function.__name__}"
     if function not in FUNCTIONS:
@@ -138,12 +137,11 @@ def array_function(function: Any, types: Collection[type], arguments: Sequence[A
         count = len(list(itertools.takewhile(lambda parameter: _by_position(parameter, theirs), ours.values())))
         positional = [named.pop(key) for key in list(theirs)[:count] if key in named]
         keywords = named
-    unset = getattr(np, "_NoValue", None)
     # What both functions take through **kwargs may be meant for a user's function, so even None goes on.
     taken = ours.keys() | (keywords.keys() - theirs.keys() if all(map(_takes_any_keyword, (ours, theirs))) else set())
     keywords = {
         key: value
         for key, value in keywords.items()
-        if not (value is unset or (key not in taken and _changes_nothing(key, value, theirs.get(key))))
+        if not (value is _UNSET or (key not in taken and _changes_nothing(key, value, theirs.get(key))))
     }
     return _call(name, implementation, positional, keywords)

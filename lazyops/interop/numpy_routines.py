@@ -13,7 +13,7 @@ from lazyops.api.array import Array
 from lazyops.api.extras.foreign import blockwise
 from lazyops.api.extras.guards import concrete
 from lazyops.api.operands import holds_lazy
-from lazyops.da.arguments import along, axis_of, lazy, with_axes
+from lazyops.da.arguments import along, axis_of, lazy, length_of, with_axes
 from lazyops.ir import dims
 from lazyops.ir.errors import ShapeError
 from lazyops.ir.leaves import Source
@@ -40,7 +40,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
 
 
 def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    """Return whether changing one array could change the other: it is the other, or is NumPy data that that reads."""
+    """Return whether two arrays are one object, or one is NumPy data that the other, lazy one reads."""
     if isinstance(a, Array) and isinstance(b, Array):
         return a is b
     x, data = (a, b) if isinstance(a, Array) else (b, a)
@@ -61,7 +61,7 @@ def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Arr
 
 def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     parts = array_split(ary, indices_or_sections, axis)
-    if not np.ndim(indices_or_sections) and len(xp.moveaxis(ary, axis, 0)) % len(parts):
+    if not np.ndim(indices_or_sections) and length_of(ary, axis) % len(parts):
         raise ShapeError(f"split: axis {axis} of shape {ary.shape} has no {len(parts)} equal sections.")
     return parts
 

@@ -76,6 +76,7 @@ def _around(target: str, wrapper: Callable[..., Any], applies: Callable[..., boo
     return Patch(target, lambda *args, **kwargs: wrapper(_found(target), *args, **kwargs), applies, purpose)
 
 
+# The methods of `.str` whose results can be longer than their input.
 _LENGTHENING = """
     __mod__ casefold cat center extract format ljust normalize pad partition repeat replace rjust rpartition
     slice_replace translate wrap zfill
@@ -133,7 +134,7 @@ ECOSYSTEM_PATCHES = {
     "xclim": (Patch("xclim.core.utils:uses_dask", lambda *_: True, _any_holds_lazy, "xclim's indices"),),
     "xeofs": (Patch("dask.array.linalg:svd_compressed", operations.svd_compressed, any_lazy, "xeofs's solver"),),
 }
-"""These packages take an array for chunked only if it is an instance of dask.array's class."""
+"""By package. flox would build dask.array's tasks, and the others know a chunked array only by dask.array's class."""
 
 CLASS_ALIASES = {
     "xeofs": (
@@ -143,7 +144,7 @@ CLASS_ALIASES = {
         "xeofs.utils.xarray_utils",
     )
 }
-"""Modules that know that class as `DaskArray`. The name is made to stand for ours as well."""
+"""Modules that know dask.array's class as `DaskArray`. The name is made to stand for ours as well."""
 
 _installing = threading.RLock()
 _waiting = {"xarray": PATCHES, **ECOSYSTEM_PATCHES}

@@ -118,7 +118,7 @@ def explain(*xs: ArrayLike, to: str | None = None, **run: Unpack[RunOptions]) ->
     *xs : Array
         The arrays, planned as one run.
     to : {"memory", "zarr"}, optional
-        Whether to plan `compute` or `to_zarr`. By default, results that are no larger than one chunk go to memory.
+        Whether to plan `compute` or `to_zarr`. By default, results on the host that fit in one chunk go to memory.
     **run
         `scheduler`, `num_workers`, `memory` and `progress`: see `RunOptions`.
 

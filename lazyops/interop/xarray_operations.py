@@ -95,6 +95,19 @@ def lengthening(method: Any, accessor: Any, /, *args: Any, **kwargs: Any) -> Any
     return original(method)(type(accessor)(text), *args, **kwargs)
 
 
+def extracting(method: Any, accessor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `.str.extract` on text of any width. In some releases it needs each element to be a scalar of NumPy's."""
+    text: xr.DataArray = accessor._obj
+    if text.dtype.kind not in "SUT":
+        return original(method)(accessor, *args, **kwargs)
+    is_bytes = text.dtype.kind == "S"
+    scalars = map_blocks(
+        np.frompyfunc(np.bytes_ if is_bytes else np.str_, 1, 1), text.data.astype(object), dtype=object
+    )
+    found = original(method)(type(accessor)(text.copy(data=scalars)), *args, **kwargs)
+    return found if is_bytes else found.astype(np.dtypes.StringDType())
+
+
 def svd_compressed(*args: Any, **kwargs: Any) -> Any:
     """Return `lazyops.da.linalg.svd_compressed`, for a package that has imported dask.array's."""
     return importlib.import_module("lazyops.da").linalg.svd_compressed(*args, **kwargs)

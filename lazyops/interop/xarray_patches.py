@@ -78,7 +78,7 @@ def _around(target: str, wrapper: Callable[..., Any], applies: Callable[..., boo
 
 # The methods of `.str` whose results can be longer than their input.
 _LENGTHENING = """
-    __mod__ casefold cat center extract format ljust normalize pad partition repeat replace rjust rpartition
+    __mod__ casefold cat center format ljust normalize pad partition repeat replace rjust rpartition
     slice_replace translate wrap zfill
 """
 
@@ -106,6 +106,7 @@ PATCHES = (
         _around(f"xarray.core.accessor_str:StringAccessor.{name}", operations.lengthening, _lazy_text, f".str.{name}")
         for name in _LENGTHENING.split()
     ),
+    _around("xarray.core.accessor_str:StringAccessor.extract", operations.extracting, _lazy_text, ".str.extract"),
     Patch("xarray.core.duck_array_ops:isnull", operations.is_null, _lazy_objects, "isnull"),
     Patch("xarray.core.duck_array_ops:push", xarray_windows.push, any_lazy, "ffill and bfill"),
     Patch(

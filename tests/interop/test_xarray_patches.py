@@ -151,6 +151,7 @@ TEXT = {
     "encode": lambda text: (text.str + "éé").str.encode("utf-8").str.decode("utf-8"),
     "join": lambda text: text.expand_dims(copy=2).str.join("copy", "+"),
     "parts": lambda text: text.str.partition("part", "o").str.extract("(.)(.*)", "group"),
+    "groups": lambda text: text.str.extract("(.)(.*)", "group").str.extract(".?(.*)", None),
     "tests": lambda text: text.str.contains("a") & (text.str.len() > 3),
 }
 

@@ -1,4 +1,4 @@
-"""Running graphs: options, phases, and what is done with the results."""
+"""Running graphs: options, plans, and what is done with the results."""
 
 from lazyops.driver.explain import Plan, StageSummary, explain
 from lazyops.driver.export import export

@@ -66,7 +66,9 @@ class StageSummary:
             f"peak {format_bytes(self.peak_memory)}",
         ]
         if self.sources:
-            named = ", ".join([*self.sources[:3], *[f"and {len(self.sources) - 3} more"][: len(self.sources) > 3]])
+            named = ", ".join(self.sources[:3])
+            if len(self.sources) > 3:
+                named += f", and {len(self.sources) - 3} more"
             lines.append(f"reads {format_bytes(self.bytes_read)} from {named}")
         if self.spilled_bytes:
             lines.append(f"spills {format_bytes(self.spilled_bytes)}")

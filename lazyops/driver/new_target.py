@@ -13,7 +13,7 @@ import numpy as np
 
 from lazyops.ir import chunks, dims
 from lazyops.ir.config import byte_count, setting
-from lazyops.ir.dims import Expr
+from lazyops.ir.dims import Atom, Expr
 from lazyops.ir.former import as_signed
 from lazyops.ir.leaves import Source
 from lazyops.ir.marks import Rechunk, Tag
@@ -62,20 +62,14 @@ class Layout:
         """
         numbers: dict[Node, int] = {}
 
+        def numbered(atom: Atom) -> Expr | None:
+            return dims.from_atom(dims.Symbol(f"#{numbers[atom.counts]}")) if isinstance(atom, Length) else None
+
         def text(value: Any) -> str:
             if isinstance(value, tuple):
                 return f"({','.join(map(text, value))})"
             if isinstance(value, Expr):
-                return repr(
-                    dims.substitute(
-                        value,
-                        lambda atom: (
-                            dims.from_atom(dims.Symbol(f"#{numbers[atom.counts]}"))
-                            if isinstance(atom, Length)
-                            else None
-                        ),
-                    )
-                )
+                return repr(dims.substitute(value, numbered))
             if isinstance(value, np.dtype):
                 return value.str  # Equal dtypes can differ in repr, and a node keeps whichever came first.
             if isinstance(value, Reader):

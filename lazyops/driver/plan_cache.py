@@ -30,7 +30,7 @@ _MOST_NODES = 2048
 _MOST_PLANS = 32
 
 
-class Template(NamedTuple):
+class Pattern(NamedTuple):
     """A graph with its arrays taken out. Graphs with equal keys can run by the same plan."""
 
     key: Hashable
@@ -57,8 +57,8 @@ class KeptPlan(NamedTuple):
     vector_math: bool | None
 
 
-def template_of(roots: Sequence[Node], settings: Settings) -> Template | None:
-    """Return the template of some graphs, or None if their plan is not one to keep."""
+def pattern_of(roots: Sequence[Node], settings: Settings) -> Pattern | None:
+    """Return the pattern of some graphs, or None if their plan is not one to keep."""
     order = topological(roots)
     if len(order) > _MOST_NODES:
         return None
@@ -81,35 +81,35 @@ def template_of(roots: Sequence[Node], settings: Settings) -> Template | None:
             params = None if type(node) is Tag else node.params
             rows.append((type(node), params, node.origin, *[places[operand] for operand in node.inputs]))
     key = tuple(rows), tuple([places[root] for root in roots]), settings, setting("chunk-size")
-    return Template(key, sources, list(readers))
+    return Pattern(key, sources, list(readers))
 
 
 class PlanCache:
-    """The templates that were met last. One gets a plan the second time, so that a single run pays little for this."""
+    """The patterns that were met last. One gets a plan the second time, so that a single run pays little for this."""
 
     def __init__(self) -> None:
         self._plans: OrderedDict[Hashable, KeptPlan | None] = OrderedDict()
         self._lock = fork_safe_lock()
 
-    def meet(self, template: Template) -> tuple[bool, KeptPlan | None]:
-        """Note a template. Return whether it has been met before, and its plan if it has one."""
+    def meet(self, pattern: Pattern) -> tuple[bool, KeptPlan | None]:
+        """Note a pattern. Return whether it has been met before, and its plan if it has one."""
         with self._lock:
-            count = len(self._plans)
-            kept = self._plans.pop(template.key, None)
+            count = len(self._plans)  # Not `in`, which would hash a long key once more.
+            kept = self._plans.pop(pattern.key, None)
             known = len(self._plans) < count
-            self._put(template, kept)
+            self._put(pattern, kept)
         return known, kept
 
-    def keep(self, template: Template, plan: KeptPlan) -> None:
+    def keep(self, pattern: Pattern, plan: KeptPlan) -> None:
         with self._lock:
-            self._put(template, plan)
+            self._put(pattern, plan)
 
     def clear(self) -> None:
         with self._lock:
             self._plans.clear()
 
-    def _put(self, template: Template, plan: KeptPlan | None) -> None:
-        self._plans[template.key] = plan
+    def _put(self, pattern: Pattern, plan: KeptPlan | None) -> None:
+        self._plans[pattern.key] = plan
         if len(self._plans) > _MOST_PLANS:
             self._plans.popitem(last=False)
 

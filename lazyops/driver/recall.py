@@ -65,6 +65,7 @@ class Recall:
         self.used: dict[Node, Entry] = {}
         self._stamps: dict[Reader, object] = {}
         self._holding: dict[int, tuple[Stamps, bool]] = {}
+        """Whether some stamps still hold, by their id. They are kept so that no others can take that id."""
         self._lengths: dict[Atom, int] = {}
         self._wanted: dict[Node, _Wanted] = {}
         """The nodes to keep, by the form that each has in the run's graph now."""

@@ -46,7 +46,9 @@ class Limits(NamedTuple):
 
 def _limit(name: str, most: int) -> int:
     size = setting(name)
-    return most if size is None else 0 if size == 0 else min(byte_count(f"lazyops.{name}", size), most)
+    if size is None:
+        return most
+    return 0 if size == 0 else min(byte_count(f"lazyops.{name}", size), most)
 
 
 class Entry(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 
 from lazyops.driver import devices
 from lazyops.driver.options import RunOptions, configure, option
-from lazyops.driver.plan_cache import PLANS, KeptPlan, template_of
+from lazyops.driver.plan_cache import PLANS, KeptPlan, pattern_of
 from lazyops.driver.recall import Recall
 from lazyops.driver.remembered import source_for
 from lazyops.ir.errors import MemoryBudgetError, ShapeError
@@ -78,6 +78,7 @@ class Session(Run):
         self.plans: list[Prepared] = []
         """Of a dry session, in order."""
         self.phased = False
+        """Whether lengths had to be counted, so that the run takes more than one plan."""
         self._vector_math: bool | None = None
         self._annotated: list[Node] = []
         self._sources = SourceWatch()
@@ -141,18 +142,18 @@ class Session(Run):
         is_plain = self.settings.local and not self.dry and self._vector_math is None
         if not is_plain or any(place != "memory" or optimised_already(node) for node, _, place in outputs):
             return None
-        if (template := template_of(nodes, self.settings)) is None:
+        if (pattern := pattern_of(nodes, self.settings)) is None:
             return None
-        is_known, kept = PLANS.meet(template)
+        is_known, kept = PLANS.meet(pattern)
         if not is_known:
             return None
         if kept is None:
-            general, parameters = template.over_parameters(nodes)
+            general, parameters = pattern.over_parameters(nodes)
             results = list(map(buffer_for, nodes))
             planned = self._new_plan([Output(*pair, "memory") for pair in zip(general, results, strict=True)], ())
-            PLANS.keep(template, kept := KeptPlan(planned.plan, parameters, results, self._vector_math))
+            PLANS.keep(pattern, kept := KeptPlan(planned.plan, parameters, results, self._vector_math))
         self._vector_math = kept.vector_math
-        self.arguments.update(zip(kept.parameters, template.readers, strict=True))
+        self.arguments.update(zip(kept.parameters, pattern.readers, strict=True))
         return kept
 
     def _new_plan(self, outputs: Sequence[Output], counted: Sequence[Counted]) -> Planned:

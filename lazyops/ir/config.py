@@ -36,8 +36,10 @@ def setting(name: str) -> Any:
 def byte_count(what: str, size: Any) -> int:
     """Return a positive size, given as a number or as text such as "2GB", in bytes."""
     try:
-        unreadable = isinstance(size, bool) or (isinstance(size, str) and not any(map(str.isdigit, size)))
-        count = 0 if unreadable else parse_bytes(size.strip()) if isinstance(size, str) else int(size)
+        if isinstance(size, str):
+            count = parse_bytes(size.strip()) if any(map(str.isdigit, size)) else 0  # Dask reads "GB" as "1GB".
+        else:
+            count = 0 if isinstance(size, bool) else int(size)
     except (TypeError, ValueError, OverflowError):
         count = 0
     if count <= 0:

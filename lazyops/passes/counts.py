@@ -16,6 +16,7 @@ from lazyops.ir.selection import Repeat, Tally
 from lazyops.ir.walk import rebuilt, remade, topological
 
 _LEAST_ROW = 16
+"""The fewest elements of a mask that are worth summing as a row."""
 
 
 def countable(roots: Sequence[Node]) -> list[Node]:
@@ -40,7 +41,7 @@ def by_rows(vector: Node, longest: int) -> tuple[Node, int]:
     if type(vector) is not Reshape or vector.dtype.kind != "b" or not _LEAST_ROW <= longest < vector.extents[0]:
         return vector, 1
     (mask,) = vector.inputs
-    first = next(axis for axis in range(mask.ndim + 1) if math.prod(mask.extents[axis:]) <= max(longest, 1))
+    first = next(axis for axis in range(mask.ndim + 1) if math.prod(mask.extents[axis:]) <= longest)
     if (row := math.prod(mask.extents[first:])) < _LEAST_ROW:
         return vector, 1
     sums = build.reduce("index", "sum", build.cast(mask, INDEX), range(first, mask.ndim), INDEX)
@@ -68,6 +69,7 @@ def with_counts(
 
 
 def _supposing(node: Node, done: dict[Node, Node], values: Mapping[Atom, Dim]) -> Node:
+    """Return a node rebuilt with supposed lengths, passing over the checks and the reshapes that they do not fit."""
     if isinstance(node, Reshape):
         shape = tuple(dims.substitute(length, values.get) for length in node.shape)
         operand = done[node.inputs[0]]

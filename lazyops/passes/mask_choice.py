@@ -62,8 +62,9 @@ def _is_masking(node: Node) -> bool:
 
 
 def _values(node: Node) -> Block | None:
-    is_held = type(node) is Source and type(node.params.reader) is MemoryReader and node.params.window is None
-    return node.params.reader.array if is_held and node.device == CPU else None
+    """Return a node's array, if it is a whole source in the host's memory."""
+    in_memory = type(node) is Source and type(node.params.reader) is MemoryReader and node.params.window is None
+    return node.params.reader.array if in_memory and node.device == CPU else None
 
 
 def _listed(node: Node) -> Block | None:
@@ -99,6 +100,7 @@ def _spanned(node: Node) -> int:
 
 
 def _known(node: Node, masks: dict[Hashable, Known]) -> Known | None:
+    """Return the mask that stands for a selection's indices or mask, if those are in memory."""
     length = node.inputs[0].extents[node.params.axis]
     if (values := _values(node.inputs[1])) is None:
         return None

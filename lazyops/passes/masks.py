@@ -118,10 +118,11 @@ def _selected(node: Node, own: Sequence[Selection | None]) -> Selection | None:
 
 
 def _checks(own: Sequence[Selection | None]) -> tuple[Node, ...]:
-    return tuple({check.params: check for one in own if one for check in one.checks}.values())
+    return tuple({check.params: check for each in filter(None, own) for check in each.checks}.values())
 
 
 def _viewed(view: Node, selection: Selection) -> Selection | None:
+    """Return a view of a selection as a selection, if it takes all of the selected axis, once and in order."""
     starts, axes = view.params
     along = [at for at, axis in enumerate(axes) if axis.source == selection.axis]
     if len(along) != 1 or starts[selection.axis] != 0 or axes[along[0]].step != 1:
@@ -133,6 +134,7 @@ def _viewed(view: Node, selection: Selection) -> Selection | None:
 
 
 def _lengthened(operand: Node, view: ViewParams, axis: int, mask: Node) -> Node:
+    """Return a view with one of its axes made as long as a mask."""
     axes = [own._replace(length=mask.shape[0]) if at == axis else own for at, own in enumerate(view.axes)]
     return View.make((operand,), ViewParams(view.starts, tuple(axes)))
 
@@ -152,19 +154,19 @@ def _is_narrow(product: Node) -> bool:
 
 def _row_by_row(node: Node, own: Sequence[Selection | None]) -> Selection | None:
     """Return the same operation on whole arrays, if the selected axis passes through it."""
-    position, known = next((position, one) for position, one in enumerate(own) if one)
-    if (axis := node.axis_map(position)[known.axis]) is None:
+    position, first = next((position, selection) for position, selection in enumerate(own) if selection)
+    if (axis := node.axis_map(position)[first.axis]) is None:
         return None
     wholes = []
-    for position, (operand, one) in enumerate(zip(node.inputs, own, strict=True)):
+    for position, (operand, selection) in enumerate(zip(node.inputs, own, strict=True)):
         axes = node.axis_map(position)
         if axis not in axes:
             wholes.append(operand)
-        elif (whole := _whole(operand, one, axes.index(axis), known.mask)) is not None:
+        elif (whole := _whole(operand, selection, axes.index(axis), first.mask)) is not None:
             wholes.append(whole)
         else:
             return None
-    return known._replace(whole=remade(node, tuple(wholes), node.params), axis=axis, checks=_checks(own))
+    return first._replace(whole=remade(node, tuple(wholes), node.params), axis=axis, checks=_checks(own))
 
 
 def _whole(node: Node, selection: Selection | None, axis: int, mask: Node) -> Node | None:
@@ -198,7 +200,7 @@ def _folded(node: Node, own: Sequence[Selection | None]) -> Node | None:
 
 def _reduced(node: Node, selection: Selection) -> Node | None:
     kind, x = node.params.kind, selection.whole
-    if kind == "deviations":
+    if kind == "deviations":  # NaN stands for what is left out, so a NaN that is selected has to be found apart.
         total = Reduce.intern((selection.filled(math.nan),), node.params._replace(kind="nandeviations"))
         if type(x) is Elementwise and x.params.op == "astype" and x.inputs[0].dtype.kind in "biu":
             return total
@@ -215,8 +217,9 @@ def _identity(kind: str, dtype: DType) -> Any:
     if kind.startswith("nan") and dtype.kind == "f":
         return math.nan
     if kind.endswith(("min", "max")):
-        ends = {"b": (0, 1), "f": (-math.inf, math.inf)}.get(dtype.kind) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return ends[kind.endswith("min")]
+        ends = {"b": (0, 1), "f": (-math.inf, math.inf)}
+        least, most = ends.get(dtype.kind) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return most if kind.endswith("min") else least
     return int(kind in ("prod", "all"))
 
 

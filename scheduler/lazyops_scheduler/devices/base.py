@@ -1,4 +1,4 @@
-"""What steps and kernels need of a device: an Array API namespace, and the few things that the standard lacks."""
+"""What operators and kernels need of a device: an Array API namespace, and the few things that the standard lacks."""
 
 from __future__ import annotations
 

@@ -58,8 +58,9 @@ class _Merging:
         self.total: State | None = None
 
     def add(self, later: State) -> None:
-        is_new = self.total is not None and later is not self.total
-        self.total = self._fold.merge(self.total, later, overwrite=True) if self.total and is_new else later
+        if self.total and later is not self.total:
+            later = self._fold.merge(self.total, later, overwrite=True)
+        self.total = later
 
     def settle(self) -> State:
         return self.total or ()

@@ -36,6 +36,7 @@ from lazyops_scheduler.storage.base import Reader
 WORTH_TRIMMING = 0.75
 """What is still needed of a box is copied out once it is less than this fraction."""
 _MOST_PIECES = 16
+"""A box is split into a piece for each of its uses only once so few are left."""
 
 
 @dataclass(eq=False)
@@ -156,6 +157,7 @@ class ChunkCache:
         return [(box, part) for box in boxes if volume(part := tuple(map(overlap, region, box.region)))]
 
     def _load(self, source: _Source, chunks: tuple[range, ...], wanted: Region) -> _Box:
+        """Read what is wanted of some chunks, and what later blocks need of them if there is room to hold that."""
         bounds = tuple(
             [range(cuts.span(r[0]).start, cuts.span(r[-1]).stop) for cuts, r in zip(source.grid, chunks, strict=True)]
         )
@@ -179,6 +181,7 @@ class ChunkCache:
         box.source.boxes.update(dict.fromkeys(box.chunks, box))
         blocks, firsts = np.unique(uses, return_index=True)
         lows, highs = np.minimum.reduceat(lows, firsts), np.maximum.reduceat(highs, firsts)
+        # For each use and those after it: the elements of their regions held apart, and of the hull of those regions.
         apart = np.cumsum((highs - lows).prod(axis=1)[::-1])[::-1].tolist()
         rest = np.minimum.accumulate(lows[::-1])[::-1], np.maximum.accumulate(highs[::-1])[::-1]
         together = (rest[1] - rest[0]).prod(axis=1).tolist()
@@ -214,13 +217,12 @@ def _grazed(cuts: Cuts, span: range) -> list[int]:
 
 def _as_boxes(cells: Sequence[Cell]) -> Iterator[tuple[range, ...]]:
     """Yield a few boxes that together are exactly some cells, which are in C order."""
-    if not cells:
-        return
     hull = tuple([range(min(indices), max(indices) + 1) for indices in zip(*cells, strict=True)])
     if math.prod(map(len, hull)) == len(cells):
         yield hull
         return
     layers = [(index, [cell[1:] for cell in same]) for index, same in itertools.groupby(cells, lambda cell: cell[0])]
+    # Neighbouring layers with the same cells make one run: along it, the index less the position stays the same.
     for (_, rest), run in itertools.groupby(enumerate(layers), lambda at: (at[1][0] - at[0], at[1][1])):
         indices = [index for _, (index, _) in run]
         yield from ((range(indices[0], indices[-1] + 1), *box) for box in _as_boxes(rest))

@@ -18,8 +18,8 @@ class SourceWatch:
     def add(self, reader: Reader, window: Region | None = None, writers: Sequence[Writer] = ()) -> None:
         """Note the version of a source before any task reads it. This does not wait for a remote store's answer.
 
-        `window` is the part that is read, or None for all. `writers` are the targets of the coming phase, whose own
-        writes do not count as a change. Adding a source again, for another window or phase, is cheap.
+        `window` is the part that is read, or None for all. `writers` are the targets of the coming plan, whose own
+        writes do not count as a change. Adding a source again, for another window or plan, is cheap.
         """
         window = window or whole(reader.shape)
         if not all(window) or not (reader.decodes or reader.portable):

@@ -140,6 +140,15 @@ class Builder:
         second = y or Value("poison", x.element, x.lanes)
         return self.emit(f"shufflevector {x}, {second}, <{len(mask)} x i32> <{', '.join(mask)}>", x.element, len(mask))
 
+    def transposed(self, rows: Sequence[Value]) -> Sequence[Value]:
+        """Return the columns of a square whose side is a power of two. Each round interleaves the two halves' rows."""
+        side, half = len(rows), len(rows) // 2
+        low = [lane // 2 + side * (lane % 2) for lane in range(side)]
+        high = [pick + half for pick in low]
+        for _ in range(half.bit_length()):
+            rows = [self.shuffle(rows[row], picks, rows[row + half]) for row in range(half) for picks in (low, high)]
+        return rows
+
     def vector(self, scalars: Sequence[Value]) -> Value:
         result = Value("poison", scalars[0].element, len(scalars))
         for lane, scalar in enumerate(scalars):

@@ -293,7 +293,7 @@ class _Writer:
                     on.load(self._moved(corner, self.lane_steps, constant(row)).value, reads) for row in range(lanes)
                 ]
                 loaded = [row.value for row in rows]
-                for ahead, column in enumerate(_transposed(builder, loaded) if on.lanes else [builder.vector(loaded)]):
+                for ahead, column in enumerate(builder.transposed(loaded) if on.lanes else [builder.vector(loaded)]):
                     place = self._moved(corner, steps, constant(ahead))
                     group, is_wanted = self._group(place)
                     with builder.when(is_wanted):
@@ -315,13 +315,3 @@ class _Writer:
                     pairs = zip(self._pointers(self._cell(place, group)), spare, strict=True)
                     pointers = [builder.select(is_wanted, own, other) for own, other in pairs]
                     self._merge_into(on, pointers, self._single(on, place, steps[-1]))
-
-
-def _transposed(builder: Builder, rows: Sequence[Value]) -> Sequence[Value]:
-    """Return the columns of a square whose side is a power of two. Each round interleaves the two halves' rows."""
-    side = len(rows)
-    half = side // 2
-    picks = [[start + at // 2 + at % 2 * side for at in range(side)] for start in (0, half)]
-    for _ in range(half.bit_length()):
-        rows = [builder.shuffle(rows[row], pick, rows[row + half]) for row in range(half) for pick in picks]
-    return rows

@@ -7,8 +7,6 @@ into a tile of scratch memory. The loop body then reads the tile as it would a c
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lazyops_scheduler.kernels.llvm import memory
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
 from lazyops_scheduler.kernels.llvm.loop_order import CACHE_LINE, tile_pitch, tile_rows
@@ -50,16 +48,6 @@ def _fill(ir: Builder, first: Row, tile: Value, start: Value, stop: Value) -> No
         corner = ir.offset(tile, ir.binary("sub", position, start), first.element)
         with ir.loop(constant(height), step=side) as top:
             square = [ir.load(Cell(ir.offset(each, top, first.element), first.element, side)) for each in columns]
-            for line, vector in enumerate(_transposed(ir, square)):
+            for line, vector in enumerate(ir.transposed(square)):
                 target = ir.offset(corner, ir.binary("mul", ir.binary("add", top, line), tile_pitch(itemsize)))
                 ir.store(Cell(target, first.element, side), vector)
-
-
-def _transposed(ir: Builder, square: Sequence[Value]) -> Sequence[Value]:
-    """Interleave the first half of the vectors with the second, once for each doubling of their count."""
-    side, half = len(square), len(square) // 2
-    low = [lane // 2 + side * (lane % 2) for lane in range(side)]
-    high = [pick + half for pick in low]
-    for _ in range(half.bit_length()):
-        square = [ir.shuffle(square[i], picks, square[i + half]) for i in range(half) for picks in (low, high)]
-    return square

@@ -44,6 +44,14 @@ def can_raise(node: Elementwise) -> bool:
     return any(operand.dtype.kind not in "biufcmM" for operand in (node, *node.inputs))
 
 
+def can_overflow(node: Elementwise) -> bool:
+    """Return whether an op makes times, which NumPy may refuse to take out of the range of their unit.
+
+    It is apart from `can_raise`, which decides the nodes of a masked assignment, and so the signatures of drafts.
+    """
+    return node.dtype.kind in "mM" and node.params.op in ("astype", "add", "subtract", "multiply")
+
+
 class ReduceParams(NamedTuple):
     kind: str
     """One of the kernels' reducers."""

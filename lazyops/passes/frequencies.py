@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazyops.ir import build
-from lazyops.ir.compute import Elementwise, can_raise
+from lazyops.ir.compute import Elementwise, can_overflow, can_raise
 from lazyops.ir.groups import Bin, GroupParams, GroupReduce
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
@@ -64,8 +64,7 @@ def _pointwise(roots: Sequence[Node]) -> tuple[list[Node], set[Node]]:
     pending = list(roots)
     while pending:
         node = pending[-1]
-        # The last bits of a transcendental could differ between the table and the array, whose extremes may be edges.
-        if type(node) is Bin or (type(node) is Elementwise and not can_raise(node) and node.params.op not in INEXACT):
+        if type(node) is Bin or (type(node) is Elementwise and _suits_a_table(node)):
             operands = node.inputs[:1] if type(node) is Bin else node.inputs
             missing = [each for each in operands if each.shape and each not in ops and each not in sources]
             pending += missing
@@ -74,3 +73,8 @@ def _pointwise(roots: Sequence[Node]) -> tuple[list[Node], set[Node]]:
         else:
             sources.add(pending.pop())
     return list(ops), sources
+
+
+def _suits_a_table(node: Elementwise) -> bool:
+    # The last bits of a transcendental could differ between the table and the array, whose extremes may be edges.
+    return not (can_raise(node) or can_overflow(node) or node.params.op in INEXACT)

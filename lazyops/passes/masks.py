@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyops.ir import build, dims
-from lazyops.ir.compute import Contract, Elementwise, Reduce, can_raise
+from lazyops.ir.compute import Contract, Elementwise, Reduce, can_overflow, can_raise
 from lazyops.ir.dims import Atom, Dim
 from lazyops.ir.groups import Bin, GroupReduce
 from lazyops.ir.leaves import INDEX, Iota
@@ -143,7 +143,7 @@ def _treats_rows_alike(node: Node) -> bool:
     if type(node) is Contract:
         return node.params.kind != "matmul" or _is_narrow(node)
     if type(node) is Elementwise:
-        return not can_raise(node)
+        return not (can_raise(node) or can_overflow(node))
     return type(node) in (Reduce, Bin) and not node.inputs[0].dtype.hasobject
 
 

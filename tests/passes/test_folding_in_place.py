@@ -64,6 +64,15 @@ def test_op_that_can_raise_sees_only_the_selection():
     assert_eq((2 ** x[x > 0]).sum(), np.int64(12))
 
 
+def test_times_that_are_left_out_cannot_overflow():
+    days = np.array(["2020-01-01", "9999-12-31", "2020-01-03"], "datetime64[D]")
+
+    def latest(x):
+        return x[x < np.datetime64("2100-01-01")].astype("datetime64[ns]").astype("int64").max()
+
+    assert_eq(latest(xp.asarray(days)), latest(days))
+
+
 def test_selections_of_unequal_lengths_are_still_refused():
     x = xp.from_array(A[:, 0])
     with pytest.raises(xp.ShapeError):

@@ -317,3 +317,12 @@ def test_a_missing_name_points_to_its_replacement():
             getattr(xp, name)
     with pytest.raises(AttributeError, match=r"'polyfit'$"):
         xp.polyfit  # noqa: B018
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_block_function_sees_one_stacked_array_at_a_time(axis):
+    frames = [X, X * 2 + 1, X - 7]
+    stacked = lazyops.da.stack([lazyops.da.from_delayed(dask.delayed(a), X.shape, X.dtype) for a in frames], axis)
+    assert stacked.chunks[axis] == (1, 1, 1)
+    centred = stacked.map_blocks(lambda block: block - block.mean())
+    np.testing.assert_allclose(centred.compute(), np.stack([a - a.mean() for a in frames], axis), atol=1e-12)

@@ -193,7 +193,7 @@ class Session(Run):
 
     def keep(self, nodes: Sequence[Node], counted: Sequence[Node] = ()) -> tuple[dict[Node, Node], list[Tally]]:
         """Compute some nodes for the rest of the run, and count others. Return a source for each, and the counts."""
-        vectors = [Counted(*by_rows(vector, max(self.settings.piece // 4, 1))) for vector in counted]
+        vectors = [Counted(*by_rows(vector, max(self.settings.piece // 8, 1))) for vector in counted]
         buffers = list(map(buffer_for, nodes))
         prepared = self.plan(list(map(Output, nodes, buffers)), vectors)
         store = prepared.store if self.dry else self.run(prepared)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -108,7 +109,8 @@ def _evaluate(order: Sequence[Node], values: dict[Node, Block], settings: Settin
 
 def _viewed(operand: Block, view: Node) -> Block:
     starts, axes = view.params
-    corner = operand[(*[slice(start, None) for start in starts], ...)]
+    key: Any = (*[slice(start, None) for start in starts], ...)
+    corner = operand[key]
     strides = [0 if source is None else step * operand.strides[source] for source, step, _ in axes]
     return as_strided(corner, view.extents, strides, writeable=False)
 

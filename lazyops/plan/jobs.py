@@ -153,7 +153,7 @@ class _Builder:
     def _count(self, counted: Counted) -> Counting:
         operator, row = self.lowering.operator(counted.node), counted.row
         # Short cells, because each block of the selection goes through whole ones, and decodes them.
-        elements = -(-self.job_list.settings.piece // (4 * row))
+        elements = -(-self.job_list.settings.piece // (8 * row))
         if any(map(cost_model.decodes, operators_under([operator]))):
             elements = min(elements, -(-operator.shape[0] // _WANTED_CELLS))
         if row == 1:

@@ -8,7 +8,7 @@ from typing import Any
 
 from lazyops.ir import dims
 from lazyops.ir.calls import Apply, Blockwise, Pick, is_pure
-from lazyops.ir.compute import Contract, Elementwise, Reduce, Sort
+from lazyops.ir.compute import Contract, Elementwise, Reduce, Sort, can_overflow
 from lazyops.ir.leaves import Source
 from lazyops.ir.marks import Deferred, Mark, Tag
 from lazyops.ir.matrices import SparseProduct
@@ -175,7 +175,7 @@ def _can_complete(node: Node, whole: Container[Node], small: bool) -> bool:
         return small and isinstance(node.params.reader, MemoryReader)
     if node.fallible or node.symbolic or not (small or isinstance(node, View)):
         return False
-    if isinstance(node, Elementwise) and node.params.op == "pow" and node.dtype.kind == "i":
+    if isinstance(node, Elementwise) and (can_overflow(node) or (node.params.op == "pow" and node.dtype.kind == "i")):
         return False
     return all(operand in whole for operand in node.inputs)
 

@@ -166,7 +166,8 @@ def block_qr(a: Block) -> Any:
 def block_r(a: Block) -> Any:
     """Return the R of `block_qr`, bit for bit, so that factors which are computed apart still belong together."""
     if (parts := _slabs(a)) is not None:
-        a = _joined(np.linalg.qr(parts[0], mode="r"), parts[1])
+        triangles: Any = np.linalg.qr(parts[0], mode="r")
+        a = _joined(triangles, parts[1])
     # The standard has no way to ask for R alone.
     return np.linalg.qr(a, mode="r") if isinstance(a, np.ndarray) else block_qr(a)[1]
 

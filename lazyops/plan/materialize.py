@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lazyops.ir import dims
-from lazyops.ir.calls import Apply, Blockwise, Pick
+from lazyops.ir.calls import Apply, Blockwise, Pick, is_pure
 from lazyops.ir.compute import Contract, Elementwise, Reduce, Scan
 from lazyops.ir.groups import GroupReduce
 from lazyops.ir.leaves import Source
@@ -118,6 +118,7 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
     work, nodes = _upstream(order, chosen.levels)
     crowded = _crowded(order, settings)
     uses: dict[Node, Uses] = {}
+    folded_along: dict[Node, set[tuple[int, ...]]] = {}
     picks: dict[Node, list[Node]] = {}
     for node in outputs:
         _add(uses, node, {Use(chosen.kernel_key(node), None, 0): 1.0})
@@ -131,6 +132,7 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
         own = uses.pop(node, {})
         if not node.inputs:
             continue
+        axes = folded_along.pop(node, set())
         if type(node) is Apply:
             store = len(picks[node]) > 1
         elif type(node) is Pick and len(picks[node.inputs[0]]) > 1:
@@ -139,6 +141,8 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
             store = False
         elif type(node) is MatrixStep:
             store = node.params.stored or len(own) > 1
+        elif node.costly and len(axes) > 1 and not (type(node) is Blockwise and is_pure(node.params.function.value)):
+            store = True  # Reductions along different axes have kernels of their own.
         elif type(node) is Blockwise and len(own) > 1 and _share_no_chunk(node, own):
             store = False
         elif node.costly and (len(own) > 1 or (node.is_fold and not _folds_inline(node, settings))):
@@ -157,6 +161,10 @@ def decide(order: Sequence[Node], outputs: Iterable[Node], counted: Iterable[Nod
         elif len(own) > 1:
             chosen.repeated.add(node)
         _pass_on(node, own, uses, store, settings)
+        if store:
+            axes = {node.params.axes} if type(node) is Reduce else set()
+        for operand in node.inputs if axes else ():
+            folded_along.setdefault(operand, set()).update(axes)
     return chosen
 
 

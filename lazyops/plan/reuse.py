@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lazyops.plan.traffic import pulls, sample, spread_out
+from lazyops_scheduler.geometry.flat import unravel
 from lazyops_scheduler.geometry.grids import Cell, Extents, Region, cell_count, cell_region, regular_grid, volume
+from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.calls import BlockCall
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.plan.pipelines import Cells, Pipeline
-from lazyops_scheduler.plan.reads import needs_of, regions_of
+from lazyops_scheduler.plan.reads import needs_of
 from lazyops_scheduler.runtime.cache import WORTH_TRIMMING, ChunkCache
 from lazyops_scheduler.storage import Reader
 
@@ -159,15 +161,27 @@ def _needs(pipeline: Pipeline, work: Iterable[tuple[int, Cells]]) -> Needs:
     return found
 
 
+def _some_cells(
+    pipeline: Pipeline, work: Iterable[tuple[int, Cells]], most: int
+) -> Iterator[tuple[Operator, Region, float]]:
+    """Yield up to `most` of the cells that each sink makes in a block, each with how many it stands for."""
+    for number, cells in work:
+        sink, counts = pipeline.sinks[number], list(map(len, cells))
+        chosen, weight = spread_out(math.prod(counts), most)
+        for places in (unravel(place, counts) for place in chosen):
+            cell = tuple([own[place] for own, place in zip(cells, places, strict=True)])
+            yield sink.operator, cell_region(sink.grid, cell), weight
+
+
 def _paid(pipeline: Pipeline, work: Iterable[tuple[int, Cells]], pieces: int = 4) -> dict[Reader, float]:
     """Return the bytes that the reads of one block take from each source, with no cache."""
     paid: dict[Reader, float] = {}
-    for root, region in regions_of(pipeline, work):
+    for root, region, each in _some_cells(pipeline, work, 4 * pieces):
         for operator, part, weight in pulls(root, region, pieces):
             if isinstance(operator, Read):
                 reader = operator.reader
                 size = _decoded(reader, operator.located(part)) * reader.dtype.itemsize
-                paid[reader] = paid.get(reader, 0) + size * weight
+                paid[reader] = paid.get(reader, 0) + size * weight * each
     return paid
 
 

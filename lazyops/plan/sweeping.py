@@ -55,7 +55,9 @@ class Member:
 class Sweep:
     """Sinks on the axes of the first one's dearest array. An array or a sink has a `Link` for each of those axes."""
 
-    def __init__(self, leader: Member, settings: Settings) -> None:
+    def __init__(self, leader: Member, settings: Settings, takes_axes: bool) -> None:
+        """Unless it `takes_axes`, no sink joins that needs all of an axis which the others may be cut along."""
+        self.takes_axes, self.took_axes = takes_axes, False
         self.anchor, self.settings = leader.heavy[0], settings
         self.members: list[Member] = []
         self.links: dict[Member, Links] = {}
@@ -87,14 +89,15 @@ class Sweep:
                     handed.append((member.sources[buffer], member, axis))
                 else:
                     uncut.add(axis)
-        if uncut != self.uncut and not member.heavy:
-            return  # It would save nothing, and take an axis that the others are cut along.
+        if uncut != self.uncut and not (member.heavy and self.takes_axes):
+            return
         affected = (
             [(member, links)]
             if uncut == self.uncut and len(self.members) > 1
             else [(member, links), *self.links.items()]
         )
         if self._is_workable(uncut) and all(self._keeps_busy(*pair, uncut) for pair in affected):
+            self.took_axes |= uncut != self.uncut
             self.uncut = frozenset(uncut)
             self.handed += handed
             self._join(member, links)

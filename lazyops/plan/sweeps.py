@@ -21,6 +21,7 @@ from lazyops.plan.settings import ELEMENT_BYTES, Settings
 from lazyops.plan.sweeping import Member, Sweep, elapsed
 from lazyops.plan.tracks import Stored, Track, chunk_of, elements, tracks
 from lazyops_scheduler.buffers import Buffer, Placement
+from lazyops_scheduler.operators.read import Load
 from lazyops_scheduler.plan.pipelines import Pipeline
 from lazyops_scheduler.storage import Reader, Writer
 
@@ -49,6 +50,14 @@ def _reading_seconds(array: Stored, track: Track, settings: Settings) -> float:
     return elements(track) * cost_model.ADDITION if large else 0
 
 
+def _made_anew(pipeline: Pipeline, settings: Settings) -> Buffer | None:
+    """Return the large buffer that a block function fills, as when it loads files. Other sinks can line up on that."""
+    sink = pipeline.sinks[0]
+    target, calls = sink.targets[0], any(operator.user_calls for operator in pipeline.operators)
+    is_large = math.prod(target.shape) > settings.block > 0 and target.shape == sink.operator.shape
+    return target if calls and is_large and isinstance(target, Buffer) and not sink.operator.folds else None
+
+
 class _Sharing:
     """Takes the pipelines in an order that their buffers allow, and merges them as it goes."""
 
@@ -62,6 +71,8 @@ class _Sharing:
             own = tracks(pipeline.sinks[0].operator)
             weights = {array: _reading_seconds(array, track, self.settings) for array, track in own.items()}
             heavy = sorted(filter(weights.__getitem__, own), key=weights.__getitem__, reverse=True)
+            if not heavy and (made := _made_anew(pipeline, self.settings)):
+                heavy, own = [made], {**own, made: tracks(Load(made))[made]}
             sources = {buffer: writers[buffer] for buffer in pipeline.reads if buffer in writers}
             overwrites = any(isinstance(to, Writer) and to in outline.disturbed for to in pipeline.sinks[0].targets)
             exchanges = not outline.exchanged.isdisjoint(pipeline.writes)
@@ -120,12 +131,15 @@ class _Sharing:
                 if pipeline is not None and self._is_better(pipeline, sweep.members, placements):
                     self.most[anchor] = min(2 * self.most.get(anchor, _MOST_SINKS), _MOST_SINKS)
                     return sweep.members, pipeline
+                if sweep.took_axes:
+                    sweep = self._gathered(leader, self.most.get(anchor, _MOST_SINKS), takes_axes=False)
+                    continue
                 self.most[anchor] = max(len(sweep.members) // 2, 2)
-                sweep = self._gathered(leader, len(sweep.members) // 2)
+                sweep = self._gathered(leader, len(sweep.members) // 2, sweep.takes_axes)
         return [leader], leader.pipeline
 
-    def _gathered(self, leader: Member, most: int) -> Sweep:
-        sweep = Sweep(leader, self.settings)
+    def _gathered(self, leader: Member, most: int, takes_axes: bool = True) -> Sweep:
+        sweep = Sweep(leader, self.settings, takes_axes)
         tried, searched, taken = {leader}, set[Stored](), 0
         while taken < len(sweep.members) < most:
             fresh, taken = sweep.members[taken:], len(sweep.members)

@@ -134,3 +134,20 @@ def test_block_function_under_one_of_other_chunks_is_called_once_a_chunk():
     last = rows.rechunk((-1, 10)).map_blocks(lambda block: block[-1:], chunks=(1, 10), dtype=float)
     assert_eq(last, A[-1:], num_workers=1)
     assert len(calls) == 24
+
+
+@pytest.mark.parametrize("workers", [1, 2, 64])
+def test_block_function_is_called_once_for_reductions_along_different_axes(workers):
+    calls = []
+    y = xp.from_array(A, chunks=(20, 30)).map_blocks(lambda block: calls.append(1) or block, dtype=float)
+    tallest, mean = xp.compute(y.max(axis=0), y.mean(), num_workers=workers)
+    np.testing.assert_array_equal(tallest, A.max(axis=0))
+    assert mean == pytest.approx(A.mean())
+    assert len(calls) == 48
+
+
+def test_reductions_of_loaded_chunks_share_a_sweep():
+    loaded = xp.zeros((400_000, 2_000), chunks=(1_000, -1)).map_blocks(np.cos, dtype=float)
+    plan = xp.explain(loaded.max(axis=0), loaded.mean(), memory="400MB", num_workers=2)
+    assert not any(stage.spilled_bytes for stage in plan.stages)
+    assert sum("map_blocks" in stage.label for stage in plan.stages) == 1

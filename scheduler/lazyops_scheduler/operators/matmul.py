@@ -13,6 +13,17 @@ from lazyops_scheduler.operators.base import Context, Operator
 from lazyops_scheduler.operators.folds import Reducer
 from lazyops_scheduler.program import Block, State
 
+_HOLDS_GIL = 500
+"""NumPy keeps the GIL through a ufunc whose result has at most this many elements, however long it takes."""
+
+
+def _product(left: Block, right: Block) -> Block:
+    """Return a product, leaving other threads free to run. `matmul` holds the GIL for a small result, and `dot` not."""
+    is_plain = left.ndim == 2 and left.dtype.kind == "f" and left.flags.forc and right.flags.forc
+    is_long = left.shape[-1] > _HOLDS_GIL >= left.shape[-2] * right.shape[-1]
+    product: Block = np.dot(left, right) if is_plain and is_long else np.matmul(left, right)
+    return product
+
 
 class MatrixProducts(Operator):
     """Matrix products over the domain (..., m, n, k), to be summed along k."""
@@ -55,7 +66,7 @@ class MatrixProducts(Operator):
         with np.errstate(all="ignore"):
             if self.device is not HOST:
                 return [], [(self._on_device(left, right)[..., np.newaxis],)]
-            return [], [(np.matmul(self._for_blas(left), self._for_blas(right))[..., np.newaxis],)]
+            return [], [(_product(self._for_blas(left), self._for_blas(right))[..., np.newaxis],)]
 
     def _selected(self, left: Block, right: Block, mask: Block) -> tuple[Block, Block]:
         """Return the operands without the terms that a mask leaves out. On a GPU, those become zeros."""

@@ -5,6 +5,7 @@ The values come from the interpreter's own functions and from the operators of a
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,17 +26,19 @@ from lazyops.plan.job_list import JobList
 from lazyops.plan.lowering import Lowering
 from lazyops.plan.materialize import Materialized
 from lazyops.plan.settings import Settings
-from lazyops_scheduler.geometry.grids import whole
+from lazyops_scheduler.geometry.grids import Extents, Region, whole
 from lazyops_scheduler.kernels import INEXACT
 from lazyops_scheduler.kernels.interpreter.elementwise import implementation
-from lazyops_scheduler.operators.base import Context
-from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage import MemoryReader
+from lazyops_scheduler.operators.base import Context, Operator
+from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.storage import MemoryReader, Reader
+from lazyops_scheduler.storage.memory import Parameter
 
 _LARGEST = 2**13
 """Elements of an array. An operation on so few takes about as long as the Python round it, so fusing saves nothing."""
 _MOST_BYTES = 2**24
 """Of all the nodes' values together, which are held until the end."""
+_MOST_OPERATORS = 256
 _BY_OPERATORS = frozenset((Iota, Reduce, Scan, Sort, Contract, Gather, Scatter, Repeat, Pick))
 _KNOWN = _BY_OPERATORS | {Source, Const, Elementwise, View, Reshape, Concat, Tag, Rechunk, Apply}
 
@@ -115,8 +118,36 @@ def _viewed(operand: Block, view: Node) -> Block:
     return as_strided(corner, view.extents, strides, writeable=False)
 
 
+class _Arguments(Context):
+    """Reads parameters from the arrays that they stand for."""
+
+    def __init__(self, arrays: Mapping[Reader, Block]) -> None:
+        super().__init__()
+        self._arrays = arrays
+
+    def read(self, reader: Reader, region: Region) -> Block:
+        return MemoryReader(self._arrays[reader]).read(region)
+
+
 def _by_operator(node: Node, values: Mapping[Node, Block], settings: Settings) -> Block:
     operands = node.inputs[0].inputs if type(node) is Pick else node.inputs
-    sources = {x: Source.intern((), SourceParams(MemoryReader(values[x]), (None,) * x.ndim)) for x in operands}
-    lowering = Lowering(Materialized(), JobList(settings), vector_math=False, phased=True)
-    return Context().pull(lowering.computed(replace([node], sources)[0]), whole(node.extents))
+    parameters = {x: _parameter(position, x.extents, x.dtype) for position, x in enumerate(operands)}
+    arguments = _Arguments({parameter.params.reader: values[x] for x, parameter in parameters.items()})
+    # Keeping a call would keep alive whatever its function holds.
+    lowered = _lowered if type(node) is Pick else _lowered_once
+    return arguments.pull(lowered(replace([node], parameters)[0], settings), whole(node.extents))
+
+
+@functools.lru_cache(_MOST_OPERATORS)
+def _parameter(position: int, shape: Extents, dtype: DType) -> Node:
+    """Return the source that stands for any operand of this shape and dtype at this position."""
+    like = MemoryReader(np.empty(shape, dtype))
+    return Source.intern((), SourceParams(Parameter(like), (None,) * len(shape)))
+
+
+def _lowered(node: Node, settings: Settings) -> Operator:
+    return Lowering(Materialized(), JobList(settings), vector_math=False, phased=True).computed(node)
+
+
+_lowered_once = functools.lru_cache(_MOST_OPERATORS)(_lowered)
+"""Loops repeat their operations, and making an operator takes longer than using it."""

@@ -67,3 +67,12 @@ def test_error_names_its_operation_unless_its_part_is_unused(plans):
 def test_negative_count_is_refused(plans):
     with pytest.raises(xp.ShapeError, match="negative"):
         xp.repeat(xp.asarray([1, 2]), xp.asarray([3, -1]) + 0).compute()
+
+
+def test_repeated_operation_reads_the_operands_of_each_call(plans):
+    a, b = A[:, :4], A[:, 2:].astype(">f8")
+    for left, right in [(a, a), (a, b), (b, a), (b, b), (a.T, a)]:
+        x = xp.asarray(left)
+        y = x if right is left else xp.asarray(right)
+        assert_allclose((x @ y).compute(), left @ right, rtol=1e-12)
+    assert not plans

@@ -47,7 +47,7 @@ def can_raise(node: Elementwise) -> bool:
 def can_overflow(node: Elementwise) -> bool:
     """Return whether an op makes times, which NumPy may refuse to take out of the range of their unit.
 
-    It is apart from `can_raise`, which decides the nodes of a masked assignment, and so the signatures of drafts.
+    It is apart from `can_raise`, since such an op is safe on any element that has been set to zero.
     """
     return node.dtype.kind in "mM" and node.params.op in ("astype", "add", "subtract", "multiply")
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from lazyops.api.arranging import flatten, with_length, zeros_as
 from lazyops.api.subscripts.keys import Index, as_node, fit_mask
 from lazyops.api.subscripts.regions import OP, fit_value, without_spare_axes
 from lazyops.ir import build, dims
-from lazyops.ir.compute import Elementwise, Scan, ScanParams, can_raise
+from lazyops.ir.compute import Elementwise, Scan, ScanParams, can_overflow, can_raise
 from lazyops.ir.dims import Dim, Shape
+from lazyops.ir.former import signed_as
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.movement import View
 from lazyops.ir.node import Length, Node
@@ -64,6 +67,15 @@ def _dealt_out(value: Node, selection: Shape, flat: Node, axis: int, lengths: Sh
     return _unflattened(build.gather(OP, build.concat(OP, [filler, value], axis), [turns], axis), axis, lengths)
 
 
+def _zero_outside(node: Node, flat: Node, axis: int, lengths: Shape) -> Node:
+    """Return an operand with zeros where the mask is false."""
+    if not node.ndim:
+        return node
+    others = [*range(axis), *range(axis + len(lengths), node.ndim)]
+    condition = build.expand(_unflattened(flat, 0, lengths), others)
+    return apply(OPS["where"], condition, node, zeros_as(OP, node, ()), name=OP)
+
+
 def _before_masking(value: Node, flat: Node, axis: int, lengths: Shape) -> Node | None:
     """Return f(y) for a value f(y[mask]), if f is elementwise and safe to apply to the other elements too."""
     whole: dict[Node, Node] = {}
@@ -72,7 +84,13 @@ def _before_masking(value: Node, flat: Node, axis: int, lengths: Shape) -> Node 
         if not node.ndim:
             whole[node] = node
         elif isinstance(node, Elementwise) and not can_raise(node):
-            whole[node] = Elementwise.intern(tuple(whole[operand] for operand in node.inputs), node.params)
+            operands = tuple(whole[operand] for operand in node.inputs)
+            plain = functools.partial(Elementwise.intern, operands, node.params)
+            if can_overflow(node):
+                spared = tuple(_zero_outside(operand, flat, axis, lengths) for operand in operands)
+                whole[node] = signed_as(Elementwise.intern(spared, node.params), plain)
+            else:
+                whole[node] = plain()
         elif isinstance(node, Repeat) and node.inputs[1] is flat and node.params.axis == axis:
             whole[node] = _unflattened(node.inputs[0], axis, lengths)
             length_is_right = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
+from lazyops.ir.config import setting
 from lazyops.ir.node import Node
 from lazyops.ir.walk import rebuilt, replace, topological
 
@@ -15,6 +16,11 @@ def signed_as(node: Node, former: Callable[[], Node]) -> Node:
     """Return a node, noting what builds its former graph. That must not hold the node, or neither would be freed."""
     _FORMER[node] = former
     return node
+
+
+def wants_first_xarray_graphs() -> bool:
+    """Return whether xarray is to build its former graphs, which take many calls and so cannot be noted on a node."""
+    return bool(setting("first-xarray-graphs"))
 
 
 def as_signed(root: Node) -> Node:

@@ -8,7 +8,7 @@ import lazyops as xp
 from lazyops.ir.former import as_signed
 
 DAYS = np.array([["2000-01-01", "9000-01-01"], ["NaT", "2020-02-29"], ["1000-01-01", "9000-01-01"]], "M8[D]")
-RECENT = ~((DAYS > np.datetime64("2200")) | (DAYS < np.datetime64("1700")))
+RECENT = np.array([[True, False], [True, True], [False, False]])
 
 
 @pytest.mark.parametrize(

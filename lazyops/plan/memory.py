@@ -76,7 +76,7 @@ def _pulling(
         own = operator.scratch_in_place(block) if in_place else operator.scratch(block)
     result = min(own, math.prod(block) * operator.dtype.itemsize)
     pulled.results[operator] = max(pulled.results.get(operator, 0), result)
-    if isinstance(operator, Read) and operator.reader.decodes and not operator.reader.opaque:
+    if isinstance(operator, Read) and operator.reader.keeps_only_result:
         pulled.decoding, own = max(pulled.decoding, own - result), result
     memory = own + (max(held, default=0) if operator.one_input_at_a_time else sum(held))
     if isinstance(operator, BlockCall) and len(pulls) == 1 and pulls[0][0].fills and block == operator.rounded(block):

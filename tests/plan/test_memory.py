@@ -225,3 +225,9 @@ def test_allocator_is_strict_only_during_a_run_that_its_budget_binds(source, scr
     xp.to_zarr(JOBS["sort"](xp, xp.from_zarr(source)), tmp_path / "out.zarr", memory=BUDGET, num_workers=2)
     assert max(thresholds[:-1]) < BUDGET / 10
     assert thresholds[-1] == 2**25
+
+
+def test_memmaps_take_turns_with_their_pages(tmp_path):
+    np.save(tmp_path / "a.npy", DATA)
+    mapped = [xp.from_array(np.load(tmp_path / "a.npy", mmap_mode="r")) for _ in range(12)]
+    np.testing.assert_allclose(sum(mapped).sum().compute(memory="40MB"), 12 * DATA.sum())

@@ -39,6 +39,11 @@ class Reader(ABC):
     ahead_bytes: int = 0
     """The most bytes that the tasks of one process together can put to use in `read_ahead`. Zero if it is of no use."""
 
+    @property
+    def keeps_only_result(self) -> bool:
+        """Whether the rest of a read's footprint is known to be given back by the time that the read returns."""
+        return self.decodes and not self.opaque
+
     @abstractmethod
     def read(self, region: Region) -> Block:
         """Return a non-empty region as an aligned array. It may be a read-only view with any strides."""

@@ -103,6 +103,10 @@ class MemmapReader(Reader):
             result[index] = part
         return result
 
+    @property
+    def keeps_only_result(self) -> bool:
+        return True
+
     def footprint(self, extents: Extents) -> int:
         return size_of(extents, self.dtype) + self.view.overhead
 

@@ -151,6 +151,18 @@ def flip(x: Array, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
 def transpose(x: Array, /, axes: tuple[int, ...] | None = None) -> Array:
     """Return x with its axes in the order given, by default reversed. This is NumPy's name for `permute_dims`.
 
+    Parameters
+    ----------
+    x
+        The array.
+    axes
+        For each axis of the result, the axis of x that it is.
+
+    Returns
+    -------
+    Array
+        The same elements, with the chunks' axes in the new order too.
+
     Examples
     --------
     >>> xp.transpose(xp.ones((2, 3, 4))).shape

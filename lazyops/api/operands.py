@@ -184,6 +184,11 @@ def nested(op: str, items: Sequence[Any], dtype: DType | None = None, chunks: Ch
     return node if chunks == "auto" else build.rechunk(node, chunks)
 
 
+def as_list(value: Any) -> list[Any]:
+    """Return an argument that may be one value or several, as a list."""
+    return list(value) if np.iterable(value) else [value]
+
+
 def holds_lazy(items: Sequence[Any]) -> bool:
     """Return whether there is a lazy array anywhere in nested lists and tuples."""
     if isinstance(items, range):

@@ -377,6 +377,20 @@ def cumulative_prod(
 def cumsum(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
     """Return `cumulative_sum` as NumPy spells it: with no axis, x is flattened first.
 
+    Parameters
+    ----------
+    x
+        The array. A line may be longer than the budget.
+    axis
+        The axis to run along.
+    dtype
+        The result's dtype, by default NumPy's choice.
+
+    Returns
+    -------
+    Array
+        Of x's shape, or a vector if there is no axis.
+
     Examples
     --------
     >>> xp.cumsum(xp.asarray([[1, 2], [3, 4]])).compute()
@@ -388,6 +402,20 @@ def cumsum(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None)
 
 def cumprod(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
     """Return `cumulative_prod` as NumPy spells it: with no axis, x is flattened first.
+
+    Parameters
+    ----------
+    x
+        The array. A line may be longer than the budget.
+    axis
+        The axis to run along.
+    dtype
+        The result's dtype, by default NumPy's choice.
+
+    Returns
+    -------
+    Array
+        Of x's shape, or a vector if there is no axis.
 
     Examples
     --------

@@ -353,7 +353,18 @@ class Generator:
 def default_rng(seed: Seed | Generator = None) -> Generator:
     """Return a generator of lazy random arrays. With no seed, the operating system gives one.
 
-    >>> import lazyops as xp
+    Parameters
+    ----------
+    seed
+        An integer, a sequence of them, one of NumPy's seed sequences or generators, or a `Generator` of lazyops.
+
+    Returns
+    -------
+    Generator
+        Its values do not depend on the chunks, and differ from NumPy's for the same seed.
+
+    Examples
+    --------
     >>> one, other = (xp.random.default_rng(7).normal(size=(600, 600), chunks=size) for size in (100, 250))
     >>> bool(xp.all(one == other))
     True

@@ -18,32 +18,134 @@ def _filled(op: str, x: Array, value: float) -> Array:
 
 
 def nansum(x: Array, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Array:
-    """Return the sum, counting NaN as zero. As in NumPy, NaT is not skipped."""
+    """Return the sum, counting NaN as zero. As in NumPy, NaT is not skipped.
+
+    Parameters
+    ----------
+    x
+        The array. It is read once, fused with whatever makes it.
+    axis
+        The axis or axes to reduce, by default all.
+    dtype
+        The result's dtype, by default NumPy's choice.
+    keepdims
+        Whether the reduced axes stay, with length one.
+
+    Returns
+    -------
+    Array
+        The sums, chunked as x is along the other axes. A line of NaN alone gives zero.
+
+    Examples
+    --------
+    >>> float(xp.nansum(xp.asarray([1.0, xp.nan, 4.0])))
+    5.0
+    """
     return reduction("nansum", _filled("nansum", x, 0), axis, keepdims, dtype, "sum")
 
 
 def nanprod(x: Array, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Array:
-    """Return the product, counting NaN as one."""
+    """Return the product, counting NaN as one.
+
+    Parameters
+    ----------
+    x, axis, dtype, keepdims
+        As for `nansum`.
+
+    Returns
+    -------
+    Array
+        The products. A line of NaN alone gives one.
+
+    Examples
+    --------
+    >>> float(xp.nanprod(xp.asarray([1.0, xp.nan, 4.0])))
+    4.0
+    """
     return reduction("nanprod", _filled("nanprod", x, 1), axis, keepdims, dtype, "prod")
 
 
 def nancumsum(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
-    """Return the running sum, counting NaN as zero."""
+    """Return the running sum, counting NaN as zero.
+
+    Parameters
+    ----------
+    x, axis, dtype
+        As for `cumsum`.
+
+    Returns
+    -------
+    Array
+        Of x's shape, or a vector if there is no axis.
+
+    Examples
+    --------
+    >>> xp.nancumsum(xp.asarray([1.0, xp.nan, 4.0])).compute()
+    array([1., 1., 5.])
+    """
     return cumsum(_filled("nancumsum", x, 0), axis, dtype)
 
 
 def nancumprod(x: Array, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
-    """Return the running product, counting NaN as one."""
+    """Return the running product, counting NaN as one.
+
+    Parameters
+    ----------
+    x, axis, dtype
+        As for `cumprod`.
+
+    Returns
+    -------
+    Array
+        Of x's shape, or a vector if there is no axis.
+
+    Examples
+    --------
+    >>> xp.nancumprod(xp.asarray([1.0, xp.nan, 4.0])).compute()
+    array([1., 1., 4.])
+    """
     return cumprod(_filled("nancumprod", x, 1), axis, dtype)
 
 
 def nanmin(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """Return the least element that is not NaN, or NaN if there is none."""
+    """Return the least element that is not NaN, or NaN if there is none.
+
+    Parameters
+    ----------
+    x, axis, keepdims
+        As for `nansum`.
+
+    Returns
+    -------
+    Array
+        The least elements. There is no warning for a line of NaN alone.
+
+    Examples
+    --------
+    >>> float(xp.nanmin(xp.asarray([1.0, xp.nan, 4.0])))
+    1.0
+    """
     return reduction("nanmin", x, axis, keepdims)
 
 
 def nanmax(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """Return the greatest element that is not NaN, or NaN if there is none."""
+    """Return the greatest element that is not NaN, or NaN if there is none.
+
+    Parameters
+    ----------
+    x, axis, keepdims
+        As for `nansum`.
+
+    Returns
+    -------
+    Array
+        The greatest elements. There is no warning for a line of NaN alone.
+
+    Examples
+    --------
+    >>> float(xp.nanmax(xp.asarray([1.0, xp.nan, 4.0])))
+    4.0
+    """
     return reduction("nanmax", x, axis, keepdims)
 
 
@@ -59,19 +161,66 @@ def _position(kind: str, worst: float, x: Array, axis: int | None, keepdims: boo
 
 
 def nanargmin(x: Array, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    """Return the position of the first least element that is not NaN. If all are, computing raises ValueError."""
+    """Return the position of the first least element that is not NaN. If all are, computing raises ValueError.
+
+    Parameters
+    ----------
+    x, keepdims
+        As for `nansum`.
+    axis
+        The one axis to search along. By default, positions are those in the flattened array.
+
+    Returns
+    -------
+    Array
+        The positions, as int64.
+
+    Examples
+    --------
+    >>> int(xp.nanargmin(xp.asarray([1.0, xp.nan, 4.0])))
+    0
+    """
     return _position("argmin", math.inf, x, axis, keepdims)
 
 
 def nanargmax(x: Array, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    """Return the position of the first greatest element that is not NaN. If all are, computing raises ValueError."""
+    """Return the position of the first greatest element that is not NaN. If all are, computing raises ValueError.
+
+    Parameters
+    ----------
+    x, keepdims
+        As for `nansum`.
+    axis
+        The one axis to search along. By default, positions are those in the flattened array.
+
+    Returns
+    -------
+    Array
+        The positions, as int64.
+
+    Examples
+    --------
+    >>> int(xp.nanargmax(xp.asarray([1.0, xp.nan, 4.0])))
+    2
+    """
     return _position("argmax", -math.inf, x, axis, keepdims)
 
 
 def nanmean(x: Array, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Array:
     """Return the mean of the elements that are not NaN, or NaN if there are none.
 
-    >>> import lazyops as xp
+    Parameters
+    ----------
+    x, axis, dtype, keepdims
+        As for `nansum`.
+
+    Returns
+    -------
+    Array
+        The means. Those of integers are float64.
+
+    Examples
+    --------
     >>> float(xp.nanmean(xp.asarray([1.0, xp.nan, 4.0])))
     2.5
     """
@@ -91,7 +240,22 @@ def nanvar(
 ) -> Array:
     """Return the variance of the N elements that are not NaN, over N - ddof degrees of freedom, or NaN if none is left.
 
-    `correction` is the standard's name for `ddof`.
+    Parameters
+    ----------
+    x, axis, dtype, keepdims
+        As for `nansum`.
+    ddof, correction
+        What is taken from N. These are NumPy's name and the standard's for the same number.
+
+    Returns
+    -------
+    Array
+        The variances, from one pass over x.
+
+    Examples
+    --------
+    >>> float(xp.nanvar(xp.asarray([1.0, xp.nan, 4.0]), ddof=1))
+    4.5
     """
     return spread("nanvar", x, axis, dtype, (correction, ddof), keepdims)
 
@@ -106,5 +270,21 @@ def nanstd(
     correction: float = 0,
     keepdims: bool = False,
 ) -> Array:
-    """Return the square root of `nanvar`."""
+    """Return the square root of `nanvar`.
+
+    Parameters
+    ----------
+    x, axis, dtype, ddof, correction, keepdims
+        As for `nanvar`.
+
+    Returns
+    -------
+    Array
+        The standard deviations of the elements that are not NaN.
+
+    Examples
+    --------
+    >>> float(xp.nanstd(xp.asarray([1.0, xp.nan, 4.0])))
+    1.5
+    """
     return spread("nanstd", x, axis, dtype, (correction, ddof), keepdims)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyops.api.arranging import dimension, span
 from lazyops.api.array import Array
-from lazyops.api.operands import ArrayLike, holds_lazy, node_of, operand_of
+from lazyops.api.operands import ArrayLike, as_list, holds_lazy, node_of, operand_of
 from lazyops.api.statistical import Axes
 from lazyops.ir import build
 from lazyops.ir.dims import Dim
@@ -25,25 +25,36 @@ def sliding_window_view(
 ) -> Array:
     """Return every window of a shape along some axes, by default all. The axes within a window come last.
 
-    A reduction over the windows never holds them all. `subok` and `writeable` are NumPy's, and change nothing.
+    Parameters
+    ----------
+    x
+        The array.
+    window_shape
+        The window's length along each of the axes.
+    axis
+        The axes along which the window slides.
+    subok, writeable
+        NumPy's. They change nothing.
 
-    >>> import lazyops as xp
+    Returns
+    -------
+    Array
+        The windows. Nothing is copied, and a reduction over them never holds them all.
+
+    Examples
+    --------
     >>> xp.lib.stride_tricks.sliding_window_view(xp.arange(5), 3).sum(axis=-1).compute()
     array([3, 6, 9])
     """
     op = "sliding_window_view"
     node = node_of(op, x)
-    widths = [dimension(op, "a window's length", width) for width in _several(window_shape)]
-    axes = range(node.ndim) if axis is None else [build.normalize_axis(op, one, node.shape) for one in _several(axis)]
+    widths = [dimension(op, "a window's length", width) for width in as_list(window_shape)]
+    axes = range(node.ndim) if axis is None else [build.normalize_axis(op, one, node.shape) for one in as_list(axis)]
     if len(axes) != len(widths):
         raise AxisError(f"{op}: window_shape={window_shape} must give a length for each of {len(axes)} axes.")
     for along, width in zip(axes, build.normalize_shape(op, widths), strict=True):
         node = build.windows(op, node, along, width)
     return Array(node)
-
-
-def _several(value: Any) -> Sequence[Any]:
-    return list(value) if np.iterable(value) else [value]
 
 
 def _slope(node: Node, axis: int, spacing: Any, edge_order: int) -> Node:
@@ -92,8 +103,28 @@ def _slope(node: Node, axis: int, spacing: Any, edge_order: int) -> Node:
 def gradient(x: Array, /, *spacings: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Array | tuple[Array, ...]:
     """Return the slope of x along each of some axes, by central differences and one-sided ones at the ends.
 
-    `spacings` is one distance, or for each axis a distance or a vector of coordinates. One axis gives one array, and
-    several a tuple. This is NumPy's numerical gradient; `grad` differentiates a function.
+    This is NumPy's numerical gradient; `grad` differentiates a function.
+
+    Parameters
+    ----------
+    x
+        The values, on a grid.
+    *spacings
+        One distance for every axis, or for each axis a distance or a vector of coordinates. The default is 1.
+    axis
+        The axes to take slopes along, by default all.
+    edge_order
+        1 or 2: the order of the differences at the ends.
+
+    Returns
+    -------
+    Array or tuple of Array
+        The slopes, of x's shape: one array for one axis, and a tuple for several.
+
+    Examples
+    --------
+    >>> xp.gradient(xp.asarray([0.0, 1.0, 4.0, 9.0]), 0.5).compute()
+    array([ 2.,  4.,  8., 10.])
     """
     node = node_of(_OP, x)
     if node.dtype.kind not in "iufcmM":

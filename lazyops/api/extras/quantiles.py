@@ -138,9 +138,8 @@ def _unweighted(op: str, node: Node, axes: Sequence[int], q: ArrayLike, fraction
     kept = [other for other in range(node.ndim) if other not in axes]
     lines = flatten(op, build.permute(node, (*kept, *axes)), len(kept))
     if dtype.hasobject:
-        return build.apply(op, functools.partial(_of_objects, op, flat, method), [lines], [1], [((len(flat),), dtype)])[
-            0
-        ]
+        function = functools.partial(_of_objects, op, flat, method)
+        return build.apply(op, function, [lines], [1], [((len(flat),), dtype)])[0]
     quantiles = _Quantiles(flat, method, op.startswith("nan"), dtype, op.endswith("median"))
     return build.deferred(_of_lines, [lines], (op, quantiles), (*lines.shape[:-1], len(flat)), dtype)
 
@@ -172,10 +171,8 @@ def _weighted(op: str, node: Node, axes: tuple[int, ...], fractions: Block, weig
     places = build.broadcast_to(op, transfer(op, shares, node.device), (*lines, fractions.size))
     for axis in axes:
         node = build.require_at_least(node, node.shape[axis], 1, op + ": there are no values to weigh.")
-    result, wrong = (
-        Array(Select.intern((node, places, counted._node), SelectParams(axes))),
-        ~((total > 0) & (total < math.inf)),
-    )
+    result = Array(Select.intern((node, places, counted._node), SelectParams(axes)))
+    wrong = ~((total > 0) & (total < math.inf))
     if gaps is not None:
         unknown = Array(gaps).all(axes) if op.startswith("nan") else Array(gaps).any(axes)
         nothing = Array(build.constant(math.nan if x.dtype.kind == "f" else "NaT", x.dtype, node.device))

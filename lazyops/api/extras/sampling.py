@@ -29,10 +29,8 @@ _LEAST_THINNING = 16
 
 def probabilities(op: str, p: Any, length: Dim) -> Array | Block:
     """Return one probability for each element, checked now or, if they are lazy, when they are computed."""
-    misfit, problem = (
-        op + ": p has shape {}, and there are {} to choose from.",
-        "p must hold probabilities that add up to 1.",
-    )
+    misfit = op + ": p has shape {}, and there are {} to choose from."
+    problem = "p must hold probabilities that add up to 1."
     if holds_lazy([p]):
         node = build.cast(node_of(op, p), FLOAT64)
         if node.ndim != 1:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
 from lazyops.api.arranging import integer, positions_along
 from lazyops.api.array import Array
-from lazyops.api.operands import node_of
+from lazyops.api.operands import as_list, node_of
 from lazyops.api.statistical import missing
 from lazyops.ir import build
 from lazyops.ir.compute import Scan, ScanParams
@@ -94,8 +94,8 @@ def moving(
         raise DTypeError(f"{op} is not defined for {node.dtype}.")
     if not isinstance(ddof, numbers.Real) or not math.isfinite(ddof) or (ddof and func not in ("var", "std")):
         raise ValueError(f"{op}: ddof must be a real number, and is only for var and std. It is {ddof!r}.")
-    widths = [integer(op, "window", width) for width in _several(window)]
-    axes = build.normalize_axes(op, tuple(_several(axis)), node.shape)
+    widths = [integer(op, "window", width) for width in as_list(window)]
+    axes = build.normalize_axes(op, tuple(as_list(axis)), node.shape)
     if len(axes) != len(widths) or not axes:
         raise AxisError(f"{op}: window={window} must give one length for each of axis={axis}.")
     for along, width in zip(axes, widths, strict=True):
@@ -109,10 +109,6 @@ def moving(
         raise ValueError(f"{op}: min_count must be from 1 to the window's {size} elements, not {least}.")
     reaches = [reach_of(along, width, bool(center)) for along, width in zip(axes, widths, strict=True)]
     return Array(windowed(node, func, reaches, least, ddof))
-
-
-def _several(value: Any) -> Sequence[Any]:
-    return list(value) if np.iterable(value) else [value]
 
 
 def _filled(op: str, x: Array, axis: int, limit: int | None, backwards: bool) -> Array:

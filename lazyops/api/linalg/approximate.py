@@ -89,10 +89,8 @@ def lstsq(a: Array, b: Array, /, rcond: float | None = None) -> LstsqResult:
     array([2., 1.])
     """
     left, right = promoted("lstsq", _one_matrix("lstsq", a), factorable("lstsq", node_of("lstsq", b)))
-    message, shown = (
-        "lstsq: a matrix of shape {} does not fit a right-hand side of shape {}.",
-        (left.shape, right.shape),
-    )
+    message = "lstsq: a matrix of shape {} does not fit a right-hand side of shape {}."
+    shown = left.shape, right.shape
     if right.ndim not in (1, 2):
         raise ShapeError(message.format(*shown))
     sides = right if right.ndim == 2 else build.expand(right, (1,))

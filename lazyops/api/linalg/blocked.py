@@ -28,7 +28,7 @@ _MOST_DECODES = 2
 
 
 def _step(tiling: Tiling, operator: Any, inputs: Sequence[Node], *arguments: Any, stored: bool = False) -> Node:
-    shape = inputs[operator is Substituted].extents
+    shape = (inputs[1] if operator is Substituted else inputs[0]).extents
     return MatrixStep.intern(tuple(inputs), MatrixStepParams(tiling.op, operator, arguments, shape, stored))
 
 

@@ -260,10 +260,31 @@ def map_overlap(
 ) -> Array:
     """Like `map_blocks`, but each block comes with `depth` of its neighbours' elements on every side.
 
-    `depth` and `boundary` are one value, a tuple or dict by axis, or a list of those by array. An axis's depth may be
-    a (before, after) pair. A boundary is "none", "periodic", "reflect", "nearest" or a constant. The overlap is cut
-    off the results, unless `trim` is false because the function does that. `align_arrays` and `allow_rechunk` are
-    accepted from callers of dask.array and change nothing.
+    Parameters
+    ----------
+    function, *args, dtype, chunks, drop_axis, new_axis, meta, name, **kwargs
+        As for `map_blocks`.
+    depth
+        How many elements to add along each axis: one number, or a tuple or dict by axis. An axis's entry may be a pair
+        (before, after). A list gives one of those for each array. It may be more than a chunk.
+    boundary
+        What lies past the array's edges: "none", "periodic", "reflect", "nearest" or a constant, given by axis and by
+        array as `depth` is. With "none", the default, blocks at an edge get nothing on that side.
+    trim
+        Whether the overlap is cut off each result. Pass False if the function does that.
+    align_arrays, allow_rechunk
+        Accepted from callers of dask.array. They change nothing.
+
+    Returns
+    -------
+    Array
+        The results, laid out as the blocks were.
+
+    Examples
+    --------
+    >>> x = xp.arange(6, chunks=3)
+    >>> xp.map_overlap(lambda block: np.roll(block, 1), x, depth=1, boundary="periodic").compute()
+    array([5, 0, 1, 2, 3, 4])
     """
     function_name("map_overlap", function)
     if not any(isinstance(argument, Array) or is_dask_array(argument) for argument in args):

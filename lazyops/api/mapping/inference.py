@@ -36,13 +36,10 @@ def declared_dtype(label: str, given: Any) -> DType:
 
 def dtype_of_meta(meta: Any) -> DType:
     """Return the dtype of dask.array's `meta`: an example of a result, or the type of one."""
-    return (
-        np.dtype(np.float64)
-        if isinstance(meta, type)
-        else meta.dtype
-        if hasattr(meta, "dtype")
-        else np.asarray(meta).dtype
-    )
+    if isinstance(meta, type):
+        return np.dtype(np.float64)
+    dtype: DType = meta.dtype if hasattr(meta, "dtype") else np.asarray(meta).dtype
+    return dtype
 
 
 def _stand_in(shape: Shape, dtype: DType, side: int) -> Block:

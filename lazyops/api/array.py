@@ -173,11 +173,24 @@ class Array(Methods, DaskCollection):
         return Array(devices.moved("to_device", self._node, device))
 
     def compute(self, *, optimize_graph: bool = True, **run: Unpack[RunOptions]) -> Block:
-        """Run the expression and return a NumPy array, or on a GPU CuPy's. Dask's `optimize_graph` changes nothing."""
+        """Run the expression and return a NumPy array, or on a GPU CuPy's.
+
+        Parameters
+        ----------
+        optimize_graph
+            Accepted from callers of dask.array. It changes nothing.
+        **run
+            `scheduler`, `num_workers`, `memory` and `progress`, as `lazyops.RunOptions` describes.
+
+        Examples
+        --------
+        >>> xp.arange(4).compute(memory="50MB")
+        array([0, 1, 2, 3])
+        """
         return driver.compute([self._node], **run)[0]
 
     def persist(self, *, optimize_graph: bool = True, **run: Unpack[RunOptions]) -> Array:
-        """Run the expression and return an array backed by the computed chunks."""
+        """Run the expression and return an array backed by the computed chunks. The keywords are those of `compute`."""
         return Array(driver.persist([self._node], **run)[0])
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:

@@ -83,7 +83,7 @@ class Methods(Operators):
         return _da().elementwise.view(self, dtype, order)  # type: ignore[no-any-return]
 
     def rechunk(self, chunks: Chunks = "auto", *hints: Any, **keywords: Any) -> Self:
-        """Return the same array under other chunks."""
+        """Return the same array under other chunks, as `lazyops.da.rechunk` describes."""
         if hints or keywords:
             return self._call_da("rechunk", chunks, *hints, **keywords)
         return type(self)(build.rechunk(self._node, chunks))
@@ -271,11 +271,11 @@ class Methods(Operators):
         return _da().map_overlap(func, self, depth=depth, boundary=boundary, trim=trim, **kwargs)  # type: ignore[no-any-return]
 
     def store(self, target: Any, *rest: Any, **keywords: Any) -> Any:
-        """Compute the array into a target that exists."""
+        """Compute the array into a target that exists, as `lazyops.da.store` does."""
         return self._call_da("store", target, *rest, **keywords)
 
     def to_zarr(self, url: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Compute the array into Zarr."""
+        """Compute the array into Zarr, as `lazyops.da.to_zarr` does."""
         return self._call_da("to_zarr", url, *arguments, **keywords)
 
     def to_hdf5(self, filename: Any, datapath: str, **keywords: Any) -> None:

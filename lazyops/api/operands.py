@@ -123,11 +123,16 @@ def as_operand(op: str, value: Any) -> Operand | None:
     return None if holder is HOST else wrap(holder.copy(value))
 
 
+def is_pandas_time(value: Any) -> bool:
+    """Return whether a value is a Timestamp, a Timedelta or pandas's NaT."""
+    return type(value).__module__.startswith("pandas") and hasattr(value, "asm8")
+
+
 def operand_beside(op: str, value: Any, dtype: DType) -> Operand:
     """Return a value that meets an array of this dtype. Any object, such as a cftime date, is an element of objects."""
     if dtype.kind == "O" and not _is_operand(value) and _is_plain_object(value):
         return boxed(value)
-    if dtype.kind in "mM" and type(value).__module__.startswith("pandas") and hasattr(value, "asm8"):
+    if dtype.kind in "mM" and is_pandas_time(value):
         # NumPy would hold a Timestamp as an object, and compare it with the integers that nanoseconds turn into.
         value = value if getattr(value, "tzinfo", None) else value.asm8
     return operand_of(op, value)

@@ -14,6 +14,7 @@ from lazyops.plan.settings import Settings
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import cell_count
 from lazyops_scheduler.operators.calls import GufuncCall
+from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.operators.reduce import Folded
 from lazyops_scheduler.plan.stages import Stage
 
@@ -36,13 +37,25 @@ def verify(outline: Outline) -> Outline:
 def _check_host(name: str, stage: Stage, settings: Settings) -> None:
     if stage.peak + settings.reserved > settings.memory:
         beside = f" beside {format_bytes(settings.reserved)} of results" if settings.reserved else ""
-        # A call needs whole lines or matrices, however they are chunked.
-        whole = any(isinstance(operator, GufuncCall) for operator in stage.operators)
         raise MemoryBudgetError(
             f"{name} needs {format_bytes(stage.peak)}{beside} for one block of shape "
             f"{block_of(stage.pipelines[0].blocks)}, and memory is {format_bytes(settings.memory)}. "
-            f"Raise memory={'' if whole else ', or use smaller chunks'}."
+            f"Raise memory={_other_way_out(stage)}."
         )
+
+
+def _other_way_out(stage: Stage) -> str:
+    # A call needs whole lines or matrices, however they are chunked.
+    if any(isinstance(operator, GufuncCall) for operator in stage.operators):
+        return ""
+    reads = [operator for operator in stage.operators if isinstance(operator, Read)]
+    windows = [read.scratch((1,) * len(read.shape)) for read in reads if not read.reader.decodes]
+    if 2 * sum(windows) <= stage.task_bytes:
+        return ", or use smaller chunks"
+    cause = f". Each uncompressed file that is being read takes up to {format_bytes(max(windows))}, whatever its chunks"
+    if len(windows) == 1:
+        return cause
+    return f"{cause}, and this reads {len(windows)} at once. A reduction of their stack reads them in turn"
 
 
 def _check_gpu(name: str, stage: Stage, settings: Settings) -> None:

@@ -177,10 +177,11 @@ def test_iter_chunks_spills_what_is_shared_and_removes_it(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["nansum", "nanmean", "nancumsum", "nanmin"])
+@pytest.mark.parametrize("name", ["nansum", "nanmean", "nancumsum", "nanmin", "nanargmin", "nanargmax"])
 def test_nat_is_skipped_only_where_numpy_skips_it(name):
-    spans = np.array([1, "NaT", 3], "m8[s]")
-    assert_eq(getattr(xp, name)(xp.asarray(spans, chunks=2)), getattr(np, name)(spans))
+    spans = np.array([["NaT", 1, 4], [-2, "NaT", -7], [5, 0, 3]], "m8[s]")
+    for times in [spans] if name in ("nansum", "nanmean", "nancumsum") else [spans, spans.view("M8[s]")]:
+        assert_eq(getattr(xp, name)(xp.asarray(times, chunks=2), 1), getattr(np, name)(times, 1))
 
 
 @pytest.mark.parametrize("dtype", [object, float, "M8[s]"])

@@ -1,6 +1,7 @@
-"""A masked assignment of times does not fail on the elements that its mask leaves out."""
+"""Masked assignments of times."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -27,3 +28,18 @@ def test_a_draft_is_signed_with_the_conversion_of_every_element():
     result = xp.asarray(before, copy=True)
     result[chosen] = days[chosen].astype("M8[ns]")
     assert as_signed(result._node) is xp.where(chosen, days.astype("M8[ns]"), before)._node
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("M8[D]", pd.Timedelta(days=1)), ("m8[D]", pd.Timestamp("2001"))])
+def test_a_pandas_time_of_the_other_kind_is_refused(dtype, value):
+    times = xp.asarray(np.zeros(2, dtype))
+    with pytest.raises(xp.DTypeError, match=type(value).__name__):
+        times[xp.asarray([True, False])] = value
+
+
+@pytest.mark.parametrize("dtype", ["M8[D]", "m8[s]", "f4"])
+def test_none_is_assigned_as_a_missing_value(dtype):
+    expected, mask = np.zeros(2, dtype), np.array([True, False])
+    result = xp.asarray(expected, copy=True)
+    expected[mask] = result[xp.asarray(mask)] = None
+    assert_array_equal(result.compute(), expected)

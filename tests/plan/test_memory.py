@@ -231,3 +231,11 @@ def test_memmaps_take_turns_with_their_pages(tmp_path):
     np.save(tmp_path / "a.npy", DATA)
     mapped = [xp.from_array(np.load(tmp_path / "a.npy", mmap_mode="r")) for _ in range(12)]
     np.testing.assert_allclose(sum(mapped).sum().compute(memory="40MB"), 12 * DATA.sum())
+
+
+def test_refusal_of_many_files_at_once_names_a_way_that_works(tmp_path):
+    np.save(tmp_path / "a.npy", DATA)
+    files = [xp.from_npy(tmp_path / "a.npy") for _ in range(24)]
+    with pytest.raises(xp.MemoryBudgetError, match=r"whatever its chunks, and this reads 24 at once.*stack"):
+        sum(files).sum().compute(memory="40MB")
+    np.testing.assert_allclose(xp.stack(files).sum(axis=0).sum().compute(memory="40MB"), 24 * DATA.sum())

@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from lazyops.api.array import Array
 from lazyops.api.extras.guards import guarded
 from lazyops.api.operands import node_of
 from lazyops.api.statistical import Axes, average, cumprod, cumsum, filled, missing, reduction, spread
+from lazyops.ir import build
+from lazyops.ir.leaves import INDEX
+from lazyops.ir.node import Node
+from lazyops.ops import OPS, apply
+
+_SKIPS_NAT = np.lib.NumpyVersion(np.__version__) >= "2.6.0"
+"""Whether NumPy's sums, means and positions skip NaT. Its least and greatest values always have."""
+
+
+def _skips(node: Node) -> bool:
+    return _SKIPS_NAT or node.dtype.kind not in "mM"
 
 
 def _filled(op: str, x: Array, value: float) -> Array:
     node = node_of(op, x)
-    return Array(node if node.dtype.kind in "mM" else filled(node, value))  # NumPy's sums do not skip NaT.
+    return Array(filled(node, value) if _skips(node) else node)
 
 
 def nansum(x: Array, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Array:
-    """Return the sum, counting NaN as zero. As in NumPy, NaT is not skipped.
+    """Return the sum, counting NaN as zero. NaT is skipped if NumPy skips it, which is from version 2.6.
 
     Parameters
     ----------
@@ -152,10 +164,16 @@ def nanmax(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
 def _position(kind: str, worst: float, x: Array, axis: int | None, keepdims: bool) -> Array:
     op = f"nan{kind}"
     node = node_of(op, x)
-    gaps = missing(node) if node.dtype.kind not in "mM" else None
+    gaps = missing(node) if _skips(node) else None
     if gaps is None:
         return reduction(op, x, axis, keepdims, kind=kind)
-    found = reduction(op, Array(filled(node, worst)), axis, keepdims, kind=kind)
+    if node.dtype.kind in "mM":
+        limits = np.iinfo(INDEX)
+        ticks = build.cast(node, INDEX)
+        searched = apply(OPS["where"], gaps, limits.max if worst > 0 else limits.min, ticks)
+    else:
+        searched = filled(node, worst)
+    found = reduction(op, Array(searched), axis, keepdims, kind=kind)
     nothing = reduction(op, Array(gaps), axis, keepdims, kind="all")
     return guarded(op, found, nothing, "All-NaN slice encountered.")
 
@@ -225,7 +243,7 @@ def nanmean(x: Array, /, axis: Axes = None, dtype: DTypeLike | None = None, *, k
     2.5
     """
     x = Array(node_of("nanmean", x))
-    return average("nanmean", x, axis, dtype, keepdims, skip_nan=x.dtype.kind != "m")
+    return average("nanmean", x, axis, dtype, keepdims, skip_nan=_skips(x._node))
 
 
 def nanvar(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from lazyops.api.arranging import chunked_as
-from lazyops.api.operands import are_operands, holds_lazy, in_memory, nested, operand_beside, wrap
+from lazyops.api.operands import are_operands, holds_lazy, in_memory, is_pandas_time, nested, operand_beside, wrap
 from lazyops.api.subscripts.keys import integer_indices, parse
 from lazyops.api.subscripts.masked import put_masked
 from lazyops.api.subscripts.regions import OP, fit_value, put_region
@@ -41,7 +43,9 @@ def _converted(value: Any, dtype: DType, device: str) -> Node:
         return listed if holds_lazy(value) else transfer(OP, listed, device)
     if dtype.kind == "O" and not are_operands(value):
         return wrap(in_memory(OP, value, dtype, copy=True))
-    operand = operand_beside(OP, value, dtype)
+    operand = operand_beside(OP, np.array(value, dtype) if value is None and dtype.kind in "fcmM" else value, dtype)
+    if is_pandas_time(value) and value == value and {value.asm8.dtype.kind, dtype.kind} == {"m", "M"}:
+        raise DTypeError(f"{OP}: an array of {dtype} cannot take a {type(value).__name__}.")
     if isinstance(operand, Node) and operand.dtype.kind == "c" and dtype.kind in "iuf":
         raise DTypeError(f"{OP}: an array of {dtype} cannot take {operand.dtype}. Assign the real part.")
     return as_dtype(OP, operand, dtype, device)

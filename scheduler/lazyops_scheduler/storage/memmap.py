@@ -105,7 +105,7 @@ class MemmapReader(Reader):
 
     @property
     def keeps_only_result(self) -> bool:
-        return True
+        return self.view.shared  # The kernel may keep the pages round an edit of a copy-on-write mapping.
 
     def footprint(self, extents: Extents) -> int:
         return size_of(extents, self.dtype) + self.view.overhead

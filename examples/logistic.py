@@ -80,8 +80,9 @@ def fit(
 def reference(table: np.ndarray, mean: np.ndarray, deviation: np.ndarray, penalty: float) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-10)
-    model.fit((table[:, :-1] - mean) / deviation, table[:, -1])
+    # The penalty's parameter has two names among scikit-learn's versions. Dividing the loss by it has the same minimum.
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    model.fit((table[:, :-1] - mean) / deviation, table[:, -1], sample_weight=np.full(len(table), 1 / penalty))
     return np.append(model.coef_, model.intercept_)
 
 

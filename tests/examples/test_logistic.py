@@ -42,7 +42,7 @@ def test_a_step_reads_the_data_at_most_once(tmp_path, monkeypatch, block):
         weights, steps = example["fit"](table, mean, deviation, 2.0, 100)
 
     assert 0 < sum(elements) <= steps * table.size + len(labels)
-    model = LogisticRegression(C=0.5, tol=1e-12).fit((features - mean) / deviation, labels)
+    model = LogisticRegression(tol=1e-12).fit((features - mean) / deviation, labels, np.full(len(labels), 0.5))
     np.testing.assert_allclose(weights, [*model.coef_[0], *model.intercept_], atol=1e-6)
 
 

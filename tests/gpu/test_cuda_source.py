@@ -128,6 +128,8 @@ def check_complex(op, inputs, actual, expected):
         tame = np.isfinite(z) & np.isfinite(w) & (np.abs(w) * (np.abs(np.log(z)) + 1) < 40) | (z == 0) | (w == 0)
         assert_close(actual[tame], expected[tame], 64, op)
         return
+    if op == "reciprocal":  # At zero it is 1 / z, where NumPy before 2.6 has NaN in both parts.
+        expected = np.where(z == 0, complex(np.inf, np.nan), expected).astype(expected.dtype)
     # Where a part of the operand is NaN or the imaginary part is infinite, signs are mostly unspecified.
     signed = ~np.isnan(z) & ~np.isnan(w) & np.isfinite(z.imag) & np.isfinite(w.imag)
     for ours, theirs in ((actual.real, expected.real), (actual.imag, expected.imag)):

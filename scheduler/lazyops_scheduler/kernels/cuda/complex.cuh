@@ -47,6 +47,7 @@ COMPLEX divide(complex<T> a, complex<T> b) {
 }
 
 COMPLEX reciprocal(complex<T> z) {
+    if (z.re == 0 && z.im == 0) return divide(complex<T>{1, 0}, z);
     if (abs(z.im) <= abs(z.re)) {
         const T ratio = z.im / z.re, size = z.re + z.im * ratio;
         return {1 / size, -ratio / size};

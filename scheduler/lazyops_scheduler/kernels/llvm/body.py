@@ -17,7 +17,7 @@ from lazyops_scheduler.program import DType, Program
 MOST_LANES = 128
 _REGISTERS = 16
 _HELD_SCALARS = 8  # with more, loading each where it is used beats spilling them all
-_FEW_INEXACT = 2  # more of them overlap each other, without unrolling
+_FEW_INEXACT = 2  # with the 32 registers of AVX-512, more of them overlap each other
 _LONG_CHAIN = 24  # ops; the CPU overlaps the iterations of a shorter body by itself
 
 Reducer = Callable[[int, Value, Span], None]
@@ -138,8 +138,8 @@ class Body:
         state_bits = sum(8 * self.narrow * part.itemsize for fold in folds for part in fold.part_dtypes)
         pressure = max(live, 1) + state_bits // bits
         if self._inexact:
-            # Each is a long chain of dependent steps. With 512 bits come 32 registers, enough to overlap four.
-            return 4 if bits == 512 and sum(instructions[value].op in INEXACT for value in ops) <= _FEW_INEXACT else 2
+            # Each is a long chain of dependent steps. Overlapping four gains more than the spills cost.
+            return 2 if bits == 512 and sum(instructions[value].op in INEXACT for value in ops) > _FEW_INEXACT else 4
         if len(ops) >= _LONG_CHAIN and pressure <= 2:
             return 8
         is_strided = any(map(has_gaps, accesses[: len(self.input_dtypes) + len(self._program.outputs)]))

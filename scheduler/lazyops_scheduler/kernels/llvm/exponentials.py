@@ -112,6 +112,13 @@ def _log_of_two(form: _Format) -> tuple[float, float]:
 
 
 def _polynomial(ir: Builder, x: Value, coefficients: Sequence[float]) -> Value:
+    """Sum the even and the odd powers apart, so that each step waits for half as many before it."""
+    square = ir.binary("fmul", x, x)
+    even, odd = _horner(ir, square, coefficients[::2]), _horner(ir, square, coefficients[1::2])
+    return _multiply_add(ir, odd, x, even)
+
+
+def _horner(ir: Builder, x: Value, coefficients: Sequence[float]) -> Value:
     """Evaluate by Horner's rule. The constant term comes first."""
     *lower, result = (like(x, float(_FORMATS[x.element].type(number))) for number in coefficients)
     for coefficient in reversed(lower):

@@ -13,7 +13,7 @@ import numpy as np
 from lazyops_scheduler.program import Block
 
 PAGE = mmap.PAGESIZE
-WORTH_MAPPING = 2**17
+WORTH_MAPPING = 2**20
 """Below this many bytes, copying costs less than making and ending a mapping."""
 CAN_MAP = os.name == "posix" and ctypes.sizeof(ctypes.c_void_p) == 8
 

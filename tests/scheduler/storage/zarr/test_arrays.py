@@ -11,6 +11,7 @@ from zarr.storage import LocalStore, WrapperStore
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.geometry.grids import Cuts, cell_region, slices, touched_cells, whole
 from lazyops_scheduler.storage import open_zarr, reader_for, writer_for
+from lazyops_scheduler.storage.pages import WORTH_MAPPING
 from tests.scheduler.storage.support import assert_reads, fill, sample
 
 SHAPE, CHUNKS, SHARDS = (11, 9, 7), (4, 5, 3), (8, 5, 6)
@@ -126,9 +127,9 @@ def test_negative_zeros_and_nan_payloads_survive(tmp_path, local, fill_value):
 
 def test_raw_chunk_is_mapped_without_holding_a_descriptor(tmp_path):
     resource = pytest.importorskip("resource")
-    values = sample((100, 512))
-    reader = reader_for(zarr.create_array(tmp_path, data=values, chunks=(100, 512), compressors=None))
-    assert (reader.decodes, reader.grain, reader.chunks) == (False, (1, 512), (100, 512))
+    values = sample((WORTH_MAPPING // (8 * 512), 512))
+    reader = reader_for(zarr.create_array(tmp_path, data=values, chunks=values.shape, compressors=None))
+    assert (reader.decodes, reader.grain, reader.chunks) == (False, (1, 512), values.shape)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:

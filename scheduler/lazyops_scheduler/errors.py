@@ -1,10 +1,17 @@
 """The errors of lazyops. They live in the lowest layer because tasks raise them too."""
 
+from typing import Any
+
 import numpy.exceptions
 
 
 class LazyopsError(Exception):
     """Base of every error that lazyops raises on purpose."""
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # tblib, which distributed installs, rebuilds an error that has no such method of its own without calling its
+        # class. That fails for a MemoryError, and loses the message of an AxisError.
+        return super().__reduce__()
 
 
 class ShapeError(LazyopsError, ValueError):
@@ -27,7 +34,7 @@ class DeviceError(LazyopsError, ValueError):
     """An unknown or unavailable device, or operands on different devices."""
 
 
-class MemoryBudgetError(MemoryError, LazyopsError):  # In the other order, a worker cannot pickle it with its traceback.
+class MemoryBudgetError(LazyopsError, MemoryError):
     """Work that cannot fit the memory budget, or a plan past a stated limit."""
 
 

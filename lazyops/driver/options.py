@@ -77,7 +77,7 @@ def configure(run: RunOptions, waits: bool = True) -> tuple[Backend, Settings]:
         processes=backend.processes,
         block_bytes=block_bytes,
         kernel=kernel,
-        alike=backend.alike,
+        alike=len(backend.roundings) <= 1,
         expected=backend.expected,
         remote_spills=backend.spills.remote,
         spill_directory=spills.directory and str(spills.directory),

@@ -114,16 +114,16 @@ def test_workers_that_round_differently_are_noticed(client):
     def upgrade(version):
         np.__version__ = version
 
-    assert probes.check_workers(client)
+    assert len(probes.check_workers(client)) == 1
     odd, real = [max(client.scheduler_info()["workers"])], np.__version__
     client.run(upgrade, "9.9.9", workers=odd)
     y = xp.exp(xp.from_array(np.linspace(0, 1, 100), chunks=10))
     try:
-        assert not probes.check_workers(client)
+        assert len(probes.check_workers(client)) == 2
         careful = xp.explain(y == xp.max(y))
     finally:
         client.run(upgrade, real, workers=odd)
-    assert probes.check_workers(client)
+    assert len(probes.check_workers(client)) == 1
     assert sum("exp" in stage.label for stage in careful.stages) == 1
     assert sum("exp" in stage.label for stage in xp.explain(y == xp.max(y)).stages) == 2
 

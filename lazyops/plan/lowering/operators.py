@@ -86,6 +86,7 @@ class Lowering:
         operator = fusion.finish(values, [(node, fusion.value(node.inputs[0])) for node in reductions])
         operator.device = named(domain.device)
         pinned = any(self.phased or node in self.chosen.repeated for node in fusion.inexact)
+        operator.must_round_alike = pinned
         operator.engine = choose_engine(operator, self.job_list.settings, self.vector_math if pinned else None)
         return operator
 

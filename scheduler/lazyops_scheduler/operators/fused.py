@@ -32,6 +32,8 @@ class Fused(Operator):
     """Elementwise ops, views and reductions as one program, with one feed for each input."""
 
     engine: Engine = "interpreter"
+    must_round_alike = False
+    """Whether it has a transcendental that the run also computes elsewhere."""
     folds: Sequence[PlainFold]
 
     def __init__(

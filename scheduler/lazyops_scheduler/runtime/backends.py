@@ -17,7 +17,7 @@ import dask.config
 from dask.system import CPU_COUNT
 
 from lazyops_scheduler.runtime.background import stop_flag
-from lazyops_scheduler.runtime.probes import check_workers, shares_temporary_folder
+from lazyops_scheduler.runtime.probes import check_workers, members_of, shares_temporary_folder
 from lazyops_scheduler.storage.paths import is_url
 
 _NAMES: dict[str, Literal["threads", "sync", "processes", "cluster"]] = {
@@ -71,14 +71,16 @@ class Backend:
     """The default budget of one process."""
     spills: Spills
     client: Any = None
-    alike: bool = True
-    """Whether every process rounds transcendentals in the same way."""
+    roundings: frozenset[str] = frozenset()
+    """The ways in which a cluster's workers round transcendentals."""
     expected: int | None = None
     """How many workers a cluster is known to be growing to."""
     executor: Executor | None = None
     """The user's own threads or processes."""
     get: Callable[..., Any] | None = None
     """The user's own scheduler, which may run tasks anywhere."""
+    members: frozenset[str] = frozenset()
+    """The workers that a cluster had, as `probes.member` names them."""
 
 
 def choose_backend(scheduler: Any, workers: int | None, spills: Spills, waits: bool) -> Backend:
@@ -139,10 +141,12 @@ def _cluster(client: Any, expected: int | None, spills: Spills, waits: bool) -> 
     workers, processes = found.values(), max(len(found), 1)
     limit = min((worker["memory_limit"] or usable_memory() // processes for worker in workers), default=usable_memory())
     threads = max((worker["nthreads"] for worker in workers), default=1)
-    alike = check_workers(client, found)
+    roundings = frozenset(check_workers(client, found))
     spills = spills._replace(own_disks=not (spills.directory or shares_temporary_folder(client, found)))
     expected = max(processes, expected or len(getattr(client.cluster, "plan", ())))
-    return Backend(threads, processes, worker_budget(limit), spills, client, alike, expected)
+    return Backend(
+        threads, processes, worker_budget(limit), spills, client, roundings, expected, members=members_of(found)
+    )
 
 
 def _workers_of(client: Any) -> dict[str, Any]:

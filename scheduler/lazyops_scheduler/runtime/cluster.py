@@ -84,6 +84,7 @@ class Submission:
         self._anchors = (self._anchors - graph.supplied).union(kept, graph.ends)
         self._submit(foreign, [*self._anchors, *places.keys() - set(late)], ())
         late.reverse()
+        check_joiners = probes.checking_joiners(self._client)
         batch = max(_MOST_FETCHED * len(places) // max(self._receiver.nbytes, 1), 1)
         while self._pending or late:
             if stop.is_set():
@@ -92,6 +93,7 @@ class Submission:
                 self._submit({}, [late.pop() for _ in range(min(ahead // 2, len(late)))], self._anchors)
                 continue
             self._collect(batch, progress)
+            check_joiners()
             if progress and progress.visible and time.monotonic() - self._polled > _POLL:
                 self._poll(progress)
 

@@ -23,6 +23,8 @@ from lazyops_scheduler.operators.read import Load
 from lazyops_scheduler.plan.pipelines import Cells, Pipeline, Sink, Target
 from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime import execute
+from lazyops_scheduler.runtime.backends import Backend
+from lazyops_scheduler.runtime.joining import Terms
 from lazyops_scheduler.runtime.store import Contents, Holder, Key, Store
 from lazyops_scheduler.runtime.worker import Parcel
 
@@ -312,6 +314,8 @@ class RemoteGraph(Graph):
         self._reporting: dict[str, list[Key]] = {}
         """For each stage that reads versions, the last keys whose values tell them."""
         self.token = uuid.uuid4().hex
+        self.cluster: Backend | None = None
+        """What the stages were planned for, if other workers may join it."""
         self._sealed = sealed
         self._written: dict[Target, Key] = {}
 
@@ -324,6 +328,7 @@ class RemoteGraph(Graph):
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
         store = {buffer: self.store[buffer] for buffer in (*stage.reads, *stage.writes)}
         key, parcel = f"program-{name}", Parcel(stage, store, self.token, self._reports, self._record, self._profiled)
+        parcel.terms = self.cluster and Terms(self.cluster, stage, store)
         self.tasks[key] = Task(key, pickle.loads, pickle.dumps(parcel)) if self._sealed else DataNode(key, parcel)
         return [*dict.fromkeys(self._written[read] for read in stage.reads if read in self._written)]
 

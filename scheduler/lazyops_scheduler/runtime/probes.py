@@ -2,17 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import tempfile
+import time
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import lazyops_scheduler
+from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.errors import LazyopsError, StorageError
+from lazyops_scheduler.plan.stages import Stage
+from lazyops_scheduler.runtime.store import Store
 
-_CHECKED: weakref.WeakKeyDictionary[Any, dict[str, str]] = weakref.WeakKeyDictionary()
-"""For each client, the workers that have our version, each with what decides how it rounds."""
+_SHARE_IT = "Keep the array on a file system that every worker mounts at the same path, or in an object store."
+_SHARE_SPILLS = (
+    "This run has to spill: set lazyops.spill-directory to a folder that the client and every worker share, or to the "
+    "URL of an object store."
+)
+_BETWEEN_CHECKS = 2.0
+"""Seconds."""
+
+
+class _Checked(NamedTuple):
+    """The workers that have our version, and the ways in which they round."""
+
+    members: frozenset[str]
+    roundings: set[str]
+
+
+_CHECKED: weakref.WeakKeyDictionary[Any, _Checked] = weakref.WeakKeyDictionary()
 _SHARING: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 _THIS_MACHINE = re.compile(r"inproc://|\w+://(127\.[\d.]+|\[::1\]|localhost):")
 
@@ -28,14 +48,21 @@ def _some(addresses: Collection[str]) -> str:
     return f"the worker {min(addresses)}" + (f" (and {others} more)" if others else "")
 
 
-def check_workers(client: Any, addresses: Iterable[str] | None = None) -> bool:
-    """Raise unless every worker has this version of lazyops, and return whether they all round alike.
+def member(address: str, local_directory: str) -> str:
+    """Return a worker's name. One that is started again on a fixed port has its old address, but a new folder."""
+    return f"{address} {local_directory}"
 
-    Nobody is asked if all of `addresses` have been before.
-    """
+
+def members_of(workers: Mapping[str, Any]) -> frozenset[str]:
+    """Return the names of the workers that `scheduler_info` lists."""
+    return frozenset(member(address, facts["local_directory"]) for address, facts in workers.items())
+
+
+def installation() -> Callable[[], tuple[str | None, str]]:
+    """Return a function that gives the version of lazyops in its process, and what decides how that rounds."""
 
     # Local, so that it is pickled by value and a worker without lazyops can answer.
-    def installation() -> tuple[str | None, str]:
+    def installed() -> tuple[str | None, str]:
         import platform
 
         try:
@@ -47,17 +74,43 @@ def check_workers(client: Any, addresses: Iterable[str] | None = None) -> bool:
         features = getattr(numpy._core._multiarray_umath, "__cpu_features__", {})  # type: ignore[attr-defined]
         return theirs.__version__, repr((platform.machine(), platform.libc_ver(), numpy.__version__, features))
 
-    known = _CHECKED.get(client, {})
-    if addresses is None or not known.keys() >= set(addresses):
-        _CHECKED.pop(client, None)
-        answers = _ask(client, installation)
+    return installed
+
+
+def check_workers(client: Any, workers: Mapping[str, Any] | None = None) -> set[str]:
+    """Raise unless every worker has this version of lazyops, and return the ways in which they round.
+
+    Nobody is asked if all of `workers`, which are as `scheduler_info` lists them, have been before.
+    """
+    known = _CHECKED.get(client)
+    if workers is None or known is None or not known.members >= members_of(workers):
+        answers = _ask(client, installation())
         ours = lazyops_scheduler.__version__
         for found in {version for version, _ in answers.values()} - {ours}:
+            _CHECKED.pop(client, None)
             who = _some([address for address, (version, _) in answers.items() if version == found])
             has = "does not have lazyops" if found is None else f"has lazyops {found}"
             raise LazyopsError(f"{who} {has}, and the client has {ours}. Install that version on every worker.")
-        known = _CHECKED[client] = {address: rounding for address, (_, rounding) in answers.items()}
-    return len(set(known.values())) <= 1
+        answered = {address: facts for address, facts in (workers or {}).items() if address in answers}
+        known = _CHECKED[client] = _Checked(members_of(answered), {rounding for _, rounding in answers.values()})
+    return known.roundings
+
+
+def checking_joiners(client: Any) -> Callable[[], None]:
+    """Return a function to call while a run waits, which now and then checks the workers that have joined.
+
+    One that cannot unpickle what a task needs from another worker never reports it, so the run would wait for ever.
+    """
+    due = time.monotonic() + _BETWEEN_CHECKS
+
+    def check() -> None:
+        nonlocal due
+        if time.monotonic() > due and client.status == "running":
+            with contextlib.suppress(OSError):  # The run itself finds out whether the cluster is gone.
+                check_workers(client, client.scheduler_info(n_workers=-1)["workers"])
+            due = time.monotonic() + _BETWEEN_CHECKS
+
+    return check
 
 
 def shares_temporary_folder(client: Any, addresses: Collection[str]) -> bool:
@@ -87,5 +140,23 @@ def check_paths(client: Any, remedies: Mapping[str, str]) -> None:
 
     answers = _ask(client, first_missing, list(remedies)) if remedies else {}
     for path in filter(None, answers.values()):
-        who = _some([address for address, missing in answers.items() if missing == path])
-        raise StorageError(f"{who} cannot see {path}. {remedies[path]}")
+        raise unseen([address for address, missing in answers.items() if missing == path], path, remedies[path])
+
+
+def unseen(addresses: Collection[str], path: str, remedy: str) -> StorageError:
+    """Return the error for a path that some workers cannot see."""
+    return StorageError(f"{_some(addresses)} cannot see {path}. {remedy}")
+
+
+def paths_of(stages: Sequence[Stage], store: Store) -> dict[str, str]:
+    """Return the paths that workers must see, each with what to do if they cannot."""
+    paths: dict[str, str] = {}
+    for stage in stages:
+        for reader in stage.readers:
+            paths.update(dict.fromkeys(reader.paths(), _SHARE_IT))
+        for target in stage.targets:
+            if not isinstance(target, Buffer):
+                paths.update(dict.fromkeys(target.paths(), _SHARE_IT))
+            elif (scratch := store[target].scratch) is not None:
+                paths.update(dict.fromkeys(scratch.paths(), _SHARE_SPILLS))
+    return paths

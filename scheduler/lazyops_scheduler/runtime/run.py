@@ -11,7 +11,6 @@ from concurrent.futures import Executor
 from contextlib import ExitStack
 from typing import Any, Self
 
-from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.measuring import Measures
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.plan.stages import PhysicalPlan, Stage
@@ -25,18 +24,13 @@ from lazyops_scheduler.runtime.executors import Borrowed
 from lazyops_scheduler.runtime.graph import LOG, RemoteGraph
 from lazyops_scheduler.runtime.progress import PATIENCE, Progress, is_watched
 from lazyops_scheduler.runtime.records import Record
+from lazyops_scheduler.runtime.restarts import explaining_restarts
 from lazyops_scheduler.runtime.scratch import Bucket, Folder, Lease, Scratch
 from lazyops_scheduler.runtime.store import BufferReader, Computed, Contents, Store
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.chunks.pages import return_free_memory
 from lazyops_scheduler.storage.chunks.versions import ReadLog, Reads
 from lazyops_scheduler.storage.paths import is_url
-
-_SHARE_IT = "Keep the array on a file system that every worker mounts at the same path, or in an object store."
-_SHARE_SPILLS = (
-    "This run has to spill: set lazyops.spill-directory to a folder that the client and every worker share, or to the "
-    "URL of an object store."
-)
 
 
 class Run:
@@ -140,7 +134,8 @@ class Run:
                     local.in_this_process(stages, threads, plan.serial, environment, progress)
                     environment.spares.clear()
             elif plan.rounds:
-                with log.recording():  # The client reads what workers cannot.
+                # The client reads what workers cannot.
+                with log.recording(), explaining_restarts(self.backend.client):
                     self._elsewhere(plan, store, stop, progress, log)
             finished = True
         finally:
@@ -160,7 +155,7 @@ class Run:
         if self.backend.client is not None:
             if self.persists:
                 self._record = self._record or f"lazyops-reads-{uuid.uuid4().hex}"
-            probes.check_paths(self.backend.client, _paths(plan.stages, store))
+            probes.check_paths(self.backend.client, probes.paths_of(plan.stages, store))
         receivers = []
         for stages in plan.rounds:
             attempt = functools.partial(self._round, plan, stages, store, stop, progress)
@@ -188,6 +183,7 @@ class Run:
         backend, deliveries = self.backend, plan.deliveries
         sealed, profiled = backend.client is not None, self.measures is not None
         graph = RemoteGraph(store, sealed, reports=True, record=self._record, profiled=profiled)
+        graph.cluster = backend if sealed else None
         graph.add(stages)
         started = time.perf_counter()
         written = (buffer for stage in stages for buffer in stage.writes)
@@ -224,21 +220,8 @@ class Run:
             return contents.memory()
         held = contents.layer([key for key, _ in contents.holders.values()])
         client, name = self.backend.client, contents.buffer.name
-        values = client.gather(list(held.values())) if client else [node() for node in held.values()]
+        with explaining_restarts(client):
+            values = client.gather(list(held.values())) if client else [node() for node in held.values()]
         made = dict(zip(held, values, strict=True))
         chunks = {(name, cell): made[key][name, cell] for cell, (key, _) in contents.holders.items()}
         return contents.read(tuple(map(range, contents.buffer.shape)), chunks)
-
-
-def _paths(stages: Sequence[Stage], store: Store) -> dict[str, str]:
-    """Return the paths that workers must see, each with what to do if they cannot."""
-    paths: dict[str, str] = {}
-    for stage in stages:
-        for reader in stage.readers:
-            paths.update(dict.fromkeys(reader.paths(), _SHARE_IT))
-        for target in stage.targets:
-            if not isinstance(target, Buffer):
-                paths.update(dict.fromkeys(target.paths(), _SHARE_IT))
-            elif (scratch := store[target].scratch) is not None:
-                paths.update(dict.fromkeys(scratch.paths(), _SHARE_SPILLS))
-    return paths

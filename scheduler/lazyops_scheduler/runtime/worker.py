@@ -17,6 +17,7 @@ from lazyops_scheduler.errors import LazyopsError
 from lazyops_scheduler.measuring import Measures
 from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime import execute
+from lazyops_scheduler.runtime.joining import Terms
 from lazyops_scheduler.runtime.records import read_record
 from lazyops_scheduler.runtime.store import Store
 from lazyops_scheduler.storage.chunks.versions import ReadLog, Reads
@@ -80,6 +81,8 @@ class Parcel:
     If it is `profiled`, they hand on their measures too.
     """
 
+    terms: Terms | None = None
+
     def __init__(
         self, stage: Stage, store: Store, token: str, reports: bool, record: str | None, profiled: bool
     ) -> None:
@@ -117,7 +120,9 @@ class Parcel:
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         """Call one of the methods below. This way a task names no function of ours."""
-        return getattr(self, method)(*arguments)
+        computes = method in ("run", "combine")
+        with self.terms.met() if self.terms and computes else contextlib.nullcontext():
+            return getattr(self, method)(*arguments)
 
     def run(self, number: int, *arguments: Any) -> execute.Made:
         """Run one of the stage's tasks."""

@@ -21,16 +21,16 @@ def explaining_restarts(client: Any) -> Iterator[None]:
     if client is None:
         yield
         return
-    generation, stream = client.generation, client.scheduler_comm
+    generation = client.generation
     try:
         yield
     except Exception as error:
         # Dask cancels the futures just before it counts a restart, and a request may fail before the stream does.
-        reason = getattr(error, "reason", None)
-        is_cut = client.status == "running" and stream is not None and stream.comm.closed()
+        reason, stream = getattr(error, "reason", None), client.scheduler_comm
+        is_cut = stream is None or (client.status == "running" and stream.comm is not None and stream.comm.closed())
         if reason == "scheduler-restart" or client.generation != generation:
             what = "the cluster was restarted"
-        elif is_cut or client.scheduler_comm is not stream:
+        elif reason == "scheduler-connection-lost" or is_cut:
             what = "the scheduler died, or the connection to it was lost,"
         else:
             raise

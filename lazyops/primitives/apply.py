@@ -74,11 +74,14 @@ class Apply(Node):
     def depends_on_rounding(self) -> bool:
         return True
 
-    def call(self, inputs: Sequence[Operator], wanted: Sequence[int]) -> GufuncCall:
+    def call(self, inputs: Sequence[Operator], wanted: Sequence[int], planner: Planner) -> GufuncCall:
         """Return the operator that makes some of the results."""
         label, function, _, results, workspace = self.params
         known = [(dims.static(core), dtype) for core, dtype in results]
-        operator = GufuncCall(function.value, self.extents, inputs, known, wanted, workspace)
+        called = function.value
+        if getattr(called, "lazyops_takes_engine", None) is True:
+            called = functools.partial(called, engine=planner.engine_for(max(inputs, key=lambda each: each.nbytes)))
+        operator = GufuncCall(called, self.extents, inputs, known, wanted, workspace)
         operator.label, operator.origin = label, self.origin
         if isinstance(function.value, UserFunction):
             operator.user_calls = cell_count(filter(None, self.grid))
@@ -122,7 +125,7 @@ class Pick(Node):
         return False  # It is the call that rounds.
 
     def lower(self, inputs: Sequence[Operator], planner: Planner) -> Operator:
-        return Picked(self.inputs[0].call(inputs, [self.params.result]))
+        return Picked(self.inputs[0].call(inputs, [self.params.result], planner))
 
 
 def apply(

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lazyops.ir.node import AxisMap, Facts, Node, Planner
+from lazyops_scheduler.kernels.llvm.ordering.search import finds_bins
 from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.ordering.lookup import Searched
 from lazyops_scheduler.operators.reduction.bins import Binned
 from lazyops_scheduler.program import DType
 
@@ -18,6 +20,7 @@ class Bin(Node):
 
     __slots__ = ()
     params: tuple[DType]
+    plan_is_reusable = True
 
     def infer(self) -> Facts:
         values = self.inputs[0]
@@ -27,4 +30,7 @@ class Bin(Node):
         return (None,) if position else tuple(range(self.ndim))
 
     def lower(self, inputs: Sequence[Operator], planner: Planner) -> Operator:
-        return Binned(inputs[0], inputs[1], self.dtype, planner.engine_for(inputs[0]))
+        values, edges = inputs
+        if planner.engine_for(values) == "llvm" and finds_bins(values.dtype, edges.dtype):
+            return Searched(values, edges, "bin", self.dtype)
+        return Binned(values, edges, self.dtype)

@@ -22,6 +22,7 @@ class Extremes(Node):
 
     __slots__ = ()
     params: ExtremesParams
+    plan_is_reusable = True
     costly = is_fold = True
 
     def infer(self) -> Facts:

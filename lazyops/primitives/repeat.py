@@ -19,9 +19,13 @@ from lazyops.primitives.gather import gather, scatter
 from lazyops.primitives.scan import Scan, ScanParams
 from lazyops_scheduler.errors import IndexingError, ShapeError
 from lazyops_scheduler.geometry.grids import Cuts, Region, with_axis
+from lazyops_scheduler.kernels.llvm.ordering import compaction
 from lazyops_scheduler.operators.base import Operator
-from lazyops_scheduler.operators.movement.gather import Gathered, Positions
+from lazyops_scheduler.operators.movement.gather import Compacted, Gathered, Positions
 from lazyops_scheduler.program import Block
+
+_DENSE = 16
+"""A mask that selects one element in so many is likely to need every chunk."""
 
 
 class Tally(NamedTuple):
@@ -87,9 +91,13 @@ class Repeat(Node):
     def lower(self, inputs: Sequence[Operator], planner: Planner) -> Operator:
         (x, counts), (axis, tally) = inputs, self.params
         assert tally is not None
-        positions = Positions(counts, *tally)
+        compiles = counts.dtype.kind == "b" and planner.engine_for(counts) == "llvm"
+        positions = Compacted(counts, *tally) if compiles else Positions(counts, *tally)
         if self.inputs[0] is iota(counts.shape[0], self.device):
             return positions
+        is_dense = tally.made.length * _DENSE >= tally.counted.length
+        if compiles and is_dense and self.ndim == 1 and compaction.compiles(x.dtype):
+            return Compacted(counts, *tally, x)
         cells = planner.lookup_cells(x)[axis : axis + 1]
         return Gathered(self.extents, [x, positions], [self.axis_map(0), (axis,)], axis, cells)
 

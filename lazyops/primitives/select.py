@@ -24,6 +24,7 @@ class Select(Node):
 
     __slots__ = ()
     params: SelectParams
+    plan_is_reusable = True
     costly = True
 
     def infer(self) -> Facts:

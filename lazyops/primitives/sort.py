@@ -20,7 +20,7 @@ class Sort(Node):
 
     __slots__ = ()
     params: SortParams
-    runs_unplanned = True
+    runs_unplanned = plan_is_reusable = True
     costly = True
 
     def infer(self) -> Facts:

@@ -26,10 +26,14 @@ from lazyops.primitives import build
 from lazyops.primitives.apply import pure
 from lazyops.primitives.reductions import floating
 from lazyops.primitives.select import Select, SelectParams, is_selectable
-from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.kernels.llvm.ordering import lanes
+from lazyops_scheduler.operators.calls import takes_engine
+from lazyops_scheduler.program import Block, DType, Engine
 
 _LINES_IN_A_CHUNK = 16
 """A line is short if this many fit in a chunk."""
+_MOST_TABULATED = 8
+"""With more quantiles, a table of their ranks for every count could outgrow the lines."""
 
 Rank = Callable[[Any, Any, Any], Any]
 """Takes a namespace, the number of values and the fractions. Returns ranks, which need not be whole."""
@@ -60,6 +64,7 @@ _RANKS: dict[str, Rank] = {
 
 
 @pure
+@takes_engine
 @dataclass(frozen=True)
 class Quantiles:
     """The quantiles along the last axis. It is written against the standard, to serve for blocks and lazy arrays."""
@@ -71,35 +76,57 @@ class Quantiles:
     averages: bool = False
     """Whether neighbours are averaged, as for a median, which unlike interpolation keeps an infinity."""
 
-    def __call__(self, values: Any, sizes: Any = None) -> Any:
+    def __call__(self, values: Any, sizes: Any = None, *, engine: Engine = "interpreter") -> Any:
         """With `sizes`, a line has only so many values, and then padding that sorts last."""
-        xp = array_namespace(values)
-        ordered = xp.sort(values, axis=-1, stable=False)
+        xp, has_gaps = array_namespace(values), values.dtype.kind in "fmM"
+        if engine == "llvm" and lanes.suits(values) and (sizes is None or has_gaps):
+            if len(self.fractions) <= _MOST_TABULATED:
+                return self._by_network(values, values.shape[-1] if sizes is None else sizes)
+            ordered, _ = lanes.sort(values)
+        else:
+            ordered = xp.sort(values, axis=-1, stable=False)
         count = xp.full((1,) * values.ndim, values.shape[-1], device=device(values)) if sizes is None else sizes
         last = ordered[..., -1:] if sizes is None else xp.take_along_axis(ordered, sizes - 1, axis=-1)
         # Gaps sort last. In a block that has none, ranks need not be worked out for each line.
-        has_gaps = values.dtype.kind in "fmM" and (not isinstance(last, np.ndarray) or (last != last).any())
+        has_gaps = has_gaps and (not isinstance(last, np.ndarray) or (last != last).any())
         if has_gaps and self.skip_nan:
             count = xp.sum(values == values, axis=-1, keepdims=True)
-        rank = _RANKS[self.method](xp, count, xp.asarray(self.fractions, dtype=xp.float64, device=device(values)))
-        rank = xp.maximum(xp.minimum(rank, count - 1), 0)
-
-        def at(place: Any) -> Any:
-            return xp.astype(xp.take_along_axis(ordered, xp.astype(place, xp.int64), axis=-1), self.dtype)
-
-        with np.errstate(all="ignore"):
-            result = at(rank)
-            if self.method not in _WITHOUT_INTERPOLATION:
-                result = self._between(xp, result, at(xp.ceil(rank)), rank - xp.floor(rank))
+        rank = self._ranks(xp, count)
+        found = [xp.take_along_axis(ordered, place, axis=-1) for place in self._neighbours(xp, rank)]
+        result = self._between(xp, found, lambda: rank - xp.floor(rank))
         if has_gaps and not self.skip_nan:
             result = xp.where(last == last, result, last)
         return xp.astype(result, self.dtype)
 
-    def _between(self, xp: Any, low: Any, high: Any, share: Any) -> Any:
+    def _by_network(self, values: Block, sizes: Block | int) -> Block:
+        """Take each line's ranks from a table that has a row for every count, so that no sorted line is written out."""
+        ranks = self._ranks(np, np.arange(values.shape[-1] + 1)[:, None])
+        neighbours, shares = self._neighbours(np, ranks), ranks % 1
+        found, counts = lanes.at_ranks(values, np.hstack(neighbours))
+        result: Block = self._between(np, np.split(found, len(neighbours), axis=-1), lambda: shares[counts[..., 0]])
+        result = result.astype(self.dtype, copy=False)
+        if not self.skip_nan and values.dtype.kind in "fmM":
+            np.copyto(result, np.asarray("NaN" if self.dtype.kind == "f" else "NaT", self.dtype), where=counts < sizes)
+        return result
+
+    def _ranks(self, xp: Any, count: Any) -> Any:
+        rank = _RANKS[self.method](xp, count, xp.asarray(self.fractions, dtype=xp.float64, device=device(count)))
+        return xp.maximum(xp.minimum(rank, count - 1), 0)
+
+    def _neighbours(self, xp: Any, rank: Any) -> list[Any]:
+        """Return the whole ranks that a quantile is made from."""
+        places = [rank] if self.method in _WITHOUT_INTERPOLATION else [rank, xp.ceil(rank)]
+        return [xp.astype(place, xp.int64) for place in places]
+
+    @np.errstate(all="ignore")
+    def _between(self, xp: Any, neighbours: Sequence[Any], find_share: Callable[[], Any]) -> Any:
+        if len(neighbours) == 1:
+            return neighbours[0]
+        low, high = (xp.astype(each, self.dtype, copy=False) for each in neighbours)
         if self.averages and self.dtype.kind == "f":
-            wide = np.promote_types(self.dtype, np.float32)
-            inner = (xp.astype(low, wide) + high) / 2
+            inner = (xp.astype(low, np.promote_types(self.dtype, np.float32), copy=False) + high) / 2
         else:
+            share = find_share()
             inner = xp.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
         return xp.where(low == high, low, inner)
 

@@ -83,7 +83,9 @@ class _Builder:
                 self._kernels(chosen.kernel_key(node))
             elif isinstance(node, Apply):
                 call = node.call(
-                    list(map(self.lowering.operator, node.inputs)), [pick.params.result for pick in picks[node]]
+                    list(map(self.lowering.operator, node.inputs)),
+                    [pick.params.result for pick in picks[node]],
+                    self.job_list,
                 )
                 self.job_list.fill(call, list(map(self._buffer, picks[node])))
                 self._loaded(picks[node])

@@ -13,17 +13,25 @@ from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.linalg.matmul import MatrixProducts
-from lazyops_scheduler.operators.ordering.lookup import Lookups
+from lazyops_scheduler.operators.ordering.lookup import Lookups, Searched
+from lazyops_scheduler.operators.ordering.sort import engine_of
 from lazyops_scheduler.operators.reduction.reduce import Folded
 
 _LEAST_SIDE = 256
+_TABLES_IN_A_PIECE = 4
+"""A table that is so small is held whole, and indexed afresh for each block."""
 
 
 def contracted(node: Node, inputs: Sequence[Operator], job_list: JobList) -> Operator:
     """Return the operator of a `Contract`."""
     if node.params.kind == "matmul":
         return _matmul(inputs, job_list, node in job_list.stored_nodes, _mirrored(node, inputs))
-    return job_list.folded(Lookups(inputs[0], inputs[1], node.params.kind, job_list.engine_for(inputs[0])))
+    (values, table), engine = inputs, engine_of(inputs[0].dtype, job_list.engine_for(inputs[0]))
+    if engine == "llvm" and table.shape[0] * _TABLES_IN_A_PIECE <= min(
+        job_list.settings.piece, math.prod(values.shape)
+    ):
+        return Searched(values, table, node.params.kind.removeprefix("searchsorted_"), node.dtype)
+    return job_list.folded(Lookups(values, table, node.params.kind, engine))
 
 
 def _mirrored(node: Node, operands: Sequence[Operator]) -> int | None:

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,14 @@ from lazyops_scheduler.operators.context import Context, describe
 from lazyops_scheduler.operators.estimates import Follow
 from lazyops_scheduler.program import BOXED, Block, DType, State
 from lazyops_scheduler.storage.arrays.plain import require_plain
+
+F = TypeVar("F")
+
+
+def takes_engine(function: F) -> F:
+    """Mark a generalised ufunc, or a class of them, that has machine code and is told which `engine` to use."""
+    function.lazyops_takes_engine = True  # type: ignore[attr-defined]
+    return function
 
 
 def _read_only(device: Device, block: Block) -> Block:

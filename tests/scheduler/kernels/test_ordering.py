@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import lazyops as xp
-from lazyops_scheduler.kernels.llvm import ordering, scans
+from lazyops_scheduler.kernels.llvm import scans
+from lazyops_scheduler.kernels.llvm.ordering import compaction, lanes, lines, merges, networks, search
 
-DTYPES = ["?", "i1", "u2", "i4", "u4", "i8", "u8", "f4", "f8", "m8[s]"]
+DTYPES = ["?", "i1", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "m8[s]"]
 
 
 def _values(dtype, shape, seed=0):
@@ -34,7 +35,7 @@ def compiled():
 def test_orders_are_stable(dtype):
     for length in (1, 7, 8, 17, 64, 65, 1000):
         a = _values(dtype, (length, 5), length).T
-        np.testing.assert_array_equal(ordering.stable_order(a), np.argsort(a, kind="stable"))
+        np.testing.assert_array_equal(lines.stable_order(a), np.argsort(a, kind="stable"))
 
 
 @pytest.mark.parametrize("dtype", ["i4", "f8", "m8[s]"])
@@ -52,9 +53,116 @@ def test_searches(dtype):
     for length in (1, 2, 5, 64, 301):
         table, values = np.sort(_values(dtype, length)), _values(dtype, (13, 7))[:, ::-1]
         for side in ("left", "right"):
-            np.testing.assert_array_equal(
-                ordering.search(table, values, side == "right"), table.searchsorted(values, side)
-            )
+            np.testing.assert_array_equal(_found(table, values, side), table.searchsorted(values, side))
+        np.testing.assert_array_equal(_found(table, values, "isin", bool), (values[..., None] == table).any(-1))
+
+
+def _found(table, values, kind, dtype="i8"):
+    search.search(table, values, kind, out := np.empty(values.shape, dtype))
+    return out
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [np.linspace(-3, 3, 41) ** 3, np.geomspace(1e-9, 9, 2000), [0.0, 0.0, 1, 1], [-np.inf, 0, np.inf], [-1e308, 1e308]],
+)
+def test_bins_hold_their_lower_edge_and_the_last_its_upper(edges):
+    edges = np.asarray(edges)
+    near = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf), [np.nan, -0.0, np.inf]])
+    for values in (near, np.clip(near, -99, 99).astype("f4"), np.arange(-40, 40, dtype="i2")):
+        want = np.where(values <= edges[-1], edges[:-1].searchsorted(values, "right") - 1, -1)
+        np.testing.assert_array_equal(_found(edges, values, "bin", "i2"), want)
+
+
+def test_a_table_that_is_not_sorted_gives_places_within_it():
+    table, values = _values("f8", 300), _values("f8", 999, 1)
+    assert set(_found(table, values, "right")) <= set(range(301))
+
+
+def test_small_networks_sort_every_line_of_zeros_and_ones():
+    for count in range(1, networks.GROUP + 1):
+        held = list(np.arange(2**count) >> np.arange(count)[:, None] & 1)
+        for low, high in networks.sorting_pairs(count):
+            held[low], held[high] = held[low] & held[high], held[low] | held[high]
+        assert (np.diff(held, axis=0) >= 0).all()
+
+
+def test_networks_sort_lines_of_any_length():
+    rng = np.random.default_rng(0)
+    for length in (*range(1, 70), 127, 129, 255, 257, 511, 513, 1461, 4097, 8191):
+        a = rng.integers(-length, length, (35, length), "i4")
+        np.testing.assert_array_equal(lanes.sort(a)[0], np.sort(a))
+
+
+def _layouts(dtype, length):
+    yield _values(dtype, (37, length))
+    yield _values(dtype, (length, 3, 21))[:, ::-1, 1:-1].transpose(1, 2, 0)
+    yield _values(dtype, (19, 2, 2 * length))[::-1, :, ::2]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_lines_in_lanes(dtype):
+    for a in (each for length in (5, 77) for each in _layouts(dtype, length)):
+        length, want = a.shape[-1], np.sort(a, kind="stable")
+        found, has_signed_zeros = lanes.sort(a)
+        np.testing.assert_array_equal(found, want)
+        assert has_signed_zeros == (a.dtype.kind == "f" and np.signbit(a[a == 0]).any())
+        np.testing.assert_array_equal(lanes.order(a, range(length)), np.argsort(a, kind="stable"))
+        reversed_ties = length - 1 - np.argsort(a[..., ::-1], kind="stable")
+        np.testing.assert_array_equal(lanes.order(a, range(2, 5), later_first=True), reversed_ties[..., 2:5])
+        ranks = np.maximum(np.arange(length + 1)[:, None] - 1, 0) // [1, 2]
+        found, counts = lanes.at_ranks(a, ranks)
+        np.testing.assert_array_equal(counts[..., 0], (a == a).sum(-1))
+        np.testing.assert_array_equal(found, np.take_along_axis(want, ranks[counts[..., 0]], -1))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_zeros_keep_their_order_in_short_lines(dtype):
+    a = _values(dtype, (40, 50))
+    a[a != a] = np.nan
+    for axis in (0, 1):
+        assert xp.sort(xp.asarray(a), axis=axis).compute().tobytes() == np.sort(a, axis, kind="stable").tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8", "m8[s]"])
+@pytest.mark.parametrize("method", ["linear", "lower"])
+def test_quantiles_are_those_of_the_interpreter(dtype, method):
+    a = _values(dtype, (9, 70))
+    a = a / 4 if dtype == "m8[s]" else a  # NumPy refuses a difference that overflows.
+    a[:, 3] = a[0, 3] if dtype == "u1" else "NaT" if dtype == "m8[s]" else np.nan
+    for function in (xp.quantile, xp.nanquantile):
+        for q in ([0, 0.3, 1], np.linspace(0, 1, 12)):
+            with dask.config.set({"lazyops.kernel": "interpreter"}):
+                want = function(xp.asarray(a.copy()), q, axis=0, method=method).compute()
+            np.testing.assert_array_equal(function(xp.asarray(a), q, axis=0, method=method), want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u4", "i8", "f4", "f8", "m8[s]"])
+def test_merges(dtype):
+    for sizes in ([1], [1, 1], [300, 1, 64], [5, 257, 31, 32, 900]):
+        runs = [np.sort(_values(dtype, size, size)) for size in sizes]
+        runs = [np.where(run == 0, np.zeros_like(run), run) if run.dtype.kind == "f" else run for run in runs]
+        merge = merges.Merge(np.dtype(dtype), sum(sizes))
+        assert all(map(merge.add, runs))
+        np.testing.assert_array_equal(merge.values(slice(None)), np.sort(np.concatenate(runs)))
+    assert not merges.Merge(np.dtype("f4"), 3).add(np.array([0, -0.0, 1], "f4"))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u2", "f4", "m8[s]"])
+def test_masks(dtype):
+    a, rng = _values(dtype, 9001), np.random.default_rng(0)
+    for share in (0, 0.01, 0.5, 1):
+        mask = (rng.random(len(a)) < share) & (np.arange(len(a)) // 2000 != 1)
+        x, lazy = xp.asarray(a, chunks=700), xp.asarray(mask, chunks=700)
+        values, strided, positions = xp.compute(x[lazy], x[lazy][5::3], xp.nonzero(lazy)[0])
+        assert (values.tobytes(), strided.tobytes()) == (a[mask].tobytes(), a[mask][5::3].tobytes())
+        np.testing.assert_array_equal(positions, np.flatnonzero(mask))
+
+
+def test_a_mask_that_selects_too_much_writes_nothing_past_its_room():
+    out = np.full(60, -1)
+    assert compaction.compact(np.ones(99, bool), 7, out[:21]) == 99
+    np.testing.assert_array_equal(out, [*range(7, 28), *[-1] * 39])
 
 
 @pytest.mark.parametrize("dtype", ["u2", "u8", "f4", "m8[s]"])

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from lazyops_scheduler.kernels.llvm.builder import Builder, Value
-from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode
-from lazyops_scheduler.program import Block
+from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
+from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode, host
+from lazyops_scheduler.program import Block, DType
 
 _PARAMETERS = [Value(name, "ptr") for name in ("%numbers", "%addresses", "%unused")]
 
@@ -24,11 +24,33 @@ class Routine(Builder):
         """Move a pointer by so many strides, which are in bytes."""
         return self.offset(pointer, self.binary("mul", count, stride))
 
-    def compiled(self) -> MachineCode:
+    def at(self, array: Value, index: Value | int, element: str = "i64", lanes: int = 0) -> Cell:
+        """Return the place of one entry of an array, or of a vector that starts there."""
+        return Cell(self.offset(array, index, element), element, lanes)
+
+    def vectors(self, size: Value, lanes: int) -> Iterator[tuple[Value, int]]:
+        """Yield a position and its lanes from within a loop over whole vectors, and then from one over the rest."""
+        bulk = self.binary("and", size, -lanes)
+        for width, first, stop in ((lanes, constant(0), bulk), (0, bulk, size)):
+            with self.loop(stop, first, width or 1) as position:
+                yield position, width
+
+    def prefetch(self, pointer: Value, nearness: int = 3) -> None:
+        """Ask for some memory, which need not exist, to be brought into a cache. The nearest is 3."""
+        self.call("llvm.prefetch.p0", [pointer, *(constant(hint, "i32") for hint in (0, nearness, 1))], "void")
+
+    def compiled(self, status: Value | None = None) -> MachineCode:
+        if status is not None:
+            self.store(self._status, status)
         return MachineCode(self.module(ENTRY, _PARAMETERS), {})
 
 
-def run(code: MachineCode, numbers: Sequence[int], arrays: Sequence[Block]) -> None:
-    """Call a routine."""
+def lanes_of(dtype: DType) -> int:
+    """Return how many of a dtype fill one of this CPU's vectors."""
+    return host().vector_bits // (8 * dtype.itemsize)
+
+
+def run(code: MachineCode, numbers: Sequence[int], arrays: Sequence[Block]) -> int:
+    """Call a routine, and return its status."""
     addresses = struct.pack(f"{len(arrays)}P", *[array.ctypes.data for array in arrays])
-    code.run(struct.pack(f"{len(numbers)}q", *numbers), addresses, b"")
+    return code.run(struct.pack(f"{len(numbers)}q", *numbers), addresses, b"")

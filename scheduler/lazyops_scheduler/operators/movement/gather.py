@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -20,8 +20,10 @@ from lazyops_scheduler.geometry.grids import (
     cell_count,
     overlap,
     placed,
+    shifted,
     slices,
 )
+from lazyops_scheduler.kernels.llvm.ordering.compaction import compact
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.arange import Arange
 from lazyops_scheduler.operators.base import Operator, Placing, operators_under, reshaped_view
@@ -73,7 +75,7 @@ class Positions(Placing):
 
     def preferred(self, alignment: Hints) -> Hints:
         # Any part of a cell goes through all of that cell's counts.
-        return (Cuts.regular(self.made.length, max(self.made.widest, 1)),)
+        return (Cuts.of_sizes(list(filter(None, self.made.sizes()))),)
 
     def piecewise(self, position: int) -> Hints:
         return (self.counted,)
@@ -103,11 +105,7 @@ class Positions(Placing):
             first, stop = wanted.start - made.start, wanted[-1] + 1 - made.start
             counts = context.pull(self.inputs[0], (source,))
             running = device.xp.nonzero(counts)[0] if masking else device.xp.cumulative_sum(counts)
-            if (running.shape[0] if masking else int(running[-1])) != len(made):
-                raise ShapeError(
-                    "a mask or its counts changed between being counted and being used: "
-                    "a source changed during the run, or a function gave two answers."
-                )
+            _require_count(running.shape[0] if masking else int(running[-1]), made)
             if masking:
                 found = running[first : stop : wanted.step]
             else:
@@ -118,6 +116,48 @@ class Positions(Placing):
             else:
                 result[at] = device.cast(found, self.dtype) + source.start
         return result
+
+
+class Compacted(Positions):
+    """The compiled form for a mask: the positions that it selects, or those elements of a vector of its length."""
+
+    cost = 2
+
+    def __init__(self, mask: Operator, counted: Cuts, made: Cuts, vector: Operator | None = None) -> None:
+        super().__init__(mask, counted, made)
+        if vector is not None:
+            self.dtype, self.inputs, self.maps = vector.dtype, [mask, vector], [(None,)] * 2
+
+    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
+        return [(position, (self.reach(region[0]),)) for position in range(len(self.inputs))]
+
+    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
+        return [(position, (self.counted.widest,)) for position in range(len(self.inputs))]
+
+    def scratch(self, block: Extents) -> int:
+        copies = sum(operator.dtype.itemsize for operator in self.inputs) * self.counted.widest
+        return copies + (block[0] + self.made.widest) * self.dtype.itemsize
+
+    def make(self, region: Region, context: Context, out: Block | None) -> Block:
+        result = self.room_for(region, out)
+        for cell in self.made.touched(region[0]):
+            source, made = self.counted.span(cell), self.made.span(cell)
+            wanted = overlap(region[0], made)
+            place = result[slices((placed(wanted, region[0]),))]
+            kept = place if wanted == made and place.flags.c_contiguous else np.empty(len(made), self.dtype)
+            mask, *values = (context.pull(operator, (source,)) for operator in self.inputs)
+            _require_count(compact(mask, values[0] if values else source.start, kept), made)
+            if kept is not place:
+                place[...] = kept[slices((shifted(wanted, -made.start),))]
+        return result
+
+
+def _require_count(count: int, made: range) -> None:
+    if count != len(made):
+        raise ShapeError(
+            "a mask or its counts changed between being counted and being used: "
+            "a source changed during the run, or a function gave two answers."
+        )
 
 
 class Gathered(Placing):
@@ -151,7 +191,7 @@ class Gathered(Placing):
         return None if position else (*(None,) * self.axis, *self.cells, *(None,) * after)
 
     def is_sparse(self, position: int) -> bool:
-        return position == 0 and not isinstance(self.inputs[1], Positions)
+        return position == 0 and not _is_ascending(self.inputs[1])
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         before, own, after = (
@@ -188,7 +228,7 @@ class Gathered(Placing):
 
     def make(self, region: Region, context: Context, out: Block | None) -> Block:
         own, shape = region[self.axis : self.axis + self.rank], [len(span) for span in region]
-        if self.device is HOST and isinstance(self.inputs[1], Positions):
+        if self.device is HOST and _is_ascending(self.inputs[1]):
             indices = [context.pull(self.inputs[1], own)]
             parts = self._ascending_parts(indices[0])
         else:
@@ -281,6 +321,10 @@ class Gathered(Placing):
             yield slice(start, stop) if order is None else order[start:stop]
 
 
+def _is_ascending(index: Operator) -> TypeGuard[Positions]:
+    return isinstance(index, Positions) and len(index.inputs) == 1
+
+
 def _spans(indices: Sequence[Block]) -> list[range]:
     return [range(int(index.min()), int(index.max()) + 1) for index in indices]
 
@@ -293,7 +337,7 @@ def _is_at_hand(operator: Operator) -> bool:
 
 def _reach(index: Operator, region: Region, length: int) -> range:
     """Return a range that holds an index's values in a region, as narrow as can be told without computing."""
-    if isinstance(index, Positions):
+    if _is_ascending(index):
         return index.reach(region[0])
     while isinstance(index, Transferred) or (isinstance(index, Fused) and not index.computes and index.inputs):
         ((_, region),), index = index.demands(region), index.inputs[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Region
-from lazyops_scheduler.kernels.llvm import ordering as compiled
+from lazyops_scheduler.kernels.llvm.ordering import distinct as compiled
 from lazyops_scheduler.kernels.reducers.base import INDEX
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator

@@ -9,12 +9,13 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device, holding
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region
-from lazyops_scheduler.kernels.llvm import ordering as compiled
+from lazyops_scheduler.kernels.llvm.ordering import lanes
+from lazyops_scheduler.kernels.llvm.ordering import lines as compiled
 from lazyops_scheduler.kernels.reducers.base import INDEX
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
-from lazyops_scheduler.operators.ordering.sort import along_lines, engine_of, order_bytes, stable_order
+from lazyops_scheduler.operators.ordering.sort import along_lines, engine_of, order_bytes, stable_order, tile_bytes
 from lazyops_scheduler.operators.reduction.folds import Fold
 from lazyops_scheduler.program import Block, DType, Engine, State
 
@@ -27,6 +28,8 @@ _MOST_CANDIDATES = 1 / 16
 """The share of a block past which sorting its candidates is slower than partitioning it."""
 _MOST_INSERTED = 16
 """Inserting an element among the best so far may move them all."""
+_LEAST_PASSED = 128
+"""Inserting beats a network if a contiguous line has so many elements for each that is wanted."""
 
 
 class Best(Fold):
@@ -97,9 +100,11 @@ class Candidates(Operator):
 
     def scratch(self, block: Extents) -> int:
         elements, itemsize = self.bulk(block), self.inputs[0].dtype.itemsize
-        is_sorted = not self.partitions or math.prod(block[axis] for axis in self.axes) <= 2 * self.shape[-1]
+        length = math.prod(block[axis] for axis in self.axes)
+        is_sorted = not self.partitions or length <= 2 * self.shape[-1]
         ordering = max(order_bytes(self.inputs[0].dtype, self.folds[0].engine), 8) if is_sorted else 2
         own = elements * (2 * itemsize + 8 + ordering) + 8 * self.state_bytes(self.rounded(block))
+        own += tile_bytes((elements // max(length, 1), length), self.folds[0].engine)
         return own + array_api.workspace(self.device, elements, itemsize)
 
     def produce(
@@ -110,8 +115,7 @@ class Candidates(Operator):
         shape = [len(spans[axis]) for axis in kept]
         block = device.xp.permute_dims(context.pull(self.inputs[0], region[:-1]), (*kept, *self.axes))
         lines = device.reshape(block, (math.prod(shape), -1))
-        if fold.engine == "llvm" and fold.count <= _MOST_INSERTED:
-            chosen = _inserted(lines, fold)
+        if fold.engine == "llvm" and (chosen := _compiled(lines, fold)) is not None:
             values = along_lines(device, lines, chosen, fold.engine)
         else:
             if self.partitions and lines.shape[-1] > 2 * fold.count:
@@ -127,10 +131,16 @@ class Candidates(Operator):
         return [], [(*state, device.arange(wanted.start, wanted.stop, wanted.step))]
 
 
-def _inserted(lines: Block, fold: Best) -> Block:
-    """Return the positions of each line's best, in the order of a state."""
+def _compiled(lines: Block, fold: Best) -> Block | None:
+    """Return the positions of each line's best, in the order of a state, unless NumPy would be quicker."""
     length, later_wins = lines.shape[-1], fold.largest != fold.descending
-    chosen = compiled.first_in_order(lines[:, ::-1] if later_wins else lines, min(fold.count, length), fold.largest)
+    count = min(fold.count, length)
+    is_passed = count <= _MOST_INSERTED and lines.strides[-1] == lines.itemsize and length >= _LEAST_PASSED * count
+    if not is_passed and lanes.suits(lines, positions=True):
+        return lanes.order(lines, range(length - count, length) if fold.largest else range(count), fold.descending)
+    if count > _MOST_INSERTED:
+        return None
+    chosen = compiled.first_in_order(lines[:, ::-1] if later_wins else lines, count, fold.largest)
     chosen = length - 1 - chosen if later_wins else chosen
     return chosen[:, ::-1] if fold.largest else chosen
 

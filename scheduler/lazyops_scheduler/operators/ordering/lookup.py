@@ -1,4 +1,4 @@
-"""The operator that searches a sorted vector."""
+"""The operators that search a sorted vector."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from typing import Literal
 import numpy as np
 
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.geometry.grids import Extents, Region
-from lazyops_scheduler.kernels.llvm import ordering as compiled
+from lazyops_scheduler.geometry.grids import Extents, Region, extents, whole
+from lazyops_scheduler.kernels.llvm.ordering import search as compiled
 from lazyops_scheduler.operators import array_api
-from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.base import Operator, Placing
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.ordering.sort import engine_of
 from lazyops_scheduler.operators.reduction.folds import PlainFold
-from lazyops_scheduler.program import Block, Engine, State
+from lazyops_scheduler.program import Block, DType, Engine, State
 
 _SEARCH_COST = 200
 """One binary search, in additions: it misses the cache several times."""
-_MOST_TABLE = 32
+_MOST_TABLE = 8
 """The compiled search goes through the whole table first, which pays if it is at most so many times the values."""
 
 Side = Literal["left", "right"]
@@ -28,7 +28,9 @@ Side = Literal["left", "right"]
 
 def _searched(table: Block, values: Block, side: Side, engine: Engine) -> Block:
     if engine == "llvm" and 0 < len(table) <= _MOST_TABLE * values.size:
-        return compiled.search(table, values, side == "right")
+        places = np.empty(values.shape, np.int64)
+        compiled.search(table, values, side, places)
+        return places
     return np.searchsorted(table, values, side)
 
 
@@ -44,6 +46,26 @@ def _places(table: Block, values: Block, side: Side, part: bool, engine: Engine)
     places: Block = above * np.intp(len(table))
     places[within] = _searched(table, values[within], side, engine)
     return places
+
+
+class Searched(Placing):
+    """A compiled search of a table that every block holds whole."""
+
+    cost = 8
+
+    def __init__(self, values: Operator, table: Operator, kind: compiled.Kind, dtype: DType) -> None:
+        self.kind, self.label = kind, "searchsorted" if kind in ("left", "right") else kind
+        super().__init__(values.shape, dtype, [values, table], [tuple(range(len(values.shape))), (None,)])
+
+    def scratch(self, block: Extents) -> int:
+        each = self.dtype.itemsize + self.inputs[0].dtype.itemsize
+        return math.prod(block) * each + self.inputs[1].shape[0] * compiled.ENTRY_BYTES
+
+    def make(self, region: Region, context: Context, out: Block | None) -> Block:
+        values, table = context.pull(self.inputs[0], region), context.pull(self.inputs[1], whole(self.inputs[1].shape))
+        out = out if out is not None and out.flags.c_contiguous else np.empty(extents(region), self.dtype)
+        compiled.search(table.astype(np.float64) if self.kind == "bin" else table, values, self.kind, out)
+        return out
 
 
 class Lookups(Operator):
@@ -86,4 +108,8 @@ class Lookups(Operator):
     def scratch(self, block: Extents) -> int:
         itemsize = self.inputs[0].dtype.itemsize
         extra = array_api.workspace(self.device, math.prod(block[:-1]) + block[-1], itemsize)
-        return math.prod(block[:-1]) * (24 + itemsize) + block[-1] * (itemsize + 8 * (self.engine == "llvm")) + extra
+        return (
+            math.prod(block[:-1]) * (24 + itemsize)
+            + block[-1] * (itemsize + compiled.ENTRY_BYTES * (self.engine == "llvm"))
+            + extra
+        )

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.devices import Device, holding
-from lazyops_scheduler.operators.ordering.sort import sorted_values, stable_order
-from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.operators.calls import takes_engine
+from lazyops_scheduler.operators.ordering.sort import engine_of, sorted_values, stable_order
+from lazyops_scheduler.program import Block, DType, Engine
 
 
+@takes_engine
 @np.errstate(all="ignore")
-def at_places(places: Block, lines: Block, weights: Block | None = None) -> Block:
+def at_places(places: Block, lines: Block, weights: Block | None = None, *, engine: Engine) -> Block:
     """Return what sorting whole lines puts at some ranks, or at some shares of their total weight."""
     device = holding(lines)
-    xp = device.xp
+    xp, engine = device.xp, engine_of(device.dtype_of(lines), engine)
     if weights is None:
-        found: Block = xp.take_along_axis(sorted_values(device, lines), places, axis=-1)
+        found: Block = xp.take_along_axis(sorted_values(device, lines, engine), places, axis=-1)
         return found
-    order = stable_order(device, lines)
+    order = stable_order(device, lines, engine)
     reached = xp.cumulative_sum(xp.take_along_axis(xp.astype(weights, xp.float64), order, axis=-1), axis=-1)
     by_share, nothing = device.dtype_of(places).kind == "f", reached == 0
     reached = xp.astype(reached / reached[..., -1:] if by_share else reached - 1, places.dtype)

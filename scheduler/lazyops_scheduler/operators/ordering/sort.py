@@ -8,6 +8,7 @@ so equal values cannot make one slice large.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -28,7 +29,8 @@ from lazyops_scheduler.geometry.grids import (
     volume,
 )
 from lazyops_scheduler.geometry.halos import Halo
-from lazyops_scheduler.kernels.llvm import ordering as compiled
+from lazyops_scheduler.kernels.llvm.ordering import keys, lanes, merges
+from lazyops_scheduler.kernels.llvm.ordering import lines as compiled
 from lazyops_scheduler.kernels.reducers.base import INDEX
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator
@@ -39,13 +41,15 @@ from lazyops_scheduler.program import Block, DType, Engine, State
 
 def engine_of(dtype: DType, engine: Engine) -> Engine:
     """Return the engine that puts a dtype in order, given the one that the size of the array calls for."""
-    return engine if compiled.compiles(dtype) else "interpreter"
+    return engine if keys.compiles(dtype) else "interpreter"
 
 
-def stable_order(device: Device, data: Block, engine: Engine = "interpreter") -> Block:
-    """Return the positions that stably sort the last axis."""
+def stable_order(device: Device, data: Block, engine: Engine, out: Block | None = None) -> Block:
+    """Return the positions that stably sort the last axis. That may be `out`, which offers memory for them."""
     if device is not HOST:
         return array_api.argsort(device, data)
+    if engine == "llvm" and lanes.suits(data, positions=True):
+        return lanes.order(data, range(data.shape[-1]), out=out)
     # NumPy has a radix sort for narrow integers.
     if engine == "llvm" and data.size and data.itemsize > 2:
         return compiled.stable_order(data)
@@ -57,9 +61,14 @@ def order_bytes(dtype: DType, engine: Engine) -> int:
     return compiled.ORDER_BYTES - INDEX.itemsize if engine == "llvm" and dtype.itemsize > 2 else dtype.itemsize + 4
 
 
+def tile_bytes(lines: Extents, engine: Engine) -> int:
+    """Return what putting some lines in order holds, beside what it does for each element."""
+    return lanes.workspace(math.prod(lines[:-1]), lines[-1]) if engine == "llvm" else 0
+
+
 def along_lines(device: Device, data: Block, positions: Block, engine: Engine) -> Block:
     """Return `take_along_axis` along the last axis, for positions that are known to be in range."""
-    if engine == "llvm" and data.size and positions.size and compiled.compiles(data.dtype):
+    if engine == "llvm" and data.size and positions.size and keys.compiles(data.dtype):
         lines = (each.reshape(-1, each.shape[-1]) for each in (data, positions))
         return compiled.along_lines(*lines).reshape(positions.shape)
     taken: Block = device.xp.take_along_axis(data, positions, axis=-1)
@@ -70,10 +79,15 @@ def _tally(device: Device, numbers: Block, length: int) -> Block:
     return np.bincount(numbers, minlength=length) if device is HOST else array_api.bincount(device, numbers, length)
 
 
-def sorted_values(device: Device, data: Block, out: Block | None = None) -> Block:
+def sorted_values(device: Device, data: Block, engine: Engine, out: Block | None = None) -> Block:
     """Return the values stably sorted along the last axis. That may be `out`, which offers memory to sort them in."""
     if device is not HOST:
         return array_api.sort(device, data)
+    if engine == "llvm" and lanes.suits(data):
+        result, has_signed_zeros = lanes.sort(data, out)
+        if has_signed_zeros:
+            result[result == 0] = data[data == 0]
+        return result
     if data.dtype.kind not in "biuf":
         return np.sort(data, kind="stable")
     # The unstable sort is many times faster, and only zeros of different signs can show the difference.
@@ -147,17 +161,18 @@ class Runs(Operator):
         joined = 2 * math.prod(block) * made if block[-1] > self.runs.widest else 0
         runs = math.prod(self.rounded(block))
         ordering = order_bytes(self.inputs[0].dtype, self.engine) + 8 * len(self.inputs[1:]) if self.carries else 2
-        return joined + runs * (made + ordering) + array_api.workspace(self.device, runs, itemsize)
+        tiles = tile_bytes(self.rounded(block), self.engine)
+        return joined + tiles + runs * (made + ordering) + array_api.workspace(self.device, runs, itemsize)
 
     def produce(
         self, region: Region, context: Context, into: Sequence[Block | None]
     ) -> tuple[list[Block], list[State]]:
         parts, runs = [], self._whole_runs(region)
-        out = into[0] if into and not self.carries and runs == [region] else None
+        out = into[0] if into and len(self.dtypes) == len(self.inputs) == 1 and runs == [region] else None
         for run in runs:
             data, start = context.pull(self.inputs[0], run), run[-1].start
             if self.carries:
-                order = stable_order(self.device, data, self.engine)
+                order = stable_order(self.device, data, self.engine, out)
                 made = [along_lines(self.device, data, order, self.engine)] if self.values else []
                 if self.inputs[1:]:
                     made.append(along_lines(self.device, context.pull(self.inputs[1], run), order, self.engine))
@@ -166,7 +181,7 @@ class Runs(Operator):
                         order += start
                     made.append(order)
             else:
-                made = [sorted_values(self.device, data, out)]
+                made = [sorted_values(self.device, data, self.engine, out)]
             if run == region:
                 return made, []
             (wanted,) = slices((shifted(overlap(region[-1], run[-1]), -start),))
@@ -297,11 +312,14 @@ class Merged(Operator):
         for at in np.ndindex(extents(region[:-1])):
             line = tuple(span[index : index + 1] for span, index in zip(region, at, strict=False))
             for stretch in stretches:
-                for result, made in zip(results, self._ranks(line, stretch, context), strict=True):
-                    result[(*at, *slices((placed(stretch, ranks),)))] = made
+                key = (*at, *slices((placed(stretch, ranks),)))
+                out = results[0][key] if self.device is HOST else None
+                for result, made in zip(results, self._ranks(line, stretch, context, out), strict=True):
+                    if made is not out:
+                        result[key] = made
         return results, []
 
-    def _ranks(self, line: Region, ranks: range, context: Context) -> list[Block]:
+    def _ranks(self, line: Region, ranks: range, context: Context, out: Block | None) -> list[Block]:
         level, gap = self.level, self.level.gap
         merge = level.merged.locate(ranks[0])
         span = level.merged.span(merge)
@@ -313,17 +331,26 @@ class Merged(Operator):
             level.runs.span(run)[low:high] for run, low, high in zip(runs, lows.tolist(), highs.tolist(), strict=False)
         ]
         (wanted,) = slices((shifted(ranks, -int(lows.sum())),))
+        spans, dtype = list(filter(None, spans)), self.inputs[0].dtype
+        edges = list(itertools.accumulate(map(len, spans), initial=0))
+        is_merged = self.engine == "llvm" and merges.suits(dtype, len(spans))
+        if is_merged and not self.carries:
+            merging = merges.Merge(dtype, edges[-1])
+            if all(merging.add(self._line(self.inputs[0], (*line, span), context)) for span in spans):
+                return [merging.values(wanted, out)]
+            del merging
         values = self._joined(0, line, spans, context)
         if not self.carries:
-            return [sorted_values(self.device, values, values)[wanted]]
-        order = stable_order(self.device, values, self.engine)[wanted]
+            return [sorted_values(self.device, values, self.engine, values)[wanted]]
+        order = compiled.stable_order(values, edges) if is_merged else stable_order(self.device, values, self.engine)
+        order = order[wanted]
         carried = self._joined(3, line, spans, context)[order]
         return [values[order], carried] if self.values else [carried]
 
     def _joined(self, position: int, line: Region, spans: Sequence[range], context: Context) -> Block:
         result = self.device.empty((sum(map(len, spans)),), self.inputs[position].dtype)
         filled = 0
-        for span in filter(None, spans):
+        for span in spans:
             result[filled : filled + len(span)] = self._line(self.inputs[position], (*line, span), context)
             filled += len(span)
         return result

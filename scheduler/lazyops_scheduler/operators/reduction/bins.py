@@ -1,4 +1,4 @@
-"""The operator that finds the bin of each value."""
+"""The operator that finds the bin of each value with a device's own functions."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ import math
 import numpy as np
 
 from lazyops_scheduler.geometry.grids import Extents, Region, whole
-from lazyops_scheduler.kernels.llvm import bins as compiled
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
-from lazyops_scheduler.program import Block, DType, Engine
+from lazyops_scheduler.program import Block, DType
 
 
 class Binned(Operator):
@@ -20,21 +19,18 @@ class Binned(Operator):
     label = "bin"
     cost = 8
 
-    def __init__(self, values: Operator, edges: Operator, dtype: DType, engine: Engine) -> None:
-        self.engine = engine if compiled.compiles(values.dtype, edges.dtype, dtype) else "interpreter"
+    def __init__(self, values: Operator, edges: Operator, dtype: DType) -> None:
         super().__init__(values.shape, dtype, [values, edges], [tuple(range(len(values.shape))), (None,)])
 
     def scratch(self, block: Extents) -> int:
         elements, edges = math.prod(block), 8 * self.inputs[1].shape[0]
-        each = self.dtype.itemsize + self.inputs[0].dtype.itemsize + (0 if self.engine == "llvm" else 32)
+        each = self.dtype.itemsize + self.inputs[0].dtype.itemsize + 32
         return elements * each + edges + array_api.workspace(self.device, elements, 8)
 
     def compute(self, region: Region, context: Context) -> Block:
         device, xp = self.device, self.device.xp
         block, edges = context.pull(self.inputs[0], region), context.pull(self.inputs[1], whole(self.inputs[1].shape))
         values = device.reshape(block, (-1,))
-        if self.engine == "llvm":
-            return compiled.find_bins(values, edges, self.dtype).reshape(block.shape)
         common = np.result_type(self.inputs[0].dtype, self.inputs[1].dtype)
         values, edges = device.cast(values, common), device.cast(edges, common)
         found = array_api.searchsorted(device, edges[:-1], values, "right") - 1

@@ -1,0 +1,1 @@
+"""Compiled sorting, selecting, searching and counting."""

@@ -1,0 +1,131 @@
+"""Putting lines in order one after another, for those that are too long or too few to share vectors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from lazyops_scheduler.kernels.llvm.builder import Cell, Value, constant
+from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache
+from lazyops_scheduler.kernels.llvm.ordering import merges
+from lazyops_scheduler.kernels.llvm.ordering.keys import LEAST, integer, key_of, narrowest, wide_keys
+from lazyops_scheduler.kernels.llvm.routines import Routine, lanes_of, run
+from lazyops_scheduler.program import Block, DType
+
+ORDER_BYTES = 32
+"""The most that `stable_order` holds for each element, its result included."""
+
+
+def stable_order(data: Block, runs: Sequence[int] = ()) -> Block:
+    """Return the positions that stably sort the last axis. A vector may come with the edges of its sorted `runs`."""
+    length = data.shape[-1]
+    keys = wide_keys(data).reshape(-1, length)
+    # NumPy sorts integers many times as fast as it finds their order. So sort each key with its position below it.
+    low, bits = keys.min(), (length - 1).bit_length()
+    dropped = max((int(keys.max()) - int(low)).bit_length() + bits - 64, 0)
+    packed: Block = (keys - low).view(np.uint64)
+    if dropped:
+        packed >>= dropped
+    packed <<= bits
+    packed |= np.arange(length, dtype=np.uint64)
+    if runs and merges.suits(packed.dtype, len(runs) - 1):
+        merge = merges.Merge(packed.dtype, length)
+        for start, stop in itertools.pairwise(runs):
+            merge.add(packed[0, start:stop])
+        merge.values(slice(None), packed[0])
+        del merge
+    else:
+        packed.sort()
+    packed &= (1 << bits) - 1
+    order = packed.view(np.int64)
+    if dropped:  # Keys that differ only in the dropped bits may be out of order, which a merge sort soon mends.
+        keys = along_lines(keys, order)
+        (unsorted,) = np.nonzero((keys[:, 1:] < keys[:, :-1]).any(axis=1))
+        for line in unsorted:
+            order[line] = order[line].take(keys[line].argsort(kind="stable"), mode="clip")
+    return order.reshape(data.shape)
+
+
+def along_lines(lines: Block, positions: Block) -> Block:
+    """Return `take_along_axis` along the second of two axes, for positions that are known to be in range."""
+    taken, positions = np.empty(positions.shape, lines.dtype), np.ascontiguousarray(positions)
+    run(_taking(lines.itemsize), (*positions.shape, *lines.strides), (lines, positions, taken))
+    return taken
+
+
+@code_cache
+def _taking(itemsize: int) -> MachineCode:
+    routine, element = Routine(4, 3), f"i{8 * itemsize}"
+    (lines, count, down, across), (values, positions, taken) = routine.numbers, routine.arrays
+    with routine.loop(lines) as line:
+        own, first = routine.stepped(values, line, down), routine.binary("mul", line, count)
+        with routine.loop(routine.binary("add", first, count), first) as at:
+            value = routine.load(Cell(routine.stepped(own, routine.item(positions, at), across), element))
+            routine.store(Cell(routine.offset(taken, at, element), element), value)
+    return routine.compiled()
+
+
+def first_in_order(lines: Block, count: int, descending: bool) -> Block:
+    """Return the positions of the first `count` of each line's stable sort. Lines must be at least that long."""
+    found, best = np.empty((len(lines), count), np.int64), np.full((2, count + 1), LEAST)
+    code = _inserting(lines.dtype, abs(lines.strides[1]) == lines.itemsize)
+    run(code, (*lines.shape, *lines.strides, count, -descending), (lines, found, *best))
+    return found
+
+
+@code_cache
+def _inserting(dtype: DType, is_dense: bool) -> MachineCode:
+    """Keep the best so far in order, after one that nothing beats. Most elements are only compared with the last."""
+    routine, narrow = Routine(6, 4), narrowest(dtype)
+    (lines, length, down, across, count, flip), (values, found, *best) = routine.numbers, routine.arrays
+    lanes = 2 * lanes_of(narrow)
+
+    def key_at(pointer: Value, width: int = 0) -> Value:
+        key = key_of(routine, routine.load(Cell(pointer, integer(dtype), width)), dtype, narrow)
+        flips = routine.convert("trunc", flip, key.element)
+        return routine.binary("xor", key, routine.splat(flips, width) if width else flips)
+
+    def consider(own: Value, position: Value) -> None:
+        key = routine.convert("sext", key_at(routine.stepped(own, position, across)), "i64")
+        has_room = routine.compare("slt", position, count)
+        with routine.when(routine.binary("or", has_room, routine.compare("slt", key, routine.item(best[0], count)))):
+            free = routine.variable(routine.intrinsic("smin", routine.binary("add", position, 1), count))
+
+            def before(array: Value) -> Value:
+                return routine.item(array, routine.binary("sub", routine.load(free), 1))
+
+            with routine.loop_while(lambda: routine.compare("sgt", before(best[0]), key)):
+                for array in best:
+                    routine.store(routine.at(array, routine.load(free)), before(array))
+                routine.increment(free, -1)
+            for array, value in zip(best, (key, position), strict=True):
+                routine.store(routine.at(array, routine.load(free)), value)
+
+    with routine.loop(lines) as line:
+        own = routine.stepped(values, line, down)
+        head = routine.binary(
+            "sub", length, routine.binary("and", routine.binary("sub", length, count), -lanes * is_dense)
+        )
+        with routine.loop(head) as position:
+            consider(own, position)
+        with routine.loop(length, head, lanes) as first:
+            is_backward = routine.compare("slt", across, 0)
+            lowest = routine.binary("add", first, routine.select(is_backward, lanes - 1, constant(0)))
+            worst = routine.convert("trunc", routine.item(best[0], count), integer(narrow))
+            better = routine.compare(
+                "slt", key_at(routine.stepped(own, lowest, across), lanes), routine.splat(worst, lanes)
+            )
+            bits = routine.emit(f"bitcast {better} to i{lanes}", f"i{lanes}")
+            with routine.when(routine.compare("ne", bits, 0)):
+                left = routine.variable(routine.select(is_backward, routine.intrinsic("bitreverse", bits), bits))
+                with routine.loop_while(lambda: routine.compare("ne", routine.load(left), 0)):
+                    bits = routine.load(left)
+                    lane = routine.call(f"llvm.cttz.{bits.suffix}", [bits, constant(1, "i1")], bits.element)
+                    consider(own, routine.binary("add", first, routine.convert("zext", lane, "i64")))
+                    routine.store(left, routine.binary("and", bits, routine.binary("sub", bits, 1)))
+        row = routine.offset(found, routine.binary("mul", line, count), "i64")
+        with routine.loop(count) as place:
+            routine.store(routine.at(row, place), routine.item(best[1], routine.binary("add", place, 1)))
+    return routine.compiled()

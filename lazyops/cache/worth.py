@@ -11,6 +11,7 @@ from lazyops.ir.leaves import Source
 from lazyops.ir.marks import Deferred, Mark
 from lazyops.ir.node import CPU, Length, Node
 from lazyops.ir.view import View
+from lazyops.passes.batching import has_many_parts
 from lazyops.passes.slices import Wanted, demands_of
 from lazyops.plan import cost_model
 from lazyops.plan.materialize.decision import Saving, decide
@@ -125,6 +126,7 @@ def worth_remembering(
     swept: set[Node] = set()  # The sources that are decoded in full anyway, and what only rearranges those.
     under: dict[Node, float] = {}
     summaries = []
+    in_parts = _of_single_parts(order)
     for node in order:
         size = nbytes(node)
         if demands.get(node, ()) is None or _can_complete(node, whole, size <= largest):
@@ -139,7 +141,8 @@ def worth_remembering(
         if demands.get(node, ()) is not None or not _can_keep(node, largest):
             continue
         is_summary = size * _LEAST_SHRINKING <= under[node]
-        if (is_summary and node in roots) or (size <= _LARGEST_SPECULATIVE_BYTES and (is_summary or node.is_fold)):
+        is_cheap = size <= _LARGEST_SPECULATIVE_BYTES and (is_summary or node.is_fold) and node not in in_parts
+        if (is_summary and node in roots) or is_cheap:
             summaries.append(node)
             under[node] = size
 
@@ -159,6 +162,18 @@ def worth_remembering(
         met.update(fresh)
         pending += fresh
     return list(dict.fromkeys([*sorted(repeated, key=nbytes), *reversed(summaries)]))
+
+
+def _of_single_parts(order: Sequence[Node]) -> set[Node]:
+    """Return the nodes that serve just one part of a long concatenation. Keeping one would stop it being batched."""
+    if not any(map(has_many_parts, order)):
+        return set()
+    parts: dict[Node, Node | None] = {}
+    for node in reversed(order):
+        for operand in node.inputs:
+            own = operand if has_many_parts(node) else parts.get(node)
+            parts[operand] = own if parts.get(operand, own) is own else None
+    return {node for node, part in parts.items() if part is not None}
 
 
 def _can_keep(node: Node, largest: int) -> bool:

@@ -27,6 +27,7 @@ from lazyops.ir.walk import topological
 from lazyops.passes import is_reused, optimize, refuse_traced
 from lazyops.passes.binding import describe, unknowns
 from lazyops.passes.counts import by_rows, countable, gathering, with_counts
+from lazyops.passes.groups import compute_groups_together
 from lazyops.passes.masks import fold_under_masks, mask_total
 from lazyops.passes.pipeline import prepared as optimised_already
 from lazyops.passes.slices import demands_of
@@ -273,7 +274,8 @@ class Session(Run):
             self._annotated = annotated_nodes(roots)
         if not partly and any(root.symbolic for root in roots):
             _refuse_unbound(roots)
-        roots = with_room(roots, self.settings.share)
+        # Before values are chosen to be remembered, since one group's reduction would have to be computed by itself.
+        roots = with_room(compute_groups_together(roots), self.settings.share)
         if recalls:
             roots = self.recall.start(roots)
         if not any(root.symbolic for root in roots):

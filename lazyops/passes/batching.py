@@ -1,7 +1,7 @@
 """Running the many equal parts of a concatenation as one expression, with a leading axis that numbers them.
 
-`groupby(...).map` and a stack of a loop's results both apply one formula to many selections from the same arrays.
-Planning each part by itself would take longer than computing it.
+A stack of a loop's results applies one formula to many selections from the same arrays. Planning each part by itself
+would take longer than computing it. `groups.py` has gone first, and taken the parts that share out an array.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ from lazyops.primitives.sort import Sort
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import MemoryReader
 
-_OP = "concat"
+OP = "concat"
 _LEAST_PARTS = 24
-_LARGEST = 2**22
+LARGEST = 2**22
 """Elements of an array that is selected for one part. A larger one takes longer to compute than to plan."""
 _MOST_STACKED = 2**10
 
@@ -43,7 +43,7 @@ Alike = tuple[Node, ...]
 def batch_equal_parts(roots: Sequence[Node]) -> list[Node]:
     """Return the roots with the parts of concatenations that share a formula computed together."""
     order = topological(roots)
-    if not any(map(_is_candidate, order)):
+    if not any(map(has_many_parts, order)):
         return list(roots)
     users: dict[Node, set[Node | None]] = defaultdict(set, {root: {None} for root in roots})
     for node in order:
@@ -54,7 +54,7 @@ def batch_equal_parts(roots: Sequence[Node]) -> list[Node]:
     formulas = _formulas(order, leaves)
 
     def batch(node: Node, forms: Forms) -> Node | None:
-        if not _is_candidate(node):
+        if not has_many_parts(node):
             return None
         places: dict[int, list[int]] = defaultdict(list)
         for place, part in enumerate(node.inputs):
@@ -64,18 +64,19 @@ def batch_equal_parts(roots: Sequence[Node]) -> list[Node]:
             parts = tuple(node.inputs[place] for place in own)
             if len(own) >= _LEAST_PARTS and (steps := _steps(parts, node, leaves, users)):
                 batches.append((own, _batched(steps, leaves, forms)))
-        return _rejoined(node, batches, forms) if batches else None
+        return rejoined(node, batches, forms) if batches else None
 
     return rewrite(order, batch).of(roots)
 
 
-def _is_candidate(node: Node) -> bool:
+def has_many_parts(node: Node) -> bool:
+    """Return whether a node joins enough parts for batching to pay."""
     return type(node) is Concat and len(node.inputs) >= _LEAST_PARTS and node.device == CPU and not node.symbolic
 
 
 def _selects(node: Node) -> bool:
     """Return whether a node is a small view, or takes a vector of positions that are in memory."""
-    if type(node) not in (View, Gather) or node.symbolic or math.prod(node.extents) > _LARGEST:
+    if type(node) not in (View, Gather) or node.symbolic or math.prod(node.extents) > LARGEST:
         return False
     if type(node) is View:
         return True
@@ -90,9 +91,9 @@ def _formulas(order: Sequence[Node], leaves: set[Node]) -> dict[Node, int]:
         key: object = node
         if node in leaves:
             key = type(node), node.inputs[0], node.shape, node.params.axes if type(node) is View else node.params
-        elif _small_value(node) is not None:
+        elif small_value(node) is not None:
             key = type(node), node.dtype, node.shape
-        elif _batched_params(node, 1) is not None:
+        elif batched_params(node, 1) is not None:
             # Some constant exponents are computed in ways of their own.
             exponent = node.inputs[1] if type(node) is Elementwise and node.params.op == "pow" else None
             key = type(node), node.params, tuple([formulas[operand] for operand in node.inputs]), exponent
@@ -100,14 +101,14 @@ def _formulas(order: Sequence[Node], leaves: set[Node]) -> dict[Node, int]:
     return formulas
 
 
-def _small_value(node: Node) -> Block | None:
+def small_value(node: Node) -> Block | None:
     """Return the numbers of a constant, or of a small array in memory."""
     if node.inputs or node.symbolic or node.dtype.kind not in "biufcmM" or math.prod(node.extents) > _MOST_STACKED:
         return None
     return node.value if type(node) is Const else known_values(node)
 
 
-def _batched_params(node: Node, count: int) -> Any:
+def batched_params(node: Node, count: int) -> Any:
     """Return the parameters of the same operation on inputs that have one more leading axis, or None."""
     kind, params = type(node), node.params
     if node.symbolic or node.annotations:
@@ -120,10 +121,13 @@ def _batched_params(node: Node, count: int) -> Any:
         return params._replace(axes=tuple(axis + 1 for axis in params.axes))
     if kind is Reshape:
         return params._replace(shape=(count, *params.shape))
-    if kind is View:
-        axes = (axis if axis.source is None else axis._replace(source=axis.source + 1) for axis in params.axes)
-        return ViewParams((0, *params.starts), (ViewAxis(0, 1, count), *axes))
-    return None
+    return batched_view(params, count) if kind is View else None
+
+
+def batched_view(view: ViewParams, count: int) -> ViewParams:
+    """Return the same view of each of some arrays along a leading axis."""
+    axes = (axis if axis.source is None else axis._replace(source=axis.source + 1) for axis in view.axes)
+    return ViewParams((0, *view.starts), (ViewAxis(0, 1, count), *axes))
 
 
 def _operands(nodes: Alike, leaves: set[Node]) -> list[Alike]:
@@ -149,10 +153,11 @@ def _steps(parts: Alike, joined: Node, leaves: set[Node], users: Mapping[Node, s
     is_private = sum(map(len, computed)) == len(own) and all(users[node] - own <= {joined} for node in own)
     computes = any(type(step[0]) not in (View, Concat, Reshape) for step in computed)
     views = [step for step in steps if step[0] in leaves and type(step[0]) is View and len(set(step)) > 1]
-    return list(steps) if is_private and computes and all(len(_moving_axes(step)) == 1 for step in views) else []
+    return list(steps) if is_private and computes and all(len(moving_axes(step)) == 1 for step in views) else []
 
 
-def _moving_axes(views: Alike) -> list[int]:
+def moving_axes(views: Alike) -> list[int]:
+    """Return the axes of their inputs along which some views start at different places."""
     starts = zip(*(view.params.starts for view in views), strict=True)
     return [axis for axis, along in enumerate(starts) if len(set(along)) > 1]
 
@@ -162,17 +167,21 @@ def _batched(steps: Sequence[Alike], leaves: set[Node], forms: Forms) -> Node:
     for step in steps:
         first, count = step[0], len(step)
         if len(set(step)) == 1:
-            made[step] = build.broadcast_to(_OP, forms[first], (count, *first.shape))
+            made[step] = build.broadcast_to(OP, forms[first], (count, *first.shape))
         elif not first.inputs:
-            made[step] = _in_memory(np.array(list(map(_small_value, step)), first.dtype))
+            made[step] = in_memory(np.array(list(map(small_value, step)), first.dtype))
         elif first in leaves:
             made[step] = _selected(step, forms[first.inputs[0]])
         else:
-            operands = [made[operand] for operand in _operands(step, leaves)]
-            if type(first) is Elementwise:
-                operands = [_stretched(operand, first) for operand in operands]
-            made[step] = remade(first, tuple(operands), _batched_params(first, count))
+            made[step] = applied(first, [made[operand] for operand in _operands(step, leaves)], count)
     return made[steps[-1]]
+
+
+def applied(node: Node, operands: Sequence[Node], count: int) -> Node:
+    """Return a node's operation on operands that have one more leading axis."""
+    if type(node) is Elementwise:
+        operands = [_stretched(operand, node) for operand in operands]
+    return remade(node, tuple(operands), batched_params(node, count))
 
 
 def _stretched(operand: Node, op: Node) -> Node:
@@ -181,10 +190,11 @@ def _stretched(operand: Node, op: Node) -> Node:
         return operand
     if type(operand) is View and not operand.inputs[0].ndim:
         return operand.inputs[0]
-    return build.broadcast_to(_OP, build.expand(operand, range(1, op.ndim + 1)), (operand.shape[0], *op.shape))
+    return build.broadcast_to(OP, build.expand(operand, range(1, op.ndim + 1)), (operand.shape[0], *op.shape))
 
 
-def _in_memory(values: Block) -> Node:
+def in_memory(values: Block) -> Node:
+    """Return the source of an array."""
     return source(MemoryReader(values))
 
 
@@ -193,26 +203,26 @@ def _selected(step: Alike, x: Node) -> Node:
     first = step[0]
     if type(first) is Gather:
         table = np.stack([np.asarray(known_values(node.inputs[1])) for node in step])
-        return build.move_axis(build.gather(_OP, x, [_in_memory(table)], first.params.axis), first.params.axis, 0)
-    (axis,), (starts, axes) = _moving_axes(step), first.params
+        return build.move_axis(build.gather(OP, x, [in_memory(table)], first.params.axis), first.params.axis, 0)
+    (axis,), (starts, axes) = moving_axes(step), first.params
     firsts = np.array([view.params.starts[axis] for view in step])
     if len(strides := np.unique(np.diff(firsts))) == 1:
         return View.make((x,), ViewParams(starts, (ViewAxis(axis, int(strides[0]), len(step)), *axes)))
     # Take each part's stretch of the axis, and view that as the part did the whole.
     span = first.params.strided().hull(tuple(map(range, first.extents)))[axis]
     table = firsts[:, None] - starts[axis] + np.arange(span[0], span[-1] + 1)
-    taken = build.move_axis(build.gather(_OP, x, [_in_memory(table)], axis), axis, 0)
-    own, moved = _batched_params(first, len(step))
+    taken = build.move_axis(build.gather(OP, x, [in_memory(table)], axis), axis, 0)
+    own, moved = batched_params(first, len(step))
     return View.make((taken,), ViewParams((*own[: axis + 1], starts[axis] - span[0], *own[axis + 2 :]), moved))
 
 
-def _rejoined(joined: Node, batches: Sequence[tuple[Sequence[int], Node]], forms: Forms) -> Node:
+def rejoined(joined: Node, batches: Sequence[tuple[Sequence[int], Node]], forms: Forms) -> Node:
     """Return a concatenation's value, from the batches of the parts at some places and from its other parts."""
     axis, lengths = joined.params.axis, [part.extents[joined.params.axis] for part in joined.inputs]
     pieces: dict[int, tuple[Sequence[int], Node]] = {}
     for places, batch in batches:
         shape = (*joined.shape[:axis], len(places) * lengths[places[0]], *joined.shape[axis + 1 :])
-        pieces[places[0]] = places, build.reshape(_OP, build.move_axis(batch, 0, axis), shape)
+        pieces[places[0]] = places, build.reshape(OP, build.move_axis(batch, 0, axis), shape)
     batched = {place for places, _ in batches for place in places}
     pieces.update({place: ([place], forms[part]) for place, part in enumerate(joined.inputs) if place not in batched})
     owners, parts = zip(*(pieces[place] for place in sorted(pieces)), strict=True)
@@ -220,4 +230,4 @@ def _rejoined(joined: Node, batches: Sequence[tuple[Sequence[int], Node]], forms
     if (np.diff(turns) > 0).all():
         return result
     order = np.argsort(np.repeat(turns, np.take(lengths, turns)), kind="stable")
-    return build.gather(_OP, result, [_in_memory(order)], axis)
+    return build.gather(OP, result, [in_memory(order)], axis)

@@ -48,3 +48,8 @@ def test_parts_that_are_used_elsewhere_are_not_computed_twice():
     parts = [xp.sum(x[k : k + 9], axis=0) for k in range(30)]
     assert _nodes(xp.stack(parts, axis=1)) < 10 < 30 < _nodes(xp.stack(parts, axis=1), parts[3])
     np.testing.assert_array_equal(xp.stack(parts, axis=1), np.stack([A[k : k + 9].sum(0) for k in range(30)], 1))
+
+
+def test_remembering_does_not_take_the_parts_apart():
+    x = xp.asarray(RNG.random((60, 20_000)))
+    assert sum(stage.results for stage in xp.explain(xp.stack([xp.max(x[k] * k) for k in range(60)])).stages) <= 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -50,26 +51,35 @@ def _by_label(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) 
     workers = cost_model.useful_workers(cost_model.seconds([values]), settings)
     if not node.params.runs or math.prod(node.extents) <= settings.piece // workers or 0 in values.shape:
         return None
-    (size,), column = dims.static((node.params.size,)), fold.state_itemsize * _kept_cells(values, axes)
+    # Reductions of the same groups share a sweep, so they all choose as one with all their states would.
+    others = (other for other in job_list.folds_of.get(node.inputs[-1], ()) if _has_groups_of(other, node))
+    itemsize = sum(_fold(each).state_itemsize for each in {node, *others})
+    (size,), column = dims.static((node.params.size,)), itemsize * _kept_cells(values, axes)
     chunks, pieces = values.alignment[axes[0]], job_list.pieces_of(values)
     runs, fitting = LabelRuns(node.params.runs, chunks, pieces[axes[0]]), _fitting_groups(column, settings)
-    cells = _along_chunks(runs, size, chunks or runs.pieces) if runs.ascends else _wide_enough(runs, size, fitting)
+    cells = (
+        _along_chunks(runs, size, chunks or runs.pieces) if runs.ascends else _wide_enough(runs, size, fitting, workers)
+    )
     if not (runs.ascends and math.prod(node.extents) > settings.piece):
         spans, rereading = runs.visits(cells)
         # Other results of the same values could share a plain sweep, so leaving it counts as one more.
         by_label = rereading * cost_model.seconds([values]) + int(spans.sum()) * cost_model.PIECE
-        if by_label >= _seconds_by_space(node, values, fold, size <= fitting, settings):
+        if by_label >= _seconds_by_space(node, values, itemsize, size <= fitting, settings):
             return None
     return GroupedByRuns(Grouped(inputs, fold, axes, size, engine_for_elements(values, settings)), runs, cells, pieces)
 
 
-def _seconds_by_space(node: Node, values: Operator, fold: GroupFold, fits: bool, settings: Settings) -> float:
+def _has_groups_of(other: Node, node: GroupReduce) -> TypeGuard[GroupReduce]:
+    return type(other) is GroupReduce and other.shape == node.shape and other.params.runs == node.params.runs
+
+
+def _seconds_by_space(node: Node, values: Operator, itemsize: int, fits: bool, settings: Settings) -> float:
     """Return what a state for every group costs: merging its copies, or storing the values to cut their chunks."""
     if not fits:
         return cost_model.seconds([values]) + cost_model.storing_seconds(values.nbytes, settings)
     columns = math.prod(node.extents) // (node.params.size * _kept_cells(values, node.params.axes))
     copies = cost_model.useful_workers(cost_model.seconds([values]), settings) // columns
-    return cost_model.merging_seconds(copies * math.prod(node.extents) * fold.state_itemsize)
+    return cost_model.merging_seconds(copies * math.prod(node.extents) * itemsize)
 
 
 def _along_chunks(runs: LabelRuns, size: int, chunks: Cuts) -> Cuts:
@@ -86,12 +96,13 @@ def _along_chunks(runs: LabelRuns, size: int, chunks: Cuts) -> Cuts:
     return Cuts.of_sizes(np.diff(bounds).tolist())
 
 
-def _wide_enough(runs: LabelRuns, size: int, fitting: int) -> Cuts:
+def _wide_enough(runs: LabelRuns, size: int, fitting: int, workers: int) -> Cuts:
     """Return the narrowest cells of groups that have few chunks in common, or else the widest that fit."""
     width = 1
     while width < min(size, fitting) and runs.visits(Cuts.regular(size, width))[1] > _NEGLIGIBLE_REREADING:
         width *= 2
-    return Cuts.regular(size, -(-size // -(-size // min(width, fitting))))
+    cells = -(-size // min(width, fitting))
+    return Cuts.regular(size, -(-size // (cells if cells < workers else -(-cells // workers) * workers)))
 
 
 def _fitting_groups(column: int, settings: Settings) -> int:

@@ -31,8 +31,13 @@ _DENSE = 64
 class JobList:
     """The jobs of one plan so far, and the buffers that come from outside it. It is the primitives' `Planner`."""
 
-    def __init__(self, settings: Settings, stored_nodes: Collection[Node] = ()) -> None:
+    def __init__(self, settings: Settings, stored_nodes: Collection[Node] = (), order: Sequence[Node] = ()) -> None:
         self.settings, self.stored_nodes = settings, stored_nodes
+        self.folds_of: dict[Node, list[Node]] = {}
+        """The folds of each array in the graph."""
+        for node in order:
+            if node.is_fold:
+                self.folds_of.setdefault(node.inputs[-1], []).append(node)
         self.jobs: list[Job] = []
         self.placements: dict[Buffer, Placement] = {}
         """Of the buffers whose place is settled already."""

@@ -56,7 +56,7 @@ class _Builder:
         counted = [one.node for one in request.counted]
         order = topological([*(output.node for output in outputs), *counted])
         self.chosen = chosen = materialized(order, [output.node for output in outputs], counted, outline.settings)
-        self.job_list = JobList(outline.settings, chosen.stored)
+        self.job_list = JobList(outline.settings, chosen.stored, order)
         self.job_list.placements.update(outline.placements)
         self.lowering = Lowering(chosen, self.job_list, request.vector_math, request.phased)
 

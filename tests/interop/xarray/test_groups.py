@@ -210,3 +210,17 @@ def test_the_quantiles_of_all_groups_are_one_expression(grouping, call):
             expected = expected.astype("float64")
         assert_same(got, expected)
     assert sum(type(node).__name__ == "Apply" for node in topological([got.t.data._node])) <= 3
+
+
+@pytest.mark.parametrize("grouping", ["month", "resampling with gaps"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t: (t - t.mean("time")) / t.std("time"),
+        lambda t: t.max("time") - t.isel(time=0, drop=True),
+        lambda t: t.weighted(t.time.dt.day).mean("time"),
+    ],
+)
+def test_a_function_of_each_group_is_planned_once(grouping, function):
+    got = check(lambda t: GROUPINGS[grouping](t).map(function), field())
+    assert sum(stage.results for stage in xp.explain(got.data).stages) <= 4

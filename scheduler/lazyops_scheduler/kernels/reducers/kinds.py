@@ -58,7 +58,7 @@ def group_reducer(kind: str, skips_nan: bool, reads: DType, result: DType, large
         **dict.fromkeys(("size", "count"), (Count, (counter,))),
         **dict.fromkeys(("sum", "mean"), (Sum, totals)),
         "prod": (Product, (result,)),
-        "var": (Deviations, (total,) * (4 if reads.itemsize == 8 else 3)),
+        **dict.fromkeys(("var", "deviations"), (Deviations, (total,) * (4 if reads.itemsize == 8 else 3))),
         **dict.fromkeys(("min", "max"), (Extreme, (value,))),
         **dict.fromkeys(INDEXED, (Position, (value, INDEX))),
         **dict.fromkeys(("first", "last"), (End, (value, INDEX))),

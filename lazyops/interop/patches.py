@@ -94,7 +94,13 @@ _SPEED = (
     Patch(
         "xarray.core.missing:interpolate_variable",
         "var indexes_coords method kwargs",
-        "xarray.indexing:interpolate",
+        "xarray.interpolation:interpolate",
+        _HOLDS_LAZY,
+    ),
+    Patch(
+        "xarray.core.missing:interp_na",
+        "self dim use_coordinate method limit max_gap keep_attrs",
+        "xarray.interpolation:fill_gaps",
         _HOLDS_LAZY,
     ),
 )

@@ -52,4 +52,4 @@ def test_parts_that_are_used_elsewhere_are_not_computed_twice():
 
 def test_remembering_does_not_take_the_parts_apart():
     x = xp.asarray(RNG.random((60, 20_000)))
-    assert sum(stage.results for stage in xp.explain(xp.stack([xp.max(x[k] * k) for k in range(60)])).stages) <= 2
+    assert sum(stage.results for stage in xp.explain(xp.stack([xp.max(x[k] + k) for k in range(60)])).stages) <= 2

@@ -73,7 +73,7 @@ class Profile(Plan):
             add_plan(self, prepared, session.settings)
             for number, stage in enumerate(prepared.plan.stages, first):
                 tasks = sorted(by_stage.get(id(stage), []), key=lambda task: task.start)
-                peaks = [_added(task, baselines) for task in tasks if task.resident_peak]
+                peaks = [_added(task, baselines) for task in tasks]
                 self.stages[number] = replace(self.stages[number], measured=_measured(tasks, peaks))
                 self._tasks += [(number, task) for task in tasks]
             results = [target for target in prepared.results if not (isinstance(target, Buffer) and target.reason)]

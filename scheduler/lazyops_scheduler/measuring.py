@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import mmap
 import os
 import platform
 import threading
@@ -12,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+import psutil
 
 F = TypeVar("F", bound=Callable[..., Any])
 Activity = Literal["reading", "decoding", "kernels", "writing", "other"]
@@ -30,7 +31,7 @@ class TaskMeasure(NamedTuple):
     """In seconds since 1970, by the clock of its own machine."""
     resident_least: int
     resident_peak: int
-    """Of its whole process. Both are zero where the system does not tell."""
+    """Of its whole process."""
     cpu_seconds: float
     reading: float = 0
     decoding: float = 0
@@ -51,14 +52,6 @@ Measures = set[tuple[int, TaskMeasure]]
 """Each with the `id` that its stage has on the client. One may reach the client by several ways, hence a set."""
 
 
-def _resident_bytes() -> int:
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read(128).split()[1]) * mmap.PAGESIZE
-    except OSError:
-        return 0
-
-
 class _Meter:
     """The running totals of one task. Time goes to the innermost activity alone."""
 
@@ -66,7 +59,8 @@ class _Meter:
         self.totals: Counter[str] = Counter()
         self.counting: set[Count] = set()
         self._activity: Activity = "other"
-        self._least = self._peak = _resident_bytes()
+        self._process = psutil.Process()
+        self._least = self._peak = self._process.memory_info().rss
         self._start, self._cpu = time.time(), time.thread_time()
         self._since = self._sampled = time.perf_counter()
 
@@ -80,7 +74,7 @@ class _Meter:
         return ended
 
     def _sample(self) -> None:
-        resident, self._sampled = _resident_bytes(), self._since
+        resident, self._sampled = self._process.memory_info().rss, self._since
         self._least, self._peak = min(self._least, resident), max(self._peak, resident)
 
     def finish(self) -> TaskMeasure:

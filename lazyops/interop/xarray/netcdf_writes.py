@@ -19,9 +19,10 @@ from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import Reader, Writer
 from lazyops_scheduler.storage.arrays.sliced import Lock, SlicedWriter, grain_within, within
 from lazyops_scheduler.storage.blocks import batch_of, describe, index_of, reporting, size_of
+from lazyops_scheduler.storage.chunks.open_files import may_be_open
 from lazyops_scheduler.storage.formats.hdf5 import netcdf
 from lazyops_scheduler.storage.formats.hdf5.library import import_h5py, open_to_read, working_memory
-from lazyops_scheduler.storage.formats.hdf5.packing import Packing, append, may_be_open
+from lazyops_scheduler.storage.formats.hdf5.packing import Packing, append
 from lazyops_scheduler.storage.formats.zarr.stores import place_of
 from lazyops_scheduler.storage.paths import same_file
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import xarray as xr
+from fsspec.core import strip_protocol
 
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import is_dask_array
@@ -73,7 +74,7 @@ def _referenced_files(system: Any) -> set[str]:
     if not isinstance(references, dict):
         return set()
     urls = {entry[0] for entry in references.values() if isinstance(entry, list | tuple) and entry[0]}
-    return set(filter(os.path.isfile, (url.removeprefix("file://") for url in urls)))
+    return set(filter(os.path.isfile, (strip_protocol(url) for url in urls if not is_url(url))))
 
 
 def refuse_deleting_sources(function: str, labelled: Any, targets: list[Any]) -> None:

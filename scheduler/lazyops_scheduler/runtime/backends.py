@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 import uuid
 from collections.abc import Callable, Mapping
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import dask.config
+import psutil
 from dask.system import CPU_COUNT
 
 from lazyops_scheduler.runtime.background import stop_flag
@@ -40,7 +40,6 @@ _WORKER_CEILING = 0.78
 _IDLE_WORKER = 190_000_000
 """The resident bytes of a worker that has loaded Dask, NumPy, Zarr and LLVM, and has room to receive a few chunks."""
 _LEAST_WORKER_SHARE = 0.1
-_ASSUMED_MEMORY = 8 * 2**30
 _POLL = 0.05
 _MOST_WORKERS = 4096
 """Several times the cores of the largest machine. Many more threads or processes than this exhaust the system's."""
@@ -173,11 +172,7 @@ def worker_budget(limit: int) -> int:
 
 def usable_memory() -> int:
     """Return the bytes that this process may use: the machine's, or less under a control group."""
-    try:
-        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        physical = _ASSUMED_MEMORY
-    return min([physical, *cgroup_limits(Path("/"))])
+    return min([int(psutil.virtual_memory().total), *cgroup_limits(Path("/"))])
 
 
 @functools.cache

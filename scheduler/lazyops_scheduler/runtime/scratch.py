@@ -26,11 +26,13 @@ from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import open_objects
 from lazyops_scheduler.storage.blocks import reporting
-from lazyops_scheduler.storage.chunks.pages import read_into
+from lazyops_scheduler.storage.chunks.open_files import raise_open_file_limit
+from lazyops_scheduler.storage.chunks.pages import CAN_MAP, read_into
 from lazyops_scheduler.storage.formats.zarr.internals import wait
 from lazyops_scheduler.storage.formats.zarr.stores import Options, is_shared
 from lazyops_scheduler.storage.paths import local_path
 from lazyops_scheduler.storage.publish.locking import lock
+from lazyops_scheduler.storage.publish.sharing import patiently
 from lazyops_scheduler.storage.transport.uploads import REQUEST_STATE, uploading
 
 _LEAST_MAPPED = 2**18
@@ -136,7 +138,7 @@ class Folder(Scratch):
                 os.mkdir(folder)
             with open(partial, "wb") as opened:
                 opened.writelines(part.data for part in parts)
-            os.replace(partial, os.path.join(folder, file))
+            patiently(os.replace, partial, os.path.join(folder, file))
         except OSError as error:
             raise StorageError(
                 f"cannot spill to {self.path}: {error.strerror}. "
@@ -167,10 +169,10 @@ def _claim_name() -> str:
 
 
 def _claim(folder: str) -> BinaryIO:
-    """Return a file whose lock shows that a folder's run is alive. It gets the name that says so once it is locked."""
-    file = open(os.path.join(folder, ".held"), "wb")  # noqa: SIM115
-    if lock(file.fileno(), wait=False):
-        os.rename(file.name, os.path.join(folder, _claim_name()))
+    """Return a file whose lock shows that a folder's run is alive. It is empty until it is locked."""
+    file = open(os.path.join(folder, _claim_name()), "wb", buffering=0)  # noqa: SIM115
+    if lock(file.fileno(), wait=True):
+        file.write(b"held")
     return file
 
 
@@ -178,7 +180,7 @@ def _remove_orphans(parent: str) -> None:
     """Remove the folders of this host's runs that were killed."""
     for path in glob.glob(os.path.join(glob.escape(parent), "lazyops-*", _claim_name())):
         with contextlib.suppress(OSError), open(path, "r+b") as file:
-            if lock(file.fileno(), wait=False):
+            if os.path.getsize(path) and lock(file.fileno(), wait=False):
                 _remove_claimed(file)
 
 
@@ -189,7 +191,8 @@ def _remove_claimed(claim: BinaryIO) -> None:
 
 def _read_range(file: BinaryIO, wanted: ByteRange) -> Block:
     _, start, size, into = wanted
-    if into is None and size >= _LEAST_MAPPED:
+    if into is None and size >= _LEAST_MAPPED and CAN_MAP:  # Windows deletes no file that is mapped.
+        raise_open_file_limit()  # Each mapping holds a descriptor.
         slack = start % mmap.ALLOCATIONGRANULARITY
         mapped = mmap.mmap(file.fileno(), size + slack, access=mmap.ACCESS_READ, offset=start - slack)
         return np.frombuffer(mapped, np.uint8, offset=slack)

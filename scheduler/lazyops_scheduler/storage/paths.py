@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -70,11 +71,17 @@ def local_path(path: PathLike) -> str:
         raise StorageError(f"{redacted(text)} is a URL, and this call takes only a local path.")
     if not text:
         raise StorageError("the path is empty")
-    if text.startswith("file://"):
-        text = unquote(text.removeprefix("file://"))
-    text = os.path.expanduser(text)
+    text = os.path.expanduser(_path_in(text) if text.startswith("file://") else text)
     # abspath would cancel ".." against a symbolic link, which names another place.
     return os.path.realpath(text) if ".." in text else os.path.abspath(text)
+
+
+def _path_in(url: str) -> str:
+    """Return the path of a file URL, in which Windows has a drive as in file:///C:/a, or a server as in file://b/c/a."""
+    path = re.sub("^localhost(?=/)", "", unquote(url.removeprefix("file://")))
+    if path.startswith("/"):
+        return path[1:] if os.path.splitdrive(path[1:])[0] else path
+    return f"//{path}" if os.path.splitdrive(f"//{path}")[0] and not os.path.splitdrive(path)[0] else path
 
 
 def same_file(first: str, second: str) -> bool:
@@ -83,6 +90,13 @@ def same_file(first: str, second: str) -> bool:
         return os.path.samefile(first, second)
     except OSError:
         return False
+
+
+def keys_under(folder: str, *, follow_links: bool = False) -> Iterator[str]:
+    """Yield the files in a folder, at any depth, by their keys. Those have forward slashes on every system."""
+    for parent, _, names in os.walk(folder, followlinks=follow_links):
+        prefix = parent[len(folder) + 1 :].replace(os.sep, "/")
+        yield from (f"{prefix}/{name}" if prefix else name for name in names)
 
 
 def stamp(path: str) -> str:

@@ -47,7 +47,7 @@ class Variant(NamedTuple):
 def prelude() -> str:
     """Return the definitions that every kernel starts with."""
     folder = resources.files(__package__)
-    return "".join((folder / name).read_text() for name in ("real.cuh", "complex.cuh", "folds.cuh"))
+    return "".join((folder / name).read_text("utf-8") for name in ("real.cuh", "complex.cuh", "folds.cuh"))
 
 
 def can_fault(instruction: Instruction) -> bool:

@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 import os
 import stat
+import sys
 from pathlib import Path
 
 import dask.config
@@ -32,10 +33,10 @@ def load(key: str) -> bytes | None:
     """Return the code that was saved under a key, if it is there and whole."""
     if (path := _path(key)) is not None:
         with contextlib.suppress(OSError):
-            if _is_private(path.parent.stat()) and path.is_file():
+            if _is_private(path.parent, path.parent.stat()) and path.is_file():
                 with path.open("rb") as file:
                     digest, code = file.read(_DIGEST_BYTES), file.read(MOST_ENTRY_BYTES)
-                    if _is_private(os.fstat(file.fileno())) and digest == _checksum(path, code):
+                    if _is_private(path, os.fstat(file.fileno())) and digest == _checksum(path, code):
                         return code
     return None
 
@@ -46,7 +47,7 @@ def save(key: str, code: bytes) -> None:
         return
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _is_private(path.parent.stat()):
+        if _is_private(path.parent, path.parent.stat()):
             path.unlink(missing_ok=True)
             _make_room(path.parent)
             with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -55,9 +56,10 @@ def save(key: str, code: bytes) -> None:
 
 def _path(key: str) -> Path | None:
     setting = cache_setting()
-    if setting is False or os.name != "posix":  # Elsewhere, a mode does not say who can write.
+    if setting is False:
         return None
-    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "lazyops", "kernels")
+    caches = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    default = os.path.join(caches or "~/.cache", "lazyops", "kernels")
     folder = Path(os.path.expanduser(default if setting is True else setting))
     if setting is True and not folder.is_absolute():  # A user may have no home.
         return None
@@ -68,7 +70,9 @@ def _checksum(path: Path, code: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + code).digest()
 
 
-def _is_private(status: os.stat_result) -> bool:
+def _is_private(path: Path, status: os.stat_result) -> bool:
+    if sys.platform == "win32":  # A mode does not say who can write, but a user's profile is closed to other users.
+        return path.resolve().is_relative_to(os.path.realpath(os.path.expanduser("~")))
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 

@@ -66,6 +66,8 @@ class _MappedView:
         """Return the file's path, if opening that is known to give the very data of this mapping."""
         if self.name is None or not self.shared:
             return None
+        if sys.platform == "win32":  # It neither renames nor replaces a file that is mapped.
+            return self.name
         try:
             with open("/proc/self/maps", "rb") as mappings:
                 for line in mappings:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
-from contextlib import suppress
-
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.geometry.grids import Region
 from lazyops_scheduler.program import Block
@@ -13,30 +9,6 @@ from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.chunks.single_file import FileIndex, FileReader
 from lazyops_scheduler.storage.chunks.versions import Version, file_version
 from lazyops_scheduler.storage.chunks.whole_files import WholeFile
-
-_DESCRIPTORS = "/dev/fd"
-
-
-def is_held_to_read(path: str) -> bool:
-    """Return whether this process has the file open that is at a real path now, for reading only, and no earlier one.
-
-    A library that has the path open then sees what is on the disk. netCDF-C does not tell which descriptor is its own.
-    """
-    if sys.platform == "win32" or not os.path.isdir(_DESCRIPTORS):
-        return False
-    import fcntl
-
-    status, is_held = os.stat(path), False
-    for descriptor in map(int, os.listdir(_DESCRIPTORS)):
-        with suppress(OSError):  # It has been closed meanwhile, or the system shows no links.
-            theirs = os.fstat(descriptor)
-            if os.path.samestat(theirs, status):
-                if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
-                    return False
-                is_held = True
-            elif not theirs.st_nlink and os.readlink(f"{_DESCRIPTORS}/{descriptor}") == f"{path} (deleted)":
-                return False
-    return is_held
 
 
 class OpenedIndex(FileIndex):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.blocks import index_of, native, size_of
 from lazyops_scheduler.storage.chunks import recycling
 from lazyops_scheduler.storage.chunks.leases import leased
-from lazyops_scheduler.storage.chunks.pages import PAGE, mapped, read_into, read_runs, write_all
+from lazyops_scheduler.storage.chunks.pages import PAGE, load, mapped, read_into, read_runs, write_all
 
 WINDOW = 2**21
 """The most bytes that are held or mapped beyond those asked for. Only a mapping's size bounds its resident pages,
@@ -169,21 +171,32 @@ def _lies_as(array: RawArray, block: Block) -> bool:
     return block.flags.c_contiguous and (block.strides, block.dtype) == (array.strides, array.dtype)
 
 
-def write_raw(file: BinaryIO, array: RawArray, data: Block, *, may_map: bool) -> None:
-    """Write a region of step one of a C-ordered array, touching no byte outside it."""
+def write_raw(
+    file: BinaryIO, array: RawArray, data: Block, *, may_map: bool, turn: threading.Lock | None = None
+) -> None:
+    """Write a region of step one of a C-ordered array, changing no byte outside it.
+
+    Short runs go through a mapping if one `may_map`. Or else, if every writer of the file takes a `turn`, they are put
+    into a window that is read and written back.
+    """
     for window in array.windows():
-        _write_window(file, array.select(window), data[index_of(window)], may_map)
+        with turn or nullcontext():
+            _write_window(file, array.select(window), data[index_of(window)], may_map, turn is not None)
 
 
-def _write_window(file: BinaryIO, part: RawArray, values: Block, may_map: bool) -> None:
+def _write_window(file: BinaryIO, part: RawArray, values: Block, may_map: bool, is_alone: bool) -> None:
     leading, run = len(part.shape), part.dtype.itemsize
     while leading and (part.strides[leading - 1] == run or part.shape[leading - 1] == 1):
         leading -= 1
         run *= part.shape[leading]
-    if may_map and leading and run < _SHORT_RUN:
-        pages = mapped(file, part.start, part.span, writable=True)
-        if pages is not None:
+    if leading and run < _SHORT_RUN:
+        if may_map and (pages := mapped(file, part.start, part.span, writable=True)) is not None:
             part.over(pages)[...] = values
+            return
+        if is_alone and part.span <= math.prod(part.shape[:leading]) * _SHORT_RUN:
+            part.over(pages := load(file, part.start, part.span))[...] = values
+            file.seek(part.start)
+            write_all(file, pages)
             return
     runs = np.ascontiguousarray(values, part.dtype).reshape(-1).view(np.uint8).reshape(-1, run)
     for row, position in zip(runs, itertools.product(*whole(part.shape[:leading])), strict=True):

@@ -10,6 +10,7 @@ import hashlib
 import math
 import os
 import platform
+import sys
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -26,8 +27,8 @@ from lazyops_scheduler.program import Block
 
 MOST_LISTED = 50_000
 """Parts of a source whose versions are worth asking for before any is read."""
-_TICK = 0.011
-"""Seconds. Linux dates files by a clock that may advance as seldom as every 10 ms."""
+_TICK = 0.017 if sys.platform == "win32" else 0.011
+"""Seconds. Files are dated by a clock that may advance as seldom as every 10 ms, or on Windows every 15.6."""
 _CLOCK_ERROR = 2.0
 """Seconds by which a server may date a change too early: it may round down, and its clock is not ours."""
 _CHECKSUM_PIECE = 2**18
@@ -62,20 +63,25 @@ def digest_of(versions: Versions) -> str:
 def file_version(path: str) -> Version | None:
     """Return the version of a file, or None if it is missing."""
     try:
-        return settled_version(os.stat(path))
+        if sys.platform == "win32" and os.path.isfile(path):
+            # Only `fstat` gives the time of the change of status there, and `stat` that of creation.
+            with open(path, "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+        else:
+            status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return settled_version(status)
 
 
 def settled_version(status: os.stat_result) -> Version:
     """Return the version of a file with some status, once any later write is sure to give another."""
+    date = max(status.st_ctime, status.st_mtime) if sys.platform == "win32" else status.st_ctime
     # A second write within one tick of the clock would leave the same times.
-    if 0 <= (age := time.time() - status.st_ctime) < _TICK:
+    if 0 <= (age := time.time() - date) < _TICK:
         time.sleep(_TICK - age)
     # A copy can restore the time of modification, but not that of the change of status.
-    return Version(
-        hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)), status.st_ctime, _HOST
-    )
+    return Version(hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)), date, _HOST)
 
 
 def checksum(block: Block, order: Literal["C", "K"]) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage.blocks import native, reporting
-from lazyops_scheduler.storage.chunks.direct import OpenedIndex, is_held_to_read
+from lazyops_scheduler.storage.chunks.direct import OpenedIndex
+from lazyops_scheduler.storage.chunks.open_files import is_held_to_read
 from lazyops_scheduler.storage.chunks.stored_files import StoredFile
 from lazyops_scheduler.storage.formats import netcdf3
 from lazyops_scheduler.storage.formats.hdf5.index import HDF5Index

@@ -9,10 +9,9 @@ import os
 import re
 import shutil
 import sys
-import uuid
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.storage.chunks.pages import libc
@@ -21,7 +20,9 @@ from lazyops_scheduler.storage.publish.access import copy_access, restrict_draft
 from lazyops_scheduler.storage.publish.boots import may_have_lost_writes, this_boot
 from lazyops_scheduler.storage.publish.code_version import code_version
 from lazyops_scheduler.storage.publish.durability import flush, flush_names
-from lazyops_scheduler.storage.publish.locking import lock
+from lazyops_scheduler.storage.publish.locking import LockFile
+from lazyops_scheduler.storage.publish.names import unique_name
+from lazyops_scheduler.storage.publish.sharing import patiently
 
 FORMAT_VERSION = 1
 SUFFIX = ".lazyops-partial"
@@ -48,7 +49,7 @@ class Intent:
 def new_state(signature: str | None) -> dict[str, Any]:
     """Return the state of a write that starts from nothing."""
     # A name of its own keeps the straggling tasks of an earlier run out of this one's data.
-    data = f"data-{uuid.uuid4().hex}"
+    data = f"data-{unique_name()}"
     return {"version": FORMAT_VERSION, "code": code_version(), "signature": signature, "data": data}
 
 
@@ -59,7 +60,7 @@ def is_of_other_code(state: dict[str, Any]) -> bool:
 
 def require_resumable(state: dict[str, Any], signature: str | None, label: str) -> None:
     """Raise unless an interrupted write was storing the same values in the same way."""
-    if state.get("version") != FORMAT_VERSION or not re.fullmatch(r"data-[0-9a-f]{32}", str(state.get("data"))):
+    if state.get("version") != FORMAT_VERSION or not re.fullmatch(r"data-[0-9a-f]{8,32}", str(state.get("data"))):
         reason = f"its state has format {state.get('version')!r}, and this lazyops reads valid ones of {FORMAT_VERSION}"
     elif signature is None or state.get("signature") is None:
         reason = "nothing tells whether its sources and functions are still the same"
@@ -75,13 +76,10 @@ class Draft:
 
     def __init__(self, target: str, signature: str | None, resume: bool) -> None:
         self.target, self._signature, self._resume = target, signature, resume
-        parent, name = os.path.split(target)
-        if len(os.fsencode(name)) > _LONGEST_NAME:
-            name = hashlib.sha256(os.fsencode(name)).hexdigest()
-        self.folder = os.path.join(parent, f".{name}{SUFFIX}")
-        self._lock: BinaryIO | None = None
+        self.folder, parent = _draft_folder(target), os.path.dirname(target)
+        self._lock: LockFile | None = None
         self._missing_parents = []
-        while not os.path.lexists(parent):
+        while not os.path.lexists(parent) and parent != os.path.dirname(parent):  # A drive may be missing.
             self._missing_parents.append(parent)
             parent = os.path.dirname(parent)
         if not os.path.isdir(parent):
@@ -113,7 +111,10 @@ class Draft:
         os.makedirs(self.folder, exist_ok=True)
         if os.path.islink(self.folder):
             raise StorageError(f"cannot write {self.target}: {self.folder} is a symbolic link")
-        self._lock = _locked(os.path.join(self.folder, _LOCK), self.target)
+        try:
+            self._lock = LockFile(os.path.join(self.folder, _LOCK), wait=False)
+        except (BlockingIOError, FileNotFoundError):
+            raise StorageError(f"cannot write {self.target}: another write to it is under way") from None
         self._restore_displaced()
         if os.path.exists(self.target):
             restrict_draft(self.folder, self.target)
@@ -130,7 +131,7 @@ class Draft:
         path = os.path.join(self.folder, STATE)
         with open(aside := os.path.join(self.folder, _NEW_STATE), "w", encoding="utf-8") as file:
             json.dump({**self._state, "boot": this_boot()}, file)
-        os.replace(aside, path)
+        patiently(os.replace, aside, path)
 
     def publish(self, result: str, *, replace: bool) -> None:
         """Move a finished file or folder to the target, in one step where the file system can."""
@@ -143,10 +144,10 @@ class Draft:
         if not replace:
             move_to_vacancy(result, self.target)
         elif not os.path.isdir(result):
-            os.replace(result, self.target)
+            patiently(os.replace, result, self.target)
         elif not _exchange(result, self.target):
-            os.rename(self.target, os.path.join(self.folder, _DISPLACED))
-            os.rename(result, self.target)
+            patiently(os.rename, self.target, os.path.join(self.folder, _DISPLACED))
+            patiently(os.rename, result, self.target)
         for name in self.target, *self._missing_parents:
             flush_names(os.path.dirname(name))
         self._remove()
@@ -168,7 +169,7 @@ class Draft:
     def _restore_displaced(self) -> None:
         displaced = os.path.join(self.folder, _DISPLACED)
         if os.path.isdir(displaced) and not os.path.lexists(self.target):
-            os.rename(displaced, self.target)
+            patiently(os.rename, displaced, self.target)
 
     def _empty(self) -> None:
         for name in STATE, _NEW_STATE:
@@ -177,44 +178,35 @@ class Draft:
         for name in os.listdir(self.folder):
             if name == _DISPLACED or name.startswith("data-"):
                 # Renamed first, so that tasks still running cannot add to it.
-                doomed = os.path.join(self.folder, f"data-{uuid.uuid4().hex}")
-                os.rename(os.path.join(self.folder, name), doomed)
+                doomed = os.path.join(self.folder, f"data-{unique_name()}")
+                patiently(os.rename, os.path.join(self.folder, name), doomed)
                 shutil.rmtree(doomed, ignore_errors=True)
 
     def _remove(self) -> None:
         with suppress(OSError):
             self._empty()
-            if sys.platform == "win32":
-                self._unlock()
-            os.unlink(os.path.join(self.folder, _LOCK))
-            self._unlock()
+            if self._lock is not None:
+                self._lock.remove()
             os.rmdir(self.folder)
         self._unlock()
 
     def _unlock(self) -> None:
         if self._lock is not None:
-            self._lock.close()
+            self._lock.release()
             self._lock = None
+
+
+def _draft_folder(target: str) -> str:
+    parent, name = os.path.split(target)
+    if len(os.fsencode(name)) > _LONGEST_NAME:
+        name = hashlib.sha256(os.fsencode(name)).hexdigest()
+    return os.path.join(parent, f".{name}{SUFFIX}")
 
 
 def displaced_copy(target: str) -> str | None:
     """Return where an overwritten array waits, if its writer was killed between two renames."""
-    parent, name = os.path.split(target)
-    path = os.path.join(parent, f".{name}{SUFFIX}", _DISPLACED)
+    path = os.path.join(_draft_folder(target), _DISPLACED)
     return path if os.path.isdir(path) and not os.path.lexists(target) else None
-
-
-def _locked(path: str, target: str) -> BinaryIO:
-    """Return the lock file, held until it is closed or the process dies."""
-    file = open(path, "ab")  # noqa: SIM115
-    try:
-        held = not lock(file.fileno(), wait=False) or os.path.samestat(os.stat(path), os.fstat(file.fileno()))
-    except OSError:
-        held = False
-    if not held:
-        file.close()
-        raise StorageError(f"cannot write {target}: another write to it is under way")
-    return file
 
 
 def move_to_vacancy(source: str, target: str) -> None:
@@ -222,16 +214,16 @@ def move_to_vacancy(source: str, target: str) -> None:
     if os.path.isdir(source):
         with suppress(FileNotFoundError):
             os.rmdir(target)
-        os.rename(source, target)
+        patiently(os.rename, source, target)
         return
     try:
         os.link(source, target)
     except OSError as error:  # Some file systems have no hard links.
         if os.path.lexists(target):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target) from error
-        os.rename(source, target)
+        patiently(os.rename, source, target)
     else:
-        os.unlink(source)
+        patiently(os.unlink, source)
 
 
 def _exchange(first: str, second: str) -> bool:

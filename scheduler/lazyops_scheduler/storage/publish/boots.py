@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import socket
-import sys
-import time
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from lazyops_scheduler.storage.chunks.file_systems import file_system_of
 
@@ -23,9 +23,7 @@ def _boot_id() -> str | None:
 
 def this_boot() -> dict[str, Any]:
     """Return what tells this machine, and the time since it was last started, from any other."""
-    # On macOS, only this clock goes on while the machine sleeps.
-    uptime = time.clock_gettime(time.CLOCK_MONOTONIC) if sys.platform == "darwin" else time.monotonic()
-    return {"host": socket.gethostname(), "id": _boot_id(), "time": time.time() - uptime}
+    return {"host": socket.gethostname(), "id": _boot_id(), "time": psutil.boot_time()}
 
 
 def may_have_lost_writes(boot: Any, folder: str) -> bool:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from lazyops_scheduler.geometry.grids import Cell
 from lazyops_scheduler.storage.chunks.pages import write_all
-from lazyops_scheduler.storage.publish.journal import process_name
+from lazyops_scheduler.storage.publish.names import writer_name
 
 
 def _header(ndim: int) -> struct.Struct:
@@ -22,7 +22,7 @@ def _header(ndim: int) -> struct.Struct:
 
 def opened_log(folder: str, attempt: str) -> BinaryIO:
     """Return this thread's log. Each attempt at a write has its own, so nothing follows a chunk that was cut short."""
-    return open(os.path.join(folder, f"chunks-{attempt}-{process_name()}-{threading.get_ident()}.log"), "ab", 0)
+    return open(os.path.join(folder, f"chunks-{writer_name(attempt, threading.get_ident())}.log"), "ab", 0)
 
 
 def add(log: BinaryIO, packed: Iterable[tuple[Cell, bytes]]) -> None:

@@ -9,8 +9,10 @@ import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from lazyops_scheduler.storage.chunks.pages import libc
+from lazyops_scheduler.storage.publish.sharing import patiently
 
 _SYNC_FILE_RANGE_WRITE = 2
 _FLUSHES_AT_ONCE, _FLUSHES_QUEUED = 32, 1024
@@ -38,13 +40,20 @@ def flush(path: str) -> None:
     with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as pool:
         while batch := list(itertools.islice(remaining, _FLUSHES_QUEUED)):
             list(pool.map(_flush_entry, *zip(*batch, strict=True)))
+    if sys.platform == "darwin":  # There, fsync leaves the bytes in the drive's own cache.
+        import fcntl
+
+        descriptor = os.open(path, os.O_RDONLY)
+        with suppress(OSError):  # Not every file system has the call.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        os.close(descriptor)
 
 
 def _flush_entry(path: str, is_folder: bool) -> None:
     if is_folder:
         flush_names(path)
         return
-    with open(path, "rb+", buffering=0) as file:
+    with patiently(open, path, "rb+", 0) as file:
         os.fsync(file.fileno())
 
 

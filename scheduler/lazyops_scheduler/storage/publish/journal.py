@@ -5,26 +5,19 @@ from __future__ import annotations
 import glob
 import json
 import os
-import uuid
 from contextlib import suppress
 
 import numpy as np
 
 from lazyops_scheduler.geometry.grids import Region
 from lazyops_scheduler.storage.chunks.pages import write_all
-
-_HOST_TOKEN = uuid.uuid4().hex
-
-
-def process_name() -> str:
-    """Return text that tells this process from any other, on any host."""
-    return f"{_HOST_TOKEN}-{os.getpid()}"
+from lazyops_scheduler.storage.publish.names import writer_name
 
 
 def note(folder: str, region: Region) -> None:
     """Record that a region is written."""
     # One file for each process, as appends from several hosts can overwrite each other.
-    path = os.path.join(folder, f"done-{process_name()}.jsonl")
+    path = os.path.join(folder, f"done-{writer_name()}.jsonl")
     with open(path, "ab", buffering=0) as file:
         write_all(file, b"\n" + json.dumps([[span.start, span.stop] for span in region]).encode())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import threading
 from abc import abstractmethod
 from typing import Any, BinaryIO
 
@@ -35,10 +36,11 @@ class NewFile(Writer):
         self._layout = RawArray.dense(0, shape, dtype)
         self._done = journal.Journal(self._draft.data, len(shape)) if self._draft.resumed else None
         self._may_map = self._is_far = False
+        self._turn: threading.Lock | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        # Hosts that map one page of a shared file would each write all of it back.
-        return {**self.__dict__, "_may_map": False}
+        # Hosts that map one page of a shared file would each write all of it back, and no lock reaches them all.
+        return {**self.__dict__, "_may_map": False, "_turn": None}
 
     @abstractmethod
     def _prepare(self, *, resumed: bool) -> int:
@@ -50,6 +52,7 @@ class NewFile(Writer):
                 self._draft.open()
                 self._layout = self._layout._replace(offset=self._prepare(resumed=self._draft.resumed))
                 self._may_map = _reserve(self._file, self._layout)
+                self._turn = None if self._may_map else threading.Lock()
                 self._is_far = file_system_of(self._file) == "other"
                 self._draft.record()
         except BaseException:
@@ -59,7 +62,7 @@ class NewFile(Writer):
     def write(self, region: Region, data: Block) -> None:
         with reporting(f"write {self.label}"), open(self._file, "r+b", buffering=0) as file:
             part = self._layout.select(region)
-            write_raw(file, part, data, may_map=self._may_map)
+            write_raw(file, part, data, may_map=self._may_map, turn=self._turn)
             # Pages that other regions share would go to the disk several times.
             if self._is_final and part.span == data.nbytes:
                 start_flush(file.fileno(), part.start, part.span)
@@ -89,7 +92,9 @@ def _reserve(path: str, layout: RawArray) -> bool:
     with open(path, "r+b") as file:
         end = layout.offset + layout.span
         if os.fstat(file.fileno()).st_size < end:
-            file.truncate(end)
+            file.seek(end - 1)  # Not truncate, which on Windows writes the zeros a page at a time.
+            file.write(b"\0")
+            file.flush()
         if not layout.span or not hasattr(os, "posix_fallocate"):
             return False
         try:

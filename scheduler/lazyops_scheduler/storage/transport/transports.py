@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage.chunks.open_files import raise_open_file_limit
 from lazyops_scheduler.storage.chunks.versions import Version, checksum
 from lazyops_scheduler.storage.formats.zarr.internals import dict_of, host_buffers, unwrapped
 from lazyops_scheduler.storage.formats.zarr.stores import address_of, is_icechunk, protocols_of, service_of
@@ -28,7 +29,9 @@ from lazyops_scheduler.storage.transport.retries import (
 )
 
 REQUESTS_AT_ONCE = 128
-"""For each process. It stays below the 256 open files that macOS allows by default."""
+"""For each process."""
+_SOURCES_IN_LIMIT = 16
+"""So many web sources together keep no more idle connections than the process may have open files."""
 _LARGEST_SINGLE_PUT = 2**26
 _COPY_PAUSES = (*(FIRST_PAUSE * 2**attempt for attempt in range(8)), *[LONGEST_PAUSE] * 40)
 """Seconds between looks at a copy that Azure has put off: ten minutes in all."""
@@ -441,10 +444,16 @@ def _web_server(address: str, retries: int) -> Any:
 
     url = urlsplit(address)
     pauses = {"init_backoff": timedelta(seconds=FIRST_PAUSE), "max_backoff": timedelta(seconds=LONGEST_PAUSE)}
+    idle = str(min(REQUESTS_AT_ONCE, raise_open_file_limit() // _SOURCES_IN_LIMIT))
     return HTTPStore(
         url._replace(path=url.path.rstrip("/"), fragment="").geturl(),
         # The default limit of 30 s is on the whole transfer, which a large object on a slow link exceeds.
-        client_options={"allow_http": True, "timeout": "1h", "read_timeout": "60s"},
+        client_options={
+            "allow_http": True,
+            "timeout": "1h",
+            "read_timeout": "60s",
+            "pool_max_idle_per_host": idle,
+        },
         retry_config={"max_retries": retries, "backoff": pauses},  # type: ignore[arg-type]
     )
 
@@ -466,6 +475,7 @@ def transport_for(store: Any, retries: int) -> Transport:
     """Return the transport of a store. A subclass or a wrapper may change the bytes, so it gets the public calls."""
     from zarr.storage import FsspecStore, ObjectStore
 
+    raise_open_file_limit()
     if is_icechunk(store) and unwrapped(store) is store:
         return _Icechunk(store)
     if type(store) is ObjectStore:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,15 +61,3 @@ def append(dataset: Any, packed: Iterable[tuple[Cell, bytes]]) -> int:
         write(tuple([at * step for at, step in zip(cell, chunks, strict=True)]), stored)
         count += 1
     return count
-
-
-def may_be_open(path: str) -> bool:
-    """Return whether this process may hold a file open. Each copy of HDF5 in it would undo what another writes."""
-    if not os.path.isdir("/dev/fd"):
-        return True
-    status = os.stat(path)
-    for name in os.listdir("/dev/fd"):
-        with suppress(OSError):
-            if os.path.samestat(os.fstat(int(name)), status):
-                return True
-    return False

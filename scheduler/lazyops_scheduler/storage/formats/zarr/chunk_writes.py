@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-import uuid
+import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import BinaryIO
 
 from lazyops_scheduler.storage.publish.access import Access
 from lazyops_scheduler.storage.publish.atomic import move_to_vacancy
-from lazyops_scheduler.storage.publish.locking import lock
+from lazyops_scheduler.storage.publish.locking import LockFile, lock
+from lazyops_scheduler.storage.publish.names import unique_name
+from lazyops_scheduler.storage.publish.sharing import patiently
 
 Fill = Callable[[BinaryIO, BinaryIO | None], None]
 """Writes a new file, given the old one if that exists and is needed."""
@@ -18,15 +20,17 @@ Fill = Callable[[BinaryIO, BinaryIO | None], None]
 
 def replace_chunk(folder: str, path: str, fill: Fill, *, merges: bool) -> None:
     """Replace a file of the array in a folder. `merges` is whether the new one keeps part of the old."""
-    aside = f"{path}.{uuid.uuid4().hex}.partial"
+    aside = f"{path}.{unique_name()}.partial"
     try:
         _make_inside(folder, os.path.dirname(path))
-        if merges:
+        if merges and sys.platform == "win32":
+            _merge_alone(path, aside, fill)
+        elif merges:
             while not _merged(path, aside, fill):
                 os.unlink(aside)
         else:
             _write(aside, path, fill, None)
-            os.replace(aside, path)
+            patiently(os.replace, aside, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(aside)
@@ -52,13 +56,22 @@ def _merged(path: str, aside: str, fill: Fill) -> bool:
     # NFS locks only a file that is open for writing.
     with open(path, "rb+" if os.access(path, os.W_OK) else "rb", buffering=0) as old:
         _write(aside, path, fill, old)
-        is_locked = lock(old.fileno(), wait=True)
+        lock(old.fileno(), wait=True)
         if not os.path.samestat(os.stat(path), os.fstat(old.fileno())):
             return False
-        if not is_locked:
-            old.close()  # Windows replaces no file that is open.
         os.replace(aside, path)
     return True
+
+
+def _merge_alone(path: str, aside: str, fill: Fill) -> None:
+    """Replace a file by one made from it, while other writers wait. One that had it open would prevent that."""
+    turn = LockFile(f"{path}.lock.partial", wait=True)
+    try:
+        with open(path, "rb", buffering=0) if os.path.lexists(path) else nullcontext() as old:
+            _write(aside, path, fill, old)
+        patiently(os.replace, aside, path)
+    finally:
+        turn.remove()
 
 
 def _make_inside(folder: str, path: str) -> None:

@@ -19,7 +19,7 @@ from lazyops_scheduler.storage.formats.zarr.groups import (
 )
 from lazyops_scheduler.storage.formats.zarr.internals import wait
 from lazyops_scheduler.storage.formats.zarr.stores import folder_of, is_icechunk, label_of, place_of
-from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, ZARR_ARRAY, kind_of
+from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, ZARR_ARRAY, keys_under, kind_of
 from lazyops_scheduler.storage.publish.atomic import (
     STATE,
     SUFFIX,
@@ -69,12 +69,6 @@ def in_publishing_order(keys: Iterable[str]) -> list[str]:
     return sorted(keys, key=lambda key: (-key.count("/"), key.endswith(".zmetadata"), not key.endswith(".zattrs")))
 
 
-def _keys_under(folder: str) -> Iterator[str]:
-    for parent, _, names in os.walk(folder):
-        prefix = parent[len(folder) + 1 :].replace(os.sep, "/")
-        yield from (f"{prefix}/{name}" if prefix else name for name in names)
-
-
 def whole_array_of(target: Any) -> Any:
     """Return the place that holds a target's array: its own, or a draft's after an overwrite that was cut off."""
     if (folder := folder_of(target)) is not None:
@@ -105,7 +99,7 @@ class FolderDraft:
             raise StorageError(f"{self._target} is {kind}, and only a Zarr array is ever overwritten")
         if not self._overwrite:
             raise _exists_error(folder)
-        require_only_array(_keys_under(folder), self._target)
+        require_only_array(keys_under(folder), self._target)
         return True
 
     def open(self) -> None:
@@ -113,7 +107,7 @@ class FolderDraft:
         self._draft.record()
 
     def stored(self) -> Iterator[str]:
-        return _keys_under(self._draft.data)
+        return keys_under(self._draft.data)
 
     def publish(self, documents: Documents) -> None:
         for key in self.stored():

@@ -14,7 +14,7 @@ from lazyops_scheduler.storage.transport.objects import Objects
 
 Format = Literal[2, 3]
 METADATA_KEYS = frozenset({"zarr.json", ".zarray", ".zattrs"})
-_CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*(\.[0-9a-f]{32}\.partial)?")
+_CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*(\.([0-9a-f]{8}|[0-9a-f]{32}|lock)\.partial)?")
 
 
 def is_metadata(key: str) -> bool:

@@ -20,7 +20,7 @@ from lazyops_scheduler.storage.formats.zarr.groups import METADATA_KEYS
 from lazyops_scheduler.storage.formats.zarr.internals import host_buffers, start, wait
 from lazyops_scheduler.storage.formats.zarr.library import file_grid
 from lazyops_scheduler.storage.formats.zarr.stores import is_remote, label_of
-from lazyops_scheduler.storage.paths import read_json, stamp
+from lazyops_scheduler.storage.paths import keys_under, read_json, stamp
 from lazyops_scheduler.storage.publish.atomic import SUFFIX
 from lazyops_scheduler.storage.transport.objects import Objects, together
 from lazyops_scheduler.storage.transport.retries import is_transient
@@ -122,10 +122,7 @@ class FolderParts(ZarrParts):
         if self.count(everything := whole(self._shape)) <= MOST_LISTED:
             versions = self.ask([*METADATA_KEYS, *self.keys(everything)])()
             return {key: version for key, version in versions.items() if version is not None}
-        found = os.walk(self._folder, followlinks=True)
-        return self.ask(
-            [os.path.join(parent, name)[len(self._folder) + 1 :] for parent, _, names in found for name in names]
-        )()
+        return self.ask(list(keys_under(self._folder, follow_links=True)))()
 
     def ask_layout(self) -> Callable[[], None]:
         return self.require_layout

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 import lazyops as xp
+from lazyops.api.mapping.gufunc import parse_signature
 from lazyops.api.mapping.inference import function_name
 from lazyops.api.numpy.arguments import axis_of, lazy, length_of
 from lazyops.array_object.array import Array
+from lazyops.da import numpy_calls
 from lazyops.da.dispatch import dispatched
 from lazyops.ir import dims
 from lazyops.ir.errors import DTypeError, ShapeError
@@ -22,6 +24,7 @@ from lazyops.primitives.byte_order import ordered_dtype
 _GUFUNC_KEYWORDS = frozenset(
     name for name, each in inspect.signature(xp.apply_gufunc).parameters.items() if each.kind is each.KEYWORD_ONLY
 )
+_MAP_KEYWORDS = frozenset({"dtype", "meta", "name", "drop_axis"})
 
 
 def apply_gufunc(func: Callable[..., Any], signature: str, *args: Any, **kwargs: Any) -> Any:
@@ -33,14 +36,18 @@ def apply_gufunc(func: Callable[..., Any], signature: str, *args: Any, **kwargs:
         return xp.apply_gufunc(lambda _, **rest: func(**rest), f"(){signature}", xp.zeros(()), **kwargs)
     result = xp.apply_gufunc(func, signature, *args, **kwargs)
     if kwargs.get("vectorize") or any(map(str.isalnum, signature)):
-        return result
+        is_placed = kwargs.get("axes") is not None or kwargs.get("axis") is not None or kwargs.get("keepdims")
+        if isinstance(result, tuple) or is_placed or not _GUFUNC_KEYWORDS.issuperset(kwargs):
+            return result
+        ranks = list(map(len, parse_signature("apply_gufunc", signature)[0]))
+        return numpy_calls.of_cores(result, func, ranks, args, bool(kwargs.get("vectorize")))
     if isinstance(result, tuple):
         raise DTypeError("apply_gufunc: lazyops cannot give several results of a function of chunks.")
     keywords = {name: value for name, value in kwargs.items() if name not in _GUFUNC_KEYWORDS}
     arguments = [_cut_like(result, lazy(each)) if getattr(each, "ndim", 0) else each for each in args]
     ordered, name = ordered_dtype(result._node), function_name("apply_gufunc", func)
     dtype = result.dtype if ordered is None else ordered
-    return xp.map_blocks(functools.partial(func, **keywords), *arguments, dtype=dtype, name=name)
+    return map_blocks(functools.partial(func, **keywords), *arguments, dtype=dtype, name=name)
 
 
 def _cut_like(result: Array, x: Array) -> Array:
@@ -59,7 +66,11 @@ def map_blocks(
     func: Callable[..., Any], *args: Any, token: str | None = None, enforce_ndim: bool = False, **kwargs: Any
 ) -> Array:
     """Return `lazyops.map_blocks(func, *args, **kwargs)`. `token` names the call, and shapes are always enforced."""
-    return xp.map_blocks(func, *args, **{"name": token, **kwargs})
+    result = xp.map_blocks(func, *args, **{"name": token, **kwargs})
+    keywords = {name: value for name, value in kwargs.items() if name not in _MAP_KEYWORDS}
+    if "chunks" in keywords or "new_axis" in keywords:
+        return result
+    return numpy_calls.of_blocks(result, func, args, keywords, kwargs.get("drop_axis"))
 
 
 class gufunc:
@@ -111,7 +122,7 @@ def apply_along_axis(
         trial = call(np.ones(length_of(x, axis), x.dtype))
         dtype, shape = trial.dtype if dtype is None else dtype, trial.shape if shape is None else shape
     sizes = {f"n{place}": length for place, length in enumerate(shape)}
-    return xp.apply_gufunc(  # type: ignore[no-any-return]
+    result: Array = xp.apply_gufunc(
         call,
         f"(line)->({','.join(sizes)})",
         x,
@@ -120,6 +131,7 @@ def apply_along_axis(
         output_sizes=sizes,
         vectorize=True,
     )
+    return result if args else numpy_calls.of_lines(result, func1d, x, axis, kwargs)
 
 
 def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:

@@ -123,12 +123,13 @@ def test_a_tight_budget_cuts_automatic_chunks_and_refuses_only_on_request(tmp_pa
         dask.config.set({"lazyops.memory": "24MB"})
         shape = (2000, 2000)
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
-            assert da.ones(shape).map_blocks(np.sqrt).sum().compute() == 4_000_000
+            assert da.ones(shape).map_blocks(lambda block: np.sqrt(block)).sum().compute() == 4_000_000
             xr.DataArray(np.ones(shape), name="a").chunk("auto").to_zarr("a.zarr")
-            assert xr.open_zarr("a.zarr", chunks="auto").a.data.map_blocks(np.sqrt).max().compute() == 1
+            opened = xr.open_zarr("a.zarr", chunks="auto").a.data
+            assert opened.map_blocks(lambda block: np.sqrt(block)).max().compute() == 1
         assert da.ones(shape, chunks="16MB").npartitions <= 4
 
-        x = da.ones(shape, chunks=-1).map_blocks(np.sqrt)
+        x = da.ones(shape, chunks=-1).map_blocks(lambda block: np.sqrt(block))
         for total in (
             lambda: x.sum().compute(),
             lambda: x.persist().sum().compute(),

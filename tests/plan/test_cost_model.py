@@ -56,7 +56,7 @@ def test_factorisations_count_as_cubic_and_users_functions_as_slow():
     assert tasks(xp.linalg.eigvalsh(large)) == 64
     assert tasks(xp.linalg.eigvalsh(small)) == 1
     ones = xp.from_array(np.ones(48), chunks=1)
-    assert tasks(ones.map_blocks(np.sqrt, dtype=float)) == 48
+    assert tasks(ones.map_blocks(lambda block: np.sqrt(block), dtype=float)) == 48
     assert tasks(xp.apply_gufunc(np.sqrt, "()->()", ones, output_dtypes=float)) == 48
     assert tasks(xp.sqrt(ones).sum()) == 1
 

@@ -32,7 +32,7 @@ def windowed(x):
 def in_strips(x):
     if isinstance(x, np.ndarray):
         return np.sqrt(x).max(axis=0)
-    return x.rechunk((16, 16, 256)).map_blocks(np.sqrt, dtype=x.dtype).max(axis=0)
+    return x.rechunk((16, 16, 256)).map_blocks(lambda block: np.sqrt(block), dtype=x.dtype).max(axis=0)
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +108,11 @@ def test_large_states_are_merged_as_tasks_end(monkeypatch):
 
     monkeypatch.setattr(execute, "run_task", counted(execute.run_task))
     monkeypatch.setattr(execute, "combine", counted(execute.combine))
-    total = xp.ones((256, 512, 512), chunks=(1, -1, -1)).map_blocks(np.negative, dtype=float).sum(axis=0)
+    total = (
+        xp.ones((256, 512, 512), chunks=(1, -1, -1))
+        .map_blocks(lambda block: np.negative(block), dtype=float)
+        .sum(axis=0)
+    )
     assert xp.explain(total, num_workers=2, memory="300MB").stages[0].tasks_at_once == 2
     np.testing.assert_array_equal(total.compute(num_workers=2, memory="300MB"), np.full((512, 512), -256.0))
     assert most[0] <= 6  # Of eight tasks and seven merges: one for each level, and one in each lane.

@@ -111,7 +111,7 @@ def test_annotation_belongs_to_the_expression_made_under_it():
 
 
 def test_far_corners_of_a_block_function_are_not_stored():
-    y = xp.ones((200_000, 200_000), chunks=1_000).map_blocks(np.negative, dtype=float)
+    y = xp.ones((200_000, 200_000), chunks=1_000).map_blocks(lambda block: np.negative(block), dtype=float)
     assert_eq(y[0, :5] + y[-1, -5:], np.full(5, -2.0), memory="200MB")
 
 
@@ -147,7 +147,7 @@ def test_block_function_is_called_once_for_reductions_along_different_axes(worke
 
 
 def test_reductions_of_loaded_chunks_share_a_sweep():
-    loaded = xp.zeros((400_000, 2_000), chunks=(1_000, -1)).map_blocks(np.cos, dtype=float)
+    loaded = xp.zeros((400_000, 2_000), chunks=(1_000, -1)).map_blocks(lambda block: np.cos(block), dtype=float)
     plan = xp.explain(loaded.max(axis=0), loaded.mean(), memory="400MB", num_workers=2)
     assert not any(stage.spilled_bytes for stage in plan.stages)
     assert sum("map_blocks" in stage.label for stage in plan.stages) == 1

@@ -66,7 +66,8 @@ def _operand(label: str, value: Any, core: tuple[str, ...]) -> Any:
     return Array(node_of(label, in_memory(label, value))) if core or hasattr(value, "__array__") else value
 
 
-def _parse(label: str, signature: str) -> tuple[Cores, Cores]:
+def parse_signature(label: str, signature: str) -> tuple[Cores, Cores]:
+    """Return the core axes of the arguments and of the results."""
     match = _SIGNATURE.fullmatch("".join(signature.split())) if isinstance(signature, str) else None
     if match is None:
         raise ValueError(f"{label}: {signature!r} is not a signature such as '(i,j),(j)->(i)'.")
@@ -198,7 +199,7 @@ def apply_gufunc(
     array([4, 1])
     """
     label = f"apply_gufunc({function_name('apply_gufunc', function)})"
-    inputs, outputs = _parse(label, signature)
+    inputs, outputs = parse_signature(label, signature)
     if len(args) != len(inputs):
         raise DTypeError(f"{label}: the signature {signature!r} takes {len(inputs)} arrays, not {len(args)}.")
     if lazy := [key for key, value in kwargs.items() if is_lazy(value)]:

@@ -19,6 +19,7 @@ from lazyops.api.io.storing import prepared_for_writer
 from lazyops.api.numpy.arguments import without_empty
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import is_lazy, node_of
+from lazyops.da import numpy_calls
 from lazyops.da.blocks import apply_gufunc
 from lazyops.da.conventions import automatic_limit, conventional
 from lazyops.da.dispatch import dispatched
@@ -131,7 +132,9 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
 
     @_or_on_dask
     def apply_gufunc(self, func: Callable[..., Any], signature: str, *args: Any, **kwargs: Any) -> Any:
-        return apply_gufunc(MaskFillingFunction(func), signature, *args, **kwargs)
+        return apply_gufunc(
+            func if numpy_calls.is_known(func) else MaskFillingFunction(func), signature, *args, **kwargs
+        )
 
     def map_blocks(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Array:
         return da.map_blocks(func, *args, **kwargs)

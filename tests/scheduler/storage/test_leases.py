@@ -46,7 +46,7 @@ def test_only_tasks_that_cannot_wait_for_their_own_sources_map_them(mappings, tm
     assert x.sum().compute() == VALUES.sum()
     assert mappings == [True, True]
     mappings.clear()
-    assert x.map_blocks(np.negative, dtype=float).sum().compute() == -VALUES.sum()
+    assert x.map_blocks(lambda block: np.negative(block), dtype=float).sum().compute() == -VALUES.sum()
     xp.store(x + 1, stored)
     assert mappings and not any(mappings)
     np.testing.assert_array_equal(stored[...], VALUES + 1)

@@ -44,6 +44,8 @@ class ApplyParams(NamedTuple):
     """For each result, its trailing axes and its dtype."""
     workspace: float = 1.0
     """The function's temporary memory, as a multiple of its inputs and results together."""
+    cost: float | None = None
+    """The additions for each element of its largest core, if a guess from the shapes will not do."""
 
 
 class Apply(Node):
@@ -76,12 +78,13 @@ class Apply(Node):
 
     def call(self, inputs: Sequence[Operator], wanted: Sequence[int], planner: Planner) -> GufuncCall:
         """Return the operator that makes some of the results."""
-        label, function, _, results, workspace = self.params
+        label, function, _, results, workspace, cost = self.params
         known = [(dims.static(core), dtype) for core, dtype in results]
         called = function.value
         if getattr(called, "lazyops_takes_engine", None) is True:
             called = functools.partial(called, engine=planner.engine_for(max(inputs, key=lambda each: each.nbytes)))
         operator = GufuncCall(called, self.extents, inputs, known, wanted, workspace)
+        operator.cost = operator.cost if cost is None else cost * operator.core_size
         operator.label, operator.origin = label, self.origin
         if isinstance(function.value, UserFunction):
             operator.user_calls = cell_count(filter(None, self.grid))
@@ -135,9 +138,10 @@ def apply(
     cores: Sequence[int],
     results: Sequence[tuple[Shape, DType]],
     workspace: float = 1.0,
+    cost: float | None = None,
 ) -> list[Node]:
     """Return the results of a generalised ufunc, whose operands broadcast over all but their last `cores` axes."""
     same_device(op, operands)
-    params = ApplyParams(op, Opaque(function), tuple(cores), tuple(results), workspace)
+    params = ApplyParams(op, Opaque(function), tuple(cores), tuple(results), workspace, cost)
     call = Apply.intern(tuple(broadcast_all(op, operands, cores)), params)
     return [Pick.intern((call,), PickParams(result)) for result in range(len(results))]

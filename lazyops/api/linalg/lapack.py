@@ -6,7 +6,6 @@ into blocks. So the last step of each factorisation fixes them.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,15 +16,16 @@ from lazyops.ir.node import Node
 from lazyops.primitives import build
 from lazyops.primitives.apply import pure
 from lazyops_scheduler.devices import holding
+from lazyops_scheduler.kernels.cholesky import factorise_in_place
+from lazyops_scheduler.kernels.llvm import elimination, householder
 from lazyops_scheduler.kernels.substitution import substitute
-from lazyops_scheduler.program import Block, DType
+from lazyops_scheduler.operators.calls import takes_engine, takes_out
+from lazyops_scheduler.program import Block, DType, Engine
 
 _PIVOT_SHARE = 0.83
 """A vector's sign is that of its first entry this close to the largest. Ties for the largest itself are too common."""
-_SLAB_ELEMENTS = 2**15
-"""LAPACK's QR passes over a narrow matrix once for each column, and 256 KiB stay in any core's own cache."""
-_SLAB_ASPECT = 8
-"""Rows for each column of a slab, at least. The slabs' triangles have to be factorised again."""
+_LARGE_SIDE = 512
+"""From this side a matrix outgrows the cache, and NumPy's copies into and out of Fortran order become slow."""
 
 
 def _library(chunk: Block) -> Any:
@@ -45,7 +45,11 @@ def phases(values: Block) -> Any:
     return xp.sign(usable)
 
 
-def cholesky(a: Block) -> Any:
+@takes_out
+def cholesky(a: Block, out: Block | None) -> Any:
+    # NumPy factorises single precision in double.
+    if isinstance(a, np.ndarray) and a.ndim == 2 and len(a) >= _LARGE_SIDE and a.dtype.char in "dD":
+        return factorise_in_place(a, out)
     return _library(a).linalg.cholesky(a)
 
 
@@ -59,11 +63,19 @@ def slogdet(a: Block) -> Any:
     return tuple(_library(a).linalg.slogdet(a))
 
 
-def inv(a: Block) -> Any:
+@takes_engine
+@takes_out
+def inv(a: Block, engine: Engine, out: Block | None) -> Any:
+    if engine == "llvm" and elimination.compiles(a):
+        return solve(a, np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape), engine, out)
     return _library(a).linalg.inv(a)
 
 
-def solve(a: Block, b: Block) -> Any:
+@takes_engine
+@takes_out
+def solve(a: Block, b: Block, engine: Engine, out: Block | None) -> Any:
+    if engine == "llvm" and elimination.compiles(a, b) and (solutions := elimination.solve(a, b, out)) is not None:
+        return solutions
     return _library(a).linalg.solve(a, b)
 
 
@@ -137,46 +149,45 @@ def eigvals(a: Block) -> Any:
     return _as_complex(_library(a).linalg.eigvals(a))
 
 
-def _slabs(a: Block) -> tuple[Block, Block] | None:
-    """Return the first rows as a stack of slabs that stay in the CPU's cache, and the others. None if too few."""
-    *stack, rows, columns = a.shape
-    height = max(_SLAB_ELEMENTS // max(columns, 1), _SLAB_ASPECT * columns)
-    if not (isinstance(a, np.ndarray) and a.size and (count := rows // height) > 1):
-        return None
-    return a[..., : count * height, :].reshape(*stack, count, height, columns), a[..., count * height :, :]
+def _tall_r(a: Block, q: Block | None) -> Block | None:
+    """Return the Rs of tall matrices by machine code, which puts the Qs into `q`. None if it cannot."""
+    r = np.empty((*a.shape[:-2], a.shape[-1], a.shape[-1]), a.dtype)
+    for place in np.ndindex(a.shape[:-2]):
+        if (triangle := householder.factorise(a[place], None if q is None else q[place])) is None:
+            return None
+        r[place] = triangle
+    return r
 
 
-def _stacked_rows(triangles: Block, rest: Block) -> Block:
-    return np.concatenate([triangles.reshape(*rest.shape[:-2], -1, rest.shape[-1]), rest], axis=-2)
-
-
+@takes_engine
+@takes_out
 @np.errstate(all="ignore")
-def block_qr(a: Block) -> Any:
-    if (parts := _slabs(a)) is None:
-        return tuple(_library(a).linalg.qr(a))
-    bases, triangles = np.linalg.qr(parts[0])
-    mixtures, r = np.linalg.qr(_stacked_rows(triangles, parts[1]))
-    q, mixed, rows = np.empty(a.shape, r.dtype), math.prod(triangles.shape[-3:-1]), math.prod(bases.shape[-3:-1])
-    # Splitting an axis in two never copies.
-    np.matmul(bases, mixtures[..., :mixed, :].reshape(triangles.shape), out=q[..., :rows, :].reshape(bases.shape))
-    q[..., rows:, :] = mixtures[..., mixed:, :]
-    return q, r
+def block_qr(a: Block, engine: Engine, out: Block | None) -> Any:
+    if engine == "llvm" and householder.compiles(a):
+        q = np.empty(a.shape, a.dtype) if out is None else out
+        if (r := _tall_r(a, q)) is not None:
+            return q, r
+        del q
+    return tuple(_library(a).linalg.qr(a))
 
 
-def block_r(a: Block) -> Any:
+@takes_engine
+@np.errstate(all="ignore")
+def block_r(a: Block, engine: Engine) -> Any:
     """Return the R of `block_qr`, bit for bit, so that factors which are computed apart still belong together."""
-    if (parts := _slabs(a)) is not None:
-        triangles: Any = np.linalg.qr(parts[0], mode="r")
-        a = _stacked_rows(triangles, parts[1])
+    if engine == "llvm" and householder.compiles(a) and (r := _tall_r(a, None)) is not None:
+        return r
     # The standard has no way to ask for R alone.
-    return np.linalg.qr(a, mode="r") if isinstance(a, np.ndarray) else block_qr(a)[1]
+    return np.linalg.qr(a, mode="r") if isinstance(a, np.ndarray) else block_qr(a, engine, None)[1]
 
 
+@takes_engine
+@takes_out
 @np.errstate(all="ignore")
-def qr(a: Block) -> Any:
+def qr(a: Block, engine: Engine, out: Block | None) -> Any:
     """Return the reduced factors, with a diagonal of R that is not negative."""
     xp = _library(a)
-    q, r = xp.linalg.qr(a)
+    q, r = block_qr(a, engine, out)
     turns = phases(xp.linalg.diagonal(r))
     q *= turns[..., None, :]
     r *= xp.conj(turns)[..., None]

@@ -10,9 +10,12 @@ from lazyops.api.linalg import lapack
 from lazyops.api.linalg.matrices import adjoint, eye, real_dtype, row_range
 from lazyops.api.standard.linear_algebra import transposed
 from lazyops.ir.config import byte_count, setting
-from lazyops.ir.node import Node
+from lazyops.ir.node import CPU, Node
 from lazyops.plan.algorithms.matrices import LAST_RESULT
 from lazyops.primitives import build
+
+_MOST_ROWS = 2**15
+"""The compiled QR of a block updates R for each few rows, so its rounding errors grow with the root of their number."""
 
 
 def block_bytes() -> int:
@@ -49,6 +52,8 @@ def join_rows(op: str, blocks: Node, remainder: Node) -> Node:
 def shortened(op: str, node: Node, limit: int, *, keep_bases: bool) -> tuple[Node, list[Node]]:
     """Return a matrix of one block with the same R, and the stack of Qs from each round."""
     bases = []
+    if node.device == CPU:
+        limit = min(limit, _MOST_ROWS * max(node.extents[-1], 1) * 8)
     while (rows := node.extents[-2]) > (height := block_height(node, limit)):
         blocks, remainder = split_rows(op, node, height, rows // height)
         triangle = ((node.shape[-1],) * 2, node.dtype)

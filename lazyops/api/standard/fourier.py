@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,52 +17,66 @@ from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import CPU, Node
 from lazyops.primitives import build
 from lazyops.primitives.apply import pure
-from lazyops_scheduler.devices import holding
+from lazyops_scheduler.devices import HOST, holding
+from lazyops_scheduler.operators.calls import takes_out
 from lazyops_scheduler.program import Block, DType
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
 
 _FROM_REAL = ("rfft", "ihfft")
 _TO_REAL = ("irfft", "hfft")
-_HALVES: dict[str, Callable[..., Block]] = {"fft": np.fft.rfft, "ifft": np.fft.ihfft}
-"""What gives one half of a transform of real numbers. The other half mirrors it."""
 _SHORT_LINE = 2048
 """Up to this length, the tables and buffers for one line are too small to count."""
+_COST = 6
+"""The additions in whose time one element is transformed along one axis."""
+_SMALL_FRAME = 2**18
+"""Up to so many elements along several axes are transformed in one call, which keeps them in the cache."""
+
+
+def _scipy_fft() -> Any:
+    """Return SciPy's transforms, which are slow to import.
+
+    Unlike NumPy's, they stay in single precision, and do half the work for real numbers.
+    """
+    import scipy.fft
+
+    return scipy.fft
 
 
 @pure
+@takes_out
 @np.errstate(all="ignore")
-def _transform_lines(lines: Block, kind: str, n: int | None, norm: Norm) -> Any:
-    device = holding(lines)
-    xp = device.xp
+def _transform_lines(lines: Block, kind: str, n: int | None, norm: Norm, out: Block | None) -> Any:
+    device, norm = holding(lines), norm or "backward"
     if not lines.shape[-1]:  # NumPy's real inverse would read a first element that is not there
-        lines = xp.zeros((*lines.shape[:-1], 1), dtype=lines.dtype, device=device.handle)
-    if kind in _HALVES and device.dtype_of(lines).kind == "f":
-        points = lines.shape[-1] if n is None else n
-        result = np.empty((*lines.shape[:-1], points), np.promote_types(lines.dtype, np.complex64))
-        half = _HALVES[kind](lines, n, -1, norm or "backward", result[..., : points // 2 + 1])
-        np.conjugate(half[..., (points - 1) // 2 : 0 : -1], out=result[..., points // 2 + 1 :])
-        return result
-    return getattr(xp.fft, kind)(lines, n=n, axis=-1, norm=norm or "backward")
+        lines = device.xp.zeros((*lines.shape[:-1], 1), dtype=lines.dtype, device=device.handle)
+    if device is not HOST:
+        return getattr(device.xp.fft, kind)(lines, n=n, axis=-1, norm=norm)
+    # NumPy's are as quick for these, and can write in place.
+    if lines.dtype == (np.float64 if kind in _FROM_REAL else np.complex128):
+        return getattr(np.fft, kind)(lines, n, -1, norm, out)
+    return getattr(_scipy_fft(), kind)(lines, n, -1, norm)
 
 
-@functools.lru_cache(maxsize=1024)
-def _line_function(kind: str, n: int | None, norm: Norm) -> Callable[[Block], Any]:
-    """Return the same object for the same transform, so that equal calls share a node."""
-    return functools.partial(_transform_lines, kind=kind, n=n, norm=norm)
+@pure
+def _transform_frames(frames: Block, op: str, rank: int, norm: Norm) -> Any:
+    return getattr(_scipy_fft(), op)(frames, axes=tuple(range(-rank, 0)), norm=norm)
 
 
-def _workspace(points: Dim, dtype: DType) -> float:
-    """Return pocketfft's temporary memory, as a multiple of the input and the output together."""
-    single = np.finfo(dtype).bits == 32  # NumPy may convert it to double precision and back
+_bound = functools.lru_cache(maxsize=1024)(functools.partial)
+"""Gives the same object for the same transform, so that equal calls share a node."""
+
+
+def _workspace(points: Dim) -> float:
+    """Return a transform's temporary memory, as a multiple of the input and the output together."""
     if isinstance(points, int) and points <= _SHORT_LINE:
-        return 2 if single else 0.5
+        return 0.5
     rough = points if isinstance(points, int) else 0
     for prime in (2, 3, 5, 7, 11):
         while rough and rough % prime == 0:
             rough //= prime
     # Other lengths may go through Bluestein's algorithm, which convolves complex lines of over twice the length.
-    return (2 if rough == 1 else 10) * (2 if single else 1)
+    return 2 if rough == 1 else 10
 
 
 def _checked_length(op: str, n: Any) -> Dim:
@@ -74,7 +89,7 @@ def _input_dtype(op: str, kind: str, dtype: DType, takes_halves: bool = False) -
         raise DTypeError(f"{op}: the input must hold {'real ' if kind in _FROM_REAL else ''}numbers, not {dtype}.")
     if dtype.kind in "biu":
         dtype = np.dtype(np.float64)
-    stays_real = kind in _FROM_REAL or (takes_halves and kind in _HALVES)
+    stays_real = kind in _FROM_REAL or (takes_halves and kind in ("fft", "ifft"))
     return np.promote_types(dtype, np.float32 if stays_real else np.complex64)
 
 
@@ -92,8 +107,8 @@ def _apply(lines: Node, op: str, kind: str, n: int | None, norm: Norm) -> Node:
     if n is not None:
         lines = build.slice_axis(lines, lines.ndim - 1, stop=n // 2 + 1 if kind in _TO_REAL else n)
     points, length, dtype = _points_length_and_dtype(kind, lines, n)
-    function = _line_function(kind, n, norm)
-    return build.apply(op, function, [lines], [1], [((length,), dtype)], _workspace(points, dtype))[0]
+    function = _bound(_transform_lines, kind=kind, n=n, norm=norm)
+    return build.apply(op, function, [lines], [1], [((length,), dtype)], _workspace(points), _COST)[0]
 
 
 def _along(op: str, kind: str, node: Node, n: Dim | None, axis: int, norm: Norm) -> Node:
@@ -130,13 +145,28 @@ def _many_axes(op: str, x: Array, s: Sequence[Dim] | None, axes: Sequence[int] |
         if last in ("rfft", "irfft"):
             raise ShapeError(f"{op}: a real transform needs at least one axis.")
         return Array(build.cast(node, _input_dtype(op, last, node.dtype)))
-    others = "ifft" if op.startswith("i") else "fft"
+    operand, others = node, "ifft" if op.startswith("i") else "fft"
     steps = [(last if place == len(axes) - 1 else others, place) for place in range(len(axes))]
     # The real axis comes first on the way to frequencies, and last on the way back.
     for kind, place in steps if last == "irfft" else reversed(steps):
         axis, n = axes[place], None if sizes is None else sizes[place]
         node = _along(op, kind, node, node.shape[axis] if n == -1 else n, axis, norm)
+    has_frames = sizes is None and last != "irfft" and len(axes) > 1 and node.device == CPU and not operand.symbolic
+    if has_frames and math.prod(operand.extents[axis] for axis in axes) <= _SMALL_FRAME:
+        node = _by_frames(op, build.cast(operand, _input_dtype(op, last, operand.dtype, True)), axes, norm, node)
     return Array(node)
+
+
+def _by_frames(op: str, node: Node, axes: Sequence[int], norm: Norm, by_lines: Node) -> Node:
+    """Return what `by_lines` computes, from one call for all the axes."""
+    order = [*(axis for axis in range(node.ndim) if axis not in axes), *axes]
+    function = _bound(_transform_frames, op=op, rank=len(axes), norm=norm)
+    core = tuple(by_lines.shape[axis] for axis in axes)
+    workspace = max(_workspace(node.shape[axis]) for axis in axes)
+    (frames,) = build.apply(
+        op, function, [build.permute(node, order)], [len(axes)], [(core, by_lines.dtype)], workspace, _COST * len(axes)
+    )
+    return build.permute(frames, [order.index(axis) for axis in range(node.ndim)])
 
 
 def fft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
@@ -311,8 +341,8 @@ def fftn(
     s : sequence of int, optional
         The length to which each of the axes is first trimmed or padded. -1 keeps an axis as it is.
     axes : sequence of int, optional
-        The axes to transform: by default all, or the last `len(s)`. They are done one at a time, so only one line must
-        fit in memory.
+        The axes to transform: by default all, or the last `len(s)`. Long ones are done one at a time, so only one
+        line must fit in memory.
     norm : {"backward", "ortho", "forward"}, optional
         Which direction is divided by the number of points. With "ortho", both are divided by its square root.
 
@@ -359,8 +389,8 @@ def rfftn(
     s : sequence of int, optional
         The length to which each of the axes is first trimmed or padded. -1 keeps an axis as it is.
     axes : sequence of int, optional
-        The axes to transform: by default all, or the last `len(s)`. They are done one at a time, so only one line must
-        fit in memory.
+        The axes to transform: by default all, or the last `len(s)`. Long ones are done one at a time, so only one
+        line must fit in memory.
     norm : {"backward", "ortho", "forward"}, optional
         Which direction is divided by the number of points. With "ortho", both are divided by its square root.
 
@@ -388,8 +418,8 @@ def irfftn(
     s : sequence of int, optional
         The lengths of the result. By default the last is `2 * (m - 1)` for m inputs, so an odd one must be given.
     axes : sequence of int, optional
-        The axes to transform: by default all, or the last `len(s)`. They are done one at a time, so only one line must
-        fit in memory.
+        The axes to transform: by default all, or the last `len(s)`. Long ones are done one at a time, so only one
+        line must fit in memory.
     norm : {"backward", "ortho", "forward"}, optional
         Which direction is divided by the number of points. With "ortho", both are divided by its square root.
 

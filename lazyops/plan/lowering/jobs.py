@@ -82,11 +82,8 @@ class _Builder:
             if isinstance(node, Reduce):
                 self._kernels(chosen.kernel_key(node))
             elif isinstance(node, Apply):
-                call = node.call(
-                    list(map(self.lowering.operator, node.inputs)),
-                    [pick.params.result for pick in picks[node]],
-                    self.job_list,
-                )
+                wanted = [pick.params.result for pick in picks[node]]
+                call = node.call(list(map(self.lowering.operator, node.inputs)), wanted, self.job_list)
                 self.job_list.fill(call, list(map(self._buffer, picks[node])))
                 self._loaded(picks[node])
             else:

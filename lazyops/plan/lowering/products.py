@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from lazyops.ir.node import Node
 from lazyops.ir.view import move_axis
 from lazyops.plan import cost_model
 from lazyops.plan.lowering.job_list import JobList
+from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.fused import Fused
-from lazyops_scheduler.operators.linalg.matmul import MatrixProducts
+from lazyops_scheduler.operators.linalg.matmul import MatrixProducts, ShortProducts
 from lazyops_scheduler.operators.ordering.lookup import Lookups, Searched
 from lazyops_scheduler.operators.ordering.sort import engine_of
 from lazyops_scheduler.operators.reduction.reduce import Folded
@@ -24,6 +27,8 @@ _TABLES_IN_A_PIECE = 4
 
 def contracted(node: Node, inputs: Sequence[Operator], job_list: JobList) -> Operator:
     """Return the operator of a `Contract`."""
+    if node.params.kind == "matmul" and _is_short(inputs):
+        return ShortProducts(inputs, job_list.engine_for(inputs[0]))
     if node.params.kind == "matmul":
         return _matmul(inputs, job_list, node in job_list.stored_nodes, _mirrored(node, inputs))
     (values, table), engine = inputs, engine_of(inputs[0].dtype, job_list.engine_for(inputs[0]))
@@ -32,6 +37,13 @@ def contracted(node: Node, inputs: Sequence[Operator], job_list: JobList) -> Ope
     ):
         return Searched(values, table, node.params.kind.removeprefix("searchsorted_"), node.dtype)
     return job_list.folded(Lookups(values, table, node.params.kind, engine))
+
+
+def _is_short(operands: Sequence[Operator]) -> bool:
+    """Return whether a product takes rows through a small matrix, so that any block of rows is finished at once."""
+    left, right, *masks = operands
+    is_plain = not masks and left.device is HOST and left.dtype.kind in "iufc" and left.dtype != np.float16
+    return is_plain and min(right.shape[-2:]) > 0 and max(right.shape[-2:]) <= _LEAST_SIDE
 
 
 def _mirrored(node: Node, operands: Sequence[Operator]) -> int | None:

@@ -44,6 +44,12 @@ def takes_engine(function: F) -> F:
     return function
 
 
+def takes_out(function: F) -> F:
+    """Mark a generalised ufunc that is given as `out` the memory for its first result, or None. It may return that."""
+    function.lazyops_takes_out = True  # type: ignore[attr-defined]
+    return function
+
+
 def _read_only(device: Device, block: Block) -> Block:
     if device is not HOST:  # CuPy has no read-only arrays, and a function must not change a source.
         return device.copy(block)
@@ -111,6 +117,7 @@ class GufuncCall(Operator):
         wanted: Sequence[int],
         workspace: float,
     ) -> None:
+        self.takes_out = getattr(getattr(function, "func", function), "lazyops_takes_out", None) is True
         self.function, self.results, self.wanted, self.workspace = function, results, wanted, workspace
         cores = [(operator.shape[len(shape) :], operator.dtype) for operator in inputs]
         self.core_bytes = [sum(math.prod(core) * dtype.itemsize for core, dtype in side) for side in (cores, results)]
@@ -124,12 +131,13 @@ class GufuncCall(Operator):
     def produce(
         self, region: Region, context: Context, into: Sequence[Block | None]
     ) -> tuple[list[Block], list[State]]:
-        made = self.function(
-            *[
-                _read_only(self.device, context.pull(self.inputs[position], part))
-                for position, part in self.demands(region)
-            ]
-        )
+        chunks = [_read_only(self.device, context.pull(self.inputs[at], part)) for at, part in self.demands(region)]
+        if self.takes_out:
+            offered = dict(zip(self.wanted, into, strict=False)) if self.device is HOST else {}
+            made = self.function(*chunks, out=offered.get(0))
+        else:
+            made = self.function(*chunks)
+        del chunks
         if len(self.results) == 1 and not (isinstance(made, tuple) and len(made) == 1):
             made = (made,)
         if not isinstance(made, (tuple, list)) or len(made) != len(self.results):
@@ -151,7 +159,7 @@ class GufuncCall(Operator):
         return int(math.prod(block) * (copies + self.core_bytes[1] + self.workspace * sum(self.core_bytes)))
 
 
-class Picked(Operator):
+class Picked(Placing):
     """The one result of a call, as an array with loop and core axes."""
 
     def __init__(self, call: GufuncCall) -> None:
@@ -162,8 +170,10 @@ class Picked(Operator):
             call.shape + core, dtype, [call], [tuple(range(rank))], (*(None,) * rank, *map(Cuts.whole, core))
         )
 
-    def compute(self, region: Region, context: Context) -> Block:
+    def make(self, region: Region, context: Context, out: Block | None) -> Block:
         rank = len(self.inputs[0].shape)
+        if extents(region[rank:]) == self.shape[rank:]:
+            return context.pull(self.inputs[0], region[:rank], out)
         loop = whole(extents(region[:rank]))
         return context.pull(self.inputs[0], region[:rank])[subscript(loop + region[rank:])]
 
@@ -184,6 +194,10 @@ class Reach(NamedTuple):
     after: int = 0
 
 
+_Part = tuple[Cell, Region, Region]
+"""A cell, what a region takes of it, and where that lies in the region."""
+
+
 def _owns_boxes(operator: Operator) -> bool:
     return isinstance(operator, BlockCall) and operator.owns_boxes
 
@@ -193,6 +207,8 @@ class BlockCall(Placing):
 
     uses_blas = True
     cost = 20
+    is_compiled = False
+    """Whether to try the function's `compiled_fill`, which takes many cells and the memory for each."""
 
     def __init__(
         self,
@@ -290,15 +306,29 @@ class BlockCall(Placing):
         operand.fill(region, context, chunk)
         return chunk
 
+    def _known(self, cell: Cell) -> Cell:
+        return tuple([index + first for index, (first, _) in zip(cell, self.corner, strict=True)])
+
+    def _fill_whole_cells(self, parts: list[_Part], result: Block) -> list[_Part]:
+        """Return the parts that are left to make."""
+        entire = {cell: at for cell, part, at in parts if extents(part) == extents(cell_region(self.grid, cell))}
+        function: Any = self.function
+        if entire and function.compiled_fill(
+            [*map(self._known, entire)], [result[subscript(at)] for at in entire.values()]
+        ):
+            return [part for part in parts if part[0] not in entire]
+        return parts
+
     def _call(self, chunks: list[Block], cell: Cell) -> Block:
-        known = tuple(index + first for index, (first, _) in zip(cell, self.corner, strict=True))
         spans = zip(cell_region(self.grid, cell), self.corner, strict=True)
         region = tuple(shifted(span, start) for span, (_, start) in spans)
-        return as_declared(self.label, self.function(chunks, known), region, self.dtype, self.device)
+        return as_declared(self.label, self.function(chunks, self._known(cell)), region, self.dtype, self.device)
 
     def make(self, region: Region, context: Context, out: Block | None) -> Block:
         result = out
         parts = list(pieces(self.grid, region))
+        if self.is_compiled:
+            parts = self._fill_whole_cells(parts, result := self.room_for(region, out))
         for cell, part, at in parts:
             chunks = [self._chunk(position, cell, context) for position in range(len(self.inputs))]
             if cell == parts[-1][0]:

@@ -4,6 +4,8 @@ import pytest
 import lazyops as xp
 from lazyops.fft import irfft, rfft
 from lazyops.ir.errors import AxisError, DTypeError, ShapeError
+from lazyops.ir.walk import topological
+from lazyops.primitives.apply import Apply
 from tests.oracle import assert_eq
 
 CLOSE = {"rtol": 1e-12, "atol": 1e-12, "signed_zeros": False}
@@ -52,3 +54,13 @@ def test_real_lines_are_transformed_by_halves(name, n):
     for norm in ("backward", "ortho", "forward"):
         got = getattr(xp.fft, name)(xp.asarray(a, chunks=3), n=n, axis=0, norm=norm).compute()
         np.testing.assert_allclose(got, getattr(np.fft, name)(a, n, 0, norm), atol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-4), ("f8", 1e-12), ("i2", 1e-12)])
+def test_small_frames_are_transformed_in_one_call(name, dtype, tolerance):
+    a = (9 * np.random.default_rng(0).normal(size=(6, 5, 7))).astype(dtype)
+    got = getattr(xp.fft, name)(xp.asarray(a, chunks=3), axes=(2, 0), norm="ortho")
+    assert sum(isinstance(node, Apply) for node in topological([got._node])) == 1
+    want = getattr(np.fft, name)(a, axes=(2, 0), norm="ortho")
+    np.testing.assert_allclose(got.compute(), want, atol=tolerance, strict=True)

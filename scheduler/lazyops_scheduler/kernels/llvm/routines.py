@@ -42,7 +42,7 @@ class Routine(Builder):
     def compiled(self, status: Value | None = None) -> MachineCode:
         if status is not None:
             self.store(self._status, status)
-        return MachineCode(self.module(ENTRY, _PARAMETERS), {})
+        return MachineCode(self.module(ENTRY, _PARAMETERS), self.symbols)
 
 
 def lanes_of(dtype: DType) -> int:

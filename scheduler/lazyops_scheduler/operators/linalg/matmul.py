@@ -1,21 +1,34 @@
-"""The operator that multiplies tiles of matrices."""
+"""The operators that multiply matrices."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region
-from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents
+from lazyops_scheduler.kernels.llvm import products as compiled
+from lazyops_scheduler.operators.base import Operator, Placing, reshaped_view
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.reduction.folds import PlainFold
-from lazyops_scheduler.program import Block, State
+from lazyops_scheduler.program import Block, DType, Engine, State
 
+_SLIGHT_RATIO = 8
+"""A factor this many times smaller than the product is cheap to cut through, and does not shape its blocks."""
 _HOLDS_GIL = 500
 """NumPy keeps the GIL through a ufunc whose result has at most this many elements, however long it takes."""
+
+
+def for_blas(block: Block, dtype: DType | None = None) -> Block:
+    """Return matrices in a dtype, copied if their strides would send NumPy's product to its slow loop."""
+    return block.astype(dtype or block.dtype, copy=False) if _suits_blas(block) else np.ascontiguousarray(block, dtype)
+
+
+def _suits_blas(block: Block) -> bool:
+    strides = block.strides[-2:]
+    return bool(min(strides) == block.itemsize and max(strides) >= min(block.shape[-2:]) * block.itemsize)
 
 
 def _product(left: Block, right: Block) -> Block:
@@ -78,7 +91,7 @@ class MatrixProducts(Operator):
         with np.errstate(all="ignore"):
             if self.device is not HOST:
                 return [], [(self._on_device(left, right)[..., np.newaxis],)]
-            return [], [(_product(self._for_blas(left), self._for_blas(right))[..., np.newaxis],)]
+            return [], [(_product(for_blas(left, self.wide), for_blas(right, self.wide))[..., np.newaxis],)]
 
     def _selected(self, left: Block, right: Block, mask: Block) -> tuple[Block, Block]:
         """Return the operands without the terms that a mask leaves out. On a GPU, those become zeros."""
@@ -100,12 +113,6 @@ class MatrixProducts(Operator):
         product: Block = device.xp.matmul(device.cast(left, self.wide), device.cast(right, self.wide))
         return product
 
-    def _for_blas(self, block: Block) -> Block:
-        """Return the block, copied if its strides would send NumPy to its slow loop."""
-        strides = block.strides[-2:]
-        usable = min(strides) == block.itemsize and max(strides) >= min(block.shape[-2:]) * block.itemsize
-        return block.astype(self.wide, copy=False) if usable else np.ascontiguousarray(block, self.wide)
-
     def bulk(self, block: Extents) -> int:
         *batch, rows, columns, inner = block
         return math.prod(batch) * max(rows * columns, rows * inner, inner * columns)
@@ -117,3 +124,42 @@ class MatrixProducts(Operator):
         selecting = 8 * inner * (len(self.inputs) > 2)
         operands = (rows + columns) * inner * (2 if selecting and self.device is not HOST else 1)
         return math.prod(batch) * (copies * rows * columns + operands) * itemsize + selecting
+
+
+class ShortProducts(Placing):
+    """Matrix products on the host whose sums are short enough to be made at once, and so in their destination."""
+
+    label = "matmul"
+
+    def __init__(self, operands: Sequence[Operator], engine: Engine) -> None:
+        left, right = operands
+        self.inner, shape = left.shape[-1], (*left.shape[:-1], right.shape[-1])
+        self.is_compiled = engine == "llvm" and compiled.compiles(self.inner, shape[-1], left.dtype)
+        self.uses_blas, self.cost = not self.is_compiled, 1 + self.inner * MatrixProducts.cost
+        *batch, rows, columns = range(len(shape))
+        super().__init__(shape, left.dtype, operands, [(*batch, rows, None), (*batch, None, columns)])
+
+    def inherited(self, position: int, alignment: Hints) -> Iterable[tuple[int, Cuts | None]]:
+        is_slight = position == 1 and self.inputs[1].nbytes * _SLIGHT_RATIO <= self.nbytes
+        return () if is_slight else super().inherited(position, alignment)
+
+    def preferred(self, alignment: Hints) -> Hints:
+        return (*alignment[:-1], Cuts.whole(self.shape[-1]))
+
+    @np.errstate(all="ignore")
+    def make(self, region: Region, context: Context, out: Block | None) -> Block:
+        left, right = (context.pull(operand, self.followed(at, region)) for at, operand in enumerate(self.inputs))
+        if not self.is_compiled:
+            usable = out if out is not None and _suits_blas(out) else None
+            product: Block = np.matmul(for_blas(left), for_blas(right), out=usable)
+            return product
+        stacked = (-1, *extents(region[-2:]))
+        if out is None or reshaped_view(out, stacked) is None:
+            out = np.empty(extents(region), self.dtype)
+        left, right = (block.reshape(-1, *block.shape[-2:]) for block in (left, right))
+        compiled.multiply(left, right, out.reshape(stacked))
+        return out
+
+    def scratch(self, block: Extents) -> int:
+        *batch, rows, columns = block
+        return math.prod(batch) * (rows * columns + (rows + columns) * self.inner) * self.dtype.itemsize

@@ -15,7 +15,8 @@ from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, exten
 from lazyops_scheduler.kernels.substitution import substitute
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
-from lazyops_scheduler.operators.linalg.triangular import MULTIPLY_ADD, for_blas
+from lazyops_scheduler.operators.linalg.matmul import for_blas
+from lazyops_scheduler.operators.linalg.triangular import MULTIPLY_ADD
 from lazyops_scheduler.program import Block
 
 Action = Literal["swap", "eliminate", "reflect", "reflect back"]

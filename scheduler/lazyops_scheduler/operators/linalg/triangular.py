@@ -11,18 +11,13 @@ from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, extents
 from lazyops_scheduler.kernels.substitution import substitute
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
+from lazyops_scheduler.operators.linalg.matmul import for_blas
 from lazyops_scheduler.program import Block
 
 MULTIPLY_ADD = 1 / 16
 """What one step of a matrix product costs in BLAS, in additions of a kernel that streams through memory."""
 _BAND = 256
 """Rows that are multiplied at once on a diagonal: enough for BLAS's full speed."""
-
-
-def for_blas(block: Block) -> Block:
-    """Return a matrix, copied if its strides would send NumPy's product to its slow loop."""
-    usable = min(block.strides) == block.itemsize and max(block.strides) >= min(block.shape) * block.itemsize
-    return block if usable else np.ascontiguousarray(block)
 
 
 class Downdated(Operator):

@@ -83,6 +83,9 @@ class Blockwise(Node):
         operator.label = self.label
         if self.is_repeatable():  # It is one of ours, whose time follows from its elements.
             operator.user_calls = 0
+            operator.is_compiled = (
+                hasattr(operator.function, "compiled_fill") and planner.engine_for(operator) == "llvm"
+            )
         return operator
 
 

@@ -334,7 +334,7 @@ class Generator:
             shares = running / running[-1]
             shares = shares if isinstance(shares, Array) else Array(wrap(shares))
             chosen = searchsorted(shares, self.random(shape), side="right")
-        if isinstance(node, Iota) and node.params.start == 0 and sampling.is_vast(length):
+        if isinstance(node, Iota) and node.params.start == 0:
             return new_array(op, chosen._node, None, chunks)
         return new_array(op, take(Array(node), chosen, axis=axis)._node, None, chunks)
 

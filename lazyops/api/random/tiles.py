@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lazyops.api.guards import require_host
+from lazyops.api.random.samplers import sampler_for
 from lazyops.ir import chunks as chunking
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node, Opaque
@@ -17,6 +19,8 @@ from lazyops.primitives import build
 from lazyops.primitives.apply import pure
 from lazyops.primitives.blockwise import Blockwise, BlockwiseParams
 from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, cell_region, extents, regular_grid
+from lazyops_scheduler.kernels.llvm import draws
+from lazyops_scheduler.operators.base import reshaped_view
 from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block, DType
 
@@ -50,12 +54,30 @@ class _Tile:
     draw: Draw
     grid: Grid
 
+    def _seed(self, cell: Cell) -> np.random.SeedSequence:
+        seed = self.draw.seed
+        return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *cell), pool_size=seed.pool_size)
+
     def __call__(self, blocks: Sequence[Block], cell: Cell) -> Block:
-        draw, seed = self.draw, self.draw.seed
-        own = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *cell), pool_size=seed.pool_size)
-        method = getattr(np.random.Generator(np.random.PCG64(own)), draw.method)
+        draw = self.draw
+        method = getattr(np.random.Generator(np.random.PCG64(self._seed(cell))), draw.method)
         size = extents(cell_region(self.grid, cell))[: -1 if isinstance(draw, VectorDraw) else None]
         return np.asarray(method(**draw.keywords, **dict(zip(draw.varying, blocks, strict=False)), size=size))
+
+    @functools.cached_property
+    def _sampler(self) -> draws.Sampler | None:
+        draw = self.draw
+        is_plain = not (draw.varying or isinstance(draw, VectorDraw))
+        return sampler_for(draw.method, draw.keywords, draw.dtype) if is_plain else None
+
+    def compiled_fill(self, cells: Sequence[Cell], targets: Sequence[Block]) -> bool:
+        """Fill some whole tiles by machine code, if there is any for this draw and for that memory."""
+        tiles = [reshaped_view(target, (-1, *(1, 1, *target.shape)[-2:])) for target in targets]
+        usable = [tile for tile in tiles if tile is not None and tile.strides[2] == tile.itemsize]
+        if len(usable) < len(tiles) or self._sampler is None:
+            return False
+        draws.fill(self._sampler, list(map(self._seed, cells)), usable)
+        return True
 
 
 def _tile_extents(shape: Extents) -> Extents:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,19 +56,25 @@ class Layout:
         return replace(self, chunks=tuple(max(cuts.widest, 1) for cuts in grid))
 
     def digest(self, thorough: bool = False) -> str | None:
-        """Return text that is the same in another process only if the expression, its functions and its sources are.
-
-        Large data with no cheap fingerprint is read and hashed if `thorough`. None means that nothing tells.
-        """
-        try:
-            return _digest(self.expression, thorough)
-        except StorageError:
-            raise
-        except Exception:  # An object that cannot be taken apart raises whatever its class likes.
-            return None
+        """Return `digest_of` the expression."""
+        return digest_of([self.expression], thorough)
 
 
-def _digest(root: Node, thorough: bool) -> str:
+def digest_of(values: Iterable[Any], thorough: bool) -> str | None:
+    """Return text that is the same in another process only if some expressions, their functions and their sources are.
+
+    Other values may stand among them. Large data with no cheap fingerprint is read and hashed if `thorough`. None means
+    that nothing tells.
+    """
+    try:
+        return _digest(values, thorough)
+    except StorageError:
+        raise
+    except Exception:  # An object that cannot be taken apart raises whatever its class likes.
+        return None
+
+
+def _digest(values: Iterable[Any], thorough: bool) -> str:
     digests: dict[Node, str] = {}
 
     def named(atom: Atom) -> Expr | None:
@@ -100,7 +107,8 @@ def _digest(root: Node, thorough: bool) -> str:
         return digests[result]
 
     digester = Digester(stand_in, math.inf if thorough else _ALWAYS_HASHED)
-    return digester.digest((np.__version__, of_graph(root)))
+    parts = [stand_in(value) if isinstance(value, (Node, Handle)) else digester.digest(value) for value in values]
+    return digester.digest((np.__version__, *parts))
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -122,7 +130,7 @@ def _contents(reader: Reader, thorough: bool) -> str:
         and not reader.opaque
         and math.prod(reader.shape) * reader.dtype.itemsize <= _ALWAYS_HASHED
     )
-    if not (thorough or cheap) or reader.dtype.hasobject or isinstance(reader, BufferReader):
+    if not (thorough or cheap) or isinstance(reader, BufferReader):
         raise UnknownStateError
     digest = hashlib.sha256()
     grid = chunks.complete(
@@ -130,5 +138,10 @@ def _contents(reader: Reader, thorough: bool) -> str:
     )
     for cell in touched_cells(grid, whole(reader.shape)):
         block = reader.device.download(reader.read(cell_region(grid, cell)))
-        digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
+        if not block.dtype.hasobject:
+            digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
+        elif set(map(type, texts := block.ravel().tolist())) <= {str, bytes, float, type(None)}:
+            digest.update(ascii(texts).encode())
+        else:
+            raise UnknownStateError
     return digest.hexdigest()

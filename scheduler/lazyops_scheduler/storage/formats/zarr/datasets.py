@@ -10,22 +10,26 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Region, cell_region, pieces
+from lazyops_scheduler.geometry.grids import Region, cell_region, pieces, touched_cells
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.arrays.sliced import within
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.blocks import index_of, reporting
 from lazyops_scheduler.storage.formats.zarr.arrays import ZarrWriter
+from lazyops_scheduler.storage.formats.zarr.chunk_writes import replace_chunk
 from lazyops_scheduler.storage.formats.zarr.drafts import ArrayDraft, FolderDraft, StoreDraft
 from lazyops_scheduler.storage.formats.zarr.groups import create_groups
-from lazyops_scheduler.storage.formats.zarr.internals import config_of
+from lazyops_scheduler.storage.formats.zarr.internals import config_of, wait
 from lazyops_scheduler.storage.formats.zarr.library import bound_to, file_grid, retrying
 from lazyops_scheduler.storage.formats.zarr.new_array import start_flushing
 from lazyops_scheduler.storage.formats.zarr.stores import folder_of, is_icechunk, is_remote, is_shared, label_of
 from lazyops_scheduler.storage.formats.zarr.withholding import WithholdingStore
 from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, kind_of
 from lazyops_scheduler.storage.publish.atomic import Intent, displaced_copy
-from lazyops_scheduler.storage.transport.objects import Objects
+from lazyops_scheduler.storage.transport.objects import Objects, together
+
+_EMPTY = ".empty.partial"
+"""After a chunk's key in a draft, it marks a finished chunk that is left out, as it holds only the fill value."""
 
 
 class _GroupInFolder(FolderDraft):
@@ -38,7 +42,7 @@ class _GroupInFolder(FolderDraft):
 
 
 class _GroupInStore(StoreDraft):
-    can_resume = False
+    recovers = True
 
     def _check_target(self, node_type: str | None, earlier: dict[str, Any], overwrite: bool) -> None:
         if not overwrite and (node_type or (not earlier and self._objects.keys())):
@@ -52,17 +56,18 @@ def can_withhold(root: Any) -> bool:
     return bool(is_lasting and store.supports_deletes and store.supports_listing and not store.read_only)
 
 
-def group_draft(target: Any, *, overwrite: bool) -> ArrayDraft:
+def group_draft(target: Any, intent: Intent) -> ArrayDraft:
     """Return the draft of a group that is to take a place, or raise StorageError if it cannot have one."""
-    folder, intent = folder_of(target), Intent(overwrite)
-    return _GroupInStore(target, intent, None) if folder is None else _GroupInFolder(folder, intent, None)
+    folder, signature = folder_of(target), intent.signature()
+    return _GroupInStore(target, intent, signature) if folder is None else _GroupInFolder(folder, intent, signature)
 
 
 @contextmanager
-def withheld(root: Any, path: str, draft: ArrayDraft | None) -> Iterator[WithholdingStore]:
+def withheld(root: Any, path: str, draft: ArrayDraft | None, resume: bool) -> Iterator[WithholdingStore]:
     """Give a store in which to write the group at a path, and publish it on leaving. Without a draft it is added to."""
     target = root / path
     store = WithholdingStore(root, target.path.removeprefix(root.path).lstrip("/"), draft and draft.place)
+    store.resumable, store.resumed = resume, draft is not None and draft.resumed
     try:
         if draft is not None:
             with reporting(f"write {label_of(target)}"):
@@ -73,6 +78,8 @@ def withheld(root: Any, path: str, draft: ArrayDraft | None) -> Iterator[Withhol
             if documents:
                 create_groups(target, 3 if any(key.endswith("zarr.json") for key in documents) else 2)
             if draft is not None:
+                if resume:
+                    Objects(draft.place).delete([key for key in draft.stored() if key.endswith(_EMPTY)])
                 draft.publish(documents)
             else:
                 for key, document in documents.items():
@@ -99,12 +106,16 @@ class VariableWriter(ZarrWriter):
     def __init__(self, array: Any, region: Any = None) -> None:
         store, config = array.store, config_of(array)
         self._is_drafted = isinstance(store, WithholdingStore) and store.draft is not None
+        self._marks_empty = self._is_drafted and store.resumable
         if isinstance(store, WithholdingStore):
             array = bound_to(array.metadata, store.place_of(array.path), config)
             if folder := folder_of(array.store_path):
                 os.makedirs(folder, exist_ok=True)
         super().__init__(array, region)
         self._metadata, self._grid = array.metadata, file_grid(array)
+        with reporting(f"write {self.label}"):
+            stored = Objects(self._place).keys() if self._is_drafted and store.resumed else ()
+        self._done = frozenset(key.removesuffix(_EMPTY) for key in stored)
         keeps_empty = config.write_empty_chunks or array.fill_value is None or self.dtype.kind not in "biufcmM"
         self._fill = None if keeps_empty or not store.supports_deletes else np.array(array.fill_value, self.dtype)
 
@@ -118,8 +129,14 @@ class VariableWriter(ZarrWriter):
         if empty and (self._is_drafted or self._removed(empty)):
             for key in parts.keys() - empty:
                 self._store(*parts[key])
+            if self._marks_empty:
+                self._mark(empty)
         else:
             self._store(region, data)
+
+    def finished(self, region: Region) -> bool:
+        cells = touched_cells(self._grid, within(self._window, region))
+        return bool(self._done) and all(self._metadata.encode_chunk_key(cell) in self._done for cell in cells)
 
     def disturbs(self, reader: Reader) -> bool:
         return not self._is_drafted and super().disturbs(reader)
@@ -134,6 +151,15 @@ class VariableWriter(ZarrWriter):
             return bool((part.view(bits) == fill.view(bits)).all())
 
         return is_fill(values[index_of((range(1),) * values.ndim)]) and is_fill(values)
+
+    def _mark(self, keys: set[str]) -> None:
+        with reporting(f"write {self.label}"):
+            if self._folder is None:
+                objects = Objects(self._place)
+                wait(together(objects.upload(key + _EMPTY, b"") for key in keys))
+            else:
+                for key in keys:
+                    replace_chunk(self._folder, os.path.join(self._folder, key + _EMPTY), lambda *_: None, merges=False)
 
     def _removed(self, keys: set[str]) -> bool:
         """Remove what earlier writes left of some chunks, and return whether that is allowed."""

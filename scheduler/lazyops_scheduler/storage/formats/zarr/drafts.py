@@ -180,7 +180,8 @@ class StoreDraft:
     is changed only on the condition that it is as it was last seen.
     """
 
-    can_resume = True
+    recovers = False
+    """Whether a write that does not resume finishes a replacement that was cut off, where it would be refused."""
 
     def __init__(self, target: Any, intent: Intent, signature: str | None) -> None:
         self._objects, self._label, self._resume = Objects(target), label_of(target), intent.resume
@@ -191,7 +192,7 @@ class StoreDraft:
         self._check_target(node and node[0], earlier, intent.overwrite)
         half_replaced = bool(earlier.get("publishing")) and node is None
         staged = node is not None or half_replaced
-        foreign = is_of_other_code(earlier) or not self.can_resume
+        foreign = is_of_other_code(earlier) or (self.recovers and not intent.resume)
         self.resumed = intent.resume and bool(earlier) and earlier.get("staged") == staged and not foreign
         self._to_recover = f"{SUFFIX}/{earlier.get('data')}/" if half_replaced and foreign and intent.overwrite else ""
         continues = self.resumed and signature and earlier.get("signature") == signature

@@ -24,6 +24,8 @@ class WithholdingStore(Store):
     """
 
     supports_writes = supports_deletes = supports_listing = True
+    resumable = resumed = False
+    """Whether the write was asked to be resumable, and whether its draft has the chunks of an earlier one."""
 
     def __init__(self, root: Any, path: str, draft: Any = None) -> None:
         super().__init__()

@@ -50,11 +50,16 @@ def kernel_density(xp, points, samples):
     return xp.sum(xp.exp(-50 * (points[:, None] - samples) ** 2), axis=1)
 
 
+def haversine(xp, latitude, longitude, latitudes, longitudes):
+    """The angles between places on a sphere."""
+    north, east = latitude - latitudes, longitude - longitudes
+    chord = xp.sin(north / 2) ** 2 + xp.cos(latitude) * xp.cos(latitudes) * xp.sin(east / 2) ** 2
+    return 2 * xp.asin(xp.sqrt(chord))
+
+
 def nearest_on_sphere(xp, latitude, longitude, latitudes, longitudes):
-    """The angle from each place to the nearest of some others, by the haversine formula."""
-    north, east = latitude[:, None] - latitudes, longitude[:, None] - longitudes
-    chord = xp.sin(north / 2) ** 2 + xp.cos(latitude)[:, None] * xp.cos(latitudes) * xp.sin(east / 2) ** 2
-    return xp.min(2 * xp.asin(xp.sqrt(chord)), axis=1)
+    """The angle from each place to the nearest of some others."""
+    return xp.min(haversine(xp, latitude[:, None], longitude[:, None], latitudes, longitudes), axis=1)
 
 
 def block_means(xp, a):
@@ -120,6 +125,7 @@ WORKLOADS = {
     "integer_power": Workload(lambda xp, a: xp.astype(a * 1e3, xp.int64) ** 3, [LONG], 2**21),
     "logaddexp": Workload(lambda xp, a, b: xp.logaddexp(a, b), [LONG] * 2, 2**21),
     "kernel_density": Workload(kernel_density, [(20_000,), (2000,)], 1000, growing=1),
+    "haversine_sum": Workload(lambda xp, *places: xp.sum(haversine(xp, *places)), [(2**24,)] * 4, 2**21),
     "nearest_on_sphere": Workload(nearest_on_sphere, [(10_000,)] * 2 + [(2000,)] * 2, 1000, growing=2),
     "block_means": Workload(block_means, [CUBE], (10, 512, 512), place="zarr", eager=False),
     "max_pool": Workload(max_pool, [CUBE], (10, 512, 512), place="zarr", eager=False),

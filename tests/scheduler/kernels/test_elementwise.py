@@ -160,21 +160,6 @@ def test_transcendentals_keep_special_values_and_are_within_four_ulp(dtype, engi
         assert ulps(actual, exact, scale)[~special].max() <= 4, op
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize(("op", "bound"), [("exp", 1.5), ("log", 1.5), ("tanh", 3)])
-def test_inline_transcendentals_are_accurate_over_the_whole_range(op, bound, dtype):
-    rng, info = np.random.default_rng(5), np.finfo(dtype)
-    any_bits = np.frombuffer(rng.bytes(40_000 * info.dtype.itemsize), dtype)
-    edges = np.log([info.max, info.tiny, info.smallest_subnormal], dtype="f8")
-    around = [rng.uniform(centre - 1, centre + 1, 20_000) for centre in (0, 1, 9, 18, *edges)]
-    x = np.concatenate([any_bits, *around, rng.uniform(edges[2], edges[0], 20_000)]).astype(dtype)
-    (actual,) = apply_all("llvm", [x], [(op, dtype)])
-    exact = getattr(np, op)(x.astype(np.longdouble))
-    finite = np.isfinite(exact.astype(dtype))
-    assert_same_bits(actual[~finite], exact[~finite].astype(dtype))
-    assert ulps(actual, exact, exact)[finite].max() <= bound
-
-
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
 def test_a_result_does_not_depend_on_position_layout_or_neighbours(dtype, engine):

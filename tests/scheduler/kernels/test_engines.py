@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lazyops_scheduler.kernels import compilations, compiles, kernel_for, scratch_bytes
+from lazyops_scheduler.kernels import compilations, kernel_for, scratch_bytes
 from lazyops_scheduler.kernels.llvm import jit
 from lazyops_scheduler.kernels.llvm.kernel import CompiledKernel
 from lazyops_scheduler.kernels.reducers import plain
-from lazyops_scheduler.program import Instruction
 from tests.scheduler.kernels.tracing import ENGINES, assert_same_bits, compute, run, trace
 
 STEPS = [
@@ -239,20 +238,21 @@ assert "llvmlite" not in sys.modules
 """)
 
 
-def test_a_machine_without_avx_or_libmvec_falls_back():
+def test_a_machine_without_avx_compiles_everything():
     run_python("""
 import numpy as np
 from lazyops_scheduler.kernels import compilations
-from lazyops_scheduler.kernels.llvm import jit, support
+from lazyops_scheduler.kernels.llvm import jit
 from tests.scheduler.kernels.tracing import assert_same_bits, compute
-jit.host, support._libmvec = lambda: jit.Host("", "", 128), lambda: None
-function = lambda x: np.sin(np.floor(x * 9) / 7 + np.rint(x) % 0.7)
+baseline = jit.Host("", "", 128, fuses=False)
+jit.host = lambda: baseline
+function = lambda x: np.floor(x * 9) / 7 + np.rint(x) % 0.7
 x = np.linspace(0, 3, 1001)
 assert_same_bits(compute(function, "llvm", x), function(x))
 assert compilations() == 1
-for function in (np.exp, np.log, np.tanh):
+for function in (np.exp, np.log, np.tanh, np.sin):
     np.testing.assert_array_max_ulp(compute(function, "llvm", x[1:]), function(x[1:]), 4)
-assert compilations() == 4
+assert compilations() == 5
 """)
 
 
@@ -260,8 +260,8 @@ assert compilations() == 4
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_every_vector_width_gives_the_same_answers(bits, dtype, monkeypatch):
     host = jit.host()
-    if bits > host.vector_bits or not compiles(Instruction("cos", (0,), np.dtype(dtype)), [np.dtype(dtype)]):
-        pytest.skip(f"this machine has no {bits}-bit cos")
+    if bits > host.vector_bits:
+        pytest.skip(f"this machine has no {bits}-bit vectors")
     monkeypatch.setattr(jit, "host", lambda: host._replace(vector_bits=bits))
     x = np.random.default_rng(0).normal(size=(5, 1003)).astype(dtype)
     program, scalars = trace(lambda x: np.exp(x * x) + np.cos(x), [x])

@@ -93,9 +93,26 @@ class Builder:
 
     def module(self, name: str, parameters: Sequence[Value]) -> str:
         """Return the text of a module that defines the function, which returns zero unless it failed."""
-        status = self.load(self._status)
-        header = f"define i32 @{name}({', '.join(map(str, parameters))}) nounwind {{"
-        return "\n".join([*self._declarations.values(), header, *self._allocations, *self._lines, f"ret {status}", "}"])
+        definition = self._definition(f"i32 @{name}", parameters)
+        return "\n".join([*self._declarations.values(), definition])
+
+    def call_own(self, name: str, write: Callable[..., None], *arguments: Value) -> None:
+        """Call a function that the module defines just once, by `write(builder, *parameters)`."""
+        if name not in self._declarations:
+            callee = Builder()
+            parameters = [argument._replace(text=f"%parameter{at}") for at, argument in enumerate(arguments)]
+            write(callee, *parameters)
+            self._declarations |= {
+                **callee._declarations,
+                name: callee._definition(f"internal i32 @{name}", parameters),
+            }
+        self.emit(f"call i32 @{name}({', '.join(map(str, arguments))})", "i32")
+
+    def data(self, name: str, content: bytes) -> Value:
+        """Return the address of some constant bytes."""
+        escaped = "\\" + content.hex("\\")
+        self._declarations[name] = f'@{name} = internal constant [{len(content)} x i8] c"{escaped}"'
+        return Value(f"@{name}", "ptr")
 
     def fail_if(self, condition: Value, status: int) -> None:
         """Make the function return a status if a condition holds. It runs to its end all the same."""
@@ -198,9 +215,11 @@ class Builder:
         return value
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:
+        """Run the body if a condition holds. One that `rarely` does takes no registers from the code around it."""
         body, after = self._name("then"), self._name("after")
-        self._lines += [f"br {condition}, label %{body}, label %{after}", f"{body}:"]
+        weights = ', !prof !{!"branch_weights", i32 1, i32 1000000}' if rarely else ""
+        self._lines += [f"br {condition}, label %{body}, label %{after}{weights}", f"{body}:"]
         yield
         self._lines += [f"br label %{after}", f"{after}:"]
 
@@ -224,6 +243,11 @@ class Builder:
         self._lines += [f"br {holds}, label %{body}, label %{after}", f"{body}:"]
         yield
         self._lines += [f"br label %{head}", f"{after}:"]
+
+    def _definition(self, head: str, parameters: Sequence[Value]) -> str:
+        status = self.load(self._status)
+        header = f"define {head}({', '.join(map(str, parameters))}) nounwind {{"
+        return "\n".join([header, *self._allocations, *self._lines, f"ret {status}", "}"])
 
     def _name(self, prefix: str) -> str:
         self._names += 1

@@ -28,6 +28,8 @@ class Host(NamedTuple):
     cpu: str
     features: str
     vector_bits: int
+    fuses: bool
+    """Whether it multiplies and adds with one rounding."""
 
 
 class MachineCode:
@@ -110,12 +112,13 @@ def compilations() -> int:
 @functools.cache
 def host() -> Host:
     llvm = _llvm()
+    is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
     try:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # LLVM cannot list them on every system
-        return Host("", "", 128)
+        return Host("", "", 128, is_arm)
     bits = 512 if features.get("avx512dq") else 256 if features.get("avx2") else 128
-    return Host(llvm.get_host_cpu_name(), features.flatten(), bits)
+    return Host(llvm.get_host_cpu_name(), features.flatten(), bits, is_arm or bool(features.get("fma")))
 
 
 def _machine(level: int) -> Any:

@@ -38,7 +38,7 @@ def apply(ir: Builder, op: str, operands: Sequence[Value], dtypes: Sequence[DTyp
     if op in COMPARISONS:
         return compare(ir, _RELATIONS[op], operands, dtypes)
     if op in INEXACT and result.kind == "f":
-        return transcendentals.apply(ir, op, operands, result)
+        return transcendentals.apply(ir, op, operands)
     return _RULES[dtypes[0].kind][op](ir, *operands)
 
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import platform
-import sys
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -16,9 +13,6 @@ from lazyops_scheduler.kernels.llvm import formulas
 from lazyops_scheduler.kernels.reducers.kinds import DEVIATIONS, INDEXED
 from lazyops_scheduler.program import LEAVES, Block, DType, Instruction
 
-INLINE = names("exp log tanh")
-"""The inexact ops that need no library."""
-
 _DTYPES = frozenset(np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 _ANY_KIND = (PREDICATES - {"signbit"}) | names("abs add ceil conj floor imag maximum minimum multiply real round trunc")
 _BITWISE = names("bitwise_and bitwise_invert bitwise_or bitwise_xor")
@@ -28,15 +22,12 @@ _OPS = {
     "b": _ANY_KIND | _BITWISE,
     "i": _INTEGER,
     "u": _INTEGER,
-    "f": _NUMERIC | names("copysign divide nextafter signbit sqrt"),
+    "f": _NUMERIC | INEXACT | names("copysign divide nextafter signbit sqrt"),
 }
 _ONLY_IN_FORMULAS = names("fma pack_half round_half unless_overflow unpack_half")
 _ROUNDED_BY_BUILD = names("abs divide multiply square")
 """Complex ops in which NumPy fuses multiplications and additions, or does not, by its CPU and its compiler."""
 _SAMPLES = 64
-# The letter that the vector function ABI gives to each architecture's 128-bit instruction set.
-_BASELINE_ISA = {"x86_64": "b", "aarch64": "n"}
-_WIDE_ISA = {256: "d", 512: "e"}
 
 
 def compiles(instruction: Instruction, operand_dtypes: Sequence[DType]) -> bool:
@@ -55,18 +46,6 @@ def compiles_reduction(kind: str, dtype: DType) -> bool:
     return dtype == np.bool_ if kind in ("any", "all") else dtype in _DTYPES
 
 
-def vector_function(op: str, dtype: DType, bits: int) -> tuple[str, int] | None:
-    """Return the name and address of libmvec's routine for vectors of 128 bits, or wider with AVX2 or AVX-512."""
-    library = _libmvec()
-    if library is None:
-        return None
-    isa = _WIDE_ISA.get(bits) or _BASELINE_ISA[platform.machine()]
-    arguments = "vv" if op in ("atan2", "hypot", "pow") else "v"
-    name = f"_ZGV{isa}N{bits // 8 // dtype.itemsize}{arguments}_{op}{'f' if dtype.itemsize == 4 else ''}"
-    address = ctypes.cast(getattr(library, name, ctypes.c_void_p()), ctypes.c_void_p).value
-    return (name, address) if address else None
-
-
 @functools.lru_cache(maxsize=4096)
 def _compiles(op: str, result: DType, operands: tuple[DType, ...]) -> bool:
     if others := {result, *operands} - _DTYPES:
@@ -80,8 +59,6 @@ def _compiles(op: str, result: DType, operands: tuple[DType, ...]) -> bool:
     dtype = operands[0]
     if operands[-1] != dtype or result != (np.bool_ if op in PREDICATES else dtype):
         return False
-    if op in INEXACT and dtype.kind == "f":
-        return op in INLINE or vector_function("log1p" if op == "logaddexp" else op, dtype, 128) is not None
     return op in _OPS[dtype.kind]
 
 
@@ -116,13 +93,3 @@ def _evaluated(draft: formulas.Draft, samples: Block) -> list[Block]:
         else:
             values.append(evaluate(op, [values[arg] for arg in args], dtype))
     return values
-
-
-@functools.cache
-def _libmvec() -> ctypes.CDLL | None:
-    if sys.platform != "linux" or platform.machine() not in _BASELINE_ISA:
-        return None
-    try:
-        return ctypes.CDLL("libmvec.so.1")
-    except OSError:
-        return None

@@ -30,7 +30,7 @@ class Bin(Node):
         return (None,) if position else tuple(range(self.ndim))
 
     def lower(self, inputs: Sequence[Operator], planner: Planner) -> Operator:
-        values, edges = inputs
-        if planner.engine_for(values) == "llvm" and finds_bins(values.dtype, edges.dtype):
+        (values, edges), engine = inputs, planner.engine_for(inputs[0])
+        if engine == "llvm" and finds_bins(values.dtype, edges.dtype):
             return Searched(values, edges, "bin", self.dtype)
-        return Binned(values, edges, self.dtype)
+        return Binned(values, edges, self.dtype, engine)

@@ -1,6 +1,7 @@
 // What CUDA source needs in order to run on the host. Each thread of a block is a fiber, and a barrier passes the turn.
 
 #include <math.h>
+#include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -27,50 +28,70 @@ inline float decode_half(unsigned short code) {
 }  // namespace lz
 
 namespace shim {
-constexpr unsigned MOST_THREADS = 1024, STACK = 1 << 15;
-static ucontext_t scheduler, fibers[MOST_THREADS];
-static char stacks[MOST_THREADS][STACK];
+constexpr unsigned THREADS = 256, STACK = 1 << 15;
+static jmp_buf scheduler, fibers[THREADS];
+static char stacks[THREADS][STACK];
 static void (*body)(const void*);
 static const void* arguments;
 static unsigned finished;
+static bool started, votes, verdict;
+static long written;  // bytes, to global memory
 
-static void fiber() {
-    body(arguments);
-    finished++;
+// Unlike swapcontext, this makes no system call.
+static void pass_turn(jmp_buf from, jmp_buf to) {
+    if (!_setjmp(from)) _longjmp(to, 1);
 }
 
-// Returns whether all the threads of each block met the same number of barriers.
-static bool run(void (*function)(const void*), bool barriers, unsigned blocks, unsigned threads, const void* words) {
-    body = function, arguments = words, gridDim.x = blocks;
-    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
-        for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) {
-            if (!barriers) {
-                body(arguments);
-                continue;
-            }
-            ucontext_t& context = fibers[threadIdx.x];
-            getcontext(&context);
-            context.uc_stack.ss_sp = stacks[threadIdx.x];
-            context.uc_stack.ss_size = STACK;
-            context.uc_link = &scheduler;
-            makecontext(&context, fiber, 0);
-        }
-        // Odd blocks take their threads backwards, so that a missing barrier shows whichever way its data flows.
-        for (finished = 0; barriers && !finished;)
-            for (unsigned turn = 0; turn < threads; turn++) {
-                threadIdx.x = blockIdx.x % 2 ? threads - 1 - turn : turn;
-                swapcontext(&scheduler, &fibers[threadIdx.x]);
-            }
-        if (barriers && finished != threads) return false;
+static void fiber() {
+    for (;; finished++) {
+        pass_turn(fibers[threadIdx.x], scheduler);
+        body(arguments);
     }
-    return true;
+}
+
+static void start_fibers() {
+    for (threadIdx.x = 0; threadIdx.x < THREADS; threadIdx.x++) {
+        ucontext_t context;
+        getcontext(&context);
+        context.uc_stack.ss_sp = stacks[threadIdx.x];
+        context.uc_stack.ss_size = STACK;
+        makecontext(&context, fiber, 0);
+        if (!_setjmp(scheduler)) setcontext(&context);
+    }
+    started = true;
+}
+
+// Returns the bytes written, or -1 unless all the threads of each block met the same number of barriers.
+static long run(void (*function)(const void*), unsigned blocks, const void* words) {
+    if (!started) start_fibers();
+    body = function, arguments = words, gridDim.x = blocks, written = 0;
+    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+        // Odd blocks take their threads backwards, so that a missing barrier shows whichever way its data flows.
+        for (finished = 0; !finished; verdict = votes, votes = false)
+            for (unsigned turn = 0; turn < THREADS; turn++) {
+                threadIdx.x = blockIdx.x % 2 ? THREADS - 1 - turn : turn;
+                pass_turn(scheduler, fibers[threadIdx.x]);
+            }
+        if (finished != THREADS) return started = false, -1;
+    }
+    return written;
 }
 }  // namespace shim
 
-inline void __syncthreads() { swapcontext(&shim::fibers[threadIdx.x], &shim::scheduler); }
+inline bool __syncthreads_or(bool vote) {
+    shim::votes |= vote;
+    shim::pass_turn(shim::fibers[threadIdx.x], shim::scheduler);
+    return shim::verdict;
+}
+inline void __syncthreads() { __syncthreads_or(false); }
 
-#define LAUNCHER(name, barriers) \
-    extern "C" bool launch_##name(unsigned blocks, unsigned threads, const void* words, unsigned long bytes) { \
+// Only for integers, whose results do not depend on the order. The wide ones are in global memory.
+inline unsigned atomicAdd(unsigned* at, unsigned x) { return (*at += x) - x; }
+inline void atomicAdd(unsigned long long* at, unsigned long long x) { *at += x, shim::written += 8; }
+inline void atomicMax(unsigned long long* at, unsigned long long x) { *at = *at < x ? x : *at; }
+
+#define LAUNCHER(name) \
+    extern "C" long launch_##name(unsigned blocks, unsigned threads, const void* words, unsigned long bytes) { \
         auto call = [](const void* given) { lz::name(*(const lz::name##_arguments*)given); }; \
-        return bytes == sizeof(lz::name##_arguments) && shim::run(call, barriers, blocks, threads, words); \
+        return threads == shim::THREADS && bytes == sizeof(lz::name##_arguments) ? shim::run(call, blocks, words) : -1; \
     }

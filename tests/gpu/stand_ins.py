@@ -5,6 +5,7 @@ from unittest import mock
 
 import array_api_strict as strict
 import numpy as np
+import scipy.linalg
 import scipy.special
 
 from lazyops_scheduler import devices
@@ -23,6 +24,13 @@ class StrictGpu(Gpu):
     def __init__(self, number=0):
         self.name, self.handle = f"cuda:{number}", strict.Device(f"device{number + 1}")
         self.uploads, self.downloads, self.launches = [], [], []
+        self.written, self.only_collects = 0, False
+
+    def empty(self, shape, dtype):
+        """Return memory that, like CuPy's, is not zero."""
+        block = super().empty(shape, dtype)
+        self.inside(block).reshape(-1).view(np.uint8)[...] = 0x01 if np.dtype(dtype).kind == "b" else 0xA5
+        return block
 
     def dtype(self, dtype):
         return getattr(strict, np.dtype(dtype).name)
@@ -42,8 +50,7 @@ class StrictGpu(Gpu):
 
     def copy_from_host(self, block):
         assert type(block) is np.ndarray
-        if block.ndim == 0 and block == 0:  # as CuPy does
-            block = np.zeros_like(block)
+        assert block.ndim
         self.uploads.append(np.array(block, order="C"))
         return self.outside(self.uploads[-1])
 
@@ -63,38 +70,28 @@ class StrictGpu(Gpu):
     def special(self, name, block):
         return self.outside(np.asarray(getattr(scipy.special, name)(self.inside(block))))
 
+    def solve_triangular(self, triangles, sides, lower):
+        """Take only what CuPy does, and like cuBLAS look for no zero on the diagonal."""
+        a, b = self.inside(triangles), self.inside(sides)
+        assert (a.shape[:-1], a.dtype) == (b.shape[:-1], b.dtype)
+        assert b.size
+        solved, trsm = np.empty_like(b), scipy.linalg.get_blas_funcs("trsm", [a])
+        for place in np.ndindex(a.shape[:-2]):
+            solved[place] = trsm(1, a[place], b[place], lower=lower)
+        return self.outside(solved)
+
     def free_bytes(self):
         return self.free
 
     def launch(self, source, blocks, threads, words):
         self.launches.append(source)
-        build([source])
         assert 0 < blocks < 2**31
-        assert _LAUNCHERS[source](blocks, threads, words.ctypes.data, words.nbytes), "wrong words, or uneven barriers"
-
-
-class BareGpu(StrictGpu):
-    """The same over plain NumPy arrays, which can hold float16, for calling kernels directly."""
-
-    xp = np
-
-    def __init__(self):
-        super().__init__()
-        self.handle, self.only_collects = "cpu", False
-
-    def dtype(self, dtype):
-        return dtype
-
-    def inside(self, block):
-        return block
-
-    outside = inside
-
-    def launch(self, source, *arguments):
-        if self.only_collects:
-            self.launches.append(source)
-        else:
-            super().launch(source, *arguments)
+        assert words.nbytes <= 4096
+        if not self.only_collects:
+            build([source])
+            written = _LAUNCHERS[source](blocks, threads, words.ctypes.data, words.nbytes)
+            assert written >= 0, "wrong words, or uneven barriers"
+            self.written += written
 
     def sources_of(self, work):
         """Return the sources that some work would launch, without running them."""
@@ -104,6 +101,24 @@ class BareGpu(StrictGpu):
         finally:
             self.only_collects = False
         return list(dict.fromkeys(self.launches))
+
+
+class BareGpu(StrictGpu):
+    """The same over plain NumPy arrays, which can hold float16, for calling kernels directly."""
+
+    xp = np
+
+    def __init__(self):
+        super().__init__()
+        self.handle = "cpu"
+
+    def dtype(self, dtype):
+        return dtype
+
+    def inside(self, block):
+        return block
+
+    outside = inside
 
 
 def build(sources):

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -76,12 +77,12 @@ def _host_compiler():
 
 
 def host_launchers(sources):
-    """Return, for each source, a function that runs it on the host. Undefined behaviour in it traps."""
+    """Return, for each source, a function that runs it on the host and counts its stores. Undefined behaviour traps."""
     compiler = _host_compiler() or missing("no C++ compiler with _Float16 and ucontext.h, such as g++ 12 on Linux")
-    launchers = [
-        f"LAUNCHER(stage{n}, {int('across_lanes' in text[len(prelude()) :])})\n" for n, text in enumerate(sources)
-    ]
-    whole = (Path(__file__).parent / "shim.h").read_text() + together(sources) + "".join(launchers)
+    launchers = [f"LAUNCHER(stage{n})\n" for n in range(len(sources))]
+    counted, stores = re.subn(r"(OP void store\(.*?\) \{)", r"\1 shim::written += sizeof(*at);", together(sources))
+    assert stores == 2
+    whole = (Path(__file__).parent / "shim.h").read_text() + counted + "".join(launchers)
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "kernels.so")
         done = subprocess.run(
@@ -91,6 +92,6 @@ def host_launchers(sources):
         library = ctypes.PyDLL(path)  # It keeps the GIL, and so the shim's globals to one launch at a time.
     functions = [getattr(library, f"launch_stage{n}") for n in range(len(sources))]
     for function in functions:
-        function.restype = ctypes.c_bool
+        function.restype = ctypes.c_long
         function.argtypes = [ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p, ctypes.c_ulong]
     return functions

@@ -32,13 +32,17 @@ def choose_engine(fused: Fused, settings: Settings, pinned: bool | None) -> Engi
     elsewhere is `pinned` to the compiler (True) or the interpreter (False), so that every copy gives the same value.
     """
     if fused.device is not HOST:
-        return "interpreter" if settings.kernel == "interpreter" else "cuda"
+        return _gpu_engine(settings)
     if settings.kernel != "auto":
         return settings.kernel
     elements = math.prod(fused.shape)
     least = LEAST_COMPILED_ELEMENTS * (64 if len(fused.program.instructions) > _LONG_PROGRAM else 1)
     repays = elements >= least and elements * _interpreted_cost(fused.program) >= LEAST_COMPILED_WORK
     return "llvm" if (repays if pinned is None else pinned) else "interpreter"
+
+
+def _gpu_engine(settings: Settings) -> Engine:
+    return "interpreter" if settings.kernel == "interpreter" else "cuda"
 
 
 def _interpreted_cost(program: Program) -> int:
@@ -48,6 +52,8 @@ def _interpreted_cost(program: Program) -> int:
 
 def engine_for_elements(operand: Operator, settings: Settings) -> Engine:
     """Return the engine of a primitive that has machine code of its own, and otherwise runs as array operations."""
+    if operand.device is not HOST:
+        return _gpu_engine(settings)
     is_large = math.prod(operand.shape) >= LEAST_COMPILED_ELEMENTS
     compiles = settings.kernel == "llvm" or (settings.kernel == "auto" and is_large)
-    return "llvm" if compiles and operand.device is HOST else "interpreter"
+    return "llvm" if compiles else "interpreter"

@@ -10,10 +10,12 @@ import numpy as np
 
 from lazyops.ir import dims
 from lazyops.ir.node import Node
+from lazyops.ir.view import View
 from lazyops.plan import cost_model
 from lazyops.plan.lowering.engines import engine_for_elements
 from lazyops.plan.lowering.job_list import JobList
 from lazyops.plan.settings import Settings
+from lazyops.primitives.bin import Bin
 from lazyops.primitives.group_reduce import GroupReduce
 from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.kernels.reducers.kinds import group_reducer
@@ -37,17 +39,25 @@ def grouped(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) ->
 
 def by_space(node: GroupReduce, inputs: Sequence[Operator], settings: Settings) -> Grouped:
     """Return the fold whose blocks hold every group, unless not even a narrow column of their states fits a task."""
-    fold, values, axes, (size,) = _fold(node), inputs[-1], node.params.axes, dims.static((node.params.size,))
+    fold, values, axes, (size,) = (
+        _fold(node, inputs[-1], settings),
+        inputs[-1],
+        node.params.axes,
+        dims.static((node.params.size,)),
+    )
     column = fold.state_itemsize * min(_kept_cells(values, axes), _NARROWEST_COLUMN)
     cells = -(-size // _fitting_groups(column, settings))
-    return Grouped(
-        inputs, fold, axes, size, engine_for_elements(values, settings), Cuts.regular(size, -(-size // cells))
-    )
+    return Grouped(inputs, fold, axes, size, _may_overflow(node), Cuts.regular(size, -(-size // cells)))
 
 
 def _by_label(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) -> GroupedByRuns | None:
     """Return the fold whose blocks each go to their own groups' elements, if that takes less time than `by_space`."""
-    settings, fold, values, axes = job_list.settings, _fold(node), inputs[-1], node.params.axes
+    settings, fold, values, axes = (
+        job_list.settings,
+        _fold(node, inputs[-1], job_list.settings),
+        inputs[-1],
+        node.params.axes,
+    )
     workers = cost_model.useful_workers(cost_model.seconds([values]), settings)
     if not node.params.runs or math.prod(node.extents) <= settings.piece // workers or 0 in values.shape:
         return None
@@ -66,7 +76,7 @@ def _by_label(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) 
         by_label = rereading * cost_model.seconds([values]) + int(spans.sum()) * cost_model.PIECE
         if by_label >= _seconds_by_space(node, values, itemsize, size <= fitting, settings):
             return None
-    return GroupedByRuns(Grouped(inputs, fold, axes, size, engine_for_elements(values, settings)), runs, cells, pieces)
+    return GroupedByRuns(Grouped(inputs, fold, axes, size, _may_overflow(node)), runs, cells, pieces)
 
 
 def _has_groups_of(other: Node, node: GroupReduce) -> TypeGuard[GroupReduce]:
@@ -115,12 +125,26 @@ def _kept_cells(values: Operator, axes: Sequence[int]) -> int:
     return math.prod(cuts.widest for axis, cuts in enumerate(values.alignment) if cuts and axis not in axes)
 
 
-def _fold(node: GroupReduce) -> GroupFold:
+def _may_overflow(node: GroupReduce) -> bool:
+    """Return whether a label could be too large. Bins cannot, and known labels were checked as the node was built."""
+    labels, params = node.inputs[0], node.params
+    while type(labels) is View:
+        (labels,) = labels.inputs
+    is_binned = type(labels) is Bin and labels.inputs[1].shape[0] - 1 == params.size
+    return not (is_binned or params.runs or params.most_labels is not None)
+
+
+def _fold(node: GroupReduce, operand: Operator, settings: Settings) -> GroupFold:
     labels, values, params = node.inputs[0], node.inputs[-1], node.params
     largest = math.prod(values.extents[axis] for axis in params.axes)
     if params.most_labels is not None:
         largest = params.most_labels * largest // math.prod(labels.extents[axis] for axis in params.axes)
+    engine = engine_for_elements(operand, settings)
+    if engine == "cuda" and params.kind == "size":
+        largest = np.iinfo(np.int64).max  # A GPU counts by atomic additions, which narrow integers lack.
     reducer = group_reducer(params.kind, params.skips_nan, values.dtype, node.dtype, largest)
     # Elements that share a label are merged as vectors if their cells are neighbours, so then the groups go first.
     shares_labels = all(length == 1 or axis in params.axes for axis, length in enumerate(labels.shape))
-    return GroupFold(reducer, node.dtype, params.correction, params.axes[0], 0 if shares_labels else params.axes[0])
+    return GroupFold(
+        reducer, node.dtype, params.correction, params.axes[0], 0 if shares_labels else params.axes[0], engine
+    )

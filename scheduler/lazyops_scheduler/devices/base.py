@@ -118,14 +118,22 @@ class Gpu(Device):
     def upload(self, block: Block) -> Block:
         if block.ndim:
             return self.copy_from_host(block)
-        # CuPy fills a 0-d array rather than copying it, and fills with 0.0 for whatever equals zero, -0.0 included.
-        vector = self.copy_from_host(block.reshape(1))
+        # A constant goes as the argument of a fill, and by its bits: CuPy would fill with 0.0 for -0.0.
+        dtype = block.dtype.newbyteorder("=")
+        words = block.astype(dtype).reshape(1).view(f"i{min(dtype.itemsize, 8)}")
+        filled = self.empty(words.shape, words.dtype)
         with self.current():
-            return self.reshape(vector, ())
+            for place, word in enumerate(words.tolist()):
+                filled[place : place + 1] = word
+            return self.reshape(self.reinterpreted(filled, dtype), ())
 
     @abstractmethod
     def copy_from_host(self, block: Block) -> Block:
         """Return a copy in C order of a NumPy array that has at least one axis."""
+
+    @abstractmethod
+    def solve_triangular(self, triangles: Block, sides: Block, lower: bool) -> Block:
+        """Return the solutions for a stack of matrices that is not empty, and a like stack of sides of their dtype."""
 
     @abstractmethod
     def free_bytes(self) -> int:

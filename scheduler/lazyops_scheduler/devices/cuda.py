@@ -1,10 +1,12 @@
-"""An NVIDIA GPU through CuPy. Every call of CuPy that is not in the Array API is in this file."""
+"""An NVIDIA GPU through CuPy. Every call of CuPy that is not in the Array API is here or in `cuda_transfers`."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.devices.base import Gpu, Span
+from lazyops_scheduler.devices.cuda_transfers import Transfers
 from lazyops_scheduler.errors import DeviceError
 from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.program import Block
@@ -21,7 +24,7 @@ NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true"
 """IEEE arithmetic: no contraction into FMA, subnormals kept, division and square root correctly rounded."""
 
 _CACHED_KERNELS = 512
-_compiling = threading.Lock()
+_making = threading.Lock()
 
 
 def _cupy(name: str) -> Any:
@@ -63,6 +66,7 @@ class CudaDevice(Gpu):
     def __init__(self, name: str) -> None:
         self.name = name
         self._number = int(name.removeprefix("cuda:"))
+        self._made_transfers: Transfers | None = None
         self._function = functools.lru_cache(maxsize=_CACHED_KERNELS)(self._compile)
 
     @functools.cached_property
@@ -100,16 +104,24 @@ class CudaDevice(Gpu):
     def holds(self, array: Any) -> bool:
         return gpu_of(array) == self._number
 
+    @property
+    def _transfers(self) -> Transfers:
+        if self._made_transfers is None:
+            with _making:  # A second one would be dropped, with buffers that are still in use.
+                self._made_transfers = self._made_transfers or Transfers(self._cupy)
+        return self._made_transfers
+
     def copy_from_host(self, block: Block) -> Block:
         with self.current():
-            # Blocking, because the block may be a file's mapping or a buffer that is about to be reused.
-            result: Block = self._cupy.asarray(block, order="C", blocking=True)
-        return result
+            return self._transfers.upload(block)
 
     def download(self, block: Block) -> Block:
         with self.current():
-            result: Block = self._cupy.asnumpy(block)
-        return result
+            return self._transfers.download(block)
+
+    def solve_triangular(self, triangles: Block, sides: Block, lower: bool) -> Block:
+        solved: Block = importlib.import_module("cupyx.scipy.linalg").solve_triangular(triangles, sides, lower=lower)
+        return solved
 
     def span(self, block: Any) -> Span:
         return Span(block.data.ptr, block.strides)
@@ -121,14 +133,22 @@ class CudaDevice(Gpu):
 
     def launch(self, source: str, blocks: int, threads: int, words: Block) -> None:
         with self.current():
-            with _compiling:
+            with _making:
                 function = self._function(source)
             # CuPy passes a NumPy array of one element by value.
             function((blocks,), (threads,), (words.view([("words", np.int64, words.shape)]),))
 
     def _compile(self, source: str) -> Any:
         # Not RawKernel, which appends -ftz=true to the options and so flushes float32 subnormals to zero.
-        binary, _ = self._cupy.cuda.compiler.compile_using_nvrtc(source, NVRTC_OPTIONS)
-        module = self._cupy.cuda.Module()
+        # Nothing public leads to CuPy's cache without that option.
+        cuda, on_disk = self._cupy.cuda, os.environ.get("CUPY_CACHE_IN_MEMORY") != "1"
+        key = repr((source, NVRTC_OPTIONS, cuda.nvrtc.getVersion(), self.handle.compute_capability))
+        cache, name = cuda.compiler._kernel_cache_backend, f"{hashlib.sha256(key.encode()).hexdigest()}.cubin"
+        binary = cache.load(name) if on_disk else None
+        if binary is None:
+            binary, _ = cuda.compiler.compile_using_nvrtc(source, NVRTC_OPTIONS, cache_in_memory=not on_disk)
+            if on_disk:
+                cache.save(name, binary, source)
+        module = cuda.Module()
         module.load(binary)
         return module.get_function("stage")

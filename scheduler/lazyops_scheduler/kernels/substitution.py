@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from lazyops_scheduler.devices import holding
+from lazyops_scheduler.devices import Gpu, holding
 from lazyops_scheduler.program import Block
 
 _LEAF = 32
@@ -15,11 +15,14 @@ _LEAF = 32
 def substitute(triangle: Block, sides: Block, *, lower: bool, unit: bool = False) -> None:
     """Overwrite right-hand sides with their solutions. Only one triangle is used, and if `unit` not its diagonal.
 
-    SciPy's `trsm` would hold the interpreter's lock, and take neither stacks nor a GPU's arrays.
+    SciPy's `trsm` would hold the interpreter's lock, and take no stacks. A GPU has that of cuBLAS.
     """
-    xp = holding(sides).xp
-    if not unit and xp.any(xp.linalg.diagonal(triangle) == 0):
+    device = holding(sides)
+    if not unit and device.xp.any(device.xp.linalg.diagonal(triangle) == 0):
         raise np.linalg.LinAlgError("Singular matrix")
+    if isinstance(device, Gpu) and sides.size and not unit:
+        sides[...] = device.solve_triangular(triangle, sides, lower)
+        return
     _substitute(triangle, sides, 0, triangle.shape[-1], lower, unit)
 
 

@@ -120,14 +120,13 @@ class _Segment:
         if isinstance(array, BatchRegion):
             table = self._device.span(array.table).address
             return (table, array.arrays, array.positions.start), (array.positions.step,)
-        address, strides = self._device.span(array)
-        return (address,), tuple(stride * (length > 1) for length, stride in zip(array.shape, strides, strict=True))
+        return (self._device.span(array).address,), launch.strides_of(self._device, array)
 
     def _reduce(self, source: str, first: launch.Sharing, words: Sequence[int]) -> None:
         device, launches, address = self._device, [first], 0
         if first.splits > 1:
             partials = device.empty((first.splits * first.kept * len(self._parts), _SLOT_WORDS), np.dtype(np.int64))
             address = device.span(partials).address
-            launches.append(first.merging())
+            launches.append(launch.merging(first.kept, first.splits))
         for merging, sharing in enumerate(launches):
             device.launch(source, sharing.blocks, THREADS, np.array([*sharing, merging, address, *words], np.int64))

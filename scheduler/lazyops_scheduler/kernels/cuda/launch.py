@@ -6,14 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lazyops_scheduler.devices import Gpu
 from lazyops_scheduler.kernels.cuda.source import THREADS
+from lazyops_scheduler.program import Block
 
-_WARP = 32
-_ENOUGH_BLOCKS = 1024
+WARP = 32
+ENOUGH_BLOCKS = 1024
 """Blocks that keep a large GPU busy. It is fixed, so that a sum has the same bits on every GPU."""
 _MOST_BLOCKS = 2**16
 _LEAST_SWEEP = 4
-MOST_PARTIALS = _ENOUGH_BLOCKS * _WARP
+MOST_PARTIALS = ENOUGH_BLOCKS * WARP
 """The most partial states of one reduction that a launch leaves for a second one to merge."""
 
 
@@ -21,6 +23,16 @@ class Axis(NamedTuple):
     length: int
     strides: tuple[int, ...]
     """One for each array."""
+
+
+def strides_of(device: Gpu, array: Block) -> tuple[int, ...]:
+    """Return an array's strides in bytes, with zero along the axes that can broadcast."""
+    return tuple(stride * (length > 1) for length, stride in zip(array.shape, device.span(array).strides, strict=True))
+
+
+def positions(loops: Sequence[Axis]) -> int:
+    """Return how many turns some loops take."""
+    return math.prod(axis.length for axis in loops)
 
 
 def loop_axes(axes: Sequence[Axis], keep_order: bool = False) -> list[Axis]:
@@ -56,24 +68,40 @@ class Sharing(NamedTuple):
     def blocks(self) -> int:
         return -(-self.kept * self.lanes // THREADS) * self.splits
 
-    def merging(self) -> Sharing:
-        """Return the sharing of the launch that merges this one's partial states."""
-        return _shared(self.kept, self.splits, False)._replace(splits=1)
+    def split(self, most: int) -> Sharing:
+        """Return this sharing with enough splits to keep a GPU busy, or else with the `most` that are allowed."""
+        return self._replace(splits=max(min(ENOUGH_BLOCKS // self.blocks, most), 1))
+
+
+def runs_along(kept: Sequence[Axis], reduced: Sequence[Axis]) -> bool:
+    """Return whether neighbours in memory lie along the reduced loops."""
+    return positions(kept) == 1 or (positions(reduced) > 1 and _reach(reduced[-1]) < _reach(kept[-1]))
+
+
+def lanes_for(kept: int, reduced: int, along_reduced: bool, sweep: int = _LEAST_SWEEP) -> int:
+    """Return the most lanes that each have a `sweep` of elements, and that leave a warp its neighbours to read."""
+    columns = 1 if along_reduced else min(power_of_two(kept), WARP)
+    return min(THREADS // columns, power_of_two(-(-reduced // sweep)))
+
+
+def teams(kept: int, reduced: int, lanes: int, along_reduced: bool) -> Sharing:
+    """Return the sharing in which so many lanes take each kept position whole."""
+    return Sharing(kept, reduced, lanes, 1 if along_reduced else THREADS // lanes, 1)
+
+
+def merging(kept: int, layers: int) -> Sharing:
+    """Return the sharing of a launch that merges a stack of partial states."""
+    return teams(kept, layers, lanes_for(kept, layers, False), False)
 
 
 def share(kept: Sequence[Axis], reduced: Sequence[Axis]) -> Sharing:
     """Return a sharing in which neighbouring threads read neighbouring elements."""
-    along_reduced = not kept or (bool(reduced) and _reach(reduced[-1]) < _reach(kept[-1]))
-    return _shared(math.prod(axis.length for axis in kept), math.prod(axis.length for axis in reduced), along_reduced)
+    columns, rows, along_reduced = positions(kept), positions(reduced), runs_along(kept, reduced)
+    lanes = lanes_for(columns, rows, along_reduced)
+    most = min(MOST_PARTIALS // columns, rows // (lanes * _LEAST_SWEEP))
+    return teams(columns, rows, lanes, along_reduced).split(most)
 
 
-def _shared(kept: int, reduced: int, along_reduced: bool) -> Sharing:
-    columns = 1 if along_reduced else min(_power_of_two(kept), _WARP)
-    lanes = min(THREADS // columns, _power_of_two(-(-reduced // _LEAST_SWEEP)))
-    one = Sharing(kept, reduced, lanes, 1 if along_reduced else THREADS // lanes, 1)
-    splits = min(_ENOUGH_BLOCKS // one.blocks, MOST_PARTIALS // kept, reduced // (lanes * _LEAST_SWEEP))
-    return one._replace(splits=max(splits, 1))
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def power_of_two(least: int) -> int:
+    """Return the first power of two that reaches a number."""
+    return 1 << max(least - 1, 0).bit_length()

@@ -44,7 +44,7 @@ template <class T> OP T load(const T* at) { return *at; }
 OP bool load(const bool* at) { return *(const uint8*)at != 0; }
 OP float load(const float16* at) { return decode_half(at->code); }
 template <class T, class Value> OP void store(T* at, Value value) { *at = value; }
-OP void store(float16* at, float value) { at->code = encode_half(value); }
+template <class Value> OP void store(float16* at, Value value) { at->code = encode_half(value); }
 
 // The address of an element among arrays laid end to end. The table holds their count + 1 edges, then their addresses.
 template <class T> OP T* batched(const int64* table, int64 count, int64 position) {

@@ -24,6 +24,7 @@ from lazyops_scheduler.kernels.reducers.kinds import plain_reducer
 from lazyops_scheduler.program import DType, Instruction, Program
 
 THREADS = 256
+"""In each block, as in `threads.cuh`."""
 CONTROLS = ("kept", "reduced", "lanes", "apart", "splits", "merging", "partials", "fault")
 """The numbers of kept and of reduced positions. How many threads of a block share a kept position, and how far apart
 they are. How many blocks share one. Whether this launch merges the partial states of such blocks, and where those are.
@@ -47,7 +48,14 @@ class Variant(NamedTuple):
 def prelude() -> str:
     """Return the definitions that every kernel starts with."""
     folder = resources.files(__package__)
-    return "".join((folder / name).read_text("utf-8") for name in ("real.cuh", "complex.cuh", "folds.cuh"))
+    names = ("real", "complex", "threads", "groups", "sliding", "extremes")
+    return "".join((folder / f"{name}.cuh").read_text("utf-8") for name in names)
+
+
+def entry(name: str, definitions: str, body: str) -> str:
+    """Return a kernel to follow the prelude, given definitions that include the type `{name}_arguments`."""
+    head = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}(const {name}_arguments arguments)'
+    return f"namespace lz {{\n{definitions}{head} {{\n{body}\n}}\n}}\n"
 
 
 def can_fault(instruction: Instruction) -> bool:
@@ -63,11 +71,7 @@ def function_source(program: Program, variant: Variant, name: str = "stage") -> 
     lines = list(writer.reducing(types) if program.reductions else writer.mapping())
     controls = ", ".join(f"{control} = w[{at}]" for at, control in enumerate(CONTROLS))
     body = "\n".join(["const int64* w = arguments.words;", f"const int64 {controls};", *writer.scalars, *lines])
-    return (
-        f"namespace lz {{\n{structs}struct {name}_arguments {{ int64 words[{writer.words}]; }};\n"
-        f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}(const {name}_arguments arguments) {{\n'
-        f"{body}\n}}\n}}\n"
-    )
+    return entry(name, f"{structs}struct {name}_arguments {{ int64 words[{writer.words}]; }};\n", body)
 
 
 def _expression(instruction: Instruction, dtypes: Sequence[DType]) -> str:
@@ -135,8 +139,7 @@ class _Writer:
             yield f"store({self._address(stream, self.dtypes[value])}, v{value});"
 
     def mapping(self) -> Iterator[str]:
-        yield f"const int64 step = int64(gridDim.x) * {THREADS};"
-        yield f"for (int64 k = int64(blockIdx.x) * {THREADS} + threadIdx.x; k < kept; k += step) {{"
+        yield "for (int64 k = thread_in_grid(); k < kept; k += threads_in_grid()) {"
         yield from self._unravel("k", range(self.variant.kept))
         yield from self._element()
         yield "}"
@@ -145,29 +148,26 @@ class _Writer:
         """Each thread folds a strided share of one kept position, and the threads that share it then merge."""
         kept, numbers = self.variant.kept, range(len(self.folds))
         yield f"__shared__ Slot shared[{THREADS}];"
-        yield "const int thread = threadIdx.x, lane = thread / int(apart) % int(lanes);"
-        yield "const int column = apart == 1 ? thread / int(lanes) : thread % int(apart);"
-        yield f"const int64 split = blockIdx.x % splits, k = blockIdx.x / splits * ({THREADS} / lanes) + column;"
-        yield "const int64 first = split * lanes + lane;"
+        yield "const Seat seat({kept, reduced, lanes, apart, splits});"
+        yield "const int64 k = seat.k, split = seat.split, first = split * lanes + seat.lane;"
         yield from self._unravel("k", range(kept))
         yield from (f"{types[n]} f{n}{{}};" for n in numbers)
-        yield "if (k < kept && merging) for (int64 r = first; r < reduced; r += lanes) {"
+        yield "if (!seat.is_spare && merging) for (int64 r = first; r < reduced; r += lanes) {"
         for n in numbers:
-            yield _folded(n, f"bits<{types[n]}>(((Slot*)partials)[(r * kept + k) * {len(types)} + {n}])")
-        yield "} else if (k < kept) for (int64 r = first; r < reduced; r += splits * lanes) {"
+            yield _folded(n, f"*({types[n]}*)((Slot*)partials + (r * kept + k) * {len(types)} + {n})")
+        yield "} else if (!seat.is_spare) for (int64 r = first; r < reduced; r += splits * lanes) {"
         yield from self._unravel("r", range(kept, kept + self.variant.reduced))
         yield from self._element()
         yield from (_folded(n, f"{types[n]}::of(v{self.program.reductions[n].value}, r)") for n in numbers)
         yield "}"
-        yield from (f"f{n} = across_lanes(f{n}, shared, lane, lanes, apart, reduced - split * lanes);" for n in numbers)
-        yield "if (k >= kept || lane) return;"
+        yield from (f"f{n} = across_lanes(f{n}, shared, seat, reduced - split * lanes);" for n in numbers)
+        yield "if (seat.is_spare || seat.lane) return;"
         yield "if (splits > 1) {"
-        yield from (f"put((Slot*)partials + (split * kept + k) * {len(types)} + {n}, f{n});" for n in numbers)
+        for n in numbers:
+            yield f"store(({types[n]}*)((Slot*)partials + (split * kept + k) * {len(types)} + {n}), f{n});"
         yield "} else {"
         yield f"const int64 at = {_offset('0', self.state_strides)};"
-        for n, (fold, addresses) in enumerate(zip(self.folds, self.parts, strict=True)):
-            for part, (dtype, address) in enumerate(zip(fold.parts, addresses, strict=True)):
-                yield f"store(({dtype.name}*){address} + at, f{n}.part{part});"
+        yield from (f"f{n}.write(&{self.parts[n][0]}, at);" for n in numbers)
         yield "}"
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from lazyops_scheduler.devices import Gpu
 from lazyops_scheduler.kernels.reducers.base import Parts, Reducer
-from lazyops_scheduler.program import DType
+from lazyops_scheduler.program import Block, DType
 
 
 def held(dtype: DType) -> str:
@@ -55,19 +56,51 @@ class OnSource:
     def less(self, x: Variable, y: Variable) -> Variable:
         return self.call("less", x, y)
 
-    def returning(self, state: Parts) -> str:
-        """Return the body of the function, given the state that it returns."""
-        return f"{{ {' '.join(self._statements)} return {{{', '.join(part.name for part in state)}}}; }}"
+    def returning(self, value: Variable | Parts) -> str:
+        """Return the body of the function, given the variable or the state that it returns."""
+        returned = value.name if isinstance(value, Variable) else f"{{{', '.join(part.name for part in value)}}}"
+        return f"{{ {' '.join(self._statements)} return {returned}; }}"
 
 
-def state_struct(reducer: Reducer, name: str) -> str:
-    """Return the struct of a reducer's state. `of` makes that of one element, and `with` merges two."""
+Finish = Callable[[OnSource, Parts, Variable, Variable], Variable]
+"""Gives the result of a state, a correction and a least count."""
+
+
+def state_struct(reducer: Reducer, name: str, finish: Finish | None = None) -> str:
+    """Return the struct of a reducer's state.
+
+    `of` makes that of one element, and `with` merges two. `read` and `write` move one from and to an array for each
+    part. Given how to `finish`, there are `empty` and `result` too.
+    """
     members = {f"part{at}": held(dtype) for at, dtype in enumerate(reducer.parts)}
+    cells = [f"({dtype.name}*)parts[{at}] + cell" for at, dtype in enumerate(reducer.parts)]
     single, merge = OnSource(), OnSource()
     first = reducer.start(single, Variable(single, "x"), Variable(single, "position"))
     merged = reducer.merge(merge, *([Variable(merge, side + part) for part in members] for side in ("", "later.")))
-    return (
-        f"struct {name} {{\n{' '.join(f'{kind} {part};' for part, kind in members.items())}\n"
-        f"template <class T> static OP {name} of(T x, int64 position) {single.returning(first)}\n"
-        f"OP {name} with({name} later) const {merge.returning(merged)}\n}};\n"
-    )
+    loads = ", ".join(f"load({cell})" for cell in cells)
+    stores = " ".join(f"store({cell}, {part});" for cell, part in zip(cells, members, strict=True))
+    lines = [
+        " ".join(f"{kind} {part};" for part, kind in members.items()),
+        f"enum {{ PARTS = {len(members)} }};",
+        f"template <class T> static OP {name} of(T x, int64 position) {single.returning(first)}",
+        f"OP {name} with({name} later) const {merge.returning(merged)}",
+        f"static OP {name} read(const int64* parts, int64 cell) {{ return {{{loads}}}; }}",
+        f"OP void write(const int64* parts, int64 cell) const {{ {stores} }}",
+    ]
+    if finish is not None:
+        none, last = OnSource(), OnSource()
+        state = [Variable(last, part) for part in members]
+        result = finish(last, state, Variable(last, "correction"), Variable(last, "min_count"))
+        lines.append(f"static OP {name} empty() {none.returning(reducer.empty(none))}")
+        lines.append(f"OP auto result(double correction, int64 min_count) const {last.returning(result)}")
+    return "\n".join([f"struct {name} {{", *lines, "};\n"])
+
+
+def struct_bytes(reducer: Reducer) -> int:
+    """Return the size of a state's struct."""
+    return np.dtype([("", held(dtype)) for dtype in reducer.parts], align=True).itemsize
+
+
+def empty_structs(device: Gpu, reducer: Reducer, shape: Sequence[int]) -> Block:
+    """Return memory for an array of states' structs, whose bytes are a last axis."""
+    return device.empty((*shape, struct_bytes(reducer)), np.dtype(np.uint8))

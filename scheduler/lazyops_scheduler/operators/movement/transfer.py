@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from lazyops_scheduler.devices import Device
+from lazyops_scheduler.devices import HOST, Device
+from lazyops_scheduler.devices.cuda_transfers import staging_bytes
 from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
@@ -26,5 +27,6 @@ class Transferred(Operator):
         return self.device.upload(operand.device.download(context.pull(operand, region)))
 
     def scratch(self, block: Extents) -> int:
-        # The result, and the contiguous copy from which a strided block is sent.
-        return 2 * math.prod(block) * self.dtype.itemsize
+        # The result, and from a GPU the contiguous copy from which a strided block is sent.
+        nbytes = math.prod(block) * self.dtype.itemsize
+        return nbytes * (1 if self.inputs[0].device is HOST else 2) + staging_bytes(nbytes)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
-from lazyops_scheduler.devices import HOST, Device, holding
+from lazyops_scheduler.devices import HOST, Device, Gpu, holding
+from lazyops_scheduler.geometry.flat import ravel
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region
+from lazyops_scheduler.kernels.cuda import extremes as cuda
 from lazyops_scheduler.kernels.llvm.ordering import lanes
 from lazyops_scheduler.kernels.llvm.ordering import lines as compiled
 from lazyops_scheduler.kernels.reducers.base import INDEX
@@ -42,7 +45,8 @@ class Best(Fold):
     def __init__(
         self, count: int, largest: bool, descending: bool, positions: bool, reads: DType, engine: Engine
     ) -> None:
-        self.engine = engine_of(reads, engine)
+        on_gpu: Engine = "cuda" if cuda.compiles(reads, count) else "interpreter"
+        self.engine = on_gpu if engine == "cuda" else engine_of(reads, engine)
         self.count, self.largest, self.descending, self.positions = count, largest, descending, positions
         self.dtype = INDEX if positions else reads
         self.state_itemsize = reads.itemsize + INDEX.itemsize
@@ -59,6 +63,9 @@ class Best(Fold):
 
     def merge(self, earlier: State, later: State, overwrite: bool) -> State:
         device = holding(earlier[1])
+        if self.engine == "cuda":
+            pairs = (earlier[0], earlier[1]), (later[0], later[1])
+            return *cuda.merged(cast("Gpu", device), *pairs, self.count, self.largest), earlier[2]
         with device.current():
             values, ties = (device.concat([earlier[part], later[part]], -1) for part in (0, 1))
             order = stable_order(device, ties, self.engine)
@@ -82,7 +89,7 @@ class Candidates(Operator):
         self.axes, self.folds = axes, [fold]
         self.label = f"the {fold.count} {'largest' if fold.largest else 'smallest'}"
         self.partitions = operand.device is HOST and operand.dtype.kind in "biufmM"
-        self.cost = (4 if self.partitions else 30) / fold.count
+        self.cost = (4 if self.partitions or fold.engine == "cuda" else 30) / fold.count
         rank = len(operand.shape)
         grain = (*(None,) * rank, Cuts.whole(fold.count))
         super().__init__((*operand.shape, fold.count), fold.dtype, [operand], [tuple(range(rank))], grain)
@@ -100,6 +107,8 @@ class Candidates(Operator):
 
     def scratch(self, block: Extents) -> int:
         elements, itemsize = self.bulk(block), self.inputs[0].dtype.itemsize
+        if self.folds[0].engine == "cuda":
+            return cuda.workspace(elements, itemsize) + 3 * self.state_bytes(self.rounded(block))
         length = math.prod(block[axis] for axis in self.axes)
         is_sorted = not self.partitions or length <= 2 * self.shape[-1]
         ordering = max(order_bytes(self.inputs[0].dtype, self.folds[0].engine), 8) if is_sorted else 2
@@ -111,6 +120,9 @@ class Candidates(Operator):
         self, region: Region, context: Context, into: Sequence[Block | None]
     ) -> tuple[list[Block], list[State]]:
         device, (fold,), (*spans, wanted) = self.device, self.folds, region
+        places = device.arange(wanted.start, wanted.stop, wanted.step)
+        if fold.engine == "cuda":
+            return [], [(*self._by_kernel(context.pull(self.inputs[0], region[:-1]), region), places)]
         kept = [axis for axis in range(len(spans)) if axis not in self.axes]
         shape = [len(spans[axis]) for axis in kept]
         block = device.xp.permute_dims(context.pull(self.inputs[0], region[:-1]), (*kept, *self.axes))
@@ -128,7 +140,15 @@ class Candidates(Operator):
         lengths = [self.shape[axis] for axis in self.axes]
         positions = array_api.positions_in_array(device, chosen, [region[axis] for axis in self.axes], lengths)
         state = [device.reshape(part, (*shape, -1)) for part in (values, -positions if fold.descending else positions)]
-        return [], [(*state, device.arange(wanted.start, wanted.stop, wanted.step))]
+        return [], [(*state, places)]
+
+    def _by_kernel(self, block: Block, region: Region) -> cuda.Ranked:
+        (fold,), lengths = self.folds, [self.shape[axis] for axis in self.axes]
+        sign, steps = -1 if fold.descending else 1, [0] * block.ndim
+        for at, axis in enumerate(self.axes):
+            steps[axis] = sign * region[axis].step * math.prod(lengths[at + 1 :])
+        first = sign * ravel([region[axis].start for axis in self.axes], lengths)
+        return cuda.best_of(cast("Gpu", self.device), block, self.axes, fold.count, fold.largest, first, steps)
 
 
 def _compiled(lines: Block, fold: Best) -> Block | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from lazyops_scheduler.devices import HOST, Device, holding
+from lazyops_scheduler.devices import HOST, Device, Gpu, holding
 from lazyops_scheduler.errors import IndexingError
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, extents, whole, with_axis
+from lazyops_scheduler.kernels.cuda import groups as cuda
 from lazyops_scheduler.kernels.llvm import scatter as compiled
 from lazyops_scheduler.kernels.reducers.base import DOUBLE, OnArrays, Reducer
 from lazyops_scheduler.operators import array_api
@@ -23,6 +24,7 @@ from lazyops_scheduler.program import Block, DType, Engine, State
 _TILE = 2**15
 """Cells of a state that are merged or finished at once, so that the temporaries are few and stay in the cache."""
 _TILE_BYTES = 8 * 8 * _TILE
+_STATE_IS_RESULT = ("min", "max", "first", "last", "size")
 
 
 class GroupFold(Fold):
@@ -34,14 +36,26 @@ class GroupFold(Fold):
 
     merges_in_place = True
 
-    def __init__(self, reducer: Reducer, dtype: DType, correction: float, group_axis: int, state_axis: int) -> None:
-        self.group_axis, self.state_axis = group_axis, state_axis
+    def __init__(
+        self, reducer: Reducer, dtype: DType, correction: float, group_axis: int, state_axis: int, engine: Engine
+    ) -> None:
+        self.group_axis, self.state_axis, self.engine = group_axis, state_axis, engine
         self.reducer, self.dtype, self.correction = reducer, dtype, correction
         self.state_itemsize = reducer.itemsize
 
+    def kernels(self, device: Device) -> cuda.GroupKernels:
+        """Return its launches, for the engine "cuda"."""
+        return cuda.GroupKernels(cast("Gpu", device), self.reducer, self.dtype)
+
+    def state_shape(self, shape: Extents) -> Extents:
+        """Return the shape of a state's arrays, given its extents along the domain's axes."""
+        return _moved(shape, self.group_axis, self.state_axis)
+
     def empty(self, device: Device, shape: Extents) -> State:
         """Return the state of groups that have no elements yet, given its extents along the domain's axes."""
-        shape = _moved(shape, self.group_axis, self.state_axis)
+        shape = self.state_shape(shape)
+        if self.engine == "cuda":
+            return self.kernels(device).empty(shape)
         state = tuple(device.empty(shape, dtype) for dtype in self.reducer.parts)
         for part, value in zip(state, self.reducer.empty(OnArrays(device)), strict=True):
             part[...] = value
@@ -50,6 +64,8 @@ class GroupFold(Fold):
     @np.errstate(all="ignore")
     def merge(self, earlier: State, later: State, overwrite: bool) -> State:
         device, count = holding(earlier[0]), len(earlier)
+        if self.engine == "cuda":
+            return self.kernels(device).merge(earlier, later, overwrite)
         in_place = overwrite and (device is not HOST or all(part.flags.carray for part in earlier))
         with device.current():
             merged = (
@@ -65,9 +81,12 @@ class GroupFold(Fold):
     def finish(self, state: State, axes: Sequence[int]) -> Block:
         device = holding(state[0])
         with device.current():
-            result = state[0]
-            if self.reducer.kind not in ("min", "max", "first", "last") or self.reducer.parts[0] != self.dtype:
-                result = device.empty(result.shape, self.dtype)
+            if self.reducer.kind in _STATE_IS_RESULT and self.reducer.parts[0] == self.dtype:
+                result = state[0]
+            elif self.engine == "cuda":
+                result = self.kernels(device).finish(state, self.correction)
+            else:
+                result = device.empty(state[0].shape, self.dtype)
                 on = OnArrays(device)
                 correction = on.constant(self.correction, DOUBLE)
                 for target, *parts in _tiles(device, [result, *state]):
@@ -108,17 +127,22 @@ class Grouped(Operator):
         fold: GroupFold,
         axes: Sequence[int],
         size: int,
-        engine: Engine,
+        may_overflow: bool,
         cells: Cuts | None = None,
     ) -> None:
-        """No block cuts the `cells` of groups, since each goes through all of the values."""
+        """Labels that `may_overflow` are checked against the size.
+
+        No block cuts the `cells` of groups, since each goes through all of the values. Without any, the caller pulls
+        only blocks that have some of their groups' elements.
+        """
         labels, values = inputs[0], inputs[-1]
-        self.folds = [fold]
-        self.engine = engine if engine == "llvm" and compiled.compiles(fold.reducer, labels.dtype) else "interpreter"
+        self.folds, self._checks = [fold], may_overflow and np.iinfo(labels.dtype).max >= size
+        compiles = fold.engine == "cuda" or compiled.compiles(fold.reducer, labels.dtype)
+        self.engine = fold.engine if compiles else "interpreter"
         self.group_axis = at = axes[0]
         self.axes = tuple(axis + 1 for axis in axes)
         self.label = f"{fold.reducer.kind} by group"
-        self.cost = (6 if self.engine == "llvm" else 60) * (cells.cells if cells else 1) / size
+        self.cost = (60 if self.engine == "interpreter" else 6) * (cells.cells if cells else 1) / size
         own = [axis + (axis >= at) for axis in range(len(values.shape))]
         maps = [
             tuple(
@@ -141,12 +165,15 @@ class Grouped(Operator):
 
     def scratch(self, block: Extents) -> int:
         elements, labels = self.bulk(block), math.prod(extents(self.followed(0, whole(block))))
+        rows = math.prod(block[axis] for axis in self.axes)
+        if self.engine == "cuda":
+            own = cuda.workspace(self.folds[0].reducer, elements, rows, block[self.group_axis])
+            return own + 3 * labels + self.state_bytes(block) // self.folds[0].state_itemsize * self.dtype.itemsize
         cells = self.state_bytes(block) // self.folds[0].state_itemsize
         own = 3 * labels + min(_TILE_BYTES, 64 * cells) + array_api.workspace(self.device, cells, 24)
         if self.engine == "llvm":
             return own
-        rows = max(labels, math.prod(block[axis] for axis in self.axes))
-        return own + group_sorting.workspace(self.folds[0].reducer, elements, min(rows * labels, elements))
+        return own + group_sorting.workspace(self.folds[0].reducer, elements, min(max(labels, rows) * labels, elements))
 
     def produce(self, region: Region, context: Context, into: Sequence[Any]) -> tuple[list[Block], list[State]]:
         (fold,), asked = self.folds, region[self.group_axis]
@@ -157,21 +184,28 @@ class Grouped(Operator):
             state = tuple(self.device.copy(part[every]) for part in state)
             return [], [fold.merge(total, state, overwrite=True) if total else state]
         shape = tuple(1 if axis in self.axes else len(span) for axis, span in enumerate(region))
+        labels, size = context.pull(self.inputs[0], self.followed(0, region)), self.shape[self.group_axis]
+        is_needed = len(groups) == size or not self.grain[self.group_axis] or self._any_among(labels, groups)
+        if self._checks and not (is_needed and self.engine == "cuda"):
+            self._check(int(self.device.xp.max(labels)))
+        if not is_needed:
+            return [], [total or fold.empty(self.device, shape)]
+        values = context.pull(self.inputs[1], self.without_groups(region)) if self.inputs[1:] else labels
+        arguments = fold.state_axis, groups, labels, values, *self._positions(region)
+        if self.engine == "cuda":
+            bound = size if self._checks else None
+            state, largest = fold.kernels(self.device).scatter(total, fold.state_shape(shape), *arguments, bound)
+            self._check(largest)
+            return [], [state]
         state = total or fold.empty(self.device, shape)
-        labels = context.pull(self.inputs[0], self.followed(0, region))
-        self._check(labels)
-        if len(groups) == self.shape[self.group_axis] or self._any_among(labels, groups):
-            values = context.pull(self.inputs[1], self.without_groups(region)) if self.inputs[1:] else labels
-            arguments = fold.reducer, state, fold.state_axis, groups, labels, values, *self._positions(region)
-            if self.engine == "llvm":
-                compiled.scatter(*arguments)
-            else:
-                group_sorting.scatter(self.device, *arguments)
+        if self.engine == "llvm":
+            compiled.scatter(fold.reducer, state, *arguments)
+        else:
+            group_sorting.scatter(self.device, fold.reducer, state, *arguments)
         return [], [state]
 
-    def _check(self, labels: Block) -> None:
-        size = self.shape[self.group_axis]
-        if np.iinfo(self.inputs[0].dtype).max >= size and (largest := int(self.device.xp.max(labels))) >= size:
+    def _check(self, largest: int) -> None:
+        if largest >= (size := self.shape[self.group_axis]):
             raise IndexingError(f"label {largest} is out of range for {size} groups.")
 
     def _positions(self, region: Region) -> tuple[int, tuple[int, ...]]:

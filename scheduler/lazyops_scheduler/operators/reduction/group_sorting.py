@@ -1,6 +1,6 @@
 """Merging a block into the states of its groups without the compiler: sort by group, and merge neighbours in pairs.
 
-This serves every device and dtype. A GPU's own scatter would be quicker, but adds in an order that varies.
+This is the interpreter's way, on every device and for every dtype.
 """
 
 from __future__ import annotations

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import cast
 
+from lazyops_scheduler.devices import Gpu
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, slices, whole, with_axis
 from lazyops_scheduler.geometry.halos import Halo, extents_with_halos, with_halos
 from lazyops_scheduler.kernels.array_api import sliding
 from lazyops_scheduler.kernels.array_api.sliding import Slide
+from lazyops_scheduler.kernels.cuda import sliding as cuda
+from lazyops_scheduler.kernels.cuda.states import struct_bytes
 from lazyops_scheduler.kernels.llvm import registers
 from lazyops_scheduler.kernels.llvm import sliding as compiled
 from lazyops_scheduler.kernels.reducers.kinds import WindowKind, window_reducer
@@ -40,7 +44,7 @@ class Windowed(Operator):
         self.halos, self.min_count, self.correction = halos, min(min_count, elements + 1), correction
         self.engine = engine if registers.holds(operand.dtype) else "interpreter"
         self.label, along = f"moving {kind}", {halo.axis for halo in halos}
-        self.cost = (3 if self.engine == "llvm" else 30) * len(self.reducer.parts) * len(halos)
+        self.cost = (30 if self.engine == "interpreter" else 3) * len(self.reducer.parts) * len(halos)
         super().__init__(operand.shape, operand.dtype, [operand], [same_axes(len(operand.shape), but=along)])
 
     def combined(self, alignments: Sequence[Hints]) -> Hints:
@@ -63,7 +67,11 @@ class Windowed(Operator):
     def scratch(self, block: Extents) -> int:
         pulled, itemsize = extents_with_halos(block, self.halos, self.shape), self.dtype.itemsize
         elements, state = math.prod(pulled), self.reducer.itemsize
-        if self.engine != "llvm":
+        if self.engine == "cuda":
+            lines = [(halo.width, block[halo.axis], elements // pulled[halo.axis]) for halo in self.halos]
+            between = min(len(self.halos) - 1, 2) * elements * struct_bytes(self.reducer)
+            return math.prod(block) * itemsize + between + max(cuda.carry_bytes(self.reducer, *each) for each in lines)
+        if self.engine == "interpreter":
             padded = max(elements // pulled[r.axis] * (block[r.axis] + 3 * r.width) for r in self.halos)
             return _INTERPRETED_COPIES * padded * state
         scans = max(
@@ -84,9 +92,12 @@ class Windowed(Operator):
             start, origin = region[halo.axis][0] - halo.before, needed[halo.axis].start
             boundary = start + -start % halo.width
             slides.append(Slide(halo.axis, start - origin, len(region[halo.axis]), halo.width, boundary - origin))
+        arguments = self.reducer, block, slides, self.min_count, self.correction
+        if self.engine == "cuda":
+            return [cuda.moving(cast("Gpu", self.device), *arguments, into[0])], []
         if self.engine == "llvm":
-            return [compiled.moving(self.reducer, block, slides, self.min_count, self.correction, into[0])], []
-        return [sliding.moving(self.device, self.reducer, block, slides, self.min_count, self.correction)], []
+            return [compiled.moving(*arguments, into[0])], []
+        return [sliding.moving(self.device, *arguments)], []
 
     def _strided(self, region: Region, axis: int, context: Context) -> Block:
         """Make strided positions a stretch at a time, so that what is pulled stays as short as the block."""

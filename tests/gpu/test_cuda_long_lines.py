@@ -20,31 +20,31 @@ def test_matches_numpy_on_chunks_that_cannot_reach_the_host(name):
 
 
 def sources_of_every_case():
-    """Return the sources that the cases launch. The interpreter gives the values, so that nothing is built yet."""
+    """Return the sources that the cases launch. The interpreter gives programs' values, so they are not built yet."""
     gpu, sources, device_kernel = StrictGpu(), {}, kernels.device_kernel
 
     def both(program, engine, device):
         generated, interpreted = (device_kernel(program, each, device) for each in ("cuda", "interpreter"))
 
         def call(*arguments):
-            generated(*arguments)
+            with mock.patch.object(gpu, "launch", lambda source, *_: sources.setdefault(source)):
+                generated(*arguments)
             return interpreted(*arguments)
 
         call.scratch_bytes, call.bytes_per_element = generated.scratch_bytes, generated.bytes_per_element
         return call
 
-    gpu.launch = lambda source, *_: sources.setdefault(source)
-    with standing_in(gpu), mock.patch.object(kernels, "device_kernel", both):
+    with standing_in(gpu), dask.config.set(num_workers=1), mock.patch.object(kernels, "device_kernel", both):
         for name in long_lines.CASES:
             long_lines.check(name, "cuda:0")
-    return list(sources)
+    return list(dict.fromkeys([*sources, *gpu.launches]))
 
 
 def test_generated_kernels_compile_and_match_numpy_on_the_host():
     sources = sources_of_every_case()
     assert nvrtc(together(sources), "compute_75").count(".visible .entry") == len(sources)
     build(sources)
-    with standing_in(gpu := StrictGpu()):
+    with standing_in(gpu := StrictGpu()), dask.config.set(num_workers=1):
         for name in long_lines.CASES:
             long_lines.check(name, "cuda:0")
     assert set(gpu.launches) == set(sources) != set()

@@ -76,7 +76,8 @@ class Transfers:
             small: Block = cupy.asnumpy(block)
             return small
         source, result = cupy.ascontiguousarray(block), np.empty(block.shape, block.dtype)
-        self._downloads.wait_event(self._kernels.record())
+        self._kernels.record().synchronize()
+        self._make_room()
         flying: collections.deque[tuple[Any, Any, Block]] = collections.deque()
         flat = result.reshape(-1).view(np.uint8)
         try:
@@ -85,6 +86,7 @@ class Transfers:
                 pinned = cupy.cuda.alloc_pinned_memory(target.size)
                 (source.data + offset).copy_to_host_async(pinned.ptr, target.size, self._downloads)
                 flying.append((self._downloads.record(), pinned, target))
+                del pinned
                 if len(flying) == _PIECES_IN_FLIGHT:
                     _receive(*flying.popleft())
             while flying:

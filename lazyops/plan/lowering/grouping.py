@@ -22,6 +22,7 @@ from lazyops_scheduler.kernels.reducers.kinds import group_reducer
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.reduction.group import Grouped, GroupFold
 from lazyops_scheduler.operators.reduction.group_runs import GroupedByRuns, LabelRuns
+from lazyops_scheduler.program import Engine
 
 _STATE_SHARE = 0.7
 """The part of a task's memory that its state may take. The rest is for the block that it reads."""
@@ -39,12 +40,8 @@ def grouped(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) ->
 
 def by_space(node: GroupReduce, inputs: Sequence[Operator], settings: Settings) -> Grouped:
     """Return the fold whose blocks hold every group, unless not even a narrow column of their states fits a task."""
-    fold, values, axes, (size,) = (
-        _fold(node, inputs[-1], settings),
-        inputs[-1],
-        node.params.axes,
-        dims.static((node.params.size,)),
-    )
+    values, axes, (size,) = inputs[-1], node.params.axes, dims.static((node.params.size,))
+    fold = _fold(node, engine_for_elements(values, settings))
     column = fold.state_itemsize * min(_kept_cells(values, axes), _NARROWEST_COLUMN)
     cells = -(-size // _fitting_groups(column, settings))
     return Grouped(inputs, fold, axes, size, _may_overflow(node), Cuts.regular(size, -(-size // cells)))
@@ -52,18 +49,14 @@ def by_space(node: GroupReduce, inputs: Sequence[Operator], settings: Settings) 
 
 def _by_label(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) -> GroupedByRuns | None:
     """Return the fold whose blocks each go to their own groups' elements, if that takes less time than `by_space`."""
-    settings, fold, values, axes = (
-        job_list.settings,
-        _fold(node, inputs[-1], job_list.settings),
-        inputs[-1],
-        node.params.axes,
-    )
+    settings, values, axes = job_list.settings, inputs[-1], node.params.axes
+    fold = _fold(node, job_list.engine_for(values))
     workers = cost_model.useful_workers(cost_model.seconds([values]), settings)
     if not node.params.runs or math.prod(node.extents) <= settings.piece // workers or 0 in values.shape:
         return None
     # Reductions of the same groups share a sweep, so they all choose as one with all their states would.
     others = (other for other in job_list.folds_of.get(node.inputs[-1], ()) if _has_groups_of(other, node))
-    itemsize = sum(_fold(each).state_itemsize for each in {node, *others})
+    itemsize = sum(_fold(each, fold.engine).state_itemsize for each in {node, *others})
     (size,), column = dims.static((node.params.size,)), itemsize * _kept_cells(values, axes)
     chunks, pieces = values.alignment[axes[0]], job_list.pieces_of(values)
     runs, fitting = LabelRuns(node.params.runs, chunks, pieces[axes[0]]), _fitting_groups(column, settings)
@@ -134,12 +127,11 @@ def _may_overflow(node: GroupReduce) -> bool:
     return not (is_binned or params.runs or params.most_labels is not None)
 
 
-def _fold(node: GroupReduce, operand: Operator, settings: Settings) -> GroupFold:
+def _fold(node: GroupReduce, engine: Engine) -> GroupFold:
     labels, values, params = node.inputs[0], node.inputs[-1], node.params
     largest = math.prod(values.extents[axis] for axis in params.axes)
     if params.most_labels is not None:
         largest = params.most_labels * largest // math.prod(labels.extents[axis] for axis in params.axes)
-    engine = engine_for_elements(operand, settings)
     if engine == "cuda" and params.kind == "size":
         largest = np.iinfo(np.int64).max  # A GPU counts by atomic additions, which narrow integers lack.
     reducer = group_reducer(params.kind, params.skips_nan, values.dtype, node.dtype, largest)

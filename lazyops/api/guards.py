@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from lazyops.array_object.array import Array
@@ -33,15 +34,23 @@ def require_host(op: str, nodes: Sequence[Node]) -> None:
 
 
 @pure
-def _checked(message: str, values: Block, wrong: Block) -> Block:
-    if holding(wrong).xp.any(wrong):
-        raise ValueError(message)
-    return values
+@dataclass(frozen=True)
+class _Check:
+    message: str
+
+    def __call__(self, values: Block, wrong: Block) -> Block:
+        if holding(wrong).xp.any(wrong):
+            raise ValueError(self.message)
+        return values
+
+
+_interned = functools.lru_cache(256)(_Check)
+"""Gives the same object for the same message, so that equal calls can be told."""
 
 
 def guarded(op: str, x: Array, wrong: Array, problem: str) -> Array:
     """Return x, whose computing raises ValueError wherever `wrong`, which broadcasts against it, is true."""
-    check = functools.partial(_checked, f"{op}: {problem}")
+    check = _interned(f"{op}: {problem}")
     return Array(build.apply(op, check, [x._node, wrong._node], (0, 0), [((), x.dtype)], workspace=0)[0])
 
 

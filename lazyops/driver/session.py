@@ -51,9 +51,11 @@ from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.backends import usable_memory
 from lazyops_scheduler.runtime.run import Run
 from lazyops_scheduler.runtime.store import BufferReader, Contents, Store
-from lazyops_scheduler.storage import MemoryWriter, SourceWatch, Writer
+from lazyops_scheduler.storage import MemoryReader, MemoryWriter, SourceWatch, Writer
+from lazyops_scheduler.storage.chunks.stamps import private
 
 T = TypeVar("T")
+_COMPUTED = "a computed array"
 
 
 class Prepared(NamedTuple):
@@ -163,9 +165,8 @@ class Session(Run):
         if self.settings.local:
             self.reserve(split_bytes(list(map(buffer_for, remembered)))[0])
         outputs = [*outputs, *more]
-        countings: Sequence[Counting] = ()
-        if not counted and (kept := self._kept_plan(outputs)):
-            physical, store = kept.plan, self.prepare(kept.plan)
+        if kept := self._kept_plan(outputs, counted):
+            physical, countings, store = kept.plan, kept.countings, self.prepare(kept.plan)
             store.update({cast(Buffer, one.target): store[own] for one, own in zip(outputs, kept.results, strict=True)})
         else:
             physical, countings = self._new_plan(outputs, counted)
@@ -177,22 +178,35 @@ class Session(Run):
                 self.recall.record(node, None)
         return prepared
 
-    def _kept_plan(self, outputs: Sequence[Output]) -> KeptPlan | None:
+    def _kept_plan(self, outputs: Sequence[Output], counted: Sequence[Counted]) -> KeptPlan | None:
         """Return the plan that serves every run of an expression, and give it its arguments. A first run has none."""
-        nodes = [output.node for output in outputs]
-        is_plain = self.settings.local and not self.dry and self._vector_math is None
-        if not is_plain or any(place != "memory" or optimised_already(node) for node, _, place in outputs):
+        nodes = [*(output.node for output in outputs), *(one.node for one in counted)]
+        if self.dry or not self.settings.local or any(map(optimised_already, nodes)):
             return None
-        if (pattern := pattern_of(nodes, self.settings)) is None:
+        if any(type(target) is not Buffer or place == "workers" for _, target, place in outputs):
+            return None
+        circumstances = (
+            tuple(one.place for one in outputs),
+            tuple(one.row for one in counted),
+            self.phased,
+            self._vector_math,
+        )
+        if (pattern := pattern_of(nodes, self.settings, circumstances)) is None:
             return None
         is_known, kept = PLANS.meet(pattern)
         if not is_known:
             return None
         if kept is None:
             general, parameters = pattern.over_parameters(nodes)
-            results = list(map(buffer_for, nodes))
-            planned = self._new_plan([Output(*pair, "memory") for pair in zip(general, results, strict=True)], ())
-            PLANS.keep(pattern, kept := KeptPlan(planned.plan, parameters, results, self._vector_math))
+            results = [buffer_for(node, cast(Buffer, to).reason) for node, to, _ in outputs]
+            planned = self._new_plan(
+                [Output(node, to, one.place) for node, to, one in zip(general, results, outputs, strict=False)],
+                [one._replace(node=node) for one, node in zip(counted, general[len(outputs) :], strict=True)],
+            )
+            kept = KeptPlan(planned.plan, parameters, results, planned.countings, self._vector_math)
+            # Later plans know a spilled result by its buffer, which two of them must not have in common.
+            if all(planned.plan.placements[result].place == "memory" for result in results):
+                PLANS.keep(pattern, kept)
         self._vector_math = kept.vector_math
         self.arguments.update(zip(kept.parameters, pattern.readers, strict=True))
         return kept
@@ -252,15 +266,26 @@ class Session(Run):
         self.hand_over_spills(owners)
         self.hand_over_reads(owners, self._sources.all_reads())
 
-    def keep(self, nodes: Sequence[Node], counted: Sequence[Node] = ()) -> tuple[dict[Node, Node], list[Tally]]:
-        """Compute some nodes for the rest of the run, and count others. Return a source for each, and the counts."""
+    def keep(self, nodes: Sequence[Node]) -> dict[Node, Node]:
+        """Compute some nodes for the rest of the run, and return a source for each."""
+        return {node: self._kept_source(node, contents) for node, contents in self._computed(nodes, ())[0].items()}
+
+    def _computed(self, nodes: Sequence[Node], counted: Sequence[Node]) -> tuple[dict[Node, Contents], list[Tally]]:
         vectors = [Counted(*by_rows(vector, max(self.settings.piece // 8, 1))) for vector in counted]
         buffers = [buffer_for(node, "the stages that are planned afterwards use it") for node in nodes]
         prepared = self.with_enough_memory(lambda: self.plan(list(map(Output, nodes, buffers)), vectors))
         store = prepared.store if self.dry else self.run(prepared)
         self.reserve(*split_bytes([buffer for buffer in buffers if store[buffer].placement.place == "memory"], padded))
-        sources = {node: buffer_source(store[buffer], node.grid) for node, buffer in zip(nodes, buffers, strict=True)}
-        return sources, [self._tally(cuts, store[totals]) for cuts, totals in prepared.countings]
+        contents = {node: store[buffer] for node, buffer in zip(nodes, buffers, strict=True)}
+        return contents, [self._tally(cuts, store[totals]) for cuts, totals in prepared.countings]
+
+    def _kept_source(self, node: Node, contents: Contents) -> Node:
+        """Return a source for what a plan has left. An array in memory lets later plans be kept, or not be needed."""
+        if self.dry or not self.settings.local or contents.placement.place != "memory" or node.device != CPU:
+            return buffer_source(contents, node.grid)
+        reader = MemoryReader(private(contents.memory()))
+        reader.label = _COMPUTED
+        return Source.intern((), SourceParams(reader, node.grid))
 
     def resolve(self, roots: Sequence[Node], partly: bool = False, recalls: bool = True) -> list[Node]:
         """Return the roots with every data-dependent length counted, and with remembered values if it `recalls`.
@@ -320,11 +345,11 @@ class Session(Run):
         }
         by_cells = [vector for vector in vectors if vector not in totals]
         kept = list(dict.fromkeys([*worth_keeping(roots, vectors), *alongside, *totals.values()]))
-        sources, found = self.keep(kept, by_cells)
+        contents, found = self._computed(kept, by_cells)
         tallies = dict(zip(by_cells, found, strict=True))
         for vector, total in totals.items():
-            tallies[vector] = self._tally(Cuts.whole(vector.extents[0]), sources[total].params.reader.contents)
-        return sources, tallies
+            tallies[vector] = self._tally(Cuts.whole(vector.extents[0]), contents[total])
+        return {node: self._kept_source(node, own) for node, own in contents.items()}, tallies
 
     def _tally(self, cuts: Cuts, totals: Contents) -> Tally:
         return Tally(cuts, cuts) if self.dry or not cuts.length else Tally.of(cuts, self.fetch(totals))
@@ -343,7 +368,7 @@ def split_bytes(buffers: Sequence[Buffer], count: Callable[[int], int] = int) ->
 
 def buffer_source(contents: Contents, grid: Hints) -> Node:
     """Return the array that a kept buffer holds."""
-    reader = BufferReader(contents, "a computed array")
+    reader = BufferReader(contents, _COMPUTED)
     return Source.intern((), SourceParams(reader, grid, None, contents.buffer.device.name))
 
 

@@ -28,7 +28,7 @@ def stream(nodes: Sequence[Node], axis: int, size: int | None, **run: Unpack[Run
         cuts = chunks.complete(first.grid, first.extents, first.dtype.itemsize)[axis]
         cuts = cuts if size is None else Cuts.regular(cuts.length, size)
         if cuts.cells > 1 and (shared := needed_whole(nodes, axis)):
-            nodes = replace(nodes, session.keep(shared)[0])
+            nodes = replace(nodes, session.keep(shared))
         each: RunOptions = {**run, "memory": session.settings.memory - session.settings.reserved, "progress": False}
         for span in filter(None, map(cuts.span, range(cuts.cells))):
             with Session(each, sources=sources) as step:

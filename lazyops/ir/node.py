@@ -98,7 +98,7 @@ class Node:
     runs_unplanned: ClassVar[bool] = False
     """Whether, if it is tiny, it can be evaluated with no plan: its lowering then stores nothing."""
     plan_is_reusable: ClassVar[bool] = False
-    """Whether its plan never gains from looking at an array's values, as those for indices, masks and labels do."""
+    """Whether its plan gains nothing from the values of arrays, other than the indices of a gather."""
 
     @classmethod
     def intern(cls, inputs: tuple[Node, ...], params: Any) -> Self:

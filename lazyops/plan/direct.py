@@ -55,10 +55,13 @@ def evaluated(roots: Sequence[Node], settings: Settings, vector_math: bool) -> d
     largest, room = min(_LARGEST, settings.piece), min(_MOST_BYTES, settings.room // 2)
     order = topological(roots)
     for node in order:
-        size = math.prod(node.extents)
-        room -= size * node.dtype.itemsize
-        if size > largest or room < 0 or not _is_plain(node, vector_math):
+        if not _is_plain(node, vector_math):
             return None
+        # A tiny part of a large array in memory costs no more than a tiny array.
+        if type(node) not in (Source, View) or node in roots:
+            room -= math.prod(node.extents) * node.dtype.itemsize
+            if room < 0 or any(math.prod(each.extents) > largest for each in (node, *_looked_through(node))):
+                return None
     forms, values = rewrite(order, local=RULES), dict[Node, Block]()
     try:
         with np.errstate(all="ignore"):
@@ -69,6 +72,10 @@ def evaluated(roots: Sequence[Node], settings: Settings, vector_math: bool) -> d
         # A plan says where the error arose, or finds that no result needs that part of the array.
         return None
     return values | {node: values[form] for node, form in forms.items() if form in values}
+
+
+def _looked_through(node: Node) -> Sequence[Node]:
+    return () if type(node) is View else node.inputs
 
 
 def _is_plain(node: Node, vector_math: bool) -> bool:

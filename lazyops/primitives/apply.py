@@ -73,6 +73,11 @@ class Apply(Node):
     def is_repeatable(self) -> bool:
         return is_pure(self.params.function.value)
 
+    @property
+    def plan_is_reusable(self) -> bool:  # type: ignore[override]
+        # A partial function is new in each expression.
+        return self.is_repeatable() and not isinstance(self.params.function.value, functools.partial)
+
     def depends_on_rounding(self) -> bool:
         return True
 
@@ -101,7 +106,7 @@ class Pick(Node):
     __slots__ = ()
     inputs: tuple[Apply]
     params: PickParams
-    runs_unplanned = True
+    runs_unplanned = plan_is_reusable = True
     costly = True
 
     def infer(self) -> Facts:

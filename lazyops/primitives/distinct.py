@@ -46,6 +46,7 @@ class Distinct(Node):
 
     __slots__ = ()
     params: DistinctParams
+    plan_is_reusable = True
     holds_dims = costly = is_fold = True
 
     @classmethod

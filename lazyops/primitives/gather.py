@@ -40,7 +40,7 @@ class Gather(Node):
 
     __slots__ = ()
     params: GatherParams
-    runs_unplanned = True
+    runs_unplanned = plan_is_reusable = True
     fallible = True
 
     def infer(self) -> Facts:

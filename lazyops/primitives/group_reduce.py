@@ -48,6 +48,7 @@ class GroupReduce(Node):
 
     __slots__ = ()
     params: GroupParams
+    plan_is_reusable = True  # What it knows of its labels is in its parameters.
     holds_dims = fallible = costly = is_fold = True
 
     def infer(self) -> Facts:

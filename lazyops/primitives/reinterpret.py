@@ -22,6 +22,7 @@ class Reinterpret(Node):
 
     __slots__ = ()
     params: ReinterpretParams
+    runs_unplanned = plan_is_reusable = True
 
     def infer(self) -> Facts:
         (operand,) = self.inputs

@@ -19,6 +19,11 @@ EXPRESSIONS = {
     "views": lambda m, a, b: [m.concat([a[::2, 3:].T, m.reshape(b, (90, 120))[:87, :60]]), a, a[:0]],
     "scan and product": lambda m, a, b: [m.cumulative_sum(a, axis=0) @ b.T],
 }
+EXPRESSIONS |= {
+    "order": lambda m, a, b: [m.sort(a, axis=0), m.quantile(b, [0.2, 0.5], axis=1), m.nanargmin(a, axis=0)],
+    "known indices": lambda m, a, b: [a[np.array([7, 3, 99])] * 2],
+    "histogram": lambda m, a, b: [m.histogram(a, [-1, 0, 3])[0]],
+}
 
 
 @pytest.fixture
@@ -40,6 +45,19 @@ def test_later_runs_plan_nothing_and_read_their_own_arrays(name, planner):
     for _ in range(4):
         check(EXPRESSIONS[name], *RANDOM.normal(size=(2, 120, 90)))
     assert planner.call_count == 2
+
+
+def test_a_count_is_planned_once_and_counts_each_array(planner):
+    for _ in range(5):
+        check(lambda m, a: [a[a > 0]], RANDOM.normal(size=9000))
+    assert sum(bool(call.args[0].counted) for call in planner.call_args_list) == 2
+
+
+def test_a_kept_plan_follows_indices_that_change_in_place():
+    a, rows = RANDOM.normal(size=(120, 90)), np.array([7, 3, 99])
+    for turn in range(9):
+        rows[1] = turn // 3 % 2
+        check(lambda m, a, rows: [m.take(a, rows, axis=0) * 2], a, rows)
 
 
 def test_a_kept_plan_gives_the_same_bits_in_memory_of_their_own():

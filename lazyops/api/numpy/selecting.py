@@ -204,10 +204,12 @@ def unique(
     x = lazy(ar)
     if axis is not None:
         axis = axis_of("unique", axis, x)
-    values, *others = (
-        sets.all_unique("unique", x, equal_nan) if axis is None or x.ndim == 1 else _unique_slices(x, axis)
-    )
-    wanted = list(itertools.compress(others, (return_index, return_inverse, return_counts)))
+    asked = True, return_index, return_inverse, return_counts
+    if axis is None or x.ndim == 1:
+        parts = list(itertools.compress(("values", "indices", "inverse", "counts"), asked))
+        values, *wanted = sets.unique_parts("unique", x, parts, equal_nan)
+    else:
+        values, *wanted = itertools.compress(_unique_slices(x, axis), asked)
     return (values, *wanted) if wanted else values
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -181,11 +182,14 @@ def _unique(op: str, x: Node, equal_nan: bool = False) -> _Runs | _Narrow | _Cou
     return _Runs(op, flatten(op, x), equal_nan)
 
 
-def all_unique(op: str, x: Array, equal_nan: bool) -> UniqueAllResult:
-    """Return `unique_all`. With `equal_nan`, every NaN or NaT is one value."""
+def unique_parts(op: str, x: Array, parts: Sequence[str], equal_nan: bool = False) -> list[Array]:
+    """Return some of "values", "indices", "inverse" and "counts". With `equal_nan`, every NaN or NaT is one value."""
     found = _unique(op, node := node_of(op, x), equal_nan)
-    parts = found.values(), found.indices(), build.reshape(op, found.inverse(), node.shape), found.counts()
-    return UniqueAllResult(*map(Array, parts))
+    made = (
+        build.reshape(op, found.inverse(), node.shape) if part == "inverse" else getattr(found, part)()
+        for part in parts
+    )
+    return list(map(Array, made))
 
 
 def unique_all(x: Array, /) -> UniqueAllResult:
@@ -213,7 +217,7 @@ def unique_all(x: Array, /) -> UniqueAllResult:
     >>> xp.compute(*xp.unique_all(xp.asarray([30, 10, 30])))
     (array([10, 30]), array([1, 0]), array([1, 0, 1]), array([1, 2]))
     """
-    return all_unique("unique_all", x, equal_nan=False)
+    return UniqueAllResult(*unique_parts("unique_all", x, ("values", "indices", "inverse", "counts")))
 
 
 def unique_counts(x: Array, /) -> UniqueCountsResult:
@@ -229,8 +233,7 @@ def unique_counts(x: Array, /) -> UniqueCountsResult:
     >>> xp.compute(found.values, found.counts)
     (array([10, 30]), array([1, 2]))
     """
-    found = _unique("unique_counts", node_of("unique_counts", x))
-    return UniqueCountsResult(Array(found.values()), Array(found.counts()))
+    return UniqueCountsResult(*unique_parts("unique_counts", x, ("values", "counts")))
 
 
 def unique_inverse(x: Array, /) -> UniqueInverseResult:
@@ -246,8 +249,7 @@ def unique_inverse(x: Array, /) -> UniqueInverseResult:
     >>> xp.compute(found.values, found.inverse_indices)
     (array([10, 30]), array([1, 0, 1]))
     """
-    values, _, inverse, _ = all_unique("unique_inverse", x, equal_nan=False)
-    return UniqueInverseResult(values, inverse)
+    return UniqueInverseResult(*unique_parts("unique_inverse", x, ("values", "inverse")))
 
 
 def unique_values(x: Array, /) -> Array:

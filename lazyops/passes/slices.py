@@ -49,15 +49,9 @@ def push_down_slices(roots: Sequence[Node]) -> list[Node]:
 def slice_one_part(view: Node) -> Node:
     """Take a view that lies within one part of a concatenation from that part. Many such would each plan for all."""
     while type(view) is View and type(joined := view.inputs[0]) is Concat and not view.symbolic:
-        axis, (starts, axes) = joined.params.axis, view.params
-        span, start = view.params.strided().hull(whole(view.extents))[axis], 0
-        for part in joined.inputs:
-            if start + part.extents[axis] > span[0]:
-                break
-            start += part.extents[axis]
-        if span[-1] >= start + part.extents[axis]:
+        if (found := joined.part_under(view.params)) is None:
             break
-        view = View.make((part,), ViewParams((*starts[:axis], starts[axis] - start, *starts[axis + 1 :]), axes))
+        view = View.make(found[:1], found[1])
     return view
 
 

@@ -205,6 +205,11 @@ def wanted_tasks(work: float, settings: Settings, remote: bool) -> int:
     return workers * max(min(each, _MOST_TASKS_PER_WORKER), elastic_tasks(work, settings, remote) // workers)
 
 
+def is_one_task_among(count: int, work: float, settings: Settings) -> bool:
+    """Return whether so many jobs, each of some seconds, are as many tasks as all their work wants."""
+    return count >= max(wanted_tasks(count * work, settings, False), _BLOCKS_PER_WORKER * settings.workers)
+
+
 def _tasks_each(work: float, workers: int, overhead: float) -> int:
     return max(int(work * _TASK_OVERHEAD / (overhead * workers)), 1)
 

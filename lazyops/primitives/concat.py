@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from lazyops.ir import chunks, dims
 from lazyops.ir.checks import same_device
@@ -12,7 +12,7 @@ from lazyops.ir.dims import Dim
 from lazyops.ir.foreign import joined_source
 from lazyops.ir.leaves import full
 from lazyops.ir.node import GRADIENT_OP, AxisMap, Cotangents, Facts, Narrowing, Node, Planner
-from lazyops.ir.view import conform, span
+from lazyops.ir.view import ViewParams, conform, span
 from lazyops_scheduler.errors import ShapeError
 from lazyops_scheduler.geometry.grids import Region, overlap, shifted, with_axis
 from lazyops_scheduler.operators.base import Operator
@@ -51,6 +51,18 @@ class Concat(Node):
         edges = itertools.accumulate((part.extents[axis] for part in self.inputs), initial=0)
         shares = [shifted(overlap(wanted[axis], range(low, high)), -low) for low, high in itertools.pairwise(edges)]
         return Narrowing(wanted, [with_axis(wanted, axis, share) if share else None for share in shares], self.params)
+
+    def part_under(self, view: ViewParams) -> tuple[Node, ViewParams] | None:
+        """Return the one part within which a view lies, if there is one, and the same view of that."""
+        axis, (starts, axes) = self.params.axis, view
+        reaches = [cast(int, step * (length - 1)) for source, step, length in axes if source == axis]
+        first = cast(int, starts[axis])
+        low, high = first + sum(min(each, 0) for each in reaches), first + sum(max(each, 0) for each in reaches)
+        for part in self.inputs:
+            if low < (length := part.extents[axis]):
+                return (part, ViewParams((*starts[:axis], first, *starts[axis + 1 :]), axes)) if high < length else None
+            first, low, high = first - length, low - length, high - length
+        return None
 
     def gradient(self, g: Node) -> Cotangents:
         axis = self.params.axis

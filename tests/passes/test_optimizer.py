@@ -60,3 +60,13 @@ def test_slice_of_many_chunks_plans_one_task():
     x = (xp.arange(10**12, chunks=10) * 2)[5 * 10**11 :][:3]
     assert xp.explain(x).tasks == 1
     assert_eq(x, 10**12 + np.array([0, 2, 4]))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["var", "nanvar"])
+@pytest.mark.parametrize("members", [1, 2, 3, 4])
+def test_the_variance_of_a_few_stacked_arrays_is_one_kernel(name, members):
+    values = np.random.default_rng(0).choice([np.nan, np.inf, -1e154, 0, 1e9, 1e9 + 1, 0.3], (members, 30_000))
+    got = getattr(xp, name)(xp.stack([xp.asarray(row, chunks=7000) for row in values]), axis=0)
+    assert "concat" not in str(xp.explain(got)) and "deviations" not in str(xp.explain(got))
+    np.testing.assert_allclose(got.compute(), getattr(np, name)(values, axis=0), 1e-14)

@@ -13,11 +13,16 @@ import xarray as xr
 from xarray.core import dtypes, duck_array_ops
 from xarray.core.options import _get_keep_attrs
 
+from lazyops import da
 from lazyops.api.grouped.groups import TAKES, reduce_by
 from lazyops.api.order_statistics.by_group import quantiles_by
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import node_of
 from lazyops.interop.xarray import group_scans
+from lazyops.ir.elementwise import Elementwise
+from lazyops.ir.leaves import Source
+from lazyops.ir.node import Node
+from lazyops.ir.rewrite import replace
 
 _NAMES = {
     **{getattr(duck_array_ops, name): name for name in TAKES if name not in ("any", "all", "argmin", "argmax")},
@@ -85,6 +90,14 @@ def quantile(original: Any, /, groupby: Any, q: Any, dim: Any = None, **options:
 
 def _without(options: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in keys}
+
+
+def _plain_node(variable: xr.Variable) -> Node | None:
+    """Return a lazy variable's node, if it is of a kind that nothing built on it looks into or absorbs."""
+    data = variable._data
+    if not isinstance(data, da.Array) or data._kind is not None or data._held is not None:
+        return None
+    return data._node if type(data._node) in (Source, Elementwise) and not data._node.symbolic else None
 
 
 def _reduced_dims(groupby: Any, dim: Any) -> list[Hashable] | None:
@@ -156,12 +169,27 @@ class _Reduction(NamedTuple):
             part = copy.copy(self.groupby)
             part._obj = part._obj.drop_vars([name for name in dataset.data_vars if name not in left])
             variables.update(theirs(part).variables)
+        models: dict[Hashable, tuple[Node, xr.Variable]] = {}
         for name in surviving:
-            if name not in left:
-                found = (self._of_variable if name in grouped else self._repeated)(dataset.variables[name])
-                variables[name] = found.transpose(*self.sizes, ...) if len(self.sizes) == 1 else found
+            if name in left:
+                continue
+            variable = dataset.variables[name]
+            node = _plain_node(variable) if name in grouped else None
+            kind = node and (variable.dims, node.dtype, node.grid, node.device)
+            if node and kind in models:
+                variables[name] = self._as_for(*models[kind], node, variable)
+                continue
+            found = (self._of_variable if name in grouped else self._repeated)(variable)
+            variables[name] = found.transpose(*self.sizes, ...) if len(self.sizes) == 1 else found
+            if node and not isinstance(self.codes._data, Array):
+                models[kind] = node, variables[name]
         attrs = dataset.attrs if self.keeps_attrs else None
         return xr.Dataset({name: variables[name] for name in surviving}, self._coordinates(dataset, self.dims), attrs)
+
+    def _as_for(self, model: Node, result: xr.Variable, node: Node, variable: xr.Variable) -> xr.Variable:
+        """Return a variable's reduction, given the result for another of its kind. That is quicker than building it."""
+        (reduced,) = replace([result._data._node], {model: node})
+        return result._replace(data=da.Array(Array(reduced)), attrs=variable.attrs.copy() if self.keeps_attrs else {})
 
     def _surviving(self, dataset: xr.Dataset) -> list[Hashable]:
         """Return the data variables that the result has: xarray drops some, by their dtype."""

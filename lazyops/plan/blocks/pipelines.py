@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model, memory
 from lazyops.plan.blocks import reuse
+from lazyops.plan.blocks.likeness import for_like_job, likeness
 from lazyops.plan.blocks.partitioning import partition
 from lazyops.plan.blocks.search import STRETCH, Found, choose_grid
 from lazyops.plan.blocks.traffic import Traffic, pulls, traffic
@@ -39,6 +40,8 @@ _SLIGHT_RATIO, _SLIGHT_SHARE = 64, 1 / 8
 """An array this many times smaller than another, in this much of a task's memory, may go whole to every worker."""
 _SAMPLES = 16
 _MOST_HALVINGS = 6
+_LEAST_SIMILAR = 4
+"""Jobs of one shape from which looking for like ones repays itself."""
 
 
 def choose_blocks(outline: Outline) -> Outline:
@@ -46,9 +49,14 @@ def choose_blocks(outline: Outline) -> Outline:
     blocking = Blocking(outline.settings.beside(outline.set_aside), outline.placements)
     depths = _depths(outline.jobs)
     abreast = Counter(depths)
-    for job, depth in zip(outline.jobs, depths, strict=True):
-        blocking.abreast = abreast[depth]
-        blocking.add(job)
+    kinds = [(depth, type(job.operator), job.operator.shape) for job, depth in zip(outline.jobs, depths, strict=True)]
+    similar = Counter(kinds)
+    for job, kind in zip(outline.jobs, kinds, strict=True):
+        blocking.abreast = abreast[kind[0]]
+        if similar[kind] < _LEAST_SIMILAR:
+            blocking.add(job)
+        else:
+            blocking.add_one_of(similar[kind], job)
     pipelines, exchanged = tuple(blocking.pipelines), frozenset(blocking.exchanged)
     return replace(outline, jobs=(), pipelines=pipelines, exchanged=exchanged, placements=blocking.placements)
 
@@ -78,6 +86,29 @@ class Blocking:
         self._loads: dict[Operator, Load] = {}
         self._aligned: dict[Operator, Operator] = {}
         self._unaligned: dict[Operator, Operator] = {}
+        self._like: dict[Hashable, Pipeline] = {}
+
+    def add_one_of(self, count: int, job: Job) -> None:
+        """Add one of so many jobs that can run at once. If an earlier one was like it, it is cut as that was."""
+        settings, before = self.settings, len(self.pipelines)
+        if not (settings.local and settings.block) or any(0 in op.shape for op in operators_under([job.operator])):
+            self.add(job)
+            return
+        key = self.abreast, likeness(job, self.placements)
+        if key in self._like:
+            self._append(for_like_job(self._like[key], job))
+            return
+        fits = memory.block_cost(job, job.operator.shape, self.placements).memory <= settings.share
+        if fits and cost_model.is_one_task_among(count, cost_model.seconds([job.operator]), settings):
+            self.settings = replace(settings, most_workers=1)
+        self.add(job)
+        self.settings = settings
+        if len(self.pipelines) == before + 1 and self.pipelines[-1].sinks[0].operator is job.operator:
+            self._like[key] = self.pipelines[-1]
+
+    def _append(self, pipeline: Pipeline) -> None:
+        self.pipelines.append(pipeline)
+        self.placements.update(placed_in(pipeline, self.placements))
 
     def add(self, job: Job, grid: Grid | None = None) -> None:
         """Add a job's pipeline, after pipelines for whatever it should not compute itself."""
@@ -115,8 +146,7 @@ class Blocking:
             if decision.stores:
                 loads = {operator: self._stored(operator, decision.reason) for operator in inputs}
                 pipeline = self._pipeline(_loading(job, loads), stretch=1)
-        self.pipelines.append(pipeline)
-        self.placements.update(placed_in(pipeline, self.placements))
+        self._append(pipeline)
 
     def _savings_of_inputs(
         self, job: Job, pipeline: Pipeline, inputs: Sequence[Operator], nbytes: int

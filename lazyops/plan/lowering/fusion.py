@@ -10,6 +10,7 @@ from lazyops.ir.leaves import Const
 from lazyops.ir.node import Node
 from lazyops.ir.view import View, ViewAxis, ViewParams
 from lazyops.plan import cost_model
+from lazyops.primitives.concat import Concat
 from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.kernels import INEXACT, compiles
 from lazyops_scheduler.kernels.reducers.kinds import plain_reducer
@@ -61,6 +62,12 @@ class Fusion:
             elif type(node) is Const:
                 values[term] = self._emit("scalar", (len(self.scalars),), node.dtype)
                 self.scalars.append(node.value)
+            elif type(node) is Concat and view and node not in self.stored and (found := node.part_under(view)):
+                inner = found[0], None if found[1].is_identity(found[0].shape) else found[1]
+                if inner in values:
+                    values[term] = values[inner]
+                else:
+                    pending.append(inner)
             elif not self._inlines(node, view, own and node is root):
                 values[term] = self._input(self.operator_of(node), view)
             else:

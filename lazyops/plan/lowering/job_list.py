@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from lazyops.ir.node import Node
 from lazyops.plan import cost_model
-from lazyops.plan.blocks.search import choose_grid
+from lazyops.plan.blocks.search import Found, choose_grid
 from lazyops.plan.lowering.engines import engine_for_elements
 from lazyops.plan.materialize.decision import Saving, decide
 from lazyops.plan.outline import Job
@@ -44,6 +44,7 @@ class JobList:
         self.borrowed: dict[Buffer, Reader] = {}
         self.supplied: dict[Buffer, Read] = {}
         self._loads: dict[Operator, Load] = {}
+        self._found: Found = {}
 
     def piece_elements(self, operator: Operator) -> int:
         piece = self.settings.piece
@@ -53,7 +54,7 @@ class JobList:
         if 0 in operator.shape:
             return tuple(map(Cuts.whole, operator.shape))
         elements = self.piece_elements(operator) if elements is None else elements
-        return choose_grid(Job(operator, ()), self.settings, self.placements, elements)
+        return choose_grid(Job(operator, ()), self.settings, self.placements, elements, found=self._found)
 
     def folded(self, partial: Operator) -> Folded:
         grid = self.pieces_of(partial)

@@ -52,14 +52,13 @@ class Cuts(NamedTuple):
     @property
     def cells(self) -> int:
         """The number of cells: at least one, even on an empty axis."""
-        if self.edges is not None:
-            return len(self.edges) - 1
-        return max(1, -(-(self.length + self.offset) // self.step))
+        length, step, offset, edges = self
+        return -(-(length + offset) // step) or 1 if edges is None else len(edges) - 1
 
     @property
     def widest(self) -> int:
         """A bound on the size of any cell."""
-        return min(self.step, self.length)
+        return self.step if self.step < self.length else self.length
 
     def sizes(self) -> tuple[int, ...]:
         """Return the size of every cell."""
@@ -69,10 +68,12 @@ class Cuts(NamedTuple):
 
     def span(self, index: int) -> range:
         """Return the positions of one cell."""
-        if self.edges is not None:
-            return range(self.edges[index], self.edges[index + 1])
-        start = index * self.step - self.offset
-        return range(max(start, 0), min(start + self.step, self.length))
+        length, step, offset, edges = self
+        if edges is not None:
+            return range(edges[index], edges[index + 1])
+        start = index * step - offset
+        stop = start + step
+        return range(start if start > 0 else 0, stop if stop < length else length)  # Calls would take twice as long.
 
     def covering(self, first: int, last: int) -> range:
         """Return the positions from the start of one cell to the end of another."""
@@ -195,7 +196,7 @@ def cell_region(grid: Grid, cell: Cell) -> Region:
 
 def cell_count(grid: Iterable[Cuts]) -> int:
     """Return the number of cells in a grid."""
-    return math.prod(cuts.cells for cuts in grid)
+    return math.prod([cuts.cells for cuts in grid])
 
 
 def touched_cells(grid: Grid, region: Region) -> Iterator[Cell]:

@@ -105,6 +105,14 @@ def test_every_reduction(name, options):
     check(lambda t: getattr(t.resample(time="MS"), name)(**options), field())
 
 
+@pytest.mark.parametrize("name", ["mean", "max", "median"])
+@pytest.mark.parametrize("grouping", ["month", "resampling with gaps", "two groupers"])
+def test_variables_of_one_kind_keep_their_own_values_and_attributes(grouping, name):
+    t = field().drop_vars("level")
+    variables = xr.Dataset({f"v{k}": (t * k + 1).assign_attrs(k=k) for k in range(3)}).assign(same=t, again=t)
+    check(lambda ds: getattr(GROUPINGS[grouping](ds), name)(), variables)
+
+
 def test_variables_in_memory_stay_there_and_text_is_dropped_or_reduced():
     whole = dataset()
     mixed = lazily(whole).assign(n=whole.n)

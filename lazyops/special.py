@@ -59,7 +59,7 @@ def _fused(name: str, x: Array, formula: Callable[[Array], Array]) -> Array:
 
 
 def erf(x: Array, /) -> Array:
-    """Return the error function.
+    """Return the error function of x.
 
     Examples
     --------

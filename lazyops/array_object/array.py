@@ -167,7 +167,7 @@ class Array(Methods, DaskCollection):
         return self._permuted([*range(self.ndim - 2), self.ndim - 1, self.ndim - 2])
 
     def to_device(self, device: Device, /, *, stream: Any = None) -> Array:
-        """Return the array on a device."""
+        """Return the array on a device. It is moved when it is computed, so `stream` must be None."""
         if stream is not None:
             raise DeviceError("to_device: a lazy array is moved when it is computed, so it takes no stream.")
         return Array(devices.moved("to_device", self._node, device))

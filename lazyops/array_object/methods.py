@@ -51,25 +51,29 @@ class Methods(Operators):
     def astype(
         self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
     ) -> Self:
-        """Return the array converted to a dtype. A lazy array has no layout in memory, so `order` changes nothing."""
+        """Return the array converted to a dtype, which the rule `casting` must allow.
+
+        Without `copy`, the result may be this array itself. A lazy array has no layout in memory, so `order` changes
+        nothing, nor does `subok`.
+        """
         result = self._call("astype", dtype, copy=copy, casting=casting)
         node = with_byte_order(result._node, np.dtype(dtype))
         return result if node is result._node else type(self)(node)
 
     def copy(self, order: str = "C") -> Self:
-        """Return an array that later assignments to this one do not change. No data is copied."""
+        """Return an array that later assignments to this one do not change. No data is copied, in any `order`."""
         return type(self)(self._node)
 
     def reshape(self, *shape: Any, **keywords: Any) -> Self:
-        """Return the same elements, in C order unless `order="F"`, under another shape."""
+        """Return the same elements under another shape, as `lazyops.da.reshape` does."""
         return self._call("reshape", _sequence_or_varargs(shape), **keywords)
 
     def ravel(self, order: str = "C") -> Self:
-        """Return the elements as a vector."""
+        """Return the elements as a vector. With order "F" the first axis is fastest."""
         return self.reshape(-1, order=order)
 
     def flatten(self, order: str = "C") -> Self:
-        """Return the elements as a vector."""
+        """Return `ravel(order)`."""
         return self.ravel(order)
 
     def view(self, dtype: DTypeLike | None = None, order: str = "C") -> Self:
@@ -87,21 +91,21 @@ class Methods(Operators):
         return self._call("transpose", _sequence_or_varargs(axes) if axes else None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Self:
-        """Return the array with two axes exchanged."""
+        """Return the array with `axis1` and `axis2` exchanged."""
         one, other = (build.normalize_axis("swapaxes", axis, self._node.shape) for axis in (axis1, axis2))
         return self.transpose([{one: other, other: one}.get(axis, axis) for axis in range(self._node.ndim)])
 
     def squeeze(self, axis: Axes = None) -> Self:
-        """Return the array without some axes of length one, by default all that are known to be."""
+        """Return the array without the axes of length one that `axis` names, by default all that are known to be."""
         ones = tuple(place for place, length in enumerate(self._node.shape) if length == 1)
         return self._call("squeeze", ones if axis is None else axis)
 
     def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Self:
-        """Return each slice along an axis several times."""
+        """Return each slice along an axis `repeats` times."""
         return self._call("repeat", repeats, axis=axis)
 
     def take(self, indices: ArrayLike, axis: int | None = None) -> Self:
-        """Return the slices at some positions along an axis, or with no axis the elements in C order."""
+        """Return the slices at the positions `indices` along an axis, or with no axis the elements in C order."""
         return (self.ravel() if axis is None else self)._call("take", indices, axis=axis)
 
     def nonzero(self) -> tuple[Self, ...]:
@@ -121,7 +125,7 @@ class Methods(Operators):
         return self.conj()
 
     def clip(self, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Self:
-        """Return the array held between two bounds."""
+        """Return the array held between `min` and `max`, either of which may be None."""
         return self._call("clip", min, max)
 
     def round(self, decimals: int = 0) -> Self:
@@ -135,7 +139,7 @@ class Methods(Operators):
         return ((self * factor).round() / factor if decimals > 0 else (self / factor).round() * factor).astype(dtype)
 
     def dot(self, other: ArrayLike) -> Self:
-        """Return the sum of products over the last axis of this array and the second-to-last, or only, of another."""
+        """Return the sum of products over this array's last axis and the second-to-last, or only, of `other`."""
         rank = np.ndim(other)  # type: ignore[arg-type]
         if not rank or not self._node.ndim:
             return self * other
@@ -144,19 +148,19 @@ class Methods(Operators):
     def sum(
         self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, *rest: Any, **keywords: Any
     ) -> Self:
-        """Return the sum."""
+        """Return the sum. See `lazyops.da.sum`."""
         return self._call("sum", axis, dtype, keepdims, *rest, **keywords)
 
     def prod(
         self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, *rest: Any, **keywords: Any
     ) -> Self:
-        """Return the product."""
+        """Return the product. See `lazyops.da.prod`."""
         return self._call("prod", axis, dtype, keepdims, *rest, **keywords)
 
     def mean(
         self, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False, *rest: Any, **keywords: Any
     ) -> Self:
-        """Return the arithmetic mean."""
+        """Return the arithmetic mean. See `lazyops.da.mean`."""
         return self._call("mean", axis, dtype, keepdims, *rest, **keywords)
 
     def var(
@@ -168,7 +172,7 @@ class Methods(Operators):
         *rest: Any,
         **keywords: Any,
     ) -> Self:
-        """Return the variance."""
+        """Return the variance. See `lazyops.da.var`."""
         return self._call("var", axis, dtype, keepdims, ddof, *rest, **keywords)
 
     def std(
@@ -180,7 +184,7 @@ class Methods(Operators):
         *rest: Any,
         **keywords: Any,
     ) -> Self:
-        """Return the standard deviation."""
+        """Return the standard deviation. See `lazyops.da.std`."""
         return self._call("std", axis, dtype, keepdims, ddof, *rest, **keywords)
 
     def moment(
@@ -193,75 +197,75 @@ class Methods(Operators):
         *rest: Any,
         **keywords: Any,
     ) -> Self:
-        """Return a central moment."""
+        """Return a central moment. See `lazyops.da.moment`."""
         return self._call("moment", order, axis, dtype, keepdims, ddof, *rest, **keywords)
 
     def min(self, axis: Axes = None, keepdims: bool = False, *rest: Any, **keywords: Any) -> Self:
-        """Return the least element."""
+        """Return the least element. See `lazyops.da.min`."""
         return self._call("min", axis, keepdims, *rest, **keywords)
 
     def max(self, axis: Axes = None, keepdims: bool = False, *rest: Any, **keywords: Any) -> Self:
-        """Return the greatest element."""
+        """Return the greatest element. See `lazyops.da.max`."""
         return self._call("max", axis, keepdims, *rest, **keywords)
 
     def any(self, axis: Axes = None, keepdims: bool = False, *rest: Any, **keywords: Any) -> Self:
-        """Return whether some element is true."""
+        """Return whether some element is true. See `lazyops.da.any`."""
         return self._call("any", axis, keepdims, *rest, **keywords)
 
     def all(self, axis: Axes = None, keepdims: bool = False, *rest: Any, **keywords: Any) -> Self:
-        """Return whether every element is true."""
+        """Return whether every element is true. See `lazyops.da.all`."""
         return self._call("all", axis, keepdims, *rest, **keywords)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False, **keywords: Any) -> Self:
-        """Return the position of the first least element."""
+        """Return the position of the first least element. See `lazyops.da.argmin`."""
         return self._call("argmin", axis, keepdims, **keywords)
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False, **keywords: Any) -> Self:
-        """Return the position of the first greatest element."""
+        """Return the position of the first greatest element. See `lazyops.da.argmax`."""
         return self._call("argmax", axis, keepdims, **keywords)
 
     def topk(self, k: int, axis: int = -1, split_every: Any = None) -> Self:
-        """Return the k largest elements along an axis, or for a negative k the smallest."""
+        """Return the k largest elements along an axis, or for a negative k the smallest. See `lazyops.da.topk`."""
         return self._call("topk", k, axis)
 
     def argtopk(self, k: int, axis: int = -1, split_every: Any = None) -> Self:
-        """Return the positions of the elements that `topk` returns."""
+        """Return the positions of the elements that `topk` returns. See `lazyops.da.argtopk`."""
         return self._call("argtopk", k, axis)
 
     def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None, *rest: Any, **keywords: Any) -> Self:
-        """Return the running sum along an axis, or with no axis in C order."""
+        """Return the running sum along an axis, or with no axis in C order. See `lazyops.da.cumsum`."""
         return self._call("cumsum", axis, dtype, *rest, **keywords)
 
     def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None, *rest: Any, **keywords: Any) -> Self:
-        """Return the running product along an axis, or with no axis in C order."""
+        """Return the running product along an axis, or with no axis in C order. See `lazyops.da.cumprod`."""
         return self._call("cumprod", axis, dtype, *rest, **keywords)
 
     def trace(
         self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, **keywords: Any
     ) -> Self:
-        """Return the sum along a diagonal."""
+        """Return the sum along a diagonal. See `lazyops.da.trace`."""
         return self._call("trace", offset, axis1, axis2, dtype, **keywords)
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1, **keywords: Any) -> Self:
-        """Return a diagonal in the plane of two axes."""
+        """Return a diagonal in the plane of two axes. See `lazyops.da.diagonal`."""
         return self._call("diagonal", offset, axis1, axis2, **keywords)
 
     def choose(self, choices: Any, **keywords: Any) -> Self:
-        """Return at each place the element of the choice whose number this array holds there."""
+        """Return at each place the choice whose number this array holds there. See `lazyops.da.choose`."""
         return self._call("choose", choices, **keywords)
 
     def shuffle(self, indexer: Any, axis: int, *rest: Any, **keywords: Any) -> Self:
-        """Return the slices along an axis in the order of some groups of positions."""
+        """Return the slices along an axis in the order of some groups of positions. See `lazyops.da.shuffle`."""
         return self._call("shuffle", indexer, axis, *rest, **keywords)
 
     def map_blocks(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Self:
-        """Return `map_blocks(function, self, ...)`."""
+        """Return `lazyops.map_blocks(function, self, *args, **kwargs)`."""
         return delegates.lookup("map_blocks")(function, self, *args, **kwargs)  # type: ignore[no-any-return]
 
     def map_overlap(
         self, func: Callable[..., Any], depth: Any, boundary: Any = None, trim: bool = True, **kwargs: Any
     ) -> Self:
-        """Return `map_overlap(func, self, depth=depth, ...)`."""
+        """Return `map_overlap(func, self, ...)`. The parameters are those of `lazyops.map_overlap`."""
         return delegates.lookup("map_overlap")(func, self, depth=depth, boundary=boundary, trim=trim, **kwargs)  # type: ignore[no-any-return]
 
     def store(self, target: Any, *rest: Any, **keywords: Any) -> Any:
@@ -273,7 +277,7 @@ class Methods(Operators):
         return self._call("to_zarr", url, *arguments, **keywords)
 
     def to_hdf5(self, filename: Any, datapath: str, **keywords: Any) -> None:
-        """Compute the array into a dataset of an HDF5 file."""
+        """Compute the array into the dataset at `datapath` in an HDF5 file, as `lazyops.da.to_hdf5` does."""
         delegates.lookup("to_hdf5")(filename, datapath, self, **keywords)
 
     def to_dask_array(self) -> Any:
@@ -281,15 +285,21 @@ class Methods(Operators):
         return self._call("to_dask")
 
     def to_dask_dataframe(self, columns: Any = None, index: Any = None, meta: Any = None) -> Any:
-        """Return a Dask DataFrame with a partition for each chunk of rows."""
+        """Return a Dask DataFrame with a partition for each chunk of rows.
+
+        `columns` names its columns, `index` is a Dask Index to give it, and `meta` is an empty frame of its type.
+        """
         return self.to_dask_array().to_dask_dataframe(columns, index, meta)
 
     def to_delayed(self, optimize_graph: bool = True) -> Any:
-        """Return a NumPy array that holds a Delayed for each chunk."""
+        """Return a NumPy array that holds a Delayed for each chunk. Dask prunes their graph if `optimize_graph`."""
         return self.to_dask_array().to_delayed(optimize_graph)
 
     def visualize(self, filename: Any = "mydask", format: str | None = None, **keywords: Any) -> Any:
-        """Draw the tasks of the fused plan, as `dask.visualize` does. `lazyops.explain` says more, in words."""
+        """Draw the tasks of the fused plan, as `dask.visualize` does. `lazyops.explain` says more, in words.
+
+        The picture is saved under `filename`, in a `format` such as "svg". The `keywords` go to `dask.visualize`.
+        """
         return self.to_dask_array().visualize(filename, format, **keywords)
 
     def __divmod__(self, other: ArrayLike, /) -> tuple[Self, Self]:

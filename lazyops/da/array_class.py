@@ -42,7 +42,7 @@ def _answered(name: str) -> Any:
     return method
 
 
-def _of_graph(name: str, read: Callable[[Array], Any]) -> Any:
+def _of_graph(name: str, read: Callable[[Array], Any], doc: str | None = None) -> Any:
     """Return a property that dask.array's code may also assign to, after which the array holds that graph."""
 
     def assign(x: Array, value: Any) -> None:
@@ -50,7 +50,7 @@ def _of_graph(name: str, read: Callable[[Array], Any]) -> Any:
         setattr(changed, name, value)
         x._hold(changed)
 
-    return property(read, assign)
+    return property(read, assign, doc=doc)
 
 
 def _as_computed(dtype: DType, values: Block) -> Any:
@@ -193,8 +193,8 @@ class Array(StandardArray, DaskArray, metaclass=_FoundAsDasks):  # type: ignore[
         is_ours = self._held is None or self._kind is not None
         return with_stored_chunks(self.__dask_graph__(), self) if is_ours else self._held.dask
 
-    dask = _of_graph("dask", _graph)
-    name = _of_graph("name", lambda x: x.__dask_layers__()[0])
+    dask = _of_graph("dask", _graph, "The graph, which has a task for each chunk.")
+    name = _of_graph("name", lambda x: x.__dask_layers__()[0], "The name in the keys of the chunks' tasks.")
     _name = _of_graph("_name", lambda x: x.name)
     _chunks = _of_graph("_chunks", lambda x: x.chunks)
     _meta = _of_graph("_meta", _empty_chunk)
@@ -241,7 +241,10 @@ class Array(StandardArray, DaskArray, metaclass=_FoundAsDasks):  # type: ignore[
             return getattr(self._repeat.on_dask(refusal), method)(**keywords)
 
     def compute(self, *, optimize_graph: bool = True, **run: Any) -> Any:
-        """Run the expression. The keywords are those of `lazyops.RunOptions`, and those of `dask.compute`."""
+        """Run the expression. The keywords are those of `lazyops.RunOptions`, and those of `dask.compute`.
+
+        The plan is optimised whatever `optimize_graph` says.
+        """
         keywords = {"optimize_graph": optimize_graph, **run}
         if not self._runs_directly(keywords):
             return DaskMethodsMixin.compute(self, **keywords)
@@ -292,7 +295,7 @@ class Array(StandardArray, DaskArray, metaclass=_FoundAsDasks):  # type: ignore[
         return f"chunksize={self.chunksize}, device={self.device}"
 
     def copy(self, order: str = "C") -> Self:
-        """Return an array that later assignments to this one do not change. No data is copied."""
+        """Return an array that later assignments to this one do not change. No data is copied, in any `order`."""
         return type(self)(self)
 
     def to_dask_array(self) -> Any:

@@ -65,7 +65,10 @@ _either_gufunc = dispatched(apply_gufunc, "dask.array.apply_gufunc")
 def map_blocks(
     func: Callable[..., Any], *args: Any, token: str | None = None, enforce_ndim: bool = False, **kwargs: Any
 ) -> Array:
-    """Return `lazyops.map_blocks(func, *args, **kwargs)`. `token` names the call, and shapes are always enforced."""
+    """Return `lazyops.map_blocks(func, *args, **kwargs)`.
+
+    `token` names the call. Shapes are always checked, so `enforce_ndim` changes nothing.
+    """
     result = xp.map_blocks(func, *args, **{"name": token, **kwargs})
     keywords = {name: value for name, value in kwargs.items() if name not in _MAP_KEYWORDS}
     if "chunks" in keywords or "new_axis" in keywords:
@@ -102,7 +105,7 @@ def as_gufunc(signature: str, **kwargs: Any) -> Callable[[Callable[..., Any]], g
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, dtype: Any = None, shape: Any = None, **kwargs: Any
 ) -> Array:
-    """Return `func1d(line, *args, **kwargs)` for each line along an axis, whose place the results' axes take.
+    """Return `func1d(line, *args, **kwargs)` for each line of `arr` along an axis, whose place the results' axes take.
 
     Without the `dtype` and `shape` of one result, the function is first tried on a line of ones.
 
@@ -135,7 +138,7 @@ def apply_along_axis(
 
 
 def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
-    """Return the result of `func(lines, axis)` along each axis in turn. An axis that it drops has length one."""
+    """Return `a` after `func(lines, axis)` along each of the axes in turn. An axis that it drops has length one."""
     x = lazy(a)
     for axis in np.atleast_1d(axes).tolist():
         result = func(x, axis) if _is_lazy_function(func) else apply_along_axis(func, axis, x, 0)

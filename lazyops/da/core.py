@@ -18,7 +18,10 @@ __all__ = ["Array", "PerformanceWarning", "normalize_chunks"]
 def normalize_chunks(
     chunks: Chunks, shape: Any = None, limit: Any = None, dtype: Any = None, previous_chunks: Any = None
 ) -> tuple[tuple[int, ...], ...]:
-    """Return the size of every chunk along each axis. Those that are "auto" hold about `limit` bytes."""
+    """Return the size of every chunk along each axis, for an array of a shape and dtype under `chunks`.
+
+    Those that are "auto" hold about `limit` bytes. `previous_chunks` changes nothing.
+    """
     shape = tuple(map(sum, chunks)) if shape is None else shape  # type: ignore[arg-type]
     with overriding({} if limit is None else {"chunk-size": limit}):
         return xp.empty(shape, dtype=dtype, chunks=chunks).chunks

@@ -31,9 +31,15 @@ def _of_shape(create: Callable[..., Array], doc: str) -> Callable[..., Array]:
     return named(function, create.__name__, doc)
 
 
-empty = _of_shape(xp.empty, "Return an array whose elements are to be assigned. Until then they are zero.")
-zeros = _of_shape(xp.zeros, "Return an array of zeros.")
-ones = _of_shape(xp.ones, "Return an array of ones.")
+empty = _of_shape(xp.empty, "Return an array whose elements are to be assigned. Until then they are as in `zeros`.")
+zeros = _of_shape(
+    xp.zeros,
+    """Return an array of zeros with a shape, a dtype and chunks.
+
+    Of the `hints`, `device` says where it is. `name`, `meta`, `like`, `order` and `subok` change nothing.
+    """,
+)
+ones = _of_shape(xp.ones, "Return an array of ones. The parameters are those of `zeros`.")
 
 
 def _cast(fill_value: Any, dtype: DTypeLike | None) -> Any:
@@ -44,7 +50,7 @@ def _cast(fill_value: Any, dtype: DTypeLike | None) -> Any:
 def full(
     shape: Any, fill_value: Any, dtype: DTypeLike | None = None, *, chunks: Chunks = "auto", **hints: Any
 ) -> Array:
-    """Return an array that holds one value everywhere."""
+    """Return an array that holds `fill_value` everywhere. The other parameters are those of `zeros`."""
     return in_byte_order_of(
         xp.full(shape, _cast(fill_value, dtype), dtype=dtype, **_chunks_and_device("full", chunks, hints)), dtype
     )
@@ -74,10 +80,18 @@ def _like(create: Callable[..., Array], doc: str) -> Callable[..., Array]:
 
 
 empty_like = _like(
-    xp.empty_like, "Return an array with a's shape, dtype and chunks, whose elements are zero until they are assigned."
+    xp.empty_like, "Return an array whose elements are to be assigned. Until then they are as in `zeros_like`."
 )
-zeros_like = _like(xp.zeros_like, "Return zeros with a's shape, dtype and chunks.")
-ones_like = _like(xp.ones_like, "Return ones with a's shape, dtype and chunks.")
+zeros_like = _like(
+    xp.zeros_like,
+    """Return zeros with a's shape, dtype and chunks, unless others are given.
+
+    `hints` are those of `zeros`. `order` and `name` change nothing.
+    """,
+)
+ones_like = _like(
+    xp.ones_like, "Return ones with a's shape, dtype and chunks. The parameters are those of `zeros_like`."
+)
 
 
 def full_like(
@@ -90,7 +104,7 @@ def full_like(
     shape: Any = None,
     **hints: Any,
 ) -> Array:
-    """Return one value with a's shape, dtype and chunks."""
+    """Return `fill_value` with a's shape, dtype and chunks. The other parameters are those of `zeros_like`."""
     model = _prototype(a, shape)
     fill_value = _cast(fill_value, model.dtype if dtype is None else dtype)
     return in_byte_order_of(
@@ -107,7 +121,10 @@ def arange(
     like: Any = None,
     dtype: DTypeLike | None = None,
 ) -> Array:
-    """Return the values from `start` up to, and without, `stop`. They are NumPy's, whatever the chunks."""
+    """Return the values `step` apart from `start` up to, and without, `stop`.
+
+    They are NumPy's for the `dtype`, whatever the chunks. `like` changes nothing.
+    """
     if start is None and stop is None:
         raise DTypeError("arange: there must be a value to stop at.")
     if dtype is None and any(isinstance(value, np.uint64) for value in (start, stop, step)):
@@ -126,12 +143,15 @@ def linspace(
     chunks: Chunks = "auto",
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """Return `num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing too."""
+    """Return `num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing too.
+
+    `stop` is among them only if `endpoint`. `dtype` and `chunks` are the result's.
+    """
     values = in_byte_order_of(xp.linspace(start, stop, int(num), dtype=dtype, endpoint=endpoint, chunks=chunks), dtype)
     gaps = int(num) - bool(endpoint)
     return (values, (stop - start) / gaps if gaps > 0 else np.nan) if retstep else values
 
 
 def eye(N: int, chunks: Chunks = "auto", M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Array:
-    """Return an N by M matrix with ones on the k-th diagonal. The second argument is `chunks`."""
+    """Return an N by M matrix of a dtype, with ones on the k-th diagonal. The second argument is `chunks`."""
     return in_byte_order_of(xp.eye(N, M, k=k, dtype=dtype, chunks=chunks), dtype)

@@ -60,25 +60,35 @@ def _two_axes(transform: Callable[..., Array]) -> Callable[..., Array]:
         return transform(a, s, (-2, -1) if axes is None else axes, norm)
 
     name = transform.__name__
-    return named(function, name.replace("fftn", "fft2"), f"Return `{name}`, by default over the last two axes.")
+    doc = f"Return `{name}`, by default over the last two axes. The parameters are those of `fftn`."
+    return named(function, name.replace("fftn", "fft2"), doc)
 
 
 fft = _one_axis(
-    xp.fft.fft, "Return the discrete Fourier transform along an axis, which is first trimmed or padded to n."
+    xp.fft.fft,
+    """Return the discrete Fourier transform of `a` along an axis, which is first trimmed or padded to n.
+
+    `norm` says which direction is divided by n: "backward", which is the default, or "forward". With "ortho", both are
+    divided by its square root.
+    """,
 )
 ifft = _one_axis(xp.fft.ifft, "Return the inverse of `fft`.")
-rfft = _one_axis(xp.fft.rfft, "Return the non-negative frequencies of a real signal.")
-irfft = _one_axis(xp.fft.irfft, "Return the inverse of `rfft`.")
-hfft = _one_axis(xp.fft.hfft, "Return the real spectrum of a signal with Hermitian symmetry, given its first half.")
-ihfft = _one_axis(xp.fft.ihfft, "Return the inverse of `hfft`.")
+rfft = _one_axis(xp.fft.rfft, "Return the non-negative frequencies of the `fft` of a real signal.")
+irfft = _one_axis(xp.fft.irfft, "Return the inverse of `rfft`, which is n long.")
+hfft = _one_axis(
+    xp.fft.hfft,
+    "Return the real `fft` of a signal with Hermitian symmetry, given its first half. The result is n long.",
+)
+ihfft = _one_axis(xp.fft.ihfft, "Return the inverse of `hfft`. The parameters are those of `fft`.")
 fftn = _several_axes(
-    xp.fft.fftn, "Return the transform over several axes, by default all, which are first trimmed or padded to s."
+    xp.fft.fftn, "Return `fft` over several axes, by default all, which are first trimmed or padded to s."
 )
 ifftn = _several_axes(xp.fft.ifftn, "Return the inverse of `fftn`.")
-rfftn = _several_axes(
-    xp.fft.rfftn, "Return the transform of a real array over several axes, keeping half of the last of them."
+rfftn = _several_axes(xp.fft.rfftn, "Return `fftn` of a real array, keeping half of the last of the axes.")
+irfftn = _several_axes(
+    xp.fft.irfftn,
+    "Return the inverse of `rfftn`, whose axes have the lengths s. The other parameters are those of `fftn`.",
 )
-irfftn = _several_axes(xp.fft.irfftn, "Return the inverse of `rfftn`.")
 fft2 = _two_axes(fftn)
 ifft2 = _two_axes(ifftn)
 rfft2 = _two_axes(rfftn)
@@ -86,17 +96,17 @@ irfft2 = _two_axes(irfftn)
 
 
 def fftfreq(n: int, d: float = 1.0, chunks: Chunks = "auto") -> Array:
-    """Return the frequency of each bin of `fft`, for n samples that are d apart."""
+    """Return the frequency of each bin of `fft`, for n samples that are d apart, under `chunks`."""
     return xp.fft.fftfreq(n, d=d, chunks=chunks)
 
 
 def rfftfreq(n: int, d: float = 1.0, chunks: Chunks = "auto") -> Array:
-    """Return the frequency of each bin of `rfft`, for n samples that are d apart."""
+    """Return the frequency of each bin of `rfft`, for n samples that are d apart, under `chunks`."""
     return xp.fft.rfftfreq(n, d=d, chunks=chunks)
 
 
 def fftshift(x: Any, axes: Any = None) -> Array:
-    """Return a spectrum with the zero frequency moved to the middle of some axes, under the same chunks."""
+    """Return the spectrum x with the zero frequency moved to the middle of some axes, under the same chunks."""
     spectrum = lazy(x)
     return Array(chunked_as(xp.fft.fftshift(spectrum, axes=axes)._node, spectrum._node.grid))
 
@@ -113,7 +123,8 @@ def fft_wrap(
     """Return a lazy form of another library's transform, such as `scipy.fft.rfft`.
 
     `kind` names the transform of this module whose arguments and shape it has, by default the one of its own name.
-    Without `dtype`, the function is first tried on a small array.
+    Without `dtype`, the function is first tried on a small array. `fft_func` is that transform. `allow_fftpack` changes
+    nothing.
     """
     kind = kind or fft_func.__name__
     if kind not in __all__ or not kind.rstrip("2n").endswith("fft"):

@@ -34,12 +34,15 @@ def cholesky(a: Any, lower: bool = False) -> Array:
 
 
 def inv(a: Any) -> Array:
-    """Return the inverse of a square matrix."""
+    """Return the inverse of the square matrix `a`."""
     return xp.linalg.inv(lazy(a))
 
 
 def solve(a: Any, b: Any, sym_pos: bool | None = None, assume_a: str = "gen") -> Array:
-    """Return the solution of `a @ x == b`. `assume_a` is "gen", or "pos" for a positive definite matrix."""
+    """Return the solution of `a @ x == b`. `assume_a` is "gen", or "pos" for a positive definite matrix.
+
+    `sym_pos` changes nothing.
+    """
     if assume_a not in ("gen", "pos"):
         raise ValueError(f"solve: assume_a must be 'gen' or 'pos', not {assume_a!r}.")
     return xp.linalg.solve(lazy(a), lazy(b))
@@ -56,28 +59,31 @@ def lu(a: Any) -> tuple[Array, Array, Array]:
 
 
 def lstsq(a: Any, b: Any) -> tuple[Array, Array, Array, Array]:
-    """Return the least-squares solution, its squared residuals, a's rank and a's singular values."""
+    """Return the least-squares solution of `a @ x == b`, its squared residuals, a's rank and a's singular values."""
     return xp.linalg.lstsq(lazy(a), lazy(b))
 
 
 def qr(a: Any) -> tuple[Array, Array]:
-    """Return Q with orthonormal columns and an upper triangular R whose diagonal is not negative."""
+    """Return the factors of `a`: Q with orthonormal columns, and R, upper triangular with no negative diagonal."""
     return xp.linalg.qr(lazy(a))
 
 
 def sfqr(data: Any, name: str | None = None) -> tuple[Array, Array]:
-    """Return `qr(data)`, which takes a short and wide matrix as it does any other."""
+    """Return `qr(data)`, which takes a short and wide matrix as it does any other. `name` changes nothing."""
     return qr(data)
 
 
 def tsqr(data: Any, compute_svd: bool = False, _max_vchunk_size: int | None = None) -> tuple[Array, ...]:
-    """Return `qr(data)`, or with `compute_svd` its `svd`. Vh is square even for a wide matrix."""
+    """Return `qr(data)`, or with `compute_svd` its `svd`. Vh is square even for a wide matrix.
+
+    `_max_vchunk_size` changes nothing.
+    """
     x = lazy(data)
     return svd(x, coerce_signs=False, full_matrices=len(x) < len(x.T)) if compute_svd else qr(x)
 
 
 def svd(a: Any, coerce_signs: bool = True, full_matrices: bool = False) -> tuple[Array, Array, Array]:
-    """Return U, the descending singular values, and Vh.
+    """Return U, the descending singular values, and Vh of `a`. U and Vh are square if `full_matrices`.
 
     With `coerce_signs`, each row of Vh has a sum that is not negative, so the vectors do not depend on the chunks.
     """
@@ -89,7 +95,10 @@ def svd(a: Any, coerce_signs: bool = True, full_matrices: bool = False) -> tuple
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    """Return the norm of vectors along one axis, or of matrices in two. With no order, it is the Euclidean one."""
+    """Return the norm of x's vectors along one axis, or of its matrices in two. With no `ord`, it is the Euclidean one.
+
+    With `keepdims`, those axes stay, with length one.
+    """
     array = lazy(x)
     axes = axes_of("norm", axis, array)
     if len(axes) > 2 and (ord is not None or axis is not None):

@@ -60,17 +60,17 @@ def _with_fill_value(op: str, x: Masked, fill_value: Any) -> Masked:
 
 
 def filled(a: Any, fill_value: Any = None) -> Array:
-    """Return a plain array with a value, by default the array's `fill_value`, in place of the masked elements."""
+    """Return the values of `a`, with `fill_value`, by default the array's own, in place of those that are masked."""
     return as_masked(a).filled(_one_value("filled", fill_value)) if is_masked_array(a) else lazy(a).copy()
 
 
 def getdata(a: Any) -> Array:
-    """Return the values as a plain array, those under the mask too."""
+    """Return the values of `a`, those under its mask too."""
     return lazy(values_of(a)).copy()
 
 
 def getmaskarray(a: Any) -> Array:
-    """Return which elements are masked."""
+    """Return which elements of `a` are masked."""
     return as_masked(a).mask.copy()
 
 
@@ -78,6 +78,8 @@ def masked_array(
     data: Any, mask: Any = np.ma.nomask, fill_value: Any = None, *, dtype: Any = None, chunks: Any = None
 ) -> Masked:
     """Return an array that is masked where `mask` is true, and where `data` already was. `chunks` changes nothing.
+
+    The values are cast to any `dtype`, and `fill_value` is what `filled` puts in place of the masked ones.
 
     Examples
     --------
@@ -95,7 +97,7 @@ def masked_array(
 
 
 def masked_where(condition: Any, a: Any) -> Masked:
-    """Return the array, masked where a condition of its shape is true or is masked itself."""
+    """Return `a`, masked also where the condition is true."""
     x, test = as_masked(a), as_masked(condition).filled(True)
     if test.ndim and test.symbolic_shape != x.values.symbolic_shape and test.shape != x.values.shape:
         raise IndexingError(f"masked_where: the condition has shape {test.shape}, and the array {x.values.shape}.")
@@ -107,7 +109,7 @@ def _masked_if(compare: np.ufunc, relation: str) -> Callable[..., Any]:
         x, limit = as_masked(a), as_masked(value)
         return x.like(x.values, x.mask | limit.mask | compare(x.values, limit.values))
 
-    return named(function, f"masked_{compare.__name__}", f"Return the array, masked where it is {relation} a value.")
+    return named(function, f"masked_{compare.__name__}", f"Return `a`, masked where it is {relation} a value.")
 
 
 masked_greater = _masked_if(np.greater, "greater than")
@@ -119,50 +121,53 @@ _masked_if_equal = _masked_if(np.equal, "exactly")
 
 
 def masked_equal(a: Any, value: Any) -> Masked:
-    """Return the array, masked where it equals a scalar, which becomes its fill value."""
+    """Return `a`, masked where it equals a value, which becomes its fill value."""
     return _with_fill_value("masked_equal", _masked_if_equal(a, _one_value("masked_equal", value)), value)
 
 
 def masked_values(x: Any, value: Any, rtol: float = 1e-05, atol: float = 1e-08, shrink: bool = True) -> Masked:
-    """Return `masked_equal`, except that floats need only be close to the value."""
+    """Return `masked_equal(x, value)`, except that floats need only be within `atol + rtol * abs(value)` of it.
+
+    `shrink` changes nothing.
+    """
     values = filled(x, _one_value("masked_values", value))
     mask = elementwise.isclose(values, value, rtol, atol) if values.dtype.kind == "f" else values == value
     return _with_fill_value("masked_values", Masked(values, mask), value)
 
 
 def masked_inside(x: Any, v1: Any, v2: Any) -> Masked:
-    """Return the array, masked between two values and at them."""
+    """Return x, masked between v1 and v2 and at them."""
     values, (low, high) = filled(x), sorted((v1, v2))
     return masked_where((values >= low) & (values <= high), x)
 
 
 def masked_outside(x: Any, v1: Any, v2: Any) -> Masked:
-    """Return the array, masked below the lesser of two values and above the greater."""
+    """Return x, masked below the lesser of v1 and v2 and above the greater."""
     values, (low, high) = filled(x), sorted((v1, v2))
     return masked_where((values < low) | (values > high), x)
 
 
 def masked_invalid(a: Any) -> Masked:
-    """Return the array, masked where it is NaN or infinite."""
+    """Return `a`, masked where it is NaN or infinite."""
     x = as_masked(a)
     return x.like(x.values, x.mask | ~xp.isfinite(x.values))
 
 
 def fix_invalid(a: Any, fill_value: Any = None) -> Masked:
-    """Return `masked_invalid`, with a fill value under the elements that this masks."""
+    """Return `masked_invalid(a)`, with `fill_value` under the elements that this masks."""
     x = as_masked(a)
     invalid = x.like(x.values, ~xp.isfinite(x.values))
     return x.like(invalid.filled(_one_value("fix_invalid", fill_value)), x.mask | invalid.mask)
 
 
 def set_fill_value(a: Any, fill_value: Any) -> Any:
-    """Change the fill value of a lazy masked array. A plain array stays as it is."""
+    """Give the lazy masked array `a` another `fill_value`. A plain array stays as it is."""
     changed = _with_fill_value("set_fill_value", as_masked(a), fill_value)
     return Assigned(changed) if isinstance(a, Masked) else None
 
 
 def count(a: Any, axis: Any = None, keepdims: bool = False, split_every: Any = None) -> Array:
-    """Return how many elements are not masked."""
+    """Return how many elements are not masked. The parameters are those of `lazyops.da.sum`."""
     return reductions.count(as_masked(a), axis, keepdims)
 
 
@@ -179,7 +184,10 @@ def _weights_along(x: Array, axis: Any, weights: Masked) -> Masked:
 
 
 def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, keepdims: bool = False) -> Any:
-    """Return the weighted mean of the elements that are not masked, and with `returned` the sum of their weights."""
+    """Return the weighted mean of the elements that are not masked, and with `returned` the sum of their weights.
+
+    `a`, `axis` and `keepdims` are those of `lazyops.da.sum`.
+    """
     x = as_masked(a)
     if x.values.dtype.kind not in "biufc":
         raise NoRule("average: lazyops averages only masked arrays of numbers.")
@@ -204,13 +212,15 @@ def _like(create: Callable[..., Array], doc: str) -> Callable[..., Any]:
     return named(function, create.__name__, doc)
 
 
-empty_like = _like(xp.empty_like, "Return an array with a's shape and mask, whose values are to be assigned.")
-ones_like = _like(xp.ones_like, "Return ones with a's shape and mask.")
-zeros_like = _like(xp.zeros_like, "Return zeros with a's shape and mask.")
+empty_like = _like(
+    xp.empty_like, "Return an array with a's shape and mask and any other dtype, whose values are to be assigned."
+)
+ones_like = _like(xp.ones_like, "Return ones with a's shape and mask, and its dtype unless another is given.")
+zeros_like = _like(xp.zeros_like, "Return zeros with a's shape and mask, and its dtype unless another is given.")
 
 
 def nonzero(a: Any) -> tuple[Array, ...]:
-    """Return the coordinates of the elements that are neither zero nor masked."""
+    """Return the coordinates of the elements of `a` that are neither zero nor masked."""
     x = as_masked(a)
     return selecting.nonzero(x.values.astype(bool) & ~x.mask)
 

@@ -144,7 +144,7 @@ def _operations() -> dict[str, Any]:
     for name in ("__getitem__", "flatten", "ravel", "rechunk", "reshape"):
         found[name] = _method(name, conventional(name, getattr(StandardArray, name)))
     found["map_blocks"] = _method(
-        "map_blocks", lambda x, func, /, *args, **kwargs: _map_blocks(func, x, *args, **kwargs)
+        "map_blocks", lambda self, function, /, *args, **kwargs: _map_blocks(function, self, *args, **kwargs)
     )
     found["map_blocks"].__doc__ = StandardArray.map_blocks.__doc__
     # Augmented assignment is the plain operator, as for any class without a form of its own.
@@ -153,9 +153,10 @@ def _operations() -> dict[str, Any]:
         read = operator.attrgetter(name)
         found[name] = property(_method(name, read, read), doc=getattr(StandardArray, name).__doc__)
     return found | {
-        "blocks": property(_Blocks),
-        "partitions": property(_Blocks),
-        "vindex": property(_Points),
+        "A": property(lambda x: x, doc="The array itself."),
+        "blocks": property(_Blocks, doc=StandardArray.blocks.__doc__),
+        "partitions": property(_Blocks, doc=StandardArray.partitions.__doc__),
+        "vindex": property(_Points, doc=StandardArray.vindex.__doc__),
         "_elemwise": _elemwise,
         "__array_ufunc__": _array_ufunc,
         "__array_function__": _array_function,

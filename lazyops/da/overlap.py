@@ -17,7 +17,10 @@ __all__ = ["map_overlap", "overlap", "sliding_window_view", "trim_internal", "tr
 
 
 def map_overlap(func: Any, *args: Any, token: str | None = None, **kwargs: Any) -> Array:
-    """Return `lazyops.map_overlap(func, *args, **kwargs)`. The old order, `(x, func, depth, ...)`, is taken too."""
+    """Return `lazyops.map_overlap(func, *args, **kwargs)`. The old order, `(x, func, depth, ...)`, is taken too.
+
+    `token` names the call.
+    """
     if isinstance(func, Array) and args and callable(args[0]):
         return map_overlap(args[0], func, **dict(zip(("depth", "boundary", "trim"), args[1:], strict=False)), **kwargs)
     arrays = [x for x in args if isinstance(x, Array) and dims.is_static(x.symbolic_shape)]
@@ -34,7 +37,10 @@ def trim_internal(x: Any, axes: Any, boundary: Any = None) -> Array:
 
 
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, automatic_rechunk: bool = True) -> Array:
-    """Return every window of a shape along some axes, by default all. The axes within a window come last."""
+    """Return every window of x that has `window_shape` along one axis or several, by default all.
+
+    The axes within a window come last. `automatic_rechunk` changes nothing.
+    """
     return xp.lib.stride_tricks.sliding_window_view(lazy(x), window_shape, axis)
 
 

@@ -50,13 +50,16 @@ class Generator(generator.Generator):
     """The generator of `lazyops.random`, drawing arrays of `lazyops.da`."""
 
     def spawn(self, n_children: int) -> list[generator.Generator]:
-        """Return generators that are independent of this one and of each other."""
+        """Return `n_children` generators that are independent of this one and of each other."""
         return [Generator(child._seed) for child in super().spawn(n_children)]
 
     def random(
         self, size: Size = None, dtype: DTypeLike = np.float64, out: None = None, chunks: Chunks = "auto"
     ) -> Array:
-        """Return floats that are uniform in [0, 1). As in dask.array, `out` is ignored."""
+        """Return floats that are uniform in [0, 1). As in dask.array, `out` is ignored.
+
+        The other parameters are those of `lazyops.random.Generator.random`.
+        """
         return super().random(size, dtype, chunks=chunks)
 
 

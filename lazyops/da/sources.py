@@ -89,7 +89,11 @@ def asarray(
     like: Any = None,
     **kwargs: Any,
 ) -> Any:
-    """Return any array-like as a lazy array. Other keywords, such as `chunks`, are those of `from_array`."""
+    """Return the array-like `a` as a lazy array of a dtype.
+
+    `allow_unknown_chunksizes`, `order` and `like` change nothing. Other keywords, such as `chunks`, are those of
+    `from_array`.
+    """
     a = unwrap_xarray(a)
     if not isinstance(allow_unknown_chunksizes, bool):  # This is where NumPy takes the dtype.
         dtype = allow_unknown_chunksizes
@@ -104,12 +108,12 @@ def asarray(
 def asanyarray(
     a: Any, dtype: Any = None, order: str | None = None, *, like: Any = None, inline_array: bool = False
 ) -> Any:
-    """Return `asarray(a)`."""
+    """Return `asarray(a, dtype=dtype)`. `order`, `like` and `inline_array` change nothing."""
     return asarray(a, dtype=dtype)
 
 
 def array(x: Any, dtype: Any = None, ndmin: int | None = None, *, like: Any = None) -> Array:
-    """Return a new lazy array with at least `ndmin` axes."""
+    """Return x as a new lazy array of a dtype, with at least `ndmin` axes. `like` changes nothing."""
     return at_least_rank(ndmin or 0, asarray(x, dtype=dtype))
 
 
@@ -121,12 +125,19 @@ def from_zarr(
     name: str | None = None,
     inline_array: bool = False,
 ) -> Array:
-    """Return the Zarr array at a path, URL or store, or at `component` in a group there, in its stored chunks."""
+    """Return the Zarr array at a path, URL or store, or at `component` in a group there, in its stored chunks.
+
+    `url` may also be an open array. `storage_options` go to fsspec, and `chunks` replace the stored ones. `name` and
+    `inline_array` change nothing.
+    """
     reader = reader_for(url) if hasattr(url, "shape") else open_zarr(url, component, storage_options)
     node = build.source(reader, reader.chunks if chunks is None else chunks)
     return Array(with_byte_order(node, reader.stored_dtype) if isinstance(reader, ZarrReader) else node)
 
 
 def from_npy_stack(dirname: Any, mmap_mode: str | None = "r") -> Array:
-    """Return the array that `to_npy_stack` wrote. The folder's index is a pickle, so open only one that you trust."""
+    """Return the array that `to_npy_stack` wrote in the folder `dirname`. `mmap_mode` goes to `numpy.load`.
+
+    The folder's index is a pickle, so open only one that you trust.
+    """
     return xp.from_dask(importlib.import_module("dask.array").from_npy_stack(dirname, mmap_mode))

@@ -66,19 +66,25 @@ def _sample(op: str, a: Any, axis: Any, nan_policy: str = "propagate") -> tuple[
 
 
 def moment(a: Any, moment: int = 1, axis: Any = 0, nan_policy: str = "propagate") -> Array:
-    """Return a central moment."""
+    """Return a central moment of the sample `a` along an axis. `nan_policy` must be "propagate"."""
     return reductions.moment(_sample("moment", a, axis, nan_policy)[0], moment, axis)
 
 
 def skew(a: Any, axis: Any = 0, bias: bool = True, nan_policy: str = "propagate") -> Array:
-    """Return the skewness, corrected for the size of the sample unless `bias`."""
+    """Return the skewness, corrected for the size of the sample unless `bias`.
+
+    The other parameters are those of `moment`.
+    """
     x, n = _sample("skew", a, axis, nan_policy)
     biased = moment(x, 3, axis) / moment(x, 2, axis) ** 1.5
     return biased if bias else xp.where(n > 2, biased * xp.sqrt(n * (n - 1)) / (n - 2), biased)
 
 
 def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True, nan_policy: str = "propagate") -> Array:
-    """Return the kurtosis, less a normal distribution's if `fisher`, and corrected for the size unless `bias`."""
+    """Return the kurtosis, less a normal distribution's if `fisher`, and corrected for the size unless `bias`.
+
+    The other parameters are those of `moment`.
+    """
     x, n = _sample("kurtosis", a, axis, nan_policy)
     ratio = moment(x, 4, axis) / moment(x, 2, axis) ** 2
     if not bias:
@@ -92,18 +98,21 @@ def _student(difference: Array, variance: Array, freedom: Array) -> Delayed:
 
 
 def ttest_1samp(a: Any, popmean: Any, axis: Any = 0, nan_policy: str = "propagate") -> Delayed:
-    """Test whether a sample's mean is `popmean`, on both sides."""
+    """Test whether a sample's mean is `popmean`, on both sides. The other parameters are those of `moment`."""
     x, n = _sample("ttest_1samp", a, axis, nan_policy)
     return _student(x.mean(axis) - popmean, x.var(axis, ddof=1) / n, n - 1)
 
 
 def ttest_rel(a: Any, b: Any, axis: Any = 0, nan_policy: str = "propagate") -> Delayed:
-    """Test whether paired samples have one mean."""
+    """Test whether the paired samples `a` and `b` have one mean. The other parameters are those of `moment`."""
     return ttest_1samp(lazy(a).astype(float) - lazy(b), 0, axis, nan_policy)
 
 
 def ttest_ind(a: Any, b: Any, axis: Any = 0, equal_var: bool = True) -> Delayed:
-    """Test whether independent samples have one mean: Student's test, or without `equal_var` Welch's."""
+    """Test whether the independent samples `a` and `b` have one mean along an axis.
+
+    This is Student's test, or without `equal_var` Welch's.
+    """
     (x, n), (y, m) = _sample("ttest_ind", a, axis), _sample("ttest_ind", b, axis)
     difference, one, other = x.mean(axis) - y.mean(axis), x.var(axis, ddof=1), y.var(axis, ddof=1)
     if equal_var:
@@ -113,7 +122,11 @@ def ttest_ind(a: Any, b: Any, axis: Any = 0, equal_var: bool = True) -> Delayed:
 
 
 def power_divergence(f_obs: Any, f_exp: Any = None, ddof: Any = 0, axis: Any = 0, lambda_: Any = None) -> Delayed:
-    """Test whether counts have the expected frequencies, by default equal ones, with Cressie and Read's statistic."""
+    """Test whether the counts `f_obs` along an axis fit those that are expected, `f_exp`, by default equal ones.
+
+    `lambda_` is the power in Cressie and Read's statistic, or a name such as "log-likelihood", and by default 1. `ddof`
+    lessens the degrees of freedom.
+    """
     if isinstance(lambda_, str) and lambda_ not in _POWERS:
         raise ValueError(f"power_divergence: lambda_ must be a number or one of {', '.join(_POWERS)}, not {lambda_!r}.")
     power = 1 if lambda_ is None else _POWERS.get(lambda_, lambda_)
@@ -163,17 +176,17 @@ def _normal(score: Array) -> Delayed:
 
 
 def skewtest(a: Any, axis: Any = 0, nan_policy: str = "propagate") -> Delayed:
-    """Test whether a sample's skewness is a normal distribution's."""
+    """Test whether a sample's skewness is a normal distribution's. The parameters are those of `moment`."""
     return _normal(_skew_score("skewtest", a, axis, nan_policy))
 
 
 def kurtosistest(a: Any, axis: Any = 0, nan_policy: str = "propagate") -> Delayed:
-    """Test whether a sample's kurtosis is a normal distribution's."""
+    """Test whether a sample's kurtosis is a normal distribution's. The parameters are those of `moment`."""
     return _normal(_kurtosis_score("kurtosistest", a, axis, nan_policy))
 
 
 def normaltest(a: Any, axis: Any = 0, nan_policy: str = "propagate") -> Delayed:
-    """Test whether a sample is normal, by its skewness and its kurtosis together."""
+    """Test whether a sample is normal, by its skewness and its kurtosis. The parameters are those of `moment`."""
     x = lazy(a)
     statistic = (
         _skew_score("normaltest", x, axis, nan_policy) ** 2 + _kurtosis_score("normaltest", x, axis, nan_policy) ** 2
@@ -182,7 +195,7 @@ def normaltest(a: Any, axis: Any = 0, nan_policy: str = "propagate") -> Delayed:
 
 
 def f_oneway(*args: Any) -> Delayed:
-    """Test whether several samples, each along its first axis, have one mean."""
+    """Test whether the samples `args`, each along its first axis, have one mean."""
     samples = [_sample("f_oneway", a, 0) for a in args]
     total: Any = sum(n for _, n in samples)
     mean = sum(n * x.mean(0) for x, n in samples) / total

@@ -253,10 +253,10 @@ def to_zarr(
 
 
 def to_hdf5(filename: Any, *args: Any, chunks: Any = True, **kwargs: Any) -> None:
-    """Compute arrays into datasets of an HDF5 file, in one run.
+    """Compute arrays into datasets of the HDF5 file `filename`, in one run.
 
     `args` are a dataset's path and an array, or one dict of those. A dataset that exists must have the array's shape,
-    and is filled in place. `chunks=True` stores the array's own chunks. Other keywords are h5py's.
+    and is filled in place. `chunks=True` stores the array's own chunks. `kwargs` are run options, or else h5py's.
     """
     if len(args) == 2 and isinstance(args[0], str):
         args = ({args[0]: args[1]},)
@@ -274,7 +274,7 @@ def to_hdf5(filename: Any, *args: Any, chunks: Any = True, **kwargs: Any) -> Non
 
 
 def to_npy_stack(dirname: Any, x: Any, axis: int = 0) -> None:
-    """Compute an array into a folder, in dask.array's format: one .npy file for each chunk along an axis."""
+    """Compute x into the folder `dirname`, in dask.array's format: one .npy file for each chunk along an axis."""
     array = lazy(x)
     whole = array.rechunk([sizes if each == axis else -1 for each, sizes in enumerate(array.chunks)])
     importlib.import_module("dask.array").to_npy_stack(dirname, xp.to_dask(whole), axis)

@@ -55,7 +55,7 @@ class Profile(Plan):
         return _measured([task for _, task in self._tasks], peaks)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the timeline and the stages as a web page that needs no other file."""
+        """Write the timeline and the stages to a path, as a web page that needs no other file."""
         Path(path).write_text(page_html("lazyops profile", self._repr_html_()), encoding="utf-8")
 
     def _timeline_html(self) -> str:

@@ -57,7 +57,7 @@ class Op:
     """Empty for a built-in row. It tells apart two registrations of one name."""
 
     def bind(self, *values: Any) -> Op:
-        """Return the row with its scalar, or its parameters, stored in it.
+        """Return the row with `values` stored in it: its scalar, or its parameters.
 
         >>> import lazyops as xp
         >>> xp.scalar_op(xp.get_op("multiply").bind(2.5), xp.arange(3.0)).compute()

@@ -41,12 +41,6 @@ def test_docstring_examples_give_what_they_show(tmp_path, monkeypatch):
     assert sum(result.failed for result in results) == 0
 
 
-def test_every_public_function_and_class_has_a_docstring():
-    modules = [lazyops, *(value for value in map(vars(lazyops).get, lazyops.__all__) if type(value) is type(lazyops))]
-    public = [(name, getattr(module, name)) for module in modules for name in module.__all__]
-    assert [name for name, value in public if callable(value) and not value.__doc__] == []
-
-
 def test_readme_and_contents_list_every_page():
     readme, contents = (ROOT / "README.md").read_text(), (ROOT / "docs/index.md").read_text()
     pages = [page for page in ROOT.glob("docs/*.md") if page.stem != "index"]

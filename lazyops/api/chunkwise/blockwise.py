@@ -92,6 +92,8 @@ def blockwise(
         Cut the arrays alike. If false, they must have equally many blocks along a label.
     concatenate : bool, optional
         An axis whose label the result lacks is handed over whole if this is true, and else as a list of its chunks.
+    name, token : str, optional
+        What errors call the function.
     **kwargs
         Go to the function. Lazy arrays among them are seen whole.
 

@@ -20,7 +20,8 @@ def _unchanged(block: Block) -> Block:
 def overlap(x: Any, depth: Any, boundary: Any, *, allow_rechunk: bool = True) -> Array:
     """Return the array whose chunks are x's, each with `depth` of its neighbours' elements on every side.
 
-    `depth` and `boundary` are those of `map_overlap`. Chunks that are thinner than the depth are first joined.
+    `depth` and `boundary` are those of `map_overlap`. Chunks that are thinner than the depth are first joined, which is
+    an error without `allow_rechunk`.
 
     Examples
     --------

@@ -76,6 +76,12 @@ def reduction(
         The length of each reduced axis of the result, with `keepdims`.
     weights : array_like, optional
         Broadcast against x, and handed to `chunk` as its second argument.
+    out : Array, optional
+        An array to assign the result to.
+    name : str, optional
+        What errors call the functions.
+    meta
+        Changes nothing.
 
     Returns
     -------
@@ -136,7 +142,8 @@ def cumreduction(
 ) -> Array:
     """Return a running total: `func(chunk, axis=axis)` within each chunk, joined by `binop` to the total before it.
 
-    `ident` is the total before the first chunk. `method` and `preop` change nothing.
+    `ident` is the total before the first chunk of x. The result has `dtype`, and is assigned to `out` if that is given.
+    `method` and `preop` change nothing.
 
     Examples
     --------

@@ -118,7 +118,7 @@ def lu(x: Array, /) -> LUResult:
 
 
 def eig(x: Array, /) -> EigResult:
-    """Return the complex eigenvalues of square matrices, in no set order, and their eigenvectors as columns."""
+    """Return the complex eigenvalues of the square matrices x, in no set order, and their eigenvectors as columns."""
     node = square_matrices("eig", x)
     dtype = np.promote_types(node.dtype, np.complex64)
     results = lapack.call("eig", lapack.eig, [node], (node.shape[-1:], dtype), (node.shape[-2:], dtype))
@@ -126,21 +126,21 @@ def eig(x: Array, /) -> EigResult:
 
 
 def eigvals(x: Array, /) -> Array:
-    """Return the complex eigenvalues of square matrices, in no set order."""
+    """Return the complex eigenvalues of the square matrices x, in no set order."""
     node = square_matrices("eigvals", x)
     dtype = np.promote_types(node.dtype, np.complex64)
     return Array(lapack.call("eigvals", lapack.eigvals, [node], (node.shape[-1:], dtype))[0])
 
 
 def eigh(x: Array, /) -> EighResult:
-    """Return the ascending eigenvalues of Hermitian matrices, and their eigenvectors as columns."""
+    """Return the ascending eigenvalues of the Hermitian matrices x, and their eigenvectors as columns."""
     node = square_matrices("eigh", x)
     values, vectors = (node.shape[-1:], real_dtype(node.dtype)), (node.shape[-2:], node.dtype)
     return EighResult(*map(Array, lapack.call("eigh", lapack.eigh, [node], values, vectors)))
 
 
 def eigvalsh(x: Array, /) -> Array:
-    """Return the ascending eigenvalues of Hermitian matrices."""
+    """Return the ascending eigenvalues of the Hermitian matrices x."""
     node = square_matrices("eigvalsh", x)
     return Array(lapack.call("eigvalsh", lapack.eigvalsh, [node], (node.shape[-1:], real_dtype(node.dtype)))[0])
 
@@ -211,10 +211,10 @@ def singular_values(op: str, node: Node) -> Node:
 
 
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
-    """Return U, the descending singular values S, and Vh. U and Vh are square if `full_matrices`."""
+    """Return U, the descending singular values S, and Vh of the matrices x. U and Vh are square if `full_matrices`."""
     return SVDResult(*map(Array, singular_factors("svd", any_matrices("svd", x), bool(full_matrices))))
 
 
 def svdvals(x: Array, /) -> Array:
-    """Return the singular values, in descending order."""
+    """Return the singular values of the matrices x, in descending order."""
     return Array(singular_values("svdvals", any_matrices("svdvals", x)))

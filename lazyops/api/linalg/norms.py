@@ -61,7 +61,10 @@ def _norm(op: str, node: Node, axes: tuple[int, ...], order: float) -> Node:
 def vector_norm(
     x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, ord: int | float = 2
 ) -> Array:
-    """Return the norm of any order over some axes, by default all."""
+    """Return the norm of x, of any order `ord`, over one axis or several, by default all.
+
+    With `keepdims`, those axes stay, with length one.
+    """
     op = "vector_norm"
     if not isinstance(ord, numbers.Real):
         raise DTypeError(f"{op}: ord must be a real number, not {ord!r}.")
@@ -74,7 +77,10 @@ def vector_norm(
 def matrix_norm(
     x: Array, /, *, keepdims: bool = False, ord: int | float | Literal["fro", "nuc"] | None = "fro"
 ) -> Array:
-    """Return the norm of each matrix, of order "fro", "nuc", ±1, ±2 or ±inf."""
+    """Return the norm of each matrix of x. `ord` is "fro", "nuc", ±1, ±2 or ±inf.
+
+    With `keepdims`, the last two axes stay, with length one.
+    """
     op = "matrix_norm"
     node = inexact(op, matrices(op, node_of(op, x)))
     rows, columns = node.ndim - 2, node.ndim - 1

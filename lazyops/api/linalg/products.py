@@ -27,19 +27,19 @@ def _diagonal(op: str, x: Array, offset: int) -> Node:
 
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
-    """Return a diagonal of each matrix: the main one, or one `offset` above it."""
+    """Return a diagonal of each matrix of x: the main one, or one `offset` above it."""
     return Array(_diagonal("diagonal", x, offset))
 
 
 def trace(x: Array, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
-    """Return the sum of a diagonal of each matrix, in the dtype that `sum` would use."""
+    """Return the sum of `diagonal(x, offset=offset)` for each matrix, in the dtype that `sum` would use."""
     terms = _diagonal("trace", x, offset)
     wanted = None if dtype is None else cast_target("trace", terms.dtype, dtype)
     return Array(reductions.reduce("trace", "sum", terms, (terms.ndim - 1,), dtype=wanted))
 
 
 def outer(x1: Array, x2: Array, /) -> Array:
-    """Return the outer product of two vectors."""
+    """Return the outer product of the vectors x1 and x2."""
     left, right = product_operands("outer", x1, x2)
     if left.ndim != 1 or right.ndim != 1:
         raise ShapeError(f"outer: each operand must have one axis, and the shapes are {left.shape} and {right.shape}.")
@@ -54,7 +54,7 @@ def _components(node: Node, axis: int) -> list[Node]:
 
 
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
-    """Return the cross products of vectors of length three along an axis. The other axes broadcast."""
+    """Return the cross products of x1 and x2, whose vectors have length three along an axis. Other axes broadcast."""
     left, right = product_operands("cross", x1, x2)
     if left.dtype.kind == "b":
         raise DTypeError("cross: booleans cannot be subtracted. Convert them with astype.")
@@ -68,7 +68,7 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 
 
 def matrix_power(x: Array, n: int, /) -> Array:
-    """Return square matrices raised to an integer power, by repeated squaring."""
+    """Return the square matrices x raised to the integer power n, by repeated squaring."""
     op = "matrix_power"
     node, n = square(op, product_operands(op, x, x)[0]), integer(op, "the exponent", n)
     if n == 0:

@@ -25,7 +25,7 @@ from lazyops.primitives.byte_order import ordered_dtype
 
 
 def isnull(values: Any) -> Array:
-    """Return whether each element is NaN, NaT or, among objects, anything else that pandas counts as missing."""
+    """Return which of the values are NaN, NaT or, among objects, anything else that pandas counts as missing."""
     x = lazy(values)
     return apply_elementwise("isnull", importlib.import_module("pandas").isna, x) if x.dtype.kind == "O" else x != x
 
@@ -36,17 +36,20 @@ def notnull(values: Any) -> Array:
 
 
 def round(a: Any, decimals: int = 0, out: Any = None) -> Array:
-    """Return the elements rounded to so many decimals, ties going to the even digit."""
+    """Return `a` rounded to so many decimals, ties going to the even digit. The result is assigned to any `out`."""
     return assign_to_out("round", out, lazy(a).round(decimals))
 
 
 def around(x: Any, decimals: int = 0, out: Any = None) -> Array:
-    """Return `round(x, decimals)`."""
+    """Return `round(x, decimals, out)`."""
     return round(x, decimals, out)
 
 
 def isclose(arr1: Any, arr2: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
-    """Return whether each element of `arr1` is within `atol + rtol * abs(arr2)` of `arr2`'s."""
+    """Return whether each element of `arr1` is within `atol + rtol * abs(arr2)` of `arr2`'s.
+
+    With `equal_nan`, two NaNs are close.
+    """
     x1, x2 = lazy(arr1), lazy(arr2)
     x2 = x2.astype(result_type(x2, 1.0)) if x2.dtype.kind in "biu" else x2
     close = ((abs(x1 - x2) <= atol + rtol * abs(x2)) & isfinite(x2)) | (x1 == x2)
@@ -66,7 +69,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
-    """Return at each place the choice that goes with the first condition to hold there, or else the default."""
+    """Return at each place the entry of `choicelist` for the first of `condlist` to hold there, or else `default`."""
     conditions, choices = list(map(lazy, condlist)), list(map(lazy_or_scalar, choicelist))
     if len(conditions) != len(choices) or not conditions:
         raise ShapeError(f"select: there are {len(conditions)} conditions for {len(choices)} choices.")
@@ -91,7 +94,10 @@ def bounded_positions(op: str, positions: Array, length: Any, mode: str) -> Arra
 
 
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Array:
-    """Return at each place the element of the choice whose number `a` holds there."""
+    """Return at each place the element of the one of `choices` whose number `a` holds there.
+
+    `mode` and `out` are those of `take`.
+    """
     options = list(map(lazy_or_scalar, choices))
     numbers = bounded_positions("choose", lazy(a), len(options), mode)
     return assign_to_out(
@@ -100,7 +106,11 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Array:
 
 
 def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
-    """Return `numpy.piecewise` of each block: every function, or constant, applies where its condition holds."""
+    """Return `numpy.piecewise` of each block of x.
+
+    Each function or constant of `funclist` applies where its entry of `condlist` holds. The functions also get `args`
+    and `kw`.
+    """
     values = lazy(x)
     conditions = list(map(lazy, condlist)) if isinstance(condlist, (list, tuple)) else [lazy(condlist)]
 
@@ -111,7 +121,10 @@ def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: 
 
 
 def digitize(a: Any, bins: Any, right: bool = False) -> Array:
-    """Return the number of the bin that each element is in. The edges rise or fall, and are not lazy."""
+    """Return the number of the bin that each element of `a` is in.
+
+    `bins` are edges that rise or fall, and are not lazy. A bin includes its lower edge, or with `right` its upper one.
+    """
     edges = concrete("digitize", "bins", bins)
     np.digitize([], edges)  # raises unless they are monotonic
     if edges.size and edges[0] > edges[-1]:

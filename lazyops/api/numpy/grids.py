@@ -27,14 +27,17 @@ from lazyops.primitives import build
 def tri(
     N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float, chunks: Chunks = "auto", *, like: Any = None
 ) -> Array:
-    """Return an N by M matrix with ones at and below the k-th diagonal."""
+    """Return an N by M matrix with ones at and below the k-th diagonal.
+
+    `dtype` and `chunks` are the result's. `like` changes nothing.
+    """
     return in_byte_order_of(
         creation.tril(creation.ones((N, N if M is None else M), dtype=dtype, chunks=chunks), k=k), dtype
     )
 
 
 def diag(v: Any, k: int = 0) -> Array:
-    """Return the k-th diagonal of a matrix, or the square matrix that has a vector as that diagonal."""
+    """Return the k-th diagonal of a matrix v, or the square matrix that has a vector v as that diagonal."""
     x = lazy(v)
     if x.ndim == 2:
         return diagonal(x, offset=k)
@@ -54,7 +57,10 @@ def _coordinates(shape: Any, dtype: DTypeLike, chunks: Chunks) -> list[Array]:
 
 
 def indices(dimensions: Sequence[int], dtype: DTypeLike = int, chunks: Chunks = "auto") -> Array:
-    """Return the coordinates of every element of a grid, stacked along a new first axis. `chunks` are the grid's."""
+    """Return the coordinates of every element of a grid, stacked along a new first axis. `chunks` are the grid's.
+
+    `dimensions` is the grid's shape, and `dtype` that of the coordinates.
+    """
     coordinates = _coordinates(tuple(dimensions), dtype, chunks)
     return stack(coordinates) if coordinates else creation.empty(0, dtype=dtype)
 
@@ -63,6 +69,8 @@ def fromfunction(
     func: Callable[..., Any], chunks: Chunks = "auto", shape: Any = None, dtype: DTypeLike | None = None, **kwargs: Any
 ) -> Array:
     """Return the array whose chunks are `func` of their coordinates, which have `dtype`.
+
+    `shape` is the result's, and `kwargs` go to `func`.
 
     Examples
     --------
@@ -76,7 +84,11 @@ def fromfunction(
 
 
 def meshgrid(*xi: Any, sparse: bool = False, indexing: Any = "xy", copy: bool = True) -> tuple[Array, ...]:
-    """Return coordinate arrays from coordinate vectors. With `sparse`, each has length one along the other axes."""
+    """Return coordinate arrays from the vectors `xi`. With `sparse`, each has length one along the other axes.
+
+    With `indexing="ij"` the axes are in the order of the vectors, and with "xy" the first two are exchanged. `copy`
+    changes nothing.
+    """
     vectors = list(map(lazy, xi))
     return (
         tuple(map(Array, sparse_grid(vectors, indexing))) if sparse else creation.meshgrid(*vectors, indexing=indexing)
@@ -84,12 +96,12 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: Any = "xy", copy: bool = 
 
 
 def tril(m: Any, k: int = 0) -> Array:
-    """Return the matrices with zeros above the k-th diagonal. A vector stands for every row of a square."""
+    """Return the matrices m with zeros above the k-th diagonal. A vector stands for every row of a square."""
     return creation.tril(_as_rows(m), k=k)
 
 
 def triu(m: Any, k: int = 0) -> Array:
-    """Return the matrices with zeros below the k-th diagonal. A vector stands for every row of a square."""
+    """Return the matrices m with zeros below the k-th diagonal. A vector stands for every row of a square."""
     return creation.triu(_as_rows(m), k=k)
 
 
@@ -99,12 +111,12 @@ def _as_rows(m: Any) -> Array:
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None, chunks: Chunks = "auto") -> tuple[Array, ...]:
-    """Return the coordinates of the lower triangle of an n by m matrix."""
+    """Return the coordinates at and below the k-th diagonal of an n by m matrix, which is cut into `chunks`."""
     return nonzero(tri(n, m, k, bool, chunks))
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None, chunks: Chunks = "auto") -> tuple[Array, ...]:
-    """Return the coordinates of the upper triangle of an n by m matrix."""
+    """Return the coordinates at and above the k-th diagonal of an n by m matrix, which is cut into `chunks`."""
     return nonzero(~tri(n, m, k - 1, bool, chunks))
 
 
@@ -117,10 +129,10 @@ def _mask_like(op: str, arr: Any) -> Array:
 
 
 def tril_indices_from(arr: Any, k: int = 0) -> tuple[Array, ...]:
-    """Return the coordinates of a matrix's lower triangle."""
+    """Return the coordinates at and below the k-th diagonal of the matrix `arr`."""
     return nonzero(creation.tril(_mask_like("tril_indices_from", arr), k=k))
 
 
 def triu_indices_from(arr: Any, k: int = 0) -> tuple[Array, ...]:
-    """Return the coordinates of a matrix's upper triangle."""
+    """Return the coordinates at and above the k-th diagonal of the matrix `arr`."""
     return nonzero(creation.triu(_mask_like("triu_indices_from", arr), k=k))

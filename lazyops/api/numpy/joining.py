@@ -37,7 +37,11 @@ def concatenate(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Array:
-    """Return the arrays laid end to end along an axis. With `axis=None` they are flattened first."""
+    """Return the arrays of `seq` laid end to end along an axis. With `axis=None` they are flattened first.
+
+    Given a `dtype`, each is cast to it by the rule `casting`. The result is assigned to any `out`. Lengths that depend
+    on data are always allowed, so `allow_unknown_chunksizes` changes nothing.
+    """
     return assign_to_out("concatenate", out, manipulation.concat(_cast_all(seq, dtype, casting), axis=axis))
 
 
@@ -50,23 +54,26 @@ def stack(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Array:
-    """Return arrays of one shape, joined along a new axis whose chunks have length one."""
+    """Return arrays of one shape, joined along a new axis whose chunks have length one.
+
+    The parameters are those of `concatenate`.
+    """
     return assign_to_out("stack", out, manipulation.stack(_cast_all(seq, dtype, casting), axis=axis).rechunk({axis: 1}))
 
 
 def vstack(tup: Iterable[Any], allow_unknown_chunksizes: bool = False, *, dtype: Any = None) -> Array:
-    """Return the arrays joined along the first axis. A vector is a row."""
+    """Return `concatenate` of the arrays of `tup` along the first axis. A vector is a row."""
     return concatenate([at_least_rank(2, x) for x in tup], dtype=dtype)
 
 
 def hstack(tup: Iterable[Any], allow_unknown_chunksizes: bool = False, *, dtype: Any = None) -> Array:
-    """Return the arrays joined along the second axis, or vectors end to end."""
+    """Return `concatenate` of the arrays of `tup` along the second axis, or of vectors end to end."""
     parts = [at_least_rank(1, x) for x in tup]
     return concatenate(parts, int(any(part.ndim > 1 for part in parts)), dtype=dtype)
 
 
 def dstack(tup: Iterable[Any], allow_unknown_chunksizes: bool = False) -> Array:
-    """Return the arrays joined along the third axis."""
+    """Return `concatenate` of the arrays of `tup` along the third axis."""
     return concatenate(map(atleast_3d, tup), 2)
 
 
@@ -85,7 +92,10 @@ def _depth_and_rank(arrays: Any) -> tuple[int, int]:
 
 
 def block(arrays: Any, allow_unknown_chunksizes: bool = False) -> Array:
-    """Return the array that nested lists of blocks lay out. The innermost lists run along the last axis."""
+    """Return the array that `arrays`, a nest of lists, lays out. The innermost lists run along the last axis.
+
+    `allow_unknown_chunksizes` changes nothing.
+    """
     depth, rank = _depth_and_rank(arrays)
 
     def joined(part: Any, level: int) -> Array:
@@ -97,7 +107,7 @@ def block(arrays: Any, allow_unknown_chunksizes: bool = False) -> Array:
 
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Array:
-    """Return the array followed by the values along an axis. With no axis, both are flattened first."""
+    """Return `arr` followed by the values along an axis. With no axis, both are flattened first."""
     return concatenate([arr, values], axis)
 
 
@@ -116,7 +126,7 @@ def _positions(op: str, obj: Any, length: int, last: int) -> Any:
 
 
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
-    """Return the array without the slices along an axis that `obj` names."""
+    """Return `arr` without the slices along an axis that `obj` names. With no axis, it is flattened first."""
     x, axis = flat_or_along("delete", arr, axis)
     length = length_of(x, axis)
     if holds_lazy([obj]):
@@ -134,7 +144,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
-    """Return the array with values put in before some positions along an axis, which need not be in order."""
+    """Return `arr` with values put in before the positions `obj` along an axis, which need not be in order."""
     x, axis = flat_or_along("insert", arr, axis)
     length = length_of(x, axis)
     places = _positions("insert", obj, length, length)

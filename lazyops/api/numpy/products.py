@@ -18,7 +18,10 @@ def _factor(x: Any) -> Any:
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Array:
-    """Return the sum of products over a's last axis and b's second-to-last, or only, axis."""
+    """Return the sum of products over a's last axis and b's second-to-last, or only, axis.
+
+    The result is assigned to any `out`.
+    """
     return assign_to_out("dot", out, lazy(a).dot(b if isinstance(b, (int, float, complex)) else _factor(b)))
 
 
@@ -28,12 +31,12 @@ def vdot(a: Any, b: Any) -> Array:
 
 
 def outer(a: Any, b: Any) -> Array:
-    """Return the product of each element of a with each of b, as a matrix."""
+    """Return the product of each element of `a` with each of `b`, both flattened first."""
     return products.outer(lazy(a).ravel(), lazy(b).ravel())
 
 
 def matmul(a: Any, b: Any) -> Array:
-    """Return the product of matrices, or of stacks of them."""
+    """Return `a @ b`, the product of matrices or of stacks of them."""
     return linear_algebra.matmul(_factor(a), _factor(b))
 
 
@@ -51,11 +54,15 @@ def einsum(
     order: str = "K",
     casting: Any = "safe",
 ) -> Array:
-    """Return the sums of products that Einstein's notation describes. The order of contraction is always optimised."""
+    """Return the sums of products that Einstein's notation describes.
+
+    `operands` are the subscripts and then the arrays. The result has `dtype`, and is assigned to any `out` by the rule
+    `casting`. The planner chooses how to contract, so `optimize`, `split_every` and `order` change nothing.
+    """
     is_fortran("einsum", order)
     return assign_to_out("einsum", out, _einsum(*operands, dtype=dtype), casting=casting)
 
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
-    """Return the sum along a diagonal in the plane of two axes."""
+    """Return the sum, in `dtype`, of `diagonal(a, offset, axis1, axis2)`."""
     return statistical.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype)

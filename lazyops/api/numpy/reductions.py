@@ -1,11 +1,8 @@
-"""Reductions and running totals.
-
-They take dask.array's arguments by position, and NumPy's `where=` and `initial=` by keyword. `out=` must be a lazy
-array, which is assigned to. The planner shapes the tree of a reduction, so `split_every` and `method` change nothing.
-"""
+"""Reductions and running totals. They take dask.array's arguments by position, and NumPy's others by keyword."""
 
 from __future__ import annotations
 
+import inspect
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +20,27 @@ from lazyops.array_object.array import Array
 from lazyops.ir import dims
 
 Function = Callable[..., Array]
+
+_PARAMETERS = {
+    "a": "The input.",
+    "x": "The input.",
+    "axis": "What to work along. By default, the whole array is taken as one vector.",
+    "dtype": "The dtype of the result.",
+    "keepdims": "Whether the reduced axes stay, with length one.",
+    "ddof": "What is taken from the number of elements to give the divisor.",
+    "correction": "The standard's name for `ddof`.",
+    "split_every": "Changes nothing: the planner shapes the tree of a reduction.",
+    "method": "Changes nothing: the planner chooses how totals are carried between chunks.",
+    "out": "A lazy array to assign the result to.",
+    "initial": "A value that takes part in every result, as one more element.",
+    "where": "A mask of the elements that take part, which broadcasts against the input.",
+}
+
+
+def _described(function: Function, name: str, summary: str) -> Function:
+    """Return one of a family of functions under its own name, with a docstring that lists its parameters."""
+    entries = [f"{parameter}\n    {_PARAMETERS[parameter]}" for parameter in inspect.signature(function).parameters]
+    return named(function, name, "\n".join([summary, "", "Parameters", "----------", *entries]))
 
 
 def _masked_with(x: Array, where: Any, filler: Any) -> Array:
@@ -52,7 +70,7 @@ def _total(reduce: Function, doc: str) -> Function:
             result = combine(asarray(initial, dtype=result.dtype), result)
         return assign_to_out(op, out, result)
 
-    return named(function, op, doc)
+    return _described(function, op, doc)
 
 
 def _extreme(reduce: Function, doc: str) -> Function:
@@ -80,7 +98,7 @@ def _extreme(reduce: Function, doc: str) -> Function:
         found = reduce(x, axis=axis, keepdims=keepdims)
         return assign_to_out(op, out, reduce(stack(broadcast_arrays(found, start)), axis=0))
 
-    return named(function, op, doc)
+    return _described(function, op, doc)
 
 
 def _statistic(reduce: Function, a: Any, where: Any, axis: Any, keepdims: bool, **options: Any) -> Array:
@@ -111,7 +129,7 @@ def _mean(reduce: Function, doc: str) -> Function:
     ) -> Array:
         return assign_to_out(reduce.__name__, out, _statistic(reduce, a, where, axis, keepdims, dtype=dtype))
 
-    return named(function, reduce.__name__, doc)
+    return _described(function, reduce.__name__, doc)
 
 
 def _variance(reduce: Function, doc: str) -> Function:
@@ -130,7 +148,7 @@ def _variance(reduce: Function, doc: str) -> Function:
         result = _statistic(reduce, a, where, axis, keepdims, dtype=dtype, ddof=ddof, correction=correction)
         return assign_to_out(reduce.__name__, out, result)
 
-    return named(function, reduce.__name__, doc)
+    return _described(function, reduce.__name__, doc)
 
 
 def _truth(reduce: Function, doc: str) -> Function:
@@ -140,14 +158,14 @@ def _truth(reduce: Function, doc: str) -> Function:
         x = _masked_with(lazy(a), where, reduce is utility.all)
         return assign_to_out(reduce.__name__, out, reduce(x, axis=axis, keepdims=keepdims))
 
-    return named(function, reduce.__name__, doc)
+    return _described(function, reduce.__name__, doc)
 
 
 def _position(reduce: Function, doc: str) -> Function:
     def function(a: Any, axis: Any = None, keepdims: bool = False, split_every: Any = None, out: Any = None) -> Array:
         return assign_to_out(reduce.__name__, out, reduce(lazy(a), axis=axis, keepdims=keepdims))
 
-    return named(function, reduce.__name__, doc)
+    return _described(function, reduce.__name__, doc)
 
 
 def _cumulative(scan: Function, doc: str) -> Function:
@@ -156,7 +174,7 @@ def _cumulative(scan: Function, doc: str) -> Function:
     ) -> Array:
         return assign_to_out(scan.__name__, out, scan(lazy(x), axis, dtype))
 
-    return named(function, scan.__name__, doc)
+    return _described(function, scan.__name__, doc)
 
 
 sum = _total(statistical.sum, "Return the sum.")
@@ -186,12 +204,12 @@ nancumprod = _cumulative(nans.nancumprod, "Return the running product, counting 
 
 
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """Return the number of elements that are not zero."""
+    """Return the number of elements that are not zero. The parameters are those of `sum`."""
     return searching.count_nonzero(lazy(a), axis=axis, keepdims=keepdims)
 
 
 def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """Return the distance from the least element to the greatest."""
+    """Return the distance from the least element to the greatest. The parameters are those of `sum`."""
     return max(a, axis, keepdims) - min(a, axis, keepdims)
 
 
@@ -205,7 +223,10 @@ def moment(
     split_every: Any = None,
     out: Any = None,
 ) -> Array:
-    """Return a central moment, over N - ddof degrees of freedom. Past the second, a run reads the data twice."""
+    """Return the central moment of some order, over N - ddof degrees of freedom.
+
+    Past the second, a run reads the data twice. The other parameters are those of `sum`.
+    """
     if not isinstance(order, numbers.Integral) or order < 0:
         raise ValueError(f"moment: order must be an integer that is not negative, not {order!r}.")
     x = lazy(a)

@@ -35,7 +35,11 @@ MOST_SORT_KEYS = 256
 
 
 def take(a: Any, indices: Any, axis: int | None = 0, out: Any = None, mode: str = "raise") -> Array:
-    """Return the slices at some positions along an axis, by default the first."""
+    """Return the slices of `a` at the positions `indices` along an axis, by default the first.
+
+    `mode` says what a position that is out of range does: "raise", "wrap" or "clip". The result is assigned to any
+    `out`.
+    """
     x, axis = flat_or_along("take", a, axis)
     if mode != "raise":
         indices = bounded_positions("take", lazy(indices), x.symbolic_shape[axis], mode)
@@ -43,7 +47,7 @@ def take(a: Any, indices: Any, axis: int | None = 0, out: Any = None, mode: str 
 
 
 def shuffle(x: Any, indexer: Sequence[Sequence[int]], axis: int, chunks: str = "auto") -> Array:
-    """Return the slices along an axis in a new order. No group of positions in `indexer` is split between chunks."""
+    """Return x's slices along an axis in a new order. No group of positions in `indexer` is split between chunks."""
     array = lazy(x)
     axis = axis_of("shuffle", axis, array)
     sizes = [0]
@@ -55,7 +59,7 @@ def shuffle(x: Any, indexer: Sequence[Sequence[int]], axis: int, chunks: str = "
 
 
 def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
-    """Return the slices along an axis for which a vector is true. Those past its end are left out."""
+    """Return the slices of `a` along an axis for which the vector `condition` is true, and none past its end."""
     x, axis = flat_or_along("compress", a, axis)
     mask = lazy(condition).astype(bool) if holds_lazy([condition]) else np.asarray(condition, bool)
     if mask.ndim != 1:
@@ -65,28 +69,30 @@ def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
 
 
 def extract(condition: Any, arr: Any) -> Array:
-    """Return the elements, in C order, at which the condition is true."""
+    """Return the elements of `arr`, in C order, at which the condition is true."""
     return compress(np.ravel(lazy(condition) if holds_lazy([condition]) else condition), arr)
 
 
 def nonzero(a: Any) -> tuple[Array, ...]:
-    """Return the coordinates of the elements that are not zero, as one vector for each axis."""
+    """Return the coordinates of the elements of `a` that are not zero, as one vector for each axis."""
     return searching.nonzero(lazy(a))
 
 
 def flatnonzero(a: Any) -> Array:
-    """Return the positions in C order of the elements that are not zero."""
+    """Return the positions in C order of the elements of `a` that are not zero."""
     return searching.nonzero(lazy(a).ravel())[0]
 
 
 def argwhere(a: Any) -> Array:
-    """Return the coordinates of the elements that are not zero, as one row for each."""
+    """Return the coordinates of the elements of `a` that are not zero, as one row for each."""
     x = lazy(a)
     return stack(searching.nonzero(at_least_rank(1, x)), axis=1)[:, : x.ndim]
 
 
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
-    """Return the coordinates in an array of `shape` of positions in its flattened form.
+    """Return the coordinates in an array of `shape` of the positions `indices` in its flattened form.
+
+    `order` is "C", or "F" if the first axis varies fastest.
 
     Examples
     --------
@@ -103,7 +109,10 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ..
 
 
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
-    """Return the positions of coordinates in the flattened form of an array whose shape is `dims`."""
+    """Return the positions of the coordinates `multi_index` in the flattened form of an array of shape `dims`.
+
+    `mode` is that of `take`, for all axes or for each. `order` is "C", or "F" if the first axis varies fastest.
+    """
     op = "ravel_multi_index"
     lengths, coordinates = build.normalize_shape(op, dims), list(map(lazy, multi_index))
     modes = [mode] * len(lengths) if isinstance(mode, str) else mode
@@ -119,17 +128,26 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None
 ) -> Array:
-    """Return whether each element is among the test elements."""
+    """Return whether each element is among `test_elements`, or with `invert` whether it is not.
+
+    `assume_unique` and `kind` change nothing.
+    """
     return sets.isin(lazy_or_scalar(element), lazy_or_scalar(test_elements), invert=invert)
 
 
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Array:
-    """Return where each value of v would go in the ascending vector a, or in `a[sorter]`."""
+    """Return where each value of v would go in the ascending vector a, or in `a[sorter]`.
+
+    `side` is "left" for the place before any equal elements, or "right" for the one after.
+    """
     return sorting.searchsorted(lazy(a), lazy_or_scalar(v), side=side, sorter=sorter)
 
 
 def topk(a: Any, k: int, axis: int = -1, split_every: Any = None) -> Array:
-    """Return the k largest elements along an axis, largest first, or for a negative k the smallest, smallest first."""
+    """Return the k largest elements of `a` along an axis, largest first.
+
+    A negative k gives the smallest, smallest first. `split_every` changes nothing.
+    """
     return ranks.topk(lazy(a), k, axis)
 
 
@@ -214,5 +232,5 @@ def unique(
 
 
 def union1d(ar1: Any, ar2: Any) -> Array:
-    """Return the distinct elements of two arrays in ascending order."""
+    """Return the distinct elements of `ar1` and `ar2` together, in ascending order."""
     return unique(concat([lazy(ar1), lazy(ar2)], axis=None))  # type: ignore[no-any-return]

@@ -21,19 +21,22 @@ from lazyops.primitives import build
 
 
 def shape(array: Any) -> tuple[int | None, ...]:
-    """Return the lengths of the axes. One that depends on data is counted now."""
+    """Return the lengths of an array's axes. One that depends on data is counted now."""
     return lazy(array).shape
 
 
 def ndim(a: Any) -> int:
-    """Return the number of axes."""
+    """Return the number of axes of `a`."""
     return lazy(a).ndim
 
 
 def reshape(
     x: Any, shape: Any, merge_chunks: bool = True, limit: Any = None, *, order: str = "C", copy: bool | None = None
 ) -> Array:
-    """Return the same elements under another shape, whatever the chunks. With order "F" the first axis is fastest."""
+    """Return x's elements under another shape, whatever the chunks. With order "F" the first axis is fastest.
+
+    `merge_chunks`, `limit` and `copy` change nothing.
+    """
     if isinstance(merge_chunks, str):  # This is where NumPy takes the order.
         order = merge_chunks
     if is_fortran("reshape", order):
@@ -42,17 +45,17 @@ def reshape(
 
 
 def ravel(array_like: Any, order: str = "C") -> Array:
-    """Return the elements as a vector."""
+    """Return the elements of `array_like` as a vector. With order "F" the first axis is fastest."""
     return reshape(array_like, -1, order=order)
 
 
 def squeeze(a: Any, axis: Any = None) -> Array:
-    """Return the array without some axes of length one, by default all that are known to be."""
+    """Return `a` without the axes of length one that `axis` names, by default all that are known to be."""
     return lazy(a).squeeze(axis)
 
 
 def expand_dims(a: Any, axis: Any) -> Array:
-    """Return the array with axes of length one at these places of the result."""
+    """Return `a` with axes of length one at the places of the result that `axis` names."""
     return manipulation.expand_dims(lazy(a), axis)
 
 
@@ -61,49 +64,49 @@ def _single_or_tuple(results: list[Array]) -> Any:
 
 
 def atleast_1d(*arys: Any) -> Any:
-    """Return each array with one axis or more."""
+    """Return each of the arrays `arys` with one axis or more."""
     return _single_or_tuple([at_least_rank(1, x) for x in arys])
 
 
 def atleast_2d(*arys: Any) -> Any:
-    """Return each array with two axes or more. A vector becomes a row."""
+    """Return each of the arrays `arys` with two axes or more. A vector becomes a row."""
     return _single_or_tuple([at_least_rank(2, x) for x in arys])
 
 
 def atleast_3d(*arys: Any) -> Any:
-    """Return each array with three axes or more. A matrix gains a last one."""
+    """Return each of the arrays `arys` with three axes or more. A matrix gains a last one."""
     matrices = [at_least_rank(2, x) for x in arys]
     return _single_or_tuple([x[..., None] if x.ndim == 2 else x for x in matrices])
 
 
 def broadcast_to(x: Any, shape: Any, chunks: Chunks = None, meta: Any = None) -> Array:
-    """Return the array broadcast to a shape, under `chunks` if they are given."""
+    """Return x broadcast to a shape, under `chunks` if they are given. `meta` changes nothing."""
     result = manipulation.broadcast_to(lazy(x), shape)
     return result if chunks is None else result.rechunk(chunks)
 
 
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
-    """Return the arrays broadcast against each other."""
+    """Return the arrays `args` broadcast against each other. `subok` changes nothing."""
     return manipulation.broadcast_arrays(*map(lazy, args))
 
 
 def transpose(a: Any, axes: Any = None) -> Array:
-    """Return the array with its axes in this order, by default reversed."""
+    """Return `a` with its axes in this order, by default reversed."""
     return manipulation.transpose(lazy(a), axes)
 
 
 def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
-    """Return the array with two axes exchanged."""
+    """Return `a` with `axis1` and `axis2` exchanged."""
     return lazy(a).swapaxes(axis1, axis2)
 
 
 def moveaxis(a: Any, source: Any, destination: Any) -> Array:
-    """Return the array with some axes at new places, and the others in their old order."""
+    """Return `a` with the axes `source` at the places `destination`, and the others in their old order."""
     return manipulation.moveaxis(lazy(a), source, destination)
 
 
 def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
-    """Return the array with one axis moved to just before the axis `start`."""
+    """Return `a` with one axis moved to just before the axis `start`."""
     x = lazy(a)
     axis = axis_of("rollaxis", axis, x)
     before = x.ndim if start == x.ndim else axis_of("rollaxis", start, x)
@@ -111,22 +114,22 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
 
 
 def flip(m: Any, axis: Any = None) -> Array:
-    """Return the array reversed along some axes, by default all."""
+    """Return m reversed along one axis or several, by default all."""
     return manipulation.flip(lazy(m), axis=axis)
 
 
 def flipud(m: Any) -> Array:
-    """Return the array reversed along its first axis."""
+    """Return m reversed along its first axis."""
     return flip(m, 0)
 
 
 def fliplr(m: Any) -> Array:
-    """Return the array reversed along its second axis."""
+    """Return m reversed along its second axis."""
     return flip(m, 1)
 
 
 def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
-    """Return the array turned by k right angles, from the first of two axes towards the second."""
+    """Return m turned by k right angles, from the first of two axes towards the second."""
     x = lazy(m).copy()
     if len(axes) != 2:
         raise AxisError(f"rot90: a plane has two axes, not {axes}.")
@@ -137,27 +140,33 @@ def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
 
 
 def roll(array: Any, shift: Any, axis: Any = None) -> Array:
-    """Return the array shifted along some axes, wrapping round. With no axis, it is shifted in C order."""
+    """Return the array moved `shift` places along some axes, wrapping round. With no axis, it moves in C order."""
     return manipulation.roll(lazy(array), shift, axis=axis)
 
 
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
-    """Return each slice along an axis several times. The counts may differ, and may be lazy."""
+    """Return each slice of `a` along an axis `repeats` times. The counts may differ, and may be lazy."""
     return manipulation.repeat(lazy(a), repeats, axis=axis)
 
 
 def tile(A: Any, reps: Any) -> Array:
-    """Return copies of the array laid side by side, so many along each axis."""
+    """Return copies of `A` laid side by side. `reps` says how many along each axis."""
     return manipulation.tile(lazy(A), reps)
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """Return a diagonal in the plane of two axes, as the last axis of the result."""
+    """Return the diagonal of `a` that is `offset` above the main one in the plane of `axis1` and `axis2`.
+
+    It is the last axis of the result.
+    """
     return products.diagonal(manipulation.moveaxis(lazy(a), (axis1, axis2), (-2, -1)), offset=offset)
 
 
 def pad(array: Any, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any) -> Array:
-    """Return the array with more elements at the ends of its axes. A function as `mode` sees one line at a time."""
+    """Return the array with more elements at the ends of its axes. A function as `mode` sees one line at a time.
+
+    `pad_width` and `kwargs` are those of `lazyops.pad`.
+    """
     x = lazy(array)
     if kwargs.get("constant_values", 0) is None:  # To NumPy that is a value, and to `lazyops.pad` the default.
         kwargs["constant_values"] = np.array(None) if x.dtype.kind in "fcmMO" else None
@@ -184,7 +193,7 @@ def rechunk(
     balance: bool = False,
     method: str | None = None,
 ) -> Array:
-    """Return the same array under other chunks.
+    """Return x under other chunks.
 
     `block_size_limit` bounds those that are "auto", in bytes. `balance` evens the sizes out along each axis, and drops
     a last chunk that would be at most half as long as the others. The planner decides how the data moves, so
@@ -205,6 +214,8 @@ def unify_chunks(*args: Any, warn: bool = True) -> tuple[dict[Any, tuple[int, ..
     ----------
     *args
         Each array, followed by the labels of its axes. A value that is followed by None is left as it is.
+    warn
+        Changes nothing.
 
     Returns
     -------

@@ -33,7 +33,10 @@ def _broadcast_weights(op: str, weights: Any, x: Array, axis: Any, dtype: Any) -
 
 
 def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, keepdims: bool = False) -> Any:
-    """Return the weighted mean, and with `returned` the sum of the weights too. If that is zero, the mean is NaN."""
+    """Return the weighted mean, and with `returned` the sum of the weights too. If that is zero, the mean is NaN.
+
+    `a`, `axis` and `keepdims` are those of `sum`.
+    """
     x = lazy(a)
     if weights is None:
         mean = x.mean(axis, keepdims=keepdims)
@@ -76,7 +79,9 @@ def cov(
 ) -> Array:
     """Return the matrix of covariances between variables, which are rows unless `rowvar` is false.
 
-    The arguments are those of `numpy.cov`. The means come first, so a run reads the data twice.
+    m and any y hold the variables. The divisor is N - `ddof`, by default N - 1, or N with `bias`. `fweights` say how
+    often each observation occurred, and `aweights` how much it counts. The work is done in `dtype`. The means come
+    first, so a run reads the data twice.
 
     Examples
     --------
@@ -103,7 +108,10 @@ def cov(
 
 
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
-    """Return the matrix of Pearson's correlations between variables, which are rows unless `rowvar` is false."""
+    """Return the matrix of Pearson's correlations between variables, which are rows unless `rowvar` is false.
+
+    x and any y hold the variables. The work is done in `dtype`.
+    """
     covariances = cov(x, y, rowvar, dtype=dtype)
     if not covariances.ndim:
         return covariances / covariances
@@ -113,12 +121,12 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
 
 
 def median(a: Any, axis: Any = None, keepdims: bool = False, out: Any = None) -> Array:
-    """Return the exact median, whatever the chunks."""
+    """Return the exact median, whatever the chunks. The parameters are those of `sum`."""
     return assign_to_out("median", out, quantiles.median(lazy(a), axis, keepdims=keepdims))
 
 
 def nanmedian(a: Any, axis: Any = None, keepdims: bool = False, out: Any = None) -> Array:
-    """Return the exact median of the elements that are not NaN."""
+    """Return the exact `median` of the elements that are not NaN."""
     return assign_to_out("nanmedian", out, quantiles.nanmedian(lazy(a), axis, keepdims=keepdims))
 
 
@@ -146,7 +154,11 @@ def _quantile(select: Callable[..., Array], doc: str) -> Callable[..., Array]:
 
 quantile = _quantile(
     quantiles.quantile,
-    "Return the exact quantiles q, whose axes come first. `interpolation` is the old name of `method`.",
+    """Return the exact quantiles q, whose axes come first.
+
+    `method` and `weights` are those of `lazyops.quantile`, and `interpolation` is the old name of `method`.
+    `overwrite_input` changes nothing. The other parameters are those of `sum`.
+    """,
 )
 nanquantile = _quantile(quantiles.nanquantile, "Return `quantile` of the elements that are not NaN.")
 
@@ -156,24 +168,33 @@ def _fractions(q: Any) -> Any:
 
 
 def percentile(a: Any, q: Any, method: str = "linear", internal_method: str = "default", **kwargs: Any) -> Array:
-    """Return `quantile` for q in percent. It is exact, where dask.array estimates the percentiles of a vector."""
+    """Return `quantile` for q in percent. It is exact, where dask.array estimates the percentiles of a vector.
+
+    `internal_method` changes nothing.
+    """
     return quantile(a, _fractions(q), method=method, **kwargs)
 
 
 def nanpercentile(a: Any, q: Any, **kwargs: Any) -> Array:
-    """Return `nanquantile` for q in percent."""
+    """Return `nanquantile` of `a` for q in percent."""
     return nanquantile(a, _fractions(q), **kwargs)
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0, split_every: Any = None) -> Array:
-    """Return how often each of 0, 1, ..., max(x) occurs in a vector, or the sum of its weights."""
+    """Return how often each of 0, 1, ..., max(x) occurs in a vector, or the sum of its weights.
+
+    The result has at least `minlength` elements. `split_every` changes nothing.
+    """
     return counting.bincount(lazy(x), weights, minlength)
 
 
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, normed: bool = False, weights: Any = None, density: bool | None = None
 ) -> tuple[Array, Array]:
-    """Return the counts of the elements in bins, and the bins' edges. Without a range, the bins span the data."""
+    """Return the counts of the elements of `a` in bins, and the bins' edges. Without a range, the bins span the data.
+
+    The parameters are those of `lazyops.histogram`, and `normed` must be false.
+    """
     if normed:
         raise ValueError("histogram: normed= is gone from NumPy. Use density=.")
     return counting.histogram(lazy(a), bins, range, density=bool(density), weights=weights)
@@ -182,12 +203,18 @@ def histogram(
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, normed: Any = None, weights: Any = None, density: Any = None
 ) -> Any:
-    """Return the counts of pairs in a grid of bins, and the edges along each axis."""
+    """Return the counts of pairs in a grid of bins, and the edges along each axis.
+
+    The parameters are those of `lazyops.histogram2d`, and `normed` is the old name of `density`.
+    """
     return counting.histogram2d(lazy(x), lazy(y), bins, range, density=bool(density or normed), weights=weights)
 
 
 def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, normed: Any = None, weights: Any = None, density: Any = None
 ) -> Any:
-    """Return the counts of points in a grid of bins, and the edges along each axis."""
+    """Return the counts of points in a grid of bins, and the edges along each axis.
+
+    The parameters are those of `lazyops.histogramdd`, and `normed` is the old name of `density`.
+    """
     return counting.histogramdd(sample, bins, range, density=bool(density or normed), weights=weights)

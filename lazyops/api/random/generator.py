@@ -77,16 +77,26 @@ class Generator:
         return Array(build.deferred(drawn, nodes, (Opaque(draw),), shape, dtype))
 
     def spawn(self, n_children: int) -> list[Generator]:
-        """Return generators that are independent of this one and of each other."""
+        """Return `n_children` generators that are independent of this one and of each other."""
         # Fresh entropy, because the calls of a plain child would have the seeds of the tiles of a vector.
         return [Generator(seed.generate_state(8).tolist()) for seed in self._seed.spawn(n_children)]
 
     def random(self, size: Size = None, dtype: DTypeLike = np.float64, *, chunks: Chunks = "auto") -> Array:
-        """Return floats that are uniform in [0, 1)."""
+        """Return floats that are uniform in [0, 1).
+
+        Parameters
+        ----------
+        size : int or tuple of int, optional
+            The shape of the result. In every draw, the distribution's parameters give the default by broadcasting.
+        dtype : dtype
+            float32 or float64.
+        chunks
+            The chunks of the result, on which its values do not depend.
+        """
         return self._draw("random", size, chunks, {"dtype": normalize_dtype("random.random", dtype)})
 
     def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64, *, chunks: Chunks = "auto") -> Array:
-        """Return normal values of mean 0 and standard deviation 1."""
+        """Return normal values of mean 0 and standard deviation 1. `size`, `dtype` and `chunks` are as in `random`."""
         return self._draw("standard_normal", size, chunks, {"dtype": normalize_dtype("random.standard_normal", dtype)})
 
     def integers(
@@ -98,146 +108,216 @@ class Generator:
         endpoint: bool = False,
         chunks: Chunks = "auto",
     ) -> Array:
-        """Return integers that are uniform from `low` up to `high`, or from 0 up to `low`."""
+        """Return integers that are uniform from `low` up to `high`, or from 0 up to `low`.
+
+        With `endpoint`, the upper bound can be drawn too. `dtype` is any integer dtype. `size` and `chunks` are as in
+        `random`.
+        """
         fixed = {"dtype": normalize_dtype("random.integers", dtype), "endpoint": endpoint}
         return self._draw("integers", size, chunks, fixed, low=low, high=high)
 
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return floats that are uniform in [low, high)."""
+        """Return floats that are uniform in [low, high). `size` and `chunks` are as in `random`."""
         return self._draw("uniform", size, chunks, {}, low=low, high=high)
 
     def normal(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return normal values of mean `loc` and standard deviation `scale`."""
+        """Return normal values of mean `loc` and standard deviation `scale`. `size` and `chunks` are as in `random`."""
         return self._draw("normal", size, chunks, {}, loc=loc, scale=scale)
 
     def lognormal(
         self, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto"
     ) -> Array:
-        """Return values whose logarithms are normal."""
+        """Return values whose logarithms are normal, with this mean and the standard deviation `sigma`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("lognormal", size, chunks, {}, mean=mean, sigma=sigma)
 
     def exponential(self, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return exponential values of mean `scale`."""
+        """Return exponential values of mean `scale`. `size` and `chunks` are as in `random`."""
         return self._draw("exponential", size, chunks, {}, scale=scale)
 
     def gamma(self, shape: ArrayLike, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a gamma distribution."""
+        """Return values of the gamma distribution that has this shape parameter and scale.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("gamma", size, chunks, {}, shape=shape, scale=scale)
 
     def beta(self, a: ArrayLike, b: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a beta distribution."""
+        """Return values of the beta distribution whose shape parameters are `a` and `b`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("beta", size, chunks, {}, a=a, b=b)
 
     def chisquare(self, df: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a chi-squared distribution."""
+        """Return values of a chi-squared distribution with `df` degrees of freedom.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("chisquare", size, chunks, {}, df=df)
 
     def standard_t(self, df: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of Student's t distribution."""
+        """Return values of Student's t distribution with `df` degrees of freedom.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("standard_t", size, chunks, {}, df=df)
 
     def binomial(self, n: ArrayLike, p: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return the numbers of successes in `n` trials of probability `p`."""
+        """Return the numbers of successes in `n` trials of probability `p`. `size` and `chunks` are as in `random`."""
         return self._draw("binomial", size, chunks, {}, n=n, p=p)
 
     def poisson(self, lam: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return Poisson counts of mean `lam`."""
+        """Return Poisson counts of mean `lam`. `size` and `chunks` are as in `random`."""
         return self._draw("poisson", size, chunks, {}, lam=lam)
 
     def f(self, dfnum: ArrayLike, dfden: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of an F distribution."""
+        """Return values of an F distribution with `dfnum` degrees of freedom over `dfden`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("f", size, chunks, {}, dfnum=dfnum, dfden=dfden)
 
     def geometric(self, p: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return the numbers of trials of probability `p` up to the first success."""
+        """Return the numbers of trials of probability `p` up to the first success.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("geometric", size, chunks, {}, p=p)
 
     def gumbel(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a Gumbel distribution."""
+        """Return values of a Gumbel distribution with the mode `loc` and this scale.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("gumbel", size, chunks, {}, loc=loc, scale=scale)
 
     def hypergeometric(
         self, ngood: ArrayLike, nbad: ArrayLike, nsample: ArrayLike, size: Size = None, chunks: Chunks = "auto"
     ) -> Array:
-        """Return the numbers of good items in samples without replacement."""
+        """Return the numbers of good items among `nsample` drawn without replacement from `ngood` and `nbad`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("hypergeometric", size, chunks, {}, ngood=ngood, nbad=nbad, nsample=nsample)
 
     def laplace(
         self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto"
     ) -> Array:
-        """Return values of a Laplace distribution."""
+        """Return values of a Laplace distribution with the mean `loc` and this scale.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("laplace", size, chunks, {}, loc=loc, scale=scale)
 
     def logistic(
         self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto"
     ) -> Array:
-        """Return values of a logistic distribution."""
+        """Return values of a logistic distribution with the mean `loc` and this scale.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("logistic", size, chunks, {}, loc=loc, scale=scale)
 
     def logseries(self, p: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a logarithmic series distribution."""
+        """Return values of a logarithmic series distribution, in which k has a chance that goes as `p**k / k`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("logseries", size, chunks, {}, p=p)
 
     def negative_binomial(self, n: ArrayLike, p: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return the numbers of failures before `n` successes of probability `p`."""
+        """Return the numbers of failures before `n` successes of probability `p`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("negative_binomial", size, chunks, {}, n=n, p=p)
 
     def noncentral_chisquare(self, df: ArrayLike, nonc: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a noncentral chi-squared distribution."""
+        """Return values of a chi-squared distribution with `df` degrees of freedom and noncentrality `nonc`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("noncentral_chisquare", size, chunks, {}, df=df, nonc=nonc)
 
     def noncentral_f(
         self, dfnum: ArrayLike, dfden: ArrayLike, nonc: ArrayLike, size: Size = None, chunks: Chunks = "auto"
     ) -> Array:
-        """Return values of a noncentral F distribution."""
+        """Return values of an F distribution with `dfnum` degrees of freedom over `dfden`, and noncentrality `nonc`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("noncentral_f", size, chunks, {}, dfnum=dfnum, dfden=dfden, nonc=nonc)
 
     def pareto(self, a: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a Pareto distribution of the second kind."""
+        """Return values of a Pareto distribution of the second kind, whose shape parameter is `a`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("pareto", size, chunks, {}, a=a)
 
     def power(self, a: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values in [0, 1] whose density goes as the power `a - 1`."""
+        """Return values in [0, 1] whose density goes as the power `a - 1`. `size` and `chunks` are as in `random`."""
         return self._draw("power", size, chunks, {}, a=a)
 
     def rayleigh(self, scale: ArrayLike = 1.0, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a Rayleigh distribution."""
+        """Return values of a Rayleigh distribution whose mode is `scale`. `size` and `chunks` are as in `random`."""
         return self._draw("rayleigh", size, chunks, {}, scale=scale)
 
     def standard_cauchy(self, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a Cauchy distribution of mode 0 and scale 1."""
+        """Return values of a Cauchy distribution of mode 0 and scale 1. `size` and `chunks` are as in `random`."""
         return self._draw("standard_cauchy", size, chunks, {})
 
     def triangular(
         self, left: ArrayLike, mode: ArrayLike, right: ArrayLike, size: Size = None, chunks: Chunks = "auto"
     ) -> Array:
-        """Return values of a triangular distribution."""
+        """Return values whose density rises straight from `left` to `mode`, and falls straight to `right`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("triangular", size, chunks, {}, left=left, mode=mode, right=right)
 
     def vonmises(self, mu: ArrayLike, kappa: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return angles of a von Mises distribution."""
+        """Return angles of a von Mises distribution with the mode `mu` and the concentration `kappa`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("vonmises", size, chunks, {}, mu=mu, kappa=kappa)
 
     def wald(self, mean: ArrayLike, scale: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of an inverse Gaussian distribution."""
+        """Return values of the inverse Gaussian distribution that has this mean and scale.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("wald", size, chunks, {}, mean=mean, scale=scale)
 
     def weibull(self, a: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a Weibull distribution."""
+        """Return values of a Weibull distribution whose shape parameter is `a`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("weibull", size, chunks, {}, a=a)
 
     def zipf(self, a: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return values of a zeta distribution."""
+        """Return values of a zeta distribution, in which k has a chance that goes as `k**-a`.
+
+        `size` and `chunks` are as in `random`.
+        """
         return self._draw("zipf", size, chunks, {}, a=a)
 
     def standard_exponential(self, size: Size = None, chunks: Chunks = "auto", dtype: DTypeLike = np.float64) -> Array:
-        """Return exponential values of mean 1."""
+        """Return exponential values of mean 1. `size`, `dtype` and `chunks` are as in `random`."""
         return self._draw("standard_exponential", size, chunks, {"dtype": np.dtype(dtype)})
 
     def standard_gamma(
         self, shape: ArrayLike, size: Size = None, chunks: Chunks = "auto", dtype: DTypeLike = np.float64
     ) -> Array:
-        """Return values of a gamma distribution of scale 1."""
+        """Return values of the gamma distribution that has this shape parameter and a scale of 1.
+
+        `size`, `dtype` and `chunks` are as in `random`.
+        """
         return self._draw("standard_gamma", size, chunks, {"dtype": np.dtype(dtype)}, shape=shape)
 
     def _draw_vectors(self, method: str, size: Size, chunks: Chunks, /, **parameters: Any) -> Array:
@@ -258,19 +338,26 @@ class Generator:
         return Array(build.deferred(drawn, [blank], (Opaque(draw),), blank.shape, trial.dtype))
 
     def multinomial(self, n: int, pvals: ArrayLike, size: Size = None, chunks: Chunks = "auto") -> Array:
-        """Return how often each outcome occurs in `n` trials, along a last axis. The parameters cannot be lazy."""
+        """Return how often each outcome occurs in `n` trials, along a last axis.
+
+        `pvals` are the outcomes' probabilities, and cannot be lazy. `size` and `chunks` are as in `random`.
+        """
         return self._draw_vectors("multinomial", size, chunks, n=n, pvals=pvals)
 
     def multivariate_hypergeometric(
         self, colors: ArrayLike, nsample: int, size: Size = None, method: str = "marginals", chunks: Chunks = "auto"
     ) -> Array:
-        """Return how many of each colour a sample without replacement holds, along a last axis."""
+        """Return how many of each colour are among `nsample` items drawn without replacement, along a last axis.
+
+        `colors` says how many there are of each. `method` is NumPy's "marginals" or "count". `size` and `chunks` are as
+        in `random`.
+        """
         return self._draw_vectors(
             "multivariate_hypergeometric", size, chunks, colors=colors, nsample=nsample, method=method
         )
 
     def permutation(self, x: ArrayLike, axis: int = 0, *, chunks: Chunks = "auto") -> Array:
-        """Return an array shuffled along an axis, or the integers below x in a random order."""
+        """Return an array shuffled along an axis, or the integers below x in a random order, under `chunks`."""
         op = "random.permutation"
         node, axis = _population(op, x, axis)
         order = argsort(self.integers(2**64, size=node.shape[axis], dtype=np.uint64))

@@ -127,6 +127,8 @@ def from_delayed(value: Any, shape: Any, dtype: Any = None, meta: Any = None, na
         NaN stands for a length that is not known, which costs a second run of the tasks.
     dtype : dtype, optional
         By default that of `meta`, an array like the result.
+    name : str, optional
+        Has no effect on the values.
 
     Returns
     -------

@@ -83,6 +83,6 @@ def scanned(operand: Operator, kind: str, axis: int, planner: Planner, whole_lin
     if segments.cells == 1 or (kind not in ("sum", "prod") and 0 in segments.sizes()):
         return Scanned([operand], kind, axis, Cuts.whole(length), engine)
     reason = "each segment of a long scan starts from the totals of those before it"
-    totals = planner.stored(Totals(operand, kind, axis, segments), reason)
+    totals = planner.stored(Totals(operand, kind, axis, segments, engine), reason)
     carries = planner.stored(scanned(totals, kind, axis, planner), reason)
     return Scanned([operand, carries], kind, axis, segments, engine)

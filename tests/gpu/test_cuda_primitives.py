@@ -56,6 +56,10 @@ def end_of_sort(x, k, axis):
     return lambda x: xp.argtopk(x, k, axis), reference, x
 
 
+def like_numpy(name, x, **options):
+    return *(functools.partial(getattr(module, name), **options) for module in (xp, np)), x
+
+
 def sum_by_many(x, named_by):
     return np.bincount(named_by[named_by >= 0], x[named_by >= 0], 50_000)
 
@@ -93,6 +97,11 @@ CASES = {
     "window down columns": window(values((70, 37), "f4"), 11, "std", 0, min_count=8, ddof=1),
     "window of two axes": window(values((20, 30), "i2"), (3, 10), "max", (0, 1), min_count=1, center=True),
     "fill with a limit": (lambda x: xp.ffill(x, 0, limit=19), lambda x: filled(x, 0, 19), values(400, gaps=0.9)),
+    "fill of a long line": (xp.ffill, lambda x: filled(x, 0), values(9000, gaps=0.999)),
+    "running sum down columns": like_numpy("cumulative_sum", values((600, 5), "f4", 0) + 9, axis=0),
+    "running product of rows": like_numpy("cumulative_prod", values((9, 40), "i8") | 1, axis=1),
+    "position of the least": like_numpy("argmin", values((30, 50), gaps=0)),
+    "variance of columns": like_numpy("nanvar", values((200, 3), "f4"), axis=0),
     "largest of a long line": end_of_sort(values(40_000, gaps=0.0001), 9, 0),
     "largest of a rising line": end_of_sort(np.arange(5000.0) // 2, 1000, 0),
     "smallest of columns": end_of_sort(values((60, 45), "f4", 0.9), -7, 0),
@@ -128,7 +137,15 @@ def gpu(request):
 
 def test_nvrtc_assembles_each_template_without_local_memory_or_atomics_on_floats():
     kinds = {re.sub(r"stage_state|int\d+|, \d+>", "", each[0]): each.string for each in map(typedef, sources()) if each}
-    assert {kind.split("<")[0] for kind in kinds} == {"FindBins", "Tally", "Scatter", "Combine", "Slide", "KeepBest"}
+    assert {kind.split("<")[0] for kind in kinds} == {
+        "FindBins",
+        "Tally",
+        "Scatter",
+        "Combine",
+        "Slide",
+        "Scan",
+        "KeepBest",
+    }
     ptx = nvrtc(together(list(kinds.values())), "sm_80")
     assert not re.search(r"\.local|(atom|red)\.\S*\.f\d", ptx)
 
@@ -165,12 +182,19 @@ def test_a_label_that_is_too_large_raises(gpu, func):
         xp.reduce_by(*(xp.from_array(gpu.upload(each)) for each in (x, named_by)), func=func, size=30).compute()
 
 
+def test_a_running_sum_keeps_the_sign_of_zero(gpu):
+    zeros = xp.from_array(gpu.upload(np.full((20, 5), -0.0, "f4")))
+    assert np.signbit(gpu.download(xp.cumulative_sum(zeros, axis=0).compute())).all()
+
+
 MONTHS = np.arange(720)[:, None] // 30 % 12
 JOBS = {
     "histogram": lambda x: xp.histogram(x, 100, (-3, 3))[0],
     "monthly mean": lambda x: xp.reduce_by(x, MONTHS, func="nanmean", axis=0),
     "hourly mean": lambda x: xp.reduce_by(x, np.arange(720)[:, None] % 24, func="nanmean", axis=0),
     "rolling mean": lambda x: xp.moving(x, 30, "mean", axis=0),
+    "fill": lambda x: xp.ffill(x, 0),
+    "position": lambda x: xp.argmax(x, axis=0),
     "top-k": lambda x: xp.topk(x, 5, axis=0),
 }
 
@@ -182,6 +206,6 @@ def test_a_block_takes_few_launches_writes_little_and_never_waits(strict, name, 
     lazy = JOBS[name](xp.from_array(strict.upload(data), chunks=(720 // blocks, 64)))
     with dask.config.set({"lazyops.device-block-size": "chunks"}), counting(strict) as traffic:
         lazy.compute()
-    assert 0 < traffic.launches <= 4 * blocks + 3 * (name == "top-k")
+    assert 0 < traffic.launches <= 4 * blocks + 3 * (name in ("position", "top-k"))  # These take a few more to finish.
     assert 0 < traffic.written <= 2 * data.nbytes
     assert traffic.waits == 0

@@ -23,8 +23,10 @@ from lazyops.primitives.group_reduce import GroupReduce
 from lazyops.primitives.reduce import Reduce
 from lazyops.primitives.sort import Sort, SortBy
 from lazyops_scheduler.devices import named
+from lazyops_scheduler.kernels.reducers.kinds import plain_reducer
 from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.fused import Fused
+from lazyops_scheduler.operators.reduction.folds import CudaFold
 from lazyops_scheduler.operators.reduction.group import Grouped
 from lazyops_scheduler.operators.reduction.reduce import Folded
 
@@ -88,6 +90,12 @@ class Lowering:
         pinned = any(self.phased or node in self.chosen.repeated for node in fusion.inexact)
         operator.must_round_alike = pinned
         operator.engine = choose_engine(operator, self.job_list.settings, self.vector_math if pinned else None)
+        if operator.engine == "cuda":  # Complex numbers have no least and no greatest to start an extreme from.
+            dtypes = [node.inputs[0].dtype for node in reductions]
+            operator.folds = [
+                fold if dtype.kind == "c" else CudaFold(fold, plain_reducer(fold.kind, dtype))
+                for fold, dtype in zip(operator.folds, dtypes, strict=True)
+            ]
         return operator
 
     def _primitive(self, node: Node) -> Operator:

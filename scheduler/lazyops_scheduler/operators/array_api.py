@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -56,13 +56,13 @@ def running(device: Device, kind: str, block: Block, axis: int, carry: Block | N
 
 def positions_in_array(device: Device, local: Block, spans: Sequence[range], lengths: Sequence[int]) -> Block:
     """Turn C-order positions within a block into those within its array, given the spans that the block covers."""
-    result: Block = device.xp.full_like(local, ravel([span.start for span in spans], lengths))
+    result: Any = ravel([span.start for span in spans], lengths)
     weight = 1
-    for span, length in zip(reversed(spans), reversed(lengths), strict=True):
-        local, position = (outer := local // len(span)), local - outer * len(span)
-        result += position * (span.step * weight)
-        weight *= length
-    return result
+    for axis, span in reversed(list(enumerate(spans))):
+        local, position = (outer := local // len(span), local - outer * len(span)) if axis else (local, local)
+        result += position if span.step * weight == 1 else position * (span.step * weight)
+        weight *= lengths[axis]
+    return cast("Block", result) if spans else device.xp.zeros_like(local)
 
 
 def with_one_nan(xp: Any, block: Block) -> Block:

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from lazyops_scheduler.devices import Gpu
 from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.kernels.cuda import launch
+from lazyops_scheduler.kernels.cuda.combining import Combiner
 from lazyops_scheduler.kernels.cuda.launch import ENOUGH_BLOCKS, WARP, Axis, Sharing, power_of_two, strides_of
 from lazyops_scheduler.kernels.cuda.source import THREADS
-from lazyops_scheduler.kernels.cuda.states import empty_structs, held, state_struct, struct_bytes
-from lazyops_scheduler.kernels.cuda.templates import (
-    STATE,
-    address,
-    double_word,
-    launch_template,
-    loop_words,
-    loops_over,
-)
+from lazyops_scheduler.kernels.cuda.states import empty_structs, held, struct_bytes
+from lazyops_scheduler.kernels.cuda.templates import STATE, address, launch_template, loop_words, loops_over
 from lazyops_scheduler.kernels.reducers.base import INDEX, Reducer
 from lazyops_scheduler.program import Block, DType, State
 
@@ -52,27 +44,8 @@ def find_bins(device: Gpu, values: Block, edges: Block, dtype: DType) -> Block:
     return bins
 
 
-class GroupKernels(NamedTuple):
-    """The launches of one reducer. Its states are in C order."""
-
-    device: Gpu
-    reducer: Reducer
-    dtype: DType
-    """Of the result."""
-
-    def empty(self, shape: Extents) -> State:
-        """Return the state of no elements."""
-        return self._combine(self._allocated(shape), None, None, 0)
-
-    def merge(self, earlier: State, later: State, overwrite: bool) -> State:
-        """Return the state of two parts of the data, in the memory of the first if it may `overwrite` that."""
-        return self._combine(earlier if overwrite else self._allocated(earlier[0].shape), earlier, later, 1)
-
-    def finish(self, state: State, correction: float) -> Block:
-        """Return the result of each cell."""
-        result = self.device.empty(state[0].shape, self.dtype)
-        self._combine(state, state, None, 0, result, correction)
-        return result
+class GroupKernels(Combiner):
+    """The launches of one reduction by group."""
 
     def scatter(
         self,
@@ -137,43 +110,19 @@ class GroupKernels(NamedTuple):
             order = device.cast(device.xp.argsort(device.reshape(rows, (-1,)), stable=True), INDEX)
             carries = empty_structs(device, reducer, (sharing.splits, sharing.kept))
             total = total or self.empty(shape)
-        split_rows = -(-sharing.reduced // sharing.splits)
-        sharing = sharing._replace(splits=-(-sharing.reduced // split_rows))
-        state, is_stacked = total or self._allocated(shape), order is None and sharing.splits > 1
-        tables = self._allocated((sharing.splits, *shape)) if is_stacked else state
+        sharing, split_rows = sharing.evened()
+        state, is_stacked = total or self.allocated(shape), order is None and sharing.splits > 1
+        tables = self.allocated((sharing.splits, *shape)) if is_stacked else state
 
         key = "uint32" if (groups + 1) * _TILE <= 2**32 else "uint64"
         parameters = [STATE, device.dtype_of(labels), reducer.reads, key, tile, len(kept), len(reduced)]
-        words = [split_rows, math.prod(shape) * is_stacked, tables is not total, *self._addresses(tables)]
+        words = [split_rows, math.prod(shape) * is_stacked, tables is not total, *self.addresses(tables)]
         words += [address(device, order), address(device, carries), *places, *loop_words(kept, reduced)]
-        source = _struct(reducer, self.dtype)
-        launch_template(device, "Scatter", parameters, sharing.blocks, [*sharing, False, *words], source)
+        launch_template(device, "Scatter", parameters, sharing.blocks, [*sharing, False, *words], self.struct)
         if order is not None:
             blocks = -(-sharing.splits * sharing.kept // THREADS)
-            launch_template(device, "Scatter", parameters, blocks, [*sharing, True, *words], source)
-        return self._combine(state, total, tables, sharing.splits) if is_stacked else state
-
-    def _combine(
-        self,
-        merged: State,
-        earlier: State | None,
-        stack: State | None,
-        layers: int,
-        results: Block | None = None,
-        correction: float = 0,
-    ) -> State:
-        sharing = launch.merging(math.prod(merged[0].shape), layers)
-        words = [*sharing, *self._addresses(earlier), *self._addresses(stack), *self._addresses(merged)]
-        words += [address(self.device, results), double_word(correction)]
-        source = _struct(self.reducer, self.dtype)
-        launch_template(self.device, "Combine", [STATE, self.dtype], sharing.blocks, words, source)
-        return merged
-
-    def _allocated(self, shape: Extents) -> State:
-        return tuple(self.device.empty(shape, dtype) for dtype in self.reducer.parts)
-
-    def _addresses(self, state: State | None) -> list[int]:
-        return [address(self.device, part) for part in state] if state else [0] * len(self.reducer.parts)
+            launch_template(device, "Scatter", parameters, blocks, [*sharing, True, *words], self.struct)
+        return self.combine(state, total, tables, sharing.splits) if is_stacked else state
 
 
 def workspace(reducer: Reducer, elements: int, rows: int, groups: int) -> int:
@@ -202,12 +151,3 @@ def _teams(kept: Sequence[Axis], reduced: Sequence[Axis], shares_labels: bool) -
     together = min(power_of_two(columns), THREADS, max(power_of_two(-(-columns // ENOUGH_BLOCKS)), WARP))
     lanes = min(THREADS // together, power_of_two(-(-rows // _SWEEP)))
     return launch.teams(columns, rows, lanes, along_rows), _TILE
-
-
-@functools.lru_cache(maxsize=256)
-def _struct(reducer: Reducer, dtype: DType) -> str:
-    # A double is rounded to half precision as it is stored.
-    result = np.dtype(np.float64) if dtype == np.float16 else dtype
-    return state_struct(
-        reducer, STATE, lambda on, state, correction, _: on.cast(reducer.finish(on, state, correction), result)
-    )

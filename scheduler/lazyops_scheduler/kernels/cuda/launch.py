@@ -72,6 +72,11 @@ class Sharing(NamedTuple):
         """Return this sharing with enough splits to keep a GPU busy, or else with the `most` that are allowed."""
         return self._replace(splits=max(min(ENOUGH_BLOCKS // self.blocks, most), 1))
 
+    def evened(self) -> tuple[Sharing, int]:
+        """Return this sharing with no empty split, for splits that are consecutive stretches, and their length."""
+        length = -(-self.reduced // self.splits)
+        return self._replace(splits=-(-self.reduced // length)), length
+
 
 def runs_along(kept: Sequence[Axis], reduced: Sequence[Axis]) -> bool:
     """Return whether neighbours in memory lie along the reduced loops."""

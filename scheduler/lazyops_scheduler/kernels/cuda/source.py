@@ -48,7 +48,7 @@ class Variant(NamedTuple):
 def prelude() -> str:
     """Return the definitions that every kernel starts with."""
     folder = resources.files(__package__)
-    names = ("real", "complex", "threads", "groups", "sliding", "extremes")
+    names = ("real", "complex", "threads", "combining", "groups", "sliding", "scans", "extremes")
     return "".join((folder / f"{name}.cuh").read_text("utf-8") for name in names)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.kernels.reducers.base import DOUBLE, INDEX, Arithmetic, OnArrays, Parts, Reducer
 from lazyops_scheduler.kernels.reducers.extremes import Bound, End, Extreme, Latest, PlainPosition, Position
-from lazyops_scheduler.kernels.reducers.sums import PLAIN_ADDITIONS, Count, Counted, Product, Sum
+from lazyops_scheduler.kernels.reducers.sums import PLAIN_ADDITIONS, Count, Counted, Product, RunningSum, Sum
 from lazyops_scheduler.kernels.reducers.variances import Deviations, WindowVariance
 from lazyops_scheduler.program import Block, DType
 
@@ -47,6 +47,13 @@ def plain_reducer(kind: str, dtype: DType) -> Reducer:
     if kind in DEVIATIONS:
         return Deviations(kind, dtype, (DOUBLE,) * 3, skips_nan)
     raise NotImplementedError(f"{kind}: the kernels have no such reduction")
+
+
+def scan_reducer(kind: str, dtype: DType) -> Reducer:
+    """Return the reducer of a running fold of real numbers, whose state is one value."""
+    if kind not in ("sum", "prod") or dtype == _BOOL:
+        return plain_reducer(kind, dtype)
+    return (RunningSum if kind == "sum" else Product)(kind, dtype, (carried_dtype(kind, dtype),))
 
 
 def group_reducer(kind: str, skips_nan: bool, reads: DType, result: DType, largest_group: int) -> Reducer:

@@ -43,6 +43,16 @@ class Sum(Reducer):
         return on.where(error == error, total + error, total)
 
 
+class RunningSum(Sum):
+    """A sum that starts from its first element, as NumPy's running sum does, and so can be -0.0."""
+
+    def identity(self) -> tuple[Any, ...]:
+        return (-0.0,)
+
+    def start(self, on: Arithmetic, x: Any, position: Any = None) -> Parts:
+        return self.single(on, x)
+
+
 class Count(Sum):
     """The number of elements, or of those that are not NaN."""
 

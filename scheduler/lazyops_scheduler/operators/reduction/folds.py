@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
-from lazyops_scheduler.devices import holding
+from lazyops_scheduler.devices import Gpu, holding
+from lazyops_scheduler.kernels.cuda.combining import Combiner
 from lazyops_scheduler.kernels.reducers import plain
+from lazyops_scheduler.kernels.reducers.base import Reducer
 from lazyops_scheduler.program import Block, DType, State
 
 
@@ -84,7 +86,31 @@ class PlainFold(Fold):
         return running.settle()
 
     def finish(self, state: State, axes: Sequence[int]) -> Block:
-        result = plain.finish(self.kind, state, self.dtype)
+        result = self._result(state)
         device = holding(result)
         with device.current():
             return device.reshape(result, [length for axis, length in enumerate(result.shape) if axis not in axes])
+
+    def _result(self, state: State) -> Block:
+        return plain.finish(self.kind, state, self.dtype)
+
+
+class CudaFold(PlainFold):
+    """The same for a CUDA kernel's states, which take one launch to merge and at most one to finish."""
+
+    def __init__(self, fold: PlainFold, reducer: Reducer) -> None:
+        super().__init__(fold.kind, fold.dtype, fold.state_itemsize)
+        self._reducer = reducer
+
+    def accumulator(self) -> Accumulator:
+        return _Merging(self)
+
+    def merge(self, earlier: State, later: State, overwrite: bool) -> State:
+        return self._combiner(earlier).merge(earlier, later, overwrite)
+
+    def _result(self, state: State) -> Block:
+        is_result = self._reducer.parts == (self.dtype,)
+        return state[0] if is_result else self._combiner(state).finish(state)
+
+    def _combiner(self, state: State) -> Combiner:
+        return Combiner(cast("Gpu", holding(state[0])), self._reducer, self.dtype)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from lazyops_scheduler.devices import HOST, Device
+from lazyops_scheduler.devices import HOST, Device, Gpu
 from lazyops_scheduler.errors import ShapeError
 from lazyops_scheduler.geometry.grids import (
     Cuts,
@@ -23,6 +24,7 @@ from lazyops_scheduler.geometry.grids import (
     with_axis,
 )
 from lazyops_scheduler.geometry.halos import Halo
+from lazyops_scheduler.kernels.cuda import scans as cuda
 from lazyops_scheduler.kernels.llvm import scans as compiled
 from lazyops_scheduler.kernels.reducers.kinds import carried_dtype
 from lazyops_scheduler.kernels.reducers.plain import fold
@@ -30,7 +32,7 @@ from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator, Placing, reshaped_view
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.estimates import Follow, same_axes
-from lazyops_scheduler.program import Block, Engine
+from lazyops_scheduler.program import Block, DType, Engine, State
 
 _LEAST_ROW = 128
 """From this many elements behind the axis, going row by row beats NumPy's accumulate, which strides."""
@@ -41,8 +43,15 @@ def _with_length(block: Extents, axis: int, length: int) -> Extents:
     return (*block[:axis], length, *block[axis + 1 :])
 
 
-def _workspace(operand: Operator, kind: str, elements: int) -> int:
+def _engine_of(kind: str, dtype: DType, engine: Engine) -> Engine:
+    compiles = cuda.compiles(dtype) if engine == "cuda" else compiled.compiles(kind, dtype)
+    return engine if compiles else "interpreter"
+
+
+def _workspace(operand: Operator, kind: str, elements: int, engine: Engine) -> int:
     """Bound the temporary bytes of going through some elements. Filling gaps takes their positions and two masks."""
+    if engine == "cuda":
+        return cuda.workspace(elements)
     itemsize = carried_dtype(kind, operand.dtype).itemsize
     return array_api.workspace(operand.device, elements, itemsize) + (kind == "last") * 18 * elements
 
@@ -78,8 +87,9 @@ def _filled(data: Block, axis: int, carry: Block | None) -> Block:
 class Totals(Operator):
     """The fold of each segment along an axis. The kind "count" sums a mask or repeat counts, as int64."""
 
-    def __init__(self, operand: Operator, kind: str, axis: int, segments: Cuts) -> None:
+    def __init__(self, operand: Operator, kind: str, axis: int, segments: Cuts, engine: Engine = "interpreter") -> None:
         self.kind, self.axis, self.segments = kind, axis, segments
+        self.engine = _engine_of(kind, operand.dtype, engine)
         self.label = "count" if kind == "count" else f"totals for a running {kind}"
         dtype = np.dtype(np.int64) if kind == "count" else carried_dtype(kind, operand.dtype)
         super().__init__(
@@ -113,7 +123,7 @@ class Totals(Operator):
     def scratch(self, block: Extents) -> int:
         operand = self.inputs[0]
         elements = math.prod(_with_length(block, self.axis, self.segments.widest))
-        return super().scratch(block) + _workspace(operand, self.kind, elements)
+        return super().scratch(block) + _workspace(operand, self.kind, elements, self.engine)
 
     def compute(self, region: Region, context: Context) -> Block:
         parts = (with_axis(region, self.axis, self.segments.span(cell)) for cell in region[self.axis])
@@ -125,6 +135,8 @@ class Totals(Operator):
         if self.kind == "count":
             with self.inputs[0].device.current():
                 return np.array([self._count(data)], self.dtype)
+        if self.engine == "cuda" and data.size:
+            return cuda.total(cast("Gpu", self.device), self.kind, data, self.axis)
         if self.kind == "last":
             return _last_valid(self.device, data, self.axis)
         if self.device is not HOST:
@@ -147,7 +159,7 @@ class Scanned(Placing):
     cost = 4
 
     def __init__(self, inputs: list[Operator], kind: str, axis: int, segments: Cuts, engine: Engine) -> None:
-        self.engine = engine if compiled.compiles(kind, inputs[0].dtype) else "interpreter"
+        self.engine = _engine_of(kind, inputs[0].dtype, engine)
         self.kind, self.axis, self.segments = kind, axis, segments
         self.label, self.halos = f"running {kind}", [Halo(axis, segments.widest - 1, 0)]
         self.carried = carried_dtype(kind, inputs[0].dtype)
@@ -168,7 +180,12 @@ class Scanned(Placing):
     def scratch(self, block: Extents) -> int:
         segment, itemsize = math.prod(self.rounded(block)), self.dtype.itemsize
         widened = 0 if self.carried == self.dtype else segment * self.carried.itemsize
-        return (2 * math.prod(block) + segment) * itemsize + widened + _workspace(self, self.kind, segment)
+        return (2 * math.prod(block) + segment) * itemsize + widened + _workspace(self, self.kind, segment, self.engine)
+
+    def produce(self, region: Region, context: Context, into: Sequence[Any]) -> tuple[list[Block], list[State]]:
+        if self.engine == "cuda" and into:
+            return [self.make(region, context, into[0])], []
+        return super().produce(region, context, into)
 
     def make(self, region: Region, context: Context, out: Block | None) -> Block:
         cells = list(self.segments.touched(positions := region[self.axis]))
@@ -178,7 +195,7 @@ class Scanned(Placing):
         for cell in cells:
             at = placed(overlap(positions, self.segments.span(cell)), positions)
             key = slices(with_axis(whole(result.shape), self.axis, at))
-            into = result[key] if self.device is HOST else None
+            into = result[key] if self.device is HOST or self.engine == "cuda" else None
             if (part := self._segment(cell, region, context, into)) is not into:
                 result[key] = part
         return result
@@ -189,8 +206,11 @@ class Scanned(Placing):
         wanted = overlap(region[self.axis], span)
         data = context.pull(self.inputs[0], with_axis(region, self.axis, range(span.start, wanted[-1] + 1)))
         carry = context.pull(self.inputs[1], with_axis(region, self.axis, range(cell - 1, cell))) if cell else None
-        if self.engine == "llvm":
-            result = self._by_machine_code(data, carry, out if len(wanted) == data.shape[self.axis] else None)
+        out = out if len(wanted) == data.shape[self.axis] else None
+        if self.engine == "cuda":
+            result = cuda.running(cast("Gpu", self.device), self.kind, data, self.axis, carry, out)
+        elif self.engine == "llvm":
+            result = self._by_machine_code(data, carry, out)
         elif self.device is HOST:
             result = _filled(data, self.axis, carry) if self.kind == "last" else self._accumulated(data, carry)
         else:

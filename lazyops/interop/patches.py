@@ -89,6 +89,13 @@ _SPEED = (
         "xarray.windows:takes_rolling",
     ),
     Patch("xarray:Variable.rolling_window", "self", "xarray.windows:windows_in_chunks", _HOLDS_LAZY),
+    Patch("xarray:Variable.rank", "self dim pct", "xarray.ranks:rank", "xarray.ranks:is_real"),
+    Patch(
+        "xarray.computation.weighted:Weighted._weighted_quantile",
+        "self da q dim skipna",
+        "xarray.ranks:weighted_quantile",
+        "xarray.ranks:weighs_real",
+    ),
     Patch("xarray.core.duck_array_ops:push", "array n axis method", "xarray.windows:push", _any_lazy),
     Patch("xarray.core.duck_array_ops:least_squares", "lhs rhs rcond skipna", "xarray.fits:least_squares", _any_lazy),
     Patch(

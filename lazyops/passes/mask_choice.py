@@ -66,7 +66,7 @@ def _listed(node: Node) -> Block | None:
     if type(node) is not Gather or len(node.inputs) != 2 or node.symbolic or node.inputs[1].ndim != 1:
         return None
     indices, length = known_values(node.inputs[1]), node.inputs[0].extents[node.params.axis]
-    if indices is None or indices.size < 2 or indices[0] < 0 or indices[-1] >= length:
+    if indices is None or not 2 <= indices.size <= length or indices[0] < 0 or indices[-1] >= length:
         return None
     return indices if (indices[1:] > indices[:-1]).all() else None
 

@@ -69,7 +69,8 @@ class Gather(Node):
         if math.prod(inputs[1].shape) >= cell_count(cells):
             x = planner.for_lookups(x, math.prod(self.extents))
             cells = planner.lookup_cells(x)[indexed]
-        return Gathered(self.extents, [x, *inputs[1:]], self.axis_maps(), axis, cells)
+        engine = planner.engine_for(max(inputs, key=lambda each: each.nbytes))
+        return Gathered(self.extents, [x, *inputs[1:]], self.axis_maps(), axis, cells, engine)
 
 
 class ScatterParams(NamedTuple):

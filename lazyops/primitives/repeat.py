@@ -99,7 +99,7 @@ class Repeat(Node):
         if compiles and is_dense and self.ndim == 1 and compaction.compiles(x.dtype):
             return Compacted(counts, *tally, x)
         cells = planner.lookup_cells(x)[axis : axis + 1]
-        return Gathered(self.extents, [x, positions], [self.axis_map(0), (axis,)], axis, cells)
+        return Gathered(self.extents, [x, positions], [self.axis_map(0), (axis,)], axis, cells, planner.engine_for(x))
 
 
 def repeat(op: str, node: Node, counts: Node, axis: int) -> Node:

@@ -75,6 +75,8 @@ class Quantiles:
     dtype: DType
     averages: bool = False
     """Whether neighbours are averaged, as for a median, which unlike interpolation keeps an infinity."""
+    min_count: int = 0
+    """If it skips NaN, a line with fewer other values gives NaN."""
 
     def __call__(self, values: Any, sizes: Any = None, *, engine: Engine = "interpreter") -> Any:
         """With `sizes`, a line has only so many values, and then padding that sorts last."""
@@ -96,6 +98,8 @@ class Quantiles:
         result = self._between(xp, found, lambda: rank - xp.floor(rank))
         if has_gaps and not self.skip_nan:
             result = xp.where(last == last, result, last)
+        elif has_gaps and self.min_count:
+            result = xp.where(count < self.min_count, math.nan, result)
         return xp.astype(result, self.dtype)
 
     def _by_network(self, values: Block, sizes: Block | int) -> Block:
@@ -105,8 +109,9 @@ class Quantiles:
         found, counts = lanes.at_ranks(values, np.hstack(neighbours))
         result: Block = self._between(np, np.split(found, len(neighbours), axis=-1), lambda: shares[counts[..., 0]])
         result = result.astype(self.dtype, copy=False)
-        if not self.skip_nan and values.dtype.kind in "fmM":
-            np.copyto(result, np.asarray("NaN" if self.dtype.kind == "f" else "NaT", self.dtype), where=counts < sizes)
+        if values.dtype.kind in "fmM" and (self.min_count or not self.skip_nan):
+            is_short = counts < (self.min_count if self.skip_nan else sizes)
+            np.copyto(result, np.asarray("NaN" if self.dtype.kind == "f" else "NaT", self.dtype), where=is_short)
         return result
 
     def _ranks(self, xp: Any, count: Any) -> Any:
@@ -131,7 +136,7 @@ class Quantiles:
         return xp.where(low == high, low, inner)
 
 
-_interned = functools.lru_cache(256)(Quantiles)
+interned_quantiles = functools.lru_cache(256)(Quantiles)
 """Gives the same object for the same quantiles, so that the optimiser can tell equal calls."""
 
 
@@ -176,7 +181,7 @@ def quantiles_for(op: str, values: DType, q: ArrayLike, method: str) -> Quantile
     if method not in _WITHOUT_INTERPOLATION and dtype.kind == "f" and type(q) not in (int, float):
         dtype = np.promote_types(dtype, fractions.dtype)
     flat = tuple(fractions.astype(float).ravel().tolist())
-    return _interned(flat, method, op.startswith("nan"), dtype, op.endswith("median"))
+    return interned_quantiles(flat, method, op.startswith("nan"), dtype, op.endswith("median"))
 
 
 def unweighted(op: str, node: Node, axes: Sequence[int], quantiles: Quantiles) -> Node:

@@ -10,6 +10,8 @@ from xarray.core.options import OPTIONS
 from xarray.core.utils import emit_user_level_warning
 
 from lazyops.api.grouped.windows import MovingFunction, ffill, reach_of, windowed
+from lazyops.api.order_statistics.moving import moving_median
+from lazyops.array_object.arranging import chunked_as
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import node_of
 from lazyops.primitives import build
@@ -21,6 +23,8 @@ _FUNCTIONS: dict[Any, MovingFunction] = {
     duck_array_ops.var: "var",
     duck_array_ops.std: "std",
 }
+_LONGEST_SORTED = 64
+"""Sorting each window beats bottleneck's heaps up to this length."""
 
 
 def _moving_function(options: dict[str, Any]) -> MovingFunction | None:
@@ -54,10 +58,15 @@ def _is_moving(options: dict[str, Any]) -> bool:
     return options.get("skipna") is not False and others <= ({"ddof"} if func in ("var", "std") else set())
 
 
+def _is_short_median(rolling: Any, options: dict[str, Any]) -> bool:
+    is_median = getattr(options.get("bottleneck_move_func"), "__name__", None) == "move_median" and "dim" not in options
+    return is_median and rolling.window[0] <= _LONGEST_SORTED and rolling.obj.dtype != np.float16
+
+
 def reduce_rolling(original: Any, /, rolling: Any, *, keep_attrs: bool, **options: Any) -> Any:
     """Return a rolling reduction of a DataArray, in the dtype that xarray's own formulas give."""
     labelled, func = rolling.obj, _moving_function(options)
-    if func is None or not _is_moving(options):
+    if not (_is_short_median(rolling, options) or _is_moving(options)):
         if "dim" in options:
             message = f"Reductions are applied along the rolling dimension {rolling.dim[0]!r}, so dim= has no effect."
             emit_user_level_warning(message, FutureWarning)
@@ -71,7 +80,10 @@ def reduce_rolling(original: Any, /, rolling: Any, *, keep_attrs: bool, **option
         node = build.cast(node, dtypes.maybe_promote(node.dtype)[0])
     windows = zip(labelled.get_axis_num(rolling.dim), rolling.window, rolling.center, strict=True)
     reaches = [reach_of(axis, int(width), centred) for axis, width, centred in windows]
-    data = Array(windowed(node, func, reaches, int(rolling.min_periods), options.get("ddof", 0)))
+    if func is None:
+        data = Array(chunked_as(moving_median("rolling", node, reaches[0], int(rolling.min_periods)), node.grid))
+    else:
+        data = Array(windowed(node, func, reaches, int(rolling.min_periods), options.get("ddof", 0)))
     attrs = labelled.attrs if keep_attrs else {}
     return labelled._replace(labelled.variable._replace(data=data, attrs=attrs, encoding={}))
 

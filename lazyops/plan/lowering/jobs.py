@@ -156,8 +156,10 @@ class _Builder:
     def _count(self, counted: Counted) -> Counting:
         operator, row = self.lowering.operator(counted.node), counted.row
         # Short cells, because each block of the selection goes through whole ones, and decodes them.
-        elements = -(-self.job_list.settings.piece // (8 * row))
-        if any(map(cost_model.decodes, operators_under([operator]))):
+        under = operators_under([operator])
+        itemsize = min(max(each.dtype.itemsize for each in under), 8)
+        elements = -(-self.job_list.settings.piece // (max(itemsize, 2) * row))
+        if any(map(cost_model.decodes, under)):
             elements = min(elements, -(-operator.shape[0] // _WANTED_CELLS))
         if row == 1:
             (cuts,) = self.job_list.pieces_of(operator, elements)

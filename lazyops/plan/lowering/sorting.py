@@ -135,7 +135,8 @@ def _first_level(segments: Cuts, longest: int) -> Level:
     if segments.cells > 1 or width < count:
         gap = math.gcd(gap, block)
         return Level(Cuts.regular(segments.length, block), width, gap, block)
-    runs = Cuts.regular(segments.length, block // gap * gap)
+    # Rounding down alone could leave a scrap over, which would cost every merge as much as a whole run.
+    runs = Cuts.regular(segments.length, max(block // gap, -(-segments.length // (count * gap))) * gap)
     return Level(runs, runs.cells, gap, runs.step)
 
 

@@ -7,6 +7,7 @@ import pytest
 import lazyops as xp
 from lazyops_scheduler.kernels.llvm import scans
 from lazyops_scheduler.kernels.llvm.ordering import compaction, lanes, lines, merges, networks, search
+from lazyops_scheduler.operators.ordering.ranks import mean_ranks
 
 DTYPES = ["?", "i1", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "m8[s]"]
 
@@ -110,6 +111,8 @@ def test_lines_in_lanes(dtype):
         np.testing.assert_array_equal(lanes.order(a, range(length)), np.argsort(a, kind="stable"))
         reversed_ties = length - 1 - np.argsort(a[..., ::-1], kind="stable")
         np.testing.assert_array_equal(lanes.order(a, range(2, 5), later_first=True), reversed_ties[..., 2:5])
+        less, equal = ((f(a[..., None, :], a[..., None])).sum(-1) for f in (np.less, np.equal))
+        np.testing.assert_array_equal(mean_ranks(a, engine="llvm"), np.where(a == a, less + (equal + 1) / 2, np.nan))
         ranks = np.maximum(np.arange(length + 1)[:, None] - 1, 0) // [1, 2]
         found, counts = lanes.at_ranks(a, ranks)
         np.testing.assert_array_equal(counts[..., 0], (a == a).sum(-1))
@@ -157,6 +160,22 @@ def test_masks(dtype):
         values, strided, positions = xp.compute(x[lazy], x[lazy][5::3], xp.nonzero(lazy)[0])
         assert (values.tobytes(), strided.tobytes()) == (a[mask].tobytes(), a[mask][5::3].tobytes())
         np.testing.assert_array_equal(positions, np.flatnonzero(mask))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u2", "S4", "c8"])
+def test_takes_along_the_last_axis(dtype):
+    rng = np.random.default_rng(0)
+    a, picks = rng.integers(0, 3, (6, 7, 90)).astype(dtype), rng.integers(-90, 90, 37)
+    for key in (np.s_[...], np.s_[::-1, 1:5, ::-1], np.s_[2, 3]):
+        np.testing.assert_array_equal(xp.asarray(a[key], chunks=40)[..., picks], a[key][..., picks])
+
+
+@pytest.mark.parametrize("dtype", ["S3", "S16", "U1", "U5", ">U2"])
+def test_many_strings_are_compared_whole(dtype):
+    a, b = np.random.default_rng(0).choice(["", "a", "a ", "a\0b", "abcd", "abcde", "abcdf"], (2, 90, 70)).astype(dtype)
+    x, y = xp.asarray(a), xp.asarray(b)
+    for other, lazy in ((b, y), (b[::-1, :1], y[::-1, :1]), (a[0, 0],) * 2):
+        np.testing.assert_array_equal(xp.compute(x == lazy, x != lazy), [a == other, a != other])
 
 
 def test_a_mask_that_selects_too_much_writes_nothing_past_its_room():

@@ -7,6 +7,7 @@ of an operand.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -44,6 +45,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 
 # NumPy picks among loops that round differently (vector or scalar, fused or not) by strides and overlap.
 _LAYOUT_SENSITIVE = {"f": INEXACT, "c": INEXACT | names("abs divide multiply reciprocal square sqrt")}
+_LEAST_PER_WORD = 256
+"""Strings that repay a call for each word of their width."""
 _INTEGER_IDENTITIES = names("ceil conj floor positive round trunc")
 
 _Function = Callable[..., Block]
@@ -88,6 +91,8 @@ def implementation(op: str, operand: DType, result: DType) -> Implementation:
     if op not in _UFUNCS:
         raise NotImplementedError(f"{op}: the kernels have no such elementwise op")
     ufunc = _UFUNCS[op]
+    if op in ("equal", "not_equal") and kind in "SU":
+        return functools.partial(_compare_text, ufunc)
     if op in ("maximum", "minimum"):
         if operand in (np.float32, np.float64):
             return _assigning(functools.partial(corrections.extremum, ufunc))
@@ -107,6 +112,20 @@ def evaluate(op: str, operands: Sequence[Block], dtype: DTypeLike) -> Block:
 
 def _copy(x: Block, out: Block) -> None:
     np.copyto(out, x, casting="unsafe")
+
+
+def _compare_text(ufunc: np.ufunc, x: Block, y: Block, out: Block) -> None:
+    """Compare strings of one width a word of memory at a time, which is several times as fast as by character."""
+    word = math.gcd(x.itemsize, 8)
+    words = x.itemsize // word
+    if x.dtype != y.dtype or not 0 < words * _LEAST_PER_WORD <= out.size:
+        ufunc(x, y, out)
+        return
+    x, y = (each[..., np.newaxis].view(f"u{word}") for each in (x, y))
+    join = np.logical_and if ufunc is np.equal else np.logical_or
+    ufunc(x[..., 0], y[..., 0], out)
+    for at in range(1, words):
+        join(out, ufunc(x[..., at], y[..., at]), out)
 
 
 def _cast(source: DType, target: DType) -> Implementation:

@@ -28,6 +28,7 @@ Mode = Literal["row", "run", "columns", "dense", "strided"]
 
 _UNROLLED = 8
 _SHORTEST_RUN = 32
+_STRETCH = 64
 
 
 class Steps(NamedTuple):
@@ -299,11 +300,31 @@ class _Writer:
                         self._merge_into(self.vectors, self._pointers(self._cell(place, group)), state)
 
     def _scatter(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
+        builder = self.builder
+        if not (self.variant.skips and self.variant.mode == "dense"):
+            self._each(start, constant(0), length, steps)
+            return
+        # Whole stretches are often passed over: under a mask, among another block's groups, or late in a selection.
+        wide, bulk = OnRegisters(builder, _STRETCH), self._whole(length, _STRETCH)
+        with builder.loop(length, 0, _STRETCH) as first:
+            is_wanted = builder.variable(constant(True, "i1"))
+            with builder.when(builder.compare("slt", first, bulk)):
+                labels = wide.cast(wide.load(self._moved(start, steps, first).label, self.variant.labels), INDEX).value
+                groups = builder.binary("sub", labels, builder.splat(self.first_group, _STRETCH))
+                builder.store(
+                    is_wanted, builder.any(builder.compare("ult", groups, builder.splat(self.groups, _STRETCH)))
+                )
+            with builder.when(builder.load(is_wanted)):
+                self._each(
+                    start, first, builder.intrinsic("smin", builder.binary("add", first, _STRETCH), length), steps
+                )
+
+    def _each(self, start: _Place, begin: Value, length: Value, steps: Sequence[Value]) -> None:
         builder, on = self.builder, self.scalars
         # What is passed over goes to a spare state, since a branch on the labels of a mask is often mispredicted.
         spare = self._variables(on)
         bulk = self._whole(length, _UNROLLED)
-        for unit, first, stop in ((_UNROLLED, constant(0), bulk), (1, bulk, length)):
+        for unit, first, stop in ((_UNROLLED, begin, bulk), (1, bulk, length)):
             with builder.loop(stop, first, unit) as count:
                 places = [self._moved(start, steps, builder.binary("add", count, ahead)) for ahead in range(unit)]
                 groups = list(map(self._group, places))

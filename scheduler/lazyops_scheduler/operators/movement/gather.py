@@ -23,7 +23,8 @@ from lazyops_scheduler.geometry.grids import (
     shifted,
     slices,
 )
-from lazyops_scheduler.kernels.llvm.ordering.compaction import compact
+from lazyops_scheduler.kernels.llvm.ordering import compaction
+from lazyops_scheduler.kernels.llvm.ordering.lines import along_lines
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.arange import Arange
 from lazyops_scheduler.operators.base import Operator, Placing, operators_under, reshaped_view
@@ -32,7 +33,7 @@ from lazyops_scheduler.operators.estimates import AxisMap
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.movement.transfer import Transferred
 from lazyops_scheduler.operators.read import Read
-from lazyops_scheduler.program import Block
+from lazyops_scheduler.program import Block, Engine
 from lazyops_scheduler.storage import MemoryReader
 
 _Part = tuple[Block | slice, Sequence[range] | None]
@@ -146,7 +147,7 @@ class Compacted(Positions):
             place = result[slices((placed(wanted, region[0]),))]
             kept = place if wanted == made and place.flags.c_contiguous else np.empty(len(made), self.dtype)
             mask, *values = (context.pull(operator, (source,)) for operator in self.inputs)
-            _require_count(compact(mask, values[0] if values else source.start, kept), made)
+            _require_count(compaction.compact(mask, values[0] if values else source.start, kept), made)
             if kept is not place:
                 place[...] = kept[slices((shifted(wanted, -made.start),))]
         return result
@@ -169,9 +170,15 @@ class Gathered(Placing):
     """The last answer of `named_spans`, which the planner asks about many blocks that have the same indices."""
 
     def __init__(
-        self, shape: Extents, inputs: Sequence[Operator], maps: Sequence[AxisMap], axis: int, cells: Grid
+        self,
+        shape: Extents,
+        inputs: Sequence[Operator],
+        maps: Sequence[AxisMap],
+        axis: int,
+        cells: Grid,
+        engine: Engine,
     ) -> None:
-        self.axis, self.cells = axis, cells
+        self.axis, self.cells, self.engine = axis, cells, engine
         self.rank = len(inputs[1].shape)
         super().__init__(shape, inputs[0].dtype, inputs, maps)
 
@@ -277,8 +284,12 @@ class Gathered(Placing):
         local = [index - span.start if span.start else index for index, span in zip(indices, spans, strict=True)]
         if self.device is not HOST:
             return array_api.take(self.device, data, self.axis, local)
+        into = into if into is not None and into.flags.c_contiguous else None
+        compiles = self.engine == "llvm" and self.axis == data.ndim - 1 and compaction.compiles(self.dtype)
+        if compiles and (lines := reshaped_view(data, (-1, data.shape[-1]))) is not None:
+            found = along_lines(lines, local[0], into)
+            return found if found is into else found.reshape(*data.shape[:-1], -1)
         if len(local) == 1 and data.flags.c_contiguous:
-            into = into if into is not None and into.flags.c_contiguous else None
             return data.take(local[0], self.axis, into, mode="clip")
         taken: Block = data[along(self.axis, *local)]
         return taken

@@ -90,7 +90,7 @@ class Occurrences(Operator):
             notes["too many"] = True
             return [], [nothing]
         vector = np.ascontiguousarray(context.pull(operand, region[:-2])).reshape(-1)
-        if self.engine != "llvm":
+        if self.engine != "llvm" or len(vector) > compiled.LONGEST:
             _, firsts, counts = np.unique(vector, return_index=True, return_counts=True)
         elif (found := compiled.distinct(vector, fold.room, len(total[0]) if total else 0)) is not None:
             order = np.argsort(vector[found[0]])

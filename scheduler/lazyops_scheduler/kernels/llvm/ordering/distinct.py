@@ -6,14 +6,20 @@ import numpy as np
 
 from lazyops_scheduler.kernels.llvm.builder import Cell, Value, constant
 from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache
-from lazyops_scheduler.kernels.llvm.ordering.keys import integer, load_key
-from lazyops_scheduler.kernels.llvm.routines import Routine, run
+from lazyops_scheduler.kernels.llvm.ordering.keys import WIDE, integer, load_key
+from lazyops_scheduler.kernels.llvm.routines import Routine, lanes_of, run
 from lazyops_scheduler.program import Block, DType
 
-SLOT_BYTES = 24
-"""One slot of the table in which `distinct` counts. There are under four for each value that it may find."""
-_FIRST_SLOTS = 2**11
-_AHEAD = 24
+LONGEST = 2**31 - 1
+"""Of a vector that can be counted."""
+
+_SLOT = np.dtype([("key", WIDE), ("count", np.int32), ("first", np.int32)])
+"""There are under four for each value that may be found."""
+_FIRST_SLOTS = 2**12
+_NEAR_BITS = 14
+"""A table that is no larger stays in the nearer caches."""
+_BATCH = 256
+_AHEAD = 32
 """How many elements before it is counted a slot is fetched into the cache."""
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
@@ -21,54 +27,66 @@ _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 def distinct(vector: Block, most: int, expected: int) -> tuple[Block, Block] | None:
     """Return where each value first occurs and how often, in no order, or None if there are more than `most`."""
     vector, room = np.ascontiguousarray(vector), min(max(2 * expected, _FIRST_SLOTS // 2), most)
+    batch = np.zeros(2 * _BATCH + _AHEAD, WIDE)
     while True:
         bits = max((2 * room - 1).bit_length(), 2)
-        slots = np.zeros((1 << bits, SLOT_BYTES // 8), np.int64)
-        run(_counting(vector.dtype), (len(vector), bits, room), (vector, slots))
-        if len(used := np.flatnonzero(slots[:, 1] > 0)) <= room:
-            return slots[used, 2], slots[used, 1]
+        slots = np.zeros(1 << bits, _SLOT)
+        if not run(_counting(vector.dtype, bits > _NEAR_BITS), (len(vector), bits, room), (vector, slots, batch)):
+            used = np.flatnonzero(slots["count"] > 0)
+            return slots["first"][used].astype(WIDE), slots["count"][used].astype(WIDE)
         if room == most:
             return None
-        room = min(16 * room, most)
+        room = min(64 * room, most)
 
 
 @code_cache
-def _counting(dtype: DType) -> MachineCode:
-    """Count in a hash table whose slots hold a key, its count and its first position. Stop once it is too full."""
-    routine = Routine(3, 2)
-    (size, bits, room), (values, slots) = routine.numbers, routine.arrays
-    wrap, shift = (
-        routine.binary("sub", routine.binary("shl", constant(1), bits), 1),
-        routine.binary("sub", constant(64), bits),
-    )
-    position, stop, used = (routine.variable(each) for each in (constant(0), size, constant(0)))
-    last = routine.binary("sub", size, 1)
+def _counting(dtype: DType, is_far: bool) -> MachineCode:
+    """Hash a batch in vectors, and then count it. Stop with the status 1 once the table is too full."""
+    routine = Routine(3, 3)
+    (size, bits, room), (values, slots, keys) = routine.numbers, routine.arrays
+    homes, shift = routine.offset(keys, _BATCH, "i64"), routine.binary("sub", constant(64), bits)
+    wrap = routine.binary("sub", routine.binary("shl", constant(1), bits), 1)
+    used, slot = routine.variable(constant(0)), routine.variable(constant(0))
 
-    def hashed(at: Value) -> tuple[Value, Value]:
-        key = load_key(routine, routine.offset(values, at, integer(dtype)), dtype)
-        mixed = routine.binary("mul", routine.binary("xor", key, routine.binary("lshr", key, 32)), _GOLDEN)
-        return key, routine.binary("lshr", mixed, shift)
+    def field(name: str) -> Cell:
+        kind, offset = _SLOT.fields[name][:2]  # type: ignore[index]
+        return Cell(routine.offset(routine.offset(slots, routine.load(slot), "[2 x i64]"), offset), integer(kind))
 
-    with routine.loop_while(lambda: routine.compare("slt", routine.load(position), routine.load(stop))):
-        ahead = routine.intrinsic("smin", routine.binary("add", routine.load(position), _AHEAD), last)
-        soon = routine.stepped(slots, hashed(ahead)[1], constant(SLOT_BYTES))
-        routine.prefetch(soon)
-        key, home = hashed(routine.load(position))
-        slot = routine.variable(home)
+    def differs(key: Value) -> Value:
+        return routine.compare("ne", routine.load(field("key")), key)
 
-        def field(number: int) -> Cell:
-            return routine.at(routine.stepped(slots, routine.load(slot), constant(SLOT_BYTES)), number)
+    def is_taken() -> Value:
+        return routine.compare("ne", routine.load(field("count")), 0)
 
-        def holds_another() -> Value:
-            differs = routine.compare("ne", routine.load(field(0)), key)
-            return routine.binary("and", differs, routine.compare("ne", routine.load(field(1)), 0))
+    def has_room() -> Value:
+        return routine.compare("sle", routine.load(used), room)
 
-        with routine.loop_while(holds_another):
-            routine.store(slot, routine.binary("and", routine.binary("add", routine.load(slot), 1), wrap))
-        with routine.when(routine.compare("eq", routine.increment(field(1), 1), 1)):
-            routine.store(field(0), key)
-            routine.store(field(2), routine.load(position))
-            is_full = routine.compare("sgt", routine.increment(used, 1), room)
-            routine.store(stop, routine.select(is_full, 0, size))
-        routine.increment(position, 1)
+    with routine.loop(size, 0, _BATCH) as first, routine.when(has_room()):
+        count = routine.intrinsic("smin", routine.binary("sub", size, first), _BATCH)
+        for at, lanes in routine.vectors(count, lanes_of(WIDE)):
+            key = load_key(
+                routine, routine.offset(values, routine.binary("add", first, at), integer(dtype)), dtype, lanes
+            )
+            mixed = routine.binary("mul", routine.binary("xor", key, routine.binary("lshr", key, 32)), _GOLDEN)
+            home = routine.binary("lshr", mixed, routine.splat(shift, lanes) if lanes else shift)
+            for array, value in ((keys, key), (homes, home)):
+                routine.store(routine.at(array, at, lanes=lanes), value)
+        with routine.loop(count) as at:
+            if is_far:
+                routine.prefetch(
+                    routine.offset(slots, routine.item(homes, routine.binary("add", at, _AHEAD)), "[2 x i64]")
+                )
+            key = routine.item(keys, at)
+            routine.store(slot, routine.item(homes, at))
+            with (
+                routine.when(differs(key)),
+                routine.when(has_room()),
+                routine.loop_while(lambda: routine.binary("and", differs(key), is_taken())),
+            ):
+                routine.store(slot, routine.binary("and", routine.binary("add", routine.load(slot), 1), wrap))
+            with routine.when(routine.compare("eq", routine.increment(field("count"), 1), 1)):
+                routine.store(field("key"), key)
+                routine.store(field("first"), routine.convert("trunc", routine.binary("add", first, at), "i32"))
+                routine.increment(used, 1)
+    routine.fail_if(routine.binary("xor", has_room(), True), 1)
     return routine.compiled()

@@ -20,6 +20,7 @@ from lazyops_scheduler.kernels.llvm.ordering import keys
 from lazyops_scheduler.kernels.llvm.ordering.keys import WIDE, integer
 from lazyops_scheduler.kernels.llvm.ordering.networks import GROUP, SKEW, merging_pairs, network, sorting_pairs
 from lazyops_scheduler.kernels.llvm.routines import Routine, lanes_of, run
+from lazyops_scheduler.kernels.reducers.base import DOUBLE
 from lazyops_scheduler.program import Block, DType
 
 _LONGEST = {2: 32, 4: 128, 8: 2**13, 16: 2**14}
@@ -65,6 +66,13 @@ def order(lines: Block, places: range, later_first: bool = False, out: Block | N
         found = np.argsort(lines[again][:, :: -1 if later_first else 1], kind="stable")[:, places.start : places.stop]
         out[again] = lines.shape[-1] - 1 - found if later_first else found
     return out
+
+
+def mean_ranks(lines: Block) -> tuple[Block, Block | None]:
+    """Return each element's rank from 1, or NaN if it is NaN, and perhaps a mask of the lines where that failed."""
+    out, doubts = _laid_out_as(lines, lines.shape[-1], DOUBLE), _laid_out_as(lines, 1, np.dtype(np.uint8))
+    failed = _call(_ordering, WIDE, (lines, out, doubts), 0, (lines.shape[-1] - 1).bit_length(), 0)
+    return out, doubts[..., 0] > 0 if failed else None
 
 
 def at_ranks(lines: Block, ranks: Block) -> tuple[Block, Block]:
@@ -300,7 +308,10 @@ def _picking(form: _Form) -> MachineCode:
 
 @code_cache
 def _ordering(form: _Form) -> MachineCode:
-    """Sort each key with its position in the bits below it. The status is 1 if that put any line in doubt."""
+    """Sort each key with its position in the bits below it. The status is 1 if that put any line in doubt.
+
+    It writes positions, or else ranks if the result is of doubles.
+    """
     routine, dtype = _Tiles(form, 3), form.dtypes[0]
     first, lanes = routine.own_numbers[0], routine.lanes
     bits, flip = (routine.splat(number, lanes) for number in routine.own_numbers[1:])
@@ -341,8 +352,44 @@ def _ordering(form: _Form) -> MachineCode:
             )
             routine.write(doubts, lambda _: wrong)
             routine.fail_if(routine.any(routine.compare("ne", wrong, 0)), 1)
-        routine.write(out, lambda place: position(routine.binary("add", place, first)))
+        if form.dtypes[1] == DOUBLE:
+            _rank(routine, position, bits)
+            routine.write(out, lambda place: routine.load(routine.place(place, routine.second_tile)))
+        else:
+            routine.write(out, lambda place: position(routine.binary("add", place, first)))
     return routine.compiled()
+
+
+def _rank(routine: _Tiles, position: Callable[[Value], Value], bits: Value) -> None:
+    """Fill the second tile with ranks. Going up finds where each run of equal keys starts, and down where it stops."""
+    dtype, lanes = routine.form.dtypes[0], routine.lanes
+    previous, start, stop = (routine.variable(constant(0, "i64", lanes)) for _ in range(3))
+    with routine.loop(routine.length) as place:
+        own = position(place)
+        if dtype.itemsize < 8:
+            key = routine.binary("ashr", routine.load(routine.place(place)), bits)
+        else:
+            key = routine.gathered(routine.scalars(own), routine.second_tile)
+        begins = routine.compare("ne", key, routine.load(previous))
+        first = routine.select(begins, routine.splat(place, lanes), routine.load(start))
+        routine.store(previous, key)
+        routine.store(start, first)
+        if (gap := keys.gap_key(dtype)) is not None:
+            first = routine.select(routine.compare("eq", key, gap), -1, first)
+        routine.store(routine.place(place), routine.binary("or", routine.binary("shl", first, bits), own))
+    routine.store(previous, -1)
+    with routine.loop(routine.length) as turn:
+        end = routine.binary("sub", routine.length, turn)
+        place = routine.binary("sub", end, 1)
+        first = routine.binary("ashr", routine.load(routine.place(place)), bits)
+        ends = routine.compare("ne", first, routine.load(previous))
+        routine.store(stop, routine.select(ends, routine.splat(end, lanes), routine.load(stop)))
+        routine.store(previous, first)
+        twice = routine.binary("add", routine.binary("add", first, routine.load(stop)), 1)
+        rank = routine.binary("fmul", routine.convert("sitofp", twice, "double"), 0.5)
+        rank = routine.select(routine.compare("slt", first, 0), math.nan, rank)
+        for lane, (own, value) in enumerate(zip(routine.scalars(position(place)), routine.scalars(rank), strict=True)):
+            routine.store(routine.at(routine.place(own, routine.second_tile).pointer, lane, "double"), value)
 
 
 def _misplaced(routine: _Tiles, position: Callable[[Value], Value], lost: Value) -> Value:

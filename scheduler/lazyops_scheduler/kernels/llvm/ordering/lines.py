@@ -10,12 +10,20 @@ import numpy as np
 from lazyops_scheduler.kernels.llvm.builder import Cell, Value, constant
 from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache
 from lazyops_scheduler.kernels.llvm.ordering import merges
-from lazyops_scheduler.kernels.llvm.ordering.keys import LEAST, integer, key_of, narrowest, wide_keys
+from lazyops_scheduler.kernels.llvm.ordering.keys import (
+    LEAST,
+    WIDE,
+    integer,
+    key_of,
+    narrowest,
+    wide_keys,
+)
 from lazyops_scheduler.kernels.llvm.routines import Routine, lanes_of, run
 from lazyops_scheduler.program import Block, DType
 
 ORDER_BYTES = 32
 """The most that `stable_order` holds for each element, its result included."""
+_UNROLLED = 8
 
 
 def stable_order(data: Block, runs: Sequence[int] = ()) -> Block:
@@ -48,22 +56,37 @@ def stable_order(data: Block, runs: Sequence[int] = ()) -> Block:
     return order.reshape(data.shape)
 
 
-def along_lines(lines: Block, positions: Block) -> Block:
-    """Return `take_along_axis` along the second of two axes, for positions that are known to be in range."""
-    taken, positions = np.empty(positions.shape, lines.dtype), np.ascontiguousarray(positions)
-    run(_taking(lines.itemsize), (*positions.shape, *lines.strides), (lines, positions, taken))
-    return taken
+def along_lines(lines: Block, positions: Block, out: Block | None = None) -> Block:
+    """Return `take_along_axis` along the second of two axes, for positions that are known to be in range.
+
+    One vector of them may serve every line. `out` must be contiguous.
+    """
+    positions, count = np.ascontiguousarray(positions, WIDE), positions.shape[-1]
+    out = np.empty((len(lines), count), lines.dtype) if out is None else out
+    run(
+        _taking(lines.itemsize),
+        (len(lines), count, count * (positions.ndim - 1), *lines.strides),
+        (lines, positions, out),
+    )
+    return out
 
 
 @code_cache
 def _taking(itemsize: int) -> MachineCode:
-    routine, element = Routine(4, 3), f"i{8 * itemsize}"
-    (lines, count, down, across), (values, positions, taken) = routine.numbers, routine.arrays
+    routine, element = Routine(5, 3), f"i{8 * itemsize}"
+    (lines, count, listed, down, across), (values, positions, out) = routine.numbers, routine.arrays
     with routine.loop(lines) as line:
-        own, first = routine.stepped(values, line, down), routine.binary("mul", line, count)
-        with routine.loop(routine.binary("add", first, count), first) as at:
-            value = routine.load(Cell(routine.stepped(own, routine.item(positions, at), across), element))
-            routine.store(Cell(routine.offset(taken, at, element), element), value)
+        own, places = (
+            routine.stepped(values, line, down),
+            routine.offset(positions, routine.binary("mul", line, listed), "i64"),
+        )
+        taken, following = routine.offset(out, routine.binary("mul", line, count), element), routine.offset(own, down)
+        for first, lanes in routine.vectors(count, _UNROLLED):
+            # Positions may jump about, which hides from the processor that the next line will be wanted.
+            routine.prefetch(routine.stepped(following, first, across), nearness=2)
+            for at in (routine.binary("add", first, ahead) for ahead in range(lanes or 1)):
+                value = routine.load(Cell(routine.stepped(own, routine.item(places, at), across), element))
+                routine.store(routine.at(taken, at, element), value)
     return routine.compiled()
 
 

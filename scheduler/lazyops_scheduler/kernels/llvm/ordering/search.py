@@ -42,8 +42,9 @@ def finds_bins(values: DType, edges: DType) -> bool:
 
 def search(table: Block, values: Block, kind: Kind, out: Block) -> None:
     """Fill a contiguous array. The table is not empty, and has the dtype of the values or else is of doubles."""
-    index = _small_index(table.tobytes(), table.dtype) if len(table) <= _SMALL_TABLE else _index(table)
-    code = _searching(values.dtype, table.dtype, index.by_keys, index.steps, kind, out.dtype)
+    is_large = len(table) > _SMALL_TABLE
+    index = _index(table) if is_large else _small_index(table.tobytes(), table.dtype)
+    code = _searching(values.dtype, table.dtype, index.by_keys, index.steps, is_large, kind, out.dtype)
     arrays = np.ascontiguousarray(values), index.line, np.empty(2 * _BATCH, WIDE), index.keys, index.starts, out
     run(code, (values.size, len(table)), arrays)
 
@@ -124,7 +125,9 @@ def _indexing(dtype: DType, by_keys: bool) -> MachineCode:
 
 
 @code_cache
-def _searching(reads: DType, compares: DType, by_keys: bool, steps: int, kind: Kind, writes: DType) -> MachineCode:
+def _searching(
+    reads: DType, compares: DType, by_keys: bool, steps: int, is_large: bool, kind: Kind, writes: DType
+) -> MachineCode:
     """Locate a batch in vectors, and then bisect without branches, so that many searches wait for memory at once."""
     routine = _Buckets(2, 6, reads, compares, by_keys)
     (size, length), (_, _, own, table, starts, out) = routine.numbers, routine.arrays
@@ -136,9 +139,14 @@ def _searching(reads: DType, compares: DType, by_keys: bool, steps: int, kind: K
                 (own, buckets), routine.located(routine.binary("add", first, at), lanes), strict=True
             ):
                 routine.store(routine.at(array, at, value.element, lanes), value)
+        if is_large:
+            with routine.loop(count) as at:
+                start = routine.item(starts, routine.item(buckets, at, "i32"), "i32")
+                routine.store(routine.at(buckets, at, "i32"), start)
+                routine.prefetch(routine.offset(table, start, "i64"))
         with routine.loop(count) as at:
-            key = routine.item(own, at)
-            place = routine.convert("zext", routine.item(starts, routine.item(buckets, at, "i32"), "i32"), "i64")
+            key, place = routine.item(own, at), routine.item(buckets, at, "i32")
+            place = routine.convert("zext", place if is_large else routine.item(starts, place, "i32"), "i64")
             for step in reversed(range(steps)):
                 seen = routine.item(routine.offset(table, 2**step - 1, "i64"), place)
                 passes = routine.compare("sle" if kind in ("right", "bin") else "slt", seen, key)

@@ -88,7 +88,7 @@ def reference(op, operands):
         rounded = getattr(np, op)(*operands)
     lowered = np.zeros(rounded.shape)
     function = {"log2": lambda x: mpmath.log(x, 2), "pow": mpmath.power}.get(op) or getattr(mpmath, op)
-    with mpmath.workprec(90):
+    with mpmath.workprec(160):  # Its powers lose as many bits as the exponent has.
         for at in np.flatnonzero(np.isfinite([rounded, *operands]).all(axis=0) & ((rounded != 0) | (op == "erfc"))):
             exact = function(*(mpmath.mpf(float(x[at])) for x in operands))
             rounded[at] = float(exact)
@@ -159,4 +159,4 @@ def test_every_cpu_with_fma_gives_the_same_bits(optimised, dtype, monkeypatch):
     x = np.ldexp(steps / 499, steps % 11 - 5).astype(dtype)
     results = np.array([compiled(op, *[x, x[::-1] + 1][: 1 + (op in BINARY)]) for op in sorted(INEXACT)])
     digest = hashlib.sha256(np.where(np.isnan(results), 0, results).tobytes()).hexdigest()[:12]
-    assert digest == {"f4": "72cab980a4d5", "f8": "4ca8dba908bf"}[dtype]
+    assert digest == {"f4": "3473c2009acf", "f8": "090445b160d0"}[dtype]

@@ -54,7 +54,7 @@ def load(ir: Builder, row: Row, span: Span) -> Value:
     cell = _vector_cell(ir, row, span)
     if span.tail is None:
         return ir.load(cell)
-    # Ones keep the missing lanes off the slow paths of most transcendentals.
+    # Ones keep the missing lanes off slow paths, such as those of division.
     filler = constant(1, row.element, span.lanes)
     arguments = [cell.pointer, _ALIGNMENT, span.tail.mask, filler]
     return ir.call(f"llvm.masked.load.{filler.suffix}.p0", arguments, row.element, span.lanes)

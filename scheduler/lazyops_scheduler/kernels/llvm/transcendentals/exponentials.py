@@ -67,7 +67,8 @@ def erf(x: Floats) -> Floats:
 def erfc(x: Floats) -> Floats:
     """Compute `exp(-x**2) * (1 + excess) / (1 + 2 * x)`, where the excess is small for all positive x."""
     size = abs(x).at_most(coefficients.ERFC_REACH[x.value.element])
-    excess = polynomial((size - 1.5) / (size + 3), coefficients.ERFC)
+    # This is (size - 1.5) / (size + 3), with less rounding near zero, where the excess is steep.
+    excess = polynomial(multiply_add(size / (size + 3), 1.5, -0.5), coefficients.ERFC)
     # A step of Newton's method undoes the rounding of both sums.
     twice = size * 2
     inverse = 1 / (twice + 1)

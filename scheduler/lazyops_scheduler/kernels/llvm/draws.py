@@ -77,7 +77,7 @@ class _Stream(Routine):
         # Two states take turns, since each step has to wait for the multiplication of the one before.
         self._next, self._after, self._increment = (self.variable(constant(0, "i128")) for _ in range(3))
         self._half, self._has_half = self.variable(constant(0)), self.variable(constant(False, "i1"))
-        self._product, self._events = self.variable(constant(1, "double")), self.variable(constant(0))
+        self._product, self._events = self.variable(constant(1, "double", 2)), self.variable(constant(0))
 
     def seed(self, words: Sequence[Value]) -> None:
         wide = [self.convert("zext", word, "i128") for word in words]
@@ -205,14 +205,13 @@ class _Stream(Routine):
 
     def poisson(self) -> tuple[Value, Value]:
         """Count uniform factors until their product falls to the parameter, with no branch to mispredict."""
-        product, events = self.binary("fmul", self.load(self._product), self._unit()), self.load(self._events)
-        goes_on = self.compare("ogt", product, self.parameter(1))
-        mask = self.convert("sext", goes_on, "i64")
+        # Vectors, because LLVM turns the choice between two scalars into a branch.
+        product = self.binary("fmul", self.load(self._product), self.splat(self._unit(), 2))
+        goes_on, events = self.compare("ogt", product, self.splat(self.parameter(1), 2)), self.load(self._events)
+        self.store(self._product, self.select(goes_on, product, constant(1, "double", 2)))
+        mask = self.lane(self.convert("sext", goes_on, "i64"), 0)
         self.store(self._events, self.binary("and", self.binary("add", events, 1), mask))
-        one = constant(np.float64(1).view(np.int64).item())
-        differing = self.binary("and", self.binary("xor", self.convert("bitcast", product, "i64"), one), mask)
-        self.store(self._product, self.convert("bitcast", self.binary("xor", differing, one), "double"))
-        return events, self.binary("xor", goes_on, True)
+        return events, self.compare("eq", mask, 0)
 
 
 @code_cache

@@ -74,6 +74,10 @@ def from_array(
         chunks = "auto"
     if getitem is None and is_masking_variable(x):
         return from_source(x, chunks, lock or None)
+    if getitem is None and type(x).__name__ == "ImplicitToExplicitIndexingAdapter":  # xarray has opened a file.
+        from lazyops.interop.xarray.sources import source_for
+
+        return Array(source_for(x, chunks, lock or None))
     if getitem is None and isinstance(x, np.ndarray):
         x = by_value("from_array", x)
     node = build.source(reader_for(x, lock=lock or None, getitem=getitem), chunks)

@@ -54,3 +54,13 @@ def test_text_of_any_width_is_written(engine, derive, tmp_path):
     lazy = derive(site.chunk(3, **LAZY))
     lazy.to_zarr(tmp_path / "a") if engine == "zarr" else lazy.to_netcdf(tmp_path / "a")
     assert xr.load_dataset(tmp_path / "a", engine=engine).site.values.tolist() == derive(site).values.tolist()
+
+
+def test_xarrays_manager_for_dask_array_reads_directly_too(tmp_path):
+    values = np.arange(24.0).reshape(4, 6)
+    encoding = {"a": {"chunks": (2, 6), "dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}}
+    xr.Dataset({"a": (("y", "x"), values)}).to_zarr(tmp_path / "a.zarr", encoding=encoding, consolidated=False)
+    wrapped = xr.open_zarr(tmp_path / "a.zarr", chunks=None, consolidated=False).a.variable._data
+    x = xp.da.from_array(xr.core.indexing.ImplicitToExplicitIndexingAdapter(wrapped), (2, 6), meta=np.ndarray)
+    assert "a.zarr" in str(xp.explain(x))
+    np.testing.assert_array_equal(x.compute(), values, strict=True)

@@ -1,5 +1,6 @@
 """A run gives the answer of one version of its source, or raises. An append never makes it raise."""
 
+import functools
 import itertools
 import os
 import shutil
@@ -281,10 +282,17 @@ def test_objects_are_not_asked_about_one_by_one(bucket, link, s3_options, monkey
         x.compute()
     assert len(link.chunk_requests()) == 40
     assert len(link.chunk_requests("HEAD")) <= (1 + 8 if is_old else 1)
-    # Of old objects only the first to be read are asked about, and with several threads those could be any.
-    threads = {"lazyops.num-workers": 1} if is_old else {}
-    with dask.config.set(threads), pytest.raises(xp.StorageError, match="during the run"):
+    with pytest.raises(xp.StorageError, match="during the run"):
         in_one_pass(x, 40, lambda: array.set_basic_selection(0 if is_old else 500, 2))
+
+
+def test_misleading_dates_hide_no_change_in_a_bucket(bucket, s3_options, monkeypatch):
+    array = zarr.create_array(f"{bucket}/a", data=np.ones(40 * 24), chunks=(24,), storage_options=s3_options)
+    monkeypatch.setattr(versions, "_CLOCK_ERROR", -60)  # As if the server's clock were behind.
+    x = xp.from_zarr(f"{bucket}/a", chunks=24, storage_options=s3_options)
+    for chunk in 0, 20, 39:  # No eight that are read first have all of these.
+        with dask.config.set({"lazyops.scheduler": "threads"}), pytest.raises(xp.StorageError, match="during the run"):
+            in_one_pass(x, 40, functools.partial(array.set_basic_selection, chunk * 24, 2))
 
 
 def test_stream_may_write_each_chunk_back(tmp_path):

@@ -216,6 +216,10 @@ class Parts(ABC):
         A part is left out if the store refuses to say.
         """
 
+    def ask_if_quick(self, keys: Sequence[str]) -> Callable[[], Versions]:
+        """Do as `ask` does if that takes only a few requests for all the parts, and otherwise find out nothing."""
+        return dict
+
     def ask_layout(self) -> Callable[[], None]:
         """Start finding out whether the array is still laid out as when it was opened. The function raises if not."""
         return lambda: None

@@ -1,7 +1,8 @@
 """Making sure that a run has read one version of each source.
 
 If every part that was read is still as it was read, then the source held all of those values at once. That is what a
-check shows. It can be skipped for parts that are known to be as they were before the first read.
+check shows. Where that is costly, it is skipped for parts that are dated before the first read. A date can mislead: the
+server's clock may be behind, and an upload in parts is dated by its start.
 
 That moment could still be halfway through a rewrite or a deletion. So where it is cheap, versions are also pinned
 before the first read, and parts from before and after a change may not meet.
@@ -117,10 +118,13 @@ class _Source:
         if checks_all:
             self.is_proven, self._spent = True, self._spent + self._size
         layout, versions = self.parts.ask_layout(), self.parts.ask(self._keys_to_check(checks_all))
+        goes_by_dates = final and not (checks_all or self.written or self.parts.is_near)
+        is_sampled = len(self.reads.versions) > _SAMPLE
+        rest = self.parts.ask_if_quick(self._keys_to_check(True) if goes_by_dates and is_sampled else [])
 
         def finish() -> None:
             layout()
-            _require_as_read(self.reader, self.reads, versions())
+            _require_as_read(self.reader, self.reads, {**rest(), **versions()})
             if checks_all and self._mixes_old_and_new():
                 raise _changed_error(self.reader)
 

@@ -182,16 +182,16 @@ class Objects:
         with reporting(f"write {self.label(key)}"):
             wait(self.upload(key, data))
 
-    def versions(self) -> dict[str, Version]:
+    async def versions(self) -> dict[str, Version]:
         """Return every key under the prefix, relative to it, with its version."""
         prefix = self._key("")
-        listing = wait(self._request(lambda transport: transport.list(prefix)))
+        listing = await self._request(lambda transport: transport.list(prefix))
         inside = {key[len(prefix) :]: version for key, version in listing.items() if key.startswith(prefix)}
         return {key: version for key, version in inside.items() if key and not key.endswith("/")}
 
     def keys(self) -> set[str]:
         """Return every key under the prefix, relative to it."""
-        return set(self.versions())
+        return set(wait(self.versions()))
 
     def delete(self, keys: Iterable[str]) -> None:
         """Remove objects, if they exist."""

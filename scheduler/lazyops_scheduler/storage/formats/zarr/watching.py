@@ -19,7 +19,7 @@ from lazyops_scheduler.storage.chunks.versions import MOST_LISTED, Parts, Versio
 from lazyops_scheduler.storage.formats.zarr.groups import METADATA_KEYS
 from lazyops_scheduler.storage.formats.zarr.internals import host_buffers, start, wait
 from lazyops_scheduler.storage.formats.zarr.library import file_grid
-from lazyops_scheduler.storage.formats.zarr.stores import is_remote, label_of
+from lazyops_scheduler.storage.formats.zarr.stores import is_icechunk, is_remote, label_of
 from lazyops_scheduler.storage.paths import keys_under, read_json, stamp
 from lazyops_scheduler.storage.publish.atomic import SUFFIX
 from lazyops_scheduler.storage.transport.objects import Objects, together
@@ -187,14 +187,30 @@ class StoreParts(ZarrParts):
 
         return result
 
+    def ask_if_quick(self, keys: Sequence[str]) -> Callable[[], Versions]:
+        stored = cell_count(self._grid)
+        is_quick = stored <= MOST_LISTED and stored // KEYS_A_PAGE <= len(keys) // REQUESTS_AT_ONCE
+        if not (keys and is_quick) or is_icechunk(self._objects.place.store):  # Its dates come from no clock.
+            return dict
+        answer = start(self._listing())
+
+        def result() -> Versions:
+            with reporting(f"read {self._label}"):
+                return {} if (listing := answer.result()) is None else {key: listing.get(key) for key in keys}
+
+        return result
+
     def listing(self) -> Versions | None:
+        with reporting(f"read {self._label}"):
+            return wait(self._listing())
+
+    async def _listing(self) -> Versions | None:
         if not self._objects.transport().lists_versions:
             return None
-        with reporting(f"read {self._label}"):
-            try:
-                listing = self._objects.versions()
-            except (OSError, NotImplementedError):  # Many public buckets may be read but not listed.
-                return None
+        try:
+            listing = await self._objects.versions()
+        except (OSError, NotImplementedError):  # Many public buckets may be read but not listed.
+            return None
         listing = {key: version for key, version in listing.items() if f"/{SUFFIX}/" not in f"/{key}"}
         return listing if listing and all(version.tag for version in listing.values()) else None
 

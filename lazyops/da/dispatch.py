@@ -17,15 +17,20 @@ from lazyops.array_object.array import MAKE_VIEW
 from lazyops.array_object.array import Array as StandardArray
 from lazyops.array_object.implicit import ImplicitComputeError
 from lazyops.array_object.operands import is_lazy
+from lazyops.array_object.sparse import is_scipy_sparse
 from lazyops.da.array_class import Array, Repeat
 from lazyops.da.chunk_kinds import ForeignChunks, foreign_argument, is_foreign, require_plain_meta
 from lazyops.da.likeness import MAY_RETURN_AN_ARGUMENT, is_same
+from lazyops.da.masked_graphs import is_masked, masked_from_dask, unmasked
 from lazyops.da.sparse_graphs import MATRIX_OPERATORS, boxed_from_dask, with_array_chunks
 from lazyops.interop.acceleration import is_accelerated
 from lazyops.interop.fallback_log import record
 from lazyops.ir.errors import AxisError, DeviceError, DTypeError, IndexingError, ShapeError
 from lazyops.kinds.base import Assigned, Call, Kind, NoRule
+from lazyops.kinds.csr.elementwise import LosesZeros
 from lazyops.kinds.csr.rules import RULES as CSR_RULES
+from lazyops.kinds.fallbacks import dask_is_right, subject
+from lazyops.kinds.masked.array import Masked
 from lazyops.kinds.rules import kind_of_chunks, rule_for
 
 IN_CALL: ContextVar[bool] = ContextVar("in_call", default=False)
@@ -144,13 +149,22 @@ def _for_csr_rules(array: Any) -> Any:
     return boxed_from_dask(array._held if isinstance(array, Array) else array) or _for_rules(array)
 
 
+def _for_masked_rules(array: Any) -> Any:
+    return masked_from_dask(array) or _for_rules(array)
+
+
 def on_kinds(name: str, plain: Callable[..., Any], args: Any, kwargs: Any, chunk_type: type | None = None) -> Any:
     """Return what the rule of a kind makes of a call, or raise `NoRule`. `chunk_type` has made lazyops refuse it."""
     held = [type(x._kind) for x in arrays_in(args, kwargs) if isinstance(x, Array) and x._kind is not None]
-    name, rule = rule_for(held[0] if held else kind_of_chunks(chunk_type), name)
+    kind = held[0] if held else kind_of_chunks(chunk_type)
+    name, rule = rule_for(kind, name)
+    if kind is Masked:
+        convert = _for_rules if dask_is_right(np.ma.MaskedArray, name, args) else _for_masked_rules
+    else:
+        convert = _for_csr_rules if name in CSR_RULES else _for_rules
     token = IN_CALL.set(True)
     try:
-        call = _Call(_for_csr_rules if name in CSR_RULES else _for_rules, args, kwargs)
+        call = _Call(convert, args, kwargs)
         result = rule(Call(name, plain, call.args, call.kwargs))
     except ForeignChunks as error:
         raise NoRule(str(error)) from None
@@ -224,6 +238,32 @@ def _fall_back(theirs: Callable[..., Any] | str, name: str, refusal: Exception, 
     elif not isinstance(refusal, UnknownOperand):
         raise refusal
     return result
+
+
+def _without_masks(function: Callable[..., Any], op: str, args: Any, kwargs: Any) -> Any:
+    """Do a call that knows no masks on the values of its masked arguments. This or its run raises if any is masked."""
+    call = _Call(functools.partial(unmasked, op), args, kwargs)
+    if any(array is out for array, _ in call.converted() for out in arrays_in(kwargs.get("out"))):
+        raise DTypeError(f"{op} cannot write to a masked array. Give it one that is filled, or leave out out=.")
+    return function(*call.args, **call.kwargs)
+
+
+def _sparse_on_dask(theirs: Any, name: str, chunk_type: type, refusal: Exception, args: Any, kwargs: Any) -> Any:
+    """Fall back for SciPy's chunks where that can work, and otherwise raise an error that names them."""
+    advice = (
+        f"{subject(name, args)} was given sparse chunks, of SciPy's {chunk_type.__name__}. Use map_blocks, or make "
+        "them dense with x.map_blocks(lambda chunk: chunk.toarray(), meta=numpy.empty((0, 0), x.dtype))."
+    )
+    cause = None
+    if dask_is_right(chunk_type, name, args) and (is_accelerated() or not isinstance(refusal, LosesZeros)):
+        try:
+            return _fall_back(theirs, name, refusal, args, kwargs)
+        except Exception as error:
+            if is_accelerated() or error is refusal or subject(name, args).endswith(_BLOCK_FUNCTIONS):
+                error.add_note(f"lazyops: {advice}")
+                raise
+            cause = error
+    raise (DTypeError(f"{refusal} {advice}") if isinstance(refusal, NoRule) else refusal) from cause
 
 
 def _is_constant(value: Any) -> bool:
@@ -322,9 +362,9 @@ def dispatched(
         finally:
             IN_CALL.reset(token)
             CHECK_TRIAL.reset(trial)
-        if isinstance(refusal, ForeignChunks) and _has_rules(refusal.chunk_type):
+        if isinstance(refusal, ForeignChunks) and _has_rules(chunk_type := refusal.chunk_type):
             try:
-                result = on_kinds(name, implementation, args, kwargs, refusal.chunk_type)
+                result = on_kinds(name, implementation, args, kwargs, chunk_type)
             except _REFUSALS as error:
                 if writes and not isinstance(error, NoRule):
                     raise
@@ -334,6 +374,10 @@ def dispatched(
                     arrays = [array for array in arrays_in(args, kwargs) if isinstance(array, Array)]
                     _note_call(result, theirs or name, name, arrays, args, kwargs)
                 return result
+            if any(map(is_masked, arrays_in(args, kwargs))) and not dask_is_right(np.ma.MaskedArray, name, args):
+                return _without_masks(function, subject(name, args), args, kwargs)
+            if is_scipy_sparse(chunk_type):
+                return _sparse_on_dask(theirs or name, name, chunk_type, refusal, args, kwargs)
         return _fall_back(theirs or name, name, refusal, args, kwargs)
 
     return function if ours is None else functools.wraps(ours)(function)

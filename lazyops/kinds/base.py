@@ -15,7 +15,7 @@ from lazyops_scheduler.program import Block
 
 
 class NoRule(DTypeError):
-    """A kind's refusal of a call, which is then left to dask.array."""
+    """A kind's refusal of a call, which may then be left to dask.array."""
 
 
 class Kind(ABC):

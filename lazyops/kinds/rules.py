@@ -11,7 +11,7 @@ from typing import Any
 from lazyops.array_object.array import Array
 from lazyops.kinds.base import Call, Kind, NoRule, Rule
 from lazyops.kinds.csr import rules as csr
-from lazyops.kinds.masked import blocks, elementwise, moves, reductions, sources, writing
+from lazyops.kinds.masked import blocks, elementwise, moves, ordering, reductions, sources, writing
 from lazyops.kinds.masked.array import Masked
 from lazyops.kinds.opaque import blocks as opaque_blocks
 from lazyops.kinds.opaque import sources as opaque_sources
@@ -58,6 +58,7 @@ RULES: Mapping[type[Kind], Mapping[str, Rule]] = {
         **elementwise.RULES,
         **reductions.RULES,
         **moves.RULES,
+        **ordering.RULES,
         **blocks.RULES,
         **sources.RULES,
         **writing.RULES,
@@ -73,9 +74,14 @@ def kind_of_chunks(chunk_type: type | None) -> type[Kind] | None:
     return next((kind for kind in RULES if chunk_type and kind.has_chunks_of(chunk_type)), None)
 
 
+def short_name(dotted_name: str) -> str:
+    """Return a call's name without its namespace."""
+    return re.sub(r"^(dask\.array\.(Array\.|core\.)?|numpy\.)", "", dotted_name)
+
+
 def rule_for(kind: type[Kind] | None, dotted_name: str) -> tuple[str, Rule]:
     """Return a call's name without its namespace, and a kind's rule for it. Raise `NoRule` if there is none."""
-    name = re.sub(r"^(dask\.array\.(Array\.|core\.)?|numpy\.)", "", dotted_name)
+    name = short_name(dotted_name)
     assert kind is not None
     if name.startswith(f"{kind.namespace}."):
         return name, lambda call: call.plain(*call.args, **call.kwargs)

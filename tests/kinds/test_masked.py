@@ -89,10 +89,22 @@ PROGRAMS = {
     "masked_where": lambda m, x, y: m.ma.masked_where(y > 0, x),
     "where": lambda m, x, y: m.ma.where(y > 0, x, y[::-1]),
     "where masked": lambda m, x, y: m.ma.where(m.ma.getdata(y) > 0, x, np.ma.masked),
+    "sort": lambda m, x, y: np.sort(x, axis=0),
+    "sort of all": lambda m, x, y: np.sort(x, axis=None),
+    "greatest": lambda m, x, y: da.topk(x, 4) if m is da else (-np.sort(-x.astype(float))[:, :4]).astype(x.dtype),
+    "least": lambda m, x, y: x.topk(-3, axis=0) if m is da else np.sort(x, axis=0)[:3],
+    "einsum": lambda m, x, y: np.einsum("ij,ik->jk", x, y) if m is da else x.T.dot(y),
+    "matmul": lambda m, x, y: x.T @ y if m is da else x.T.dot(y),
+    "outer": lambda m, x, y: (da if m is da else np.ma).outer(x[0], y[1]),
+    "diag": lambda m, x, y: (da if m is da else np.ma).diag(x[0]),
+    "isclose": lambda m, x, y: da.isclose(x, y) if m is da else x == y,
+    "count_nonzero": lambda m, x, y: np.count_nonzero(x if m is da else x.filled(0), axis=0),
+    "windows": lambda m, x, y: da.sliding_window_view(x, 2, 0) if m is da else np.ma.stack([x[:-1], x[1:]], -1),
     "nonzero": lambda m, x, y: m.ma.nonzero(x)[1],
 }
 STATISTICS = {
     **{f"{name} {axis}": on(name, axis) for name in ("mean", "var", "std") for axis in (None, 0, 1)},
+    "median": lambda m, x, y: (da if m is da else np.ma).median(x, axis=0),
     "ddof": on("var", 1, ddof=2),
     "a share": lambda m, x, y: (x > 0).mean(),
     "anomaly": lambda m, x, y: np.std(x - np.mean(x, 0), axis=1, keepdims=True),
@@ -156,7 +168,7 @@ def test_the_mask_and_the_fill_value_last(x, through):
     assert result.fill_value == 99
 
 
-@pytest.mark.parametrize("use", [np.asarray, lambda x: xp.sort(x).compute(), lambda x: x.store(np.zeros((8, 6)))])
+@pytest.mark.parametrize("use", [np.asarray, lambda x: xp.argsort(x).compute(), lambda x: x.store(np.zeros((8, 6)))])
 def test_nothing_is_unmasked_silently(x, use):
     with pytest.raises(xp.DTypeError, match=r"masked elements.*filled"):
         use(x)

@@ -51,6 +51,14 @@ SPARSE = [
     lambda x: BY_ROW * x.T / BY_COLUMN[:, None] * counts(5).T,
     lambda x: x.T[1:7, BY_ROW % 3 == 0],
     lambda x: x.T[[0, 4]],
+    lambda x: x.clip(0, 1),
+    lambda x: np.clip((-x).T, -1.5, None),
+    lambda x: np.where(x > 1, x, 0),
+    lambda x: np.where(x.T > 1, 7, x.T),
+    lambda x: np.where(BY_ROW[:, None] % 2 == 0, 0, x),
+    lambda x: x @ x.T,
+    lambda x: x[:, :4] @ x[:4],
+    lambda x: x[:4].T @ x[:, :4].T,
 ]
 DENSE = [
     *(
@@ -69,6 +77,15 @@ DENSE = [
     lambda x: x.T @ np.outer(BY_ROW, [1, 2]),
     lambda x: x.T @ x,
     lambda x: x.T @ (x > 1),
+    *(lambda x, axis=axis: x.max(axis=axis) for axis in (0, 1, None)),
+    lambda x: np.min((-x).T, axis=0, keepdims=True),
+    lambda x: (x > 1).max(axis=1),
+    lambda x: x.cumsum(axis=0),
+    lambda x: np.cumsum(x.T, axis=0),
+    lambda x: x[3],
+    lambda x: np.take(x, 3, axis=1),
+    lambda x: x[2:, -1],
+    lambda x: x.T[np.int64(2), [0, 5, 20]],
 ]
 
 
@@ -261,6 +278,18 @@ def test_the_rules_hold_after_a_fallback(kind, move, fallbacks):
     np.testing.assert_allclose(x.var(axis=0).compute(), want.var(axis=0))
     np.testing.assert_array_equal((x @ BY_ROW[:6]).compute(), want @ BY_ROW[:6])
     assert len(fallbacks) == 1
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.csr_matrix])
+def test_what_dask_array_would_fail_at_names_the_kind(kind):
+    x = da.from_array(kind(counts(shape=(6, 6))), 3)
+    calls = [da.tril, da.ravel, da.argmax, da.nansum, da.prod, da.unique, da.linalg.norm, np.sort, lambda x: x + 1]
+    calls += [lambda x: x.clip(1, 2), lambda x: da.where(x > 0, x, 1), lambda x: da.topk(x, 2)]
+    for array in x, x.rechunk(2):
+        for call in calls:
+            with pytest.raises(xp.DTypeError, match=f"{kind.__name__}.*toarray"):
+                call(array)
+    assert x[1, 2].compute() == counts(shape=(6, 6))[1, 2]
 
 
 def test_a_fallback_multiplies_the_elements_of_matrices():

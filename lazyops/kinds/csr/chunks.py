@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from lazyops.array_object.array import Array
 from lazyops.ir.errors import ShapeError
 from lazyops.kinds.base import NoRule
-from lazyops.kinds.opaque.array import Boxed, ChunkFunction, Operand, format_of
+from lazyops.kinds.opaque.array import Boxed, ChunkFunction, Operand, format_of, to_plain
 from lazyops_scheduler.geometry.grids import Cell
 from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block, DType
@@ -80,3 +81,8 @@ def on_csr(function: ChunkFunction, *operands: Operand) -> tuple[ChunkFunction, 
     """Return a function that is given its sparse operands in canonical form, and those operands."""
     reaches = [own if isinstance(x, Boxed) else None for x, own in operands]
     return functools.partial(_on_canonical, function, reaches), operands
+
+
+def densified(x: Boxed) -> Array:
+    """Return a matrix of CSR or CSC chunks as a plain one, for a result that is dense anyway."""
+    return to_plain("toarray", *on_csr(lambda chunks, cell: chunks[0].toarray(), x.along(0, 1)), x.grid, x.dtype)

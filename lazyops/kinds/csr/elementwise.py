@@ -34,12 +34,17 @@ _OF_TWO: dict[Any, Callable[[Any, Any], Any]] = {
 }
 
 
+class LosesZeros(NoRule):
+    """The refusal of a function that gives values to zeros, which SciPy refuses too, but only inside a task."""
+
+
 def _of_values(op: str, x: Boxed, function: Callable[[Block], Block]) -> Boxed:
     """Return a function of each stored value, if it makes zero of zero."""
     with np.errstate(all="ignore"):
         zero = function(np.zeros(1, x.dtype))
     if zero[0] != 0:
-        raise NoRule(f"{op} would turn the zeros of a sparse array into {zero[0]}.")
+        refusal = NoRule if zero.dtype == bool else LosesZeros  # SciPy has the comparisons.
+        raise refusal(f"{op} would turn the zeros of a sparse array into {zero[0]}.")
 
     def mapped(chunks: list[Any], cell: Cell) -> Any:
         result = with_values(chunks[0], function(chunks[0].data))
@@ -91,17 +96,18 @@ def _of_two(ufunc: np.ufunc, left: Boxed, right: Boxed) -> Boxed:
     return to_boxed(op, *call, left.grid, left.meta.astype(dtype))
 
 
-def _is_scalar(value: Any) -> bool:
+def is_scalar(value: Any) -> bool:
+    """Return whether an operand is one number that is in memory."""
     return isinstance(value, (int, float, complex, np.number, np.bool_)) or (
         type(value) is np.ndarray and not value.ndim
     )
 
 
-def _turned(operand: Any) -> Any:
+def turned(operand: Any) -> Any:
     """Return what an operand beside CSC chunks becomes beside their transpose."""
     if is_csc(operand):
         return transposed(operand)
-    if _is_scalar(operand):
+    if is_scalar(operand):
         return operand
     if format_of(operand):
         return operand.T
@@ -110,7 +116,7 @@ def _turned(operand: Any) -> Any:
     return lazy(operand)[(None,) * (2 - operand.ndim)].T
 
 
-def _beside(x: Boxed, operand: Any) -> Any:
+def beside(x: Boxed, operand: Any) -> Any:
     """Return an operand in the form that pairs with the CSR chunks of x, if it has one."""
     if is_csc(operand):
         return to_boxed(
@@ -130,13 +136,13 @@ def _ufunc(ufunc: Any, given: Sequence[Any], keywords: Any) -> Boxed:
     if not isinstance(ufunc, np.ufunc) or ufunc.signature or (len(given), 1) != (ufunc.nin, ufunc.nout) or keywords:
         raise NoRule("lazyops applies only plain calls of elementwise ufuncs to sparse arrays.")
     if rows := next(filter(is_csr, given), None):
-        given = [_beside(rows, x) for x in given]
+        given = [beside(rows, x) for x in given]
     elif any(map(is_csc, given)):
-        return transposed(_ufunc(ufunc, list(map(_turned, given)), keywords))
+        return transposed(_ufunc(ufunc, list(map(turned, given)), keywords))
     op = ufunc.__name__
     place = next((place for place, x in enumerate(given) if isinstance(x, Boxed)), 0)
     x, others = require_csr(op, given[place]), [*given[:place], *given[place + 1 :]]
-    if all(map(_is_scalar, others)):
+    if all(map(is_scalar, others)):
         others = [other[()] if type(other) is np.ndarray else other for other in others]
         return _of_values(op, x, lambda values: ufunc(*others[:place], values, *others[place:]))
     if len(others) == 1 and is_csr(others[0]):
@@ -161,6 +167,17 @@ def _astype(call: Call) -> Boxed:
     if storable(dtype) != dtype:
         raise NoRule(f"SciPy has no sparse arrays of {dtype}.")
     return x if dtype == x.dtype else _of_values(call.name, x, operator.methodcaller("astype", dtype))
+
+
+def _clip(call: Call) -> Boxed:
+    if call.args and is_csc(call.args[0]):
+        return transposed(_clip(replace(call, args=[transposed(call.args[0]), *call.args[1:]])))
+    x = require_csr(call.name, call.args[0] if call.args else None)
+    _, *others = call.named().items()
+    bounds = {key.removeprefix("a_"): value for key, value in others if value is not None}
+    if bounds.keys() - {"min", "max"} or not all(map(is_scalar, bounds.values())):
+        raise NoRule("clip: lazyops takes only scalars as the bounds of a sparse array.")
+    return _of_values(call.name, x, functools.partial(np.clip, **bounds))
 
 
 def _operator(ufunc: np.ufunc, step: int, call: Call) -> Boxed:
@@ -194,4 +211,5 @@ RULES: dict[str, Rule] = {
     "__array_ufunc__": _array_ufunc,
     "elemwise": lambda call: _ufunc(call.args[0], call.args[1:], call.kwargs),
     "astype": _astype,
+    "clip": _clip,
 }

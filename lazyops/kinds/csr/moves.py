@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from lazyops.array_object.arranging import key_along
+from lazyops.array_object.array import Array
 from lazyops.ir.errors import IndexingError
 from lazyops.kinds.base import Call, NoRule, Rule
-from lazyops.kinds.csr.chunks import is_csc, on_csr, require_csr
+from lazyops.kinds.csr.chunks import densified, is_csc, on_csr, require_csr
 from lazyops.kinds.opaque.array import Boxed, format_of, to_boxed
 from lazyops_scheduler.geometry.grids import Cell, Cuts
 from lazyops_scheduler.program import Block
@@ -65,22 +66,35 @@ def _selected(x: Boxed, axis: int, positions: Block) -> Boxed:
     return to_boxed("getitem", *on_csr(selected, x.cells(axis, cells).along(0, 1)), tuple(grid), x.meta, x.dtype)
 
 
-def _getitem(call: Call) -> Boxed:
+def _getitem(call: Call) -> Boxed | Array:
+    """Return some rows and columns. A single one has one axis, and so is dense."""
     given, key = call.args
     x = require_csr("indexing", transposed(given) if is_csc(given) else given)
     items = list(key) if type(key) is tuple else [key]
     if len(items) == 1:
         items.append(slice(None))
     items = [slice(None) if item is ... else item for item in items]
-    if len(items) != 2 or not any(isinstance(item, slice) for item in items):
+    is_single = [type(item) is int or isinstance(item, np.integer) for item in items]
+    if len(items) != 2 or not (any(is_single) or any(isinstance(item, slice) for item in items)):
         raise NoRule("lazyops selects only rows or columns of a sparse array.")
     for axis, (item, length) in enumerate(zip(items, given.shape, strict=True)):
         if not (isinstance(item, slice) and item.indices(length) == (0, length, 1)):
-            x = _selected(x, 1 - axis if is_csc(given) else axis, _positions(item, axis, length))
-    return transposed(x) if is_csc(given) else x
+            positions = _positions([item] if is_single[axis] else item, axis, length)
+            x = _selected(x, 1 - axis if is_csc(given) else axis, positions)
+    if not any(is_single):
+        return transposed(x) if is_csc(given) else x
+    return (densified(x).T if is_csc(given) else densified(x))[tuple(0 if one else slice(None) for one in is_single)]
+
+
+def _take(call: Call) -> Boxed | Array:
+    x, indices, *_ = (given := call.named()).values()
+    if list(given)[2:] != ["axis"] or given["axis"] not in (-2, -1, 0, 1):
+        raise NoRule("lazyops takes from a sparse array only along an axis that is given.")
+    return _getitem(replace(call, args=(x, key_along(given["axis"] % 2, indices))))
 
 
 RULES: dict[str, Rule] = {
     "__getitem__": _getitem,
+    "take": _take,
     **dict.fromkeys(["T", "mT", "transpose", "matrix_transpose"], _transpose),
 }

@@ -1,4 +1,4 @@
-"""Matrix products, whose results are dense: with a plain array, and `x.T @ y`."""
+"""Matrix products, which are dense with a plain array and for `x.T @ y`, and otherwise sparse."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from lazyops.kinds.base import Call, Kind, NoRule, Rule
 from lazyops.kinds.csr.chunks import is_csc, is_csr, on_csr, storable
 from lazyops.kinds.csr.moves import transposed
 from lazyops.kinds.csr.reductions import summed
-from lazyops.kinds.opaque.array import Boxed, plain_operand, to_plain
+from lazyops.kinds.opaque.array import Boxed, plain_operand, to_boxed, to_plain
 from lazyops_scheduler.geometry.grids import Cell, Cuts
 from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block
@@ -50,6 +50,17 @@ def _of_two(left: Boxed, right: Boxed) -> Array:
     return summed(to_plain("matmul", *call, grid, np.result_type(left.dtype, right.dtype)), 0)
 
 
+def _rows_by_columns(left: Boxed, right: Boxed) -> Boxed:
+    """Return `left @ right`, each chunk of which takes whole rows of one and whole columns of the other."""
+    dtype, (other, is_transposed) = np.result_type(left.dtype, right.dtype), _by_rows(right)
+
+    def product(chunks: list[Any], cell: Cell) -> Any:
+        return chunks[0] @ (chunks[1].T if is_transposed else chunks[1])
+
+    call = on_csr(product, left.along(0, None), other.along(1, None) if is_transposed else other.along(None, 1))
+    return to_boxed("matmul", *call, (left.grid[0], right.grid[1]), left.meta.astype(dtype))
+
+
 def _with_plain(x: Boxed, axis: int, other: Array) -> Array:
     """Return x summed along an axis against the rows of a plain matrix or vector."""
     if other.ndim == 1:
@@ -74,7 +85,7 @@ def _by_rows(x: Any) -> tuple[Boxed, bool]:
     return transposed(x) if is_csc(x) else x, is_csc(x)
 
 
-def matmul(left: Any, right: Any) -> Array:
+def matmul(left: Any, right: Any) -> Array | Boxed:
     """Return `left @ right`, of which at least one has sparse chunks."""
     if not all(isinstance(x, Boxed) or (type(x) in (np.ndarray, Array) and x.ndim in (1, 2)) for x in (left, right)):
         raise NoRule("matmul: lazyops multiplies sparse chunks only by plain matrices and vectors.")
@@ -86,8 +97,10 @@ def matmul(left: Any, right: Any) -> Array:
     x, is_transposed = _by_rows(left)
     if not isinstance(right, Boxed):
         return _with_plain(x, int(not is_transposed), lazy(right))
-    if not (is_transposed and is_csr(right)):
-        raise NoRule("matmul: of two sparse arrays, lazyops has only x.T @ y.")
+    if not is_transposed:
+        return _rows_by_columns(x, right)
+    if not is_csr(right):
+        return transposed(_rows_by_columns(_by_rows(right)[0], x))
     return _of_two(x, right)
 
 

@@ -1,4 +1,4 @@
-"""Sums, means and variances, which are dense. Each chunk is reduced along one axis, and plain arrays do the rest."""
+"""Reductions and running totals, which are dense. Each chunk is reduced along one axis, and plain arrays go on."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lazyops.api.numpy.arguments import axes_of
 from lazyops.array_object.arranging import key_along
 from lazyops.array_object.array import Array
 from lazyops.kinds.base import Call, NoRule, Rule
-from lazyops.kinds.csr.chunks import at_entries, is_csc, on_csr, require_csr, with_values
+from lazyops.kinds.csr.chunks import at_entries, densified, is_csc, on_csr, require_csr, with_values
 from lazyops.kinds.csr.moves import transposed
 from lazyops.kinds.opaque.array import Boxed, to_plain
 from lazyops_scheduler.geometry.grids import Cell, Cuts
@@ -48,6 +48,20 @@ def _sum(op: str, x: Boxed, axes: tuple[int, ...], dtype: DType) -> Array:
     return total if len(axes) == 1 else total.sum(dtype=wide)
 
 
+def _extreme(op: str, x: Boxed, axes: tuple[int, ...]) -> Array:
+    axis = axes[0]
+    if x.dtype.kind == "c":
+        raise NoRule(f"lazyops has no {op} of complex sparse arrays.")
+    neutral = np.array((np.ma.minimum_fill_value if op == "min" else np.ma.maximum_fill_value)(x.dtype), x.dtype)
+
+    def extremes(chunk: Any) -> Block:
+        if 0 in chunk.shape:
+            return np.full(chunk.shape[1 - axis], neutral)
+        return getattr(chunk, op)(axis).toarray().ravel()  # type: ignore[no-any-return]
+
+    return getattr(_partials(op, x, axis, extremes, x.dtype), op)(axes)  # type: ignore[no-any-return]
+
+
 def _squared_deviations(op: str, x: Boxed, axes: tuple[int, ...]) -> Array:
     """Return the sum of squared deviations from the mean, from those within each chunk and those between chunks."""
     axis, wide = axes[0], np.promote_types(x.dtype, np.float64)
@@ -72,9 +86,13 @@ def _squared_deviations(op: str, x: Boxed, axes: tuple[int, ...]) -> Array:
     return (squares + (means - mean) ** 2 * lengths).sum(axis=axes)
 
 
+def _matrix(call: Call) -> Boxed:
+    first = call.args[0] if call.args else None
+    return first if first is not None and is_csc(first) else require_csr(call.name, first)
+
+
 def _reduction(call: Call) -> Array:
-    op, first = call.name, call.args[0] if call.args else None
-    x = first if first is not None and is_csc(first) else require_csr(op, first)
+    op, x = call.name, _matrix(call)
     _, *others = call.named().items()
     given = dict(others)
     axes = tuple(sorted(axes_of(op, given.get("axis"), x.outline)))
@@ -85,6 +103,8 @@ def _reduction(call: Call) -> Array:
         x, axes = transposed(x), tuple(sorted(1 - axis for axis in axes))
     if op == "sum":
         result = _sum(op, x, axes, outline.dtype)
+    elif op in ("min", "max", "amin", "amax"):
+        result = _extreme(op.removeprefix("a"), x, axes)
     elif op == "mean":
         result = _sum(op, x, axes, outline.dtype) / count
     else:
@@ -93,4 +113,11 @@ def _reduction(call: Call) -> Array:
     return result.astype(outline.dtype).reshape(outline.shape)
 
 
-RULES: dict[str, Rule] = dict.fromkeys(["sum", "mean", "var", "std"], _reduction)
+def _running(call: Call) -> Any:
+    return call.on(densified(_matrix(call)))
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(["sum", "mean", "var", "std", "min", "max", "amin", "amax"], _reduction),
+    **dict.fromkeys(["cumsum", "cumulative_sum"], _running),
+}

@@ -53,13 +53,20 @@ def unpack(fill_value: Any, packed: Block) -> Any:
 
 
 @pure
-def _unless_masked(values: Block, mask: Block) -> Block:
+def unless_masked(op: str, values: Block, mask: Block) -> Block:
+    """Return the values for an operation that knows no masks, which may have no name, or raise if any is masked."""
     if mask.any():
         raise DTypeError(
-            "an array has masked elements, and goes where there is no mask. "
+            f"an array has masked elements, and goes {f'to {op}, ' if op else ''}where there is no mask. "
             "Fill them first, as with lazyops.da.ma.filled(x.astype(float), numpy.nan)."
         )
     return values
+
+
+@functools.cache
+def _check_for(op: str) -> Callable[[Block, Block], Block]:
+    """Return the one function for an operation, so that equal checks are one node."""
+    return functools.partial(unless_masked, op)
 
 
 def _carried(fill_value: Any, dtype: DType) -> Any:
@@ -132,8 +139,8 @@ class Masked(Kind):
     def unpack(self) -> Callable[[Block], Any]:
         return functools.partial(unpack, self.fill_value)
 
-    def plain(self) -> Node:
-        checked = build.apply("unmasking", _unless_masked, self.parts, [0, 0], [((), self.values.dtype)])
+    def plain(self, op: str = "") -> Node:
+        checked = build.apply("unmasking", _check_for(op), self.parts, [0, 0], [((), self.values.dtype)])
         return checked[0]
 
 

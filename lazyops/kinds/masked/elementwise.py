@@ -162,6 +162,10 @@ def _of_values(call: Call) -> Masked:
     return _masked_as(given, values)
 
 
+_WITHOUT_DOMAIN = """
+    angle around astype clip conj conjugate fix i0 imag isclose iscomplex isneginf isposinf isreal nan_to_num real round
+    sinc
+"""
 RULES: dict[str, Rule] = {
     # The standard's functions are named as ufuncs are.
     **{
@@ -173,5 +177,5 @@ RULES: dict[str, Rule] = {
     **{f"__r{name}__": functools.partial(_operator, name, -1) for name in _OPERATORS},
     "__array_ufunc__": _array_ufunc,
     "elemwise": lambda call: ufunc_of(*call.args, **call.kwargs),
-    **dict.fromkeys(["astype", "real", "imag", "conj", "conjugate", "round", "around", "clip"], _of_values),
+    **dict.fromkeys(_WITHOUT_DOMAIN.split(), _of_values),
 }

@@ -73,6 +73,14 @@ def _joined(call: Call) -> Masked:
     return Masked(values, mask, next((x.fill_value for x in masked if x.fill_value is not None), None))
 
 
+def _broadcast(call: Call) -> Any:
+    spread = call.plain(*map(values_of, call.args), **call.kwargs)
+    pairs = zip(call.args, spread, strict=True)
+    return type(spread)(
+        as_masked(x).like(values, as_masked(x).mask) if is_masked_array(x) else values for x, values in pairs
+    )
+
+
 def _places(call: Call) -> Any:
     """Return where the elements are that are neither zero nor masked."""
     if not call.args:
@@ -84,12 +92,14 @@ def _places(call: Call) -> Any:
 _MOVES = """
     T mT blocks vindex broadcast_to copy delete diagonal expand_dims flatten flip fliplr flipud matrix_transpose
     moveaxis permute_dims ravel rechunk repeat reshape roll rollaxis rot90 shuffle squeeze swapaxes take tile transpose
+    diag tril triu sliding_window_view overlap.sliding_window_view lib.stride_tricks.sliding_window_view
 """
 _JOINS = "append block column_stack concat concatenate dstack hstack stack vstack"
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_MOVES.split(), _moved),
     **dict.fromkeys(_JOINS.split(), _joined),
-    **dict.fromkeys(["argwhere", "flatnonzero", "nonzero"], _places),
+    **dict.fromkeys(["argwhere", "count_nonzero", "flatnonzero", "nonzero"], _places),
+    "broadcast_arrays": _broadcast,
     "__getitem__": _select,
     "__setitem__": _assign,
 }

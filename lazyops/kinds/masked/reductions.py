@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -78,12 +78,24 @@ def _reduce(reduce: Callable[..., Any], name: str, call: Call) -> Any:
 
 
 def _product(call: Call) -> Masked:
-    """Serve `dot` and `tensordot` as `numpy.ma.dot` does: a sum is masked if each of its terms has a masked factor."""
-    if len(call.args) < 2:
-        raise NoRule(f"{call.name}: masked arrays must be given by position.")
-    factors, rest = list(map(as_masked, call.args[:2])), call.args[2:]
-    terms = call.plain(*((~x.mask).astype(np.float32) for x in factors), *rest, **call.kwargs)
-    return Masked(call.plain(*(x.filled(0) for x in factors), *rest, **call.kwargs), terms == 0)
+    """Serve a product as `numpy.ma.dot` does: a sum is masked if each of its terms has a masked factor."""
+    first, last = (1, len(call.args)) if call.name == "einsum" else (0, 2)
+    if len(call.args) < 2 or (first and not isinstance(call.args[0], str)):
+        raise NoRule(f"{call.name}: masked arrays must be given by position, and subscripts as text.")
+    factors = list(map(as_masked, call.args[first:last]))
+
+    def product(operands: Iterable[Array], keywords: Mapping[str, Any]) -> Any:
+        return call.plain(*call.args[:first], *operands, *call.args[last:], **keywords)
+
+    placing = {key: value for key, value in call.kwargs.items() if key not in ("dtype", "casting")}
+    terms = product(((~x.mask).astype(np.float32) for x in factors), placing)
+    return Masked(product((x.filled(0) for x in factors), call.kwargs), terms == 0)
+
+
+def _trace(call: Call) -> Any:
+    if not call.args:
+        raise NoRule("trace: a masked array must be given by position.")
+    return call.on(as_masked(call.args[0]).filled(0))
 
 
 _REDUCERS: dict[Callable[..., Any], str] = {
@@ -98,4 +110,5 @@ RULES: dict[str, Rule] = {
     name: functools.partial(_reduce, reduce, name) for reduce, names in _REDUCERS.items() for name in names.split()
 }
 RULES |= {"amin": RULES["min"], "amax": RULES["max"], "cumulative_sum": RULES["cumsum"]}
-RULES |= {"cumulative_prod": RULES["cumprod"], "dot": _product, "tensordot": _product}
+RULES |= {"cumulative_prod": RULES["cumprod"], "average": RULES["mean"], "trace": _trace}
+RULES |= dict.fromkeys(["dot", "einsum", "matmul", "outer", "tensordot", "vdot", "__matmul__", "__rmatmul__"], _product)

@@ -328,7 +328,7 @@ class RemoteGraph(Graph):
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
         store = {buffer: self.store[buffer] for buffer in (*stage.reads, *stage.writes)}
         key, parcel = f"program-{name}", Parcel(stage, store, self.token, self._reports, self._record, self._profiled)
-        parcel.terms = self.cluster and Terms(self.cluster, stage, store)
+        parcel.terms = Terms(self.cluster, stage, store) if self.cluster else None
         self.tasks[key] = Task(key, pickle.loads, pickle.dumps(parcel)) if self._sealed else DataNode(key, parcel)
         return [*dict.fromkeys(self._written[read] for read in stage.reads if read in self._written)]
 

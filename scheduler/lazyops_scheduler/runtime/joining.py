@@ -39,7 +39,7 @@ class Terms:
         """Return the context of one task. A late worker runs only as many at once as it has memory for."""
         from distributed import get_worker
 
-        worker = get_worker()
+        worker: Any = get_worker()
         member = probes.member(worker.contact_address, worker.local_directory)
         if member in self._asked:
             yield

@@ -63,7 +63,7 @@ class _Pass(Routine):
         super().__init__(5, arrays)
         self.slabs, self.columns, self.down, self.across, self.keeps_reflectors = self.numbers
 
-    def number(self, start: Value, index: Value) -> Cell:
+    def double(self, start: Value, index: Value) -> Cell:
         return self.at(start, index, "double")
 
     def column(self, slab: Value, index: Value) -> Cell:
@@ -72,10 +72,10 @@ class _Pass(Routine):
     def reflectors_of(self, slab: Value) -> tuple[Value, Value]:
         """Return where a slab's reflectors and their weights lie."""
         first = self.binary("mul", self.binary("mul", slab, self.keeps_reflectors), self.columns)
-        return self.column(self.arrays[2], first).pointer, self.number(self.arrays[3], first).pointer
+        return self.column(self.arrays[2], first).pointer, self.double(self.arrays[3], first).pointer
 
     def row_of_square(self, index: Value) -> Value:
-        return self.number(self.arrays[1], self.binary("mul", index, self.columns)).pointer
+        return self.double(self.arrays[1], self.binary("mul", index, self.columns)).pointer
 
     @contextmanager
     def elements(self, slab: Value, held: Value, dtype: DType) -> Iterator[list[tuple[Cell, Cell]]]:
@@ -85,7 +85,7 @@ class _Pass(Routine):
             start, column = self.stepped(corner, index, self.across), self.column(held, index).pointer
             rows = [self.binary("add", top, further) for further in range(8)]
             yield [
-                (Cell(self.stepped(start, row, self.down), stored_element(dtype)), self.number(column, row))
+                (Cell(self.stepped(start, row, self.down), stored_element(dtype)), self.double(column, row))
                 for row in rows
             ]
 
@@ -98,7 +98,7 @@ class _Pass(Routine):
     def reflect(self, row: Value, slab: Value, first: Value, vector: Value, weight: Value) -> None:
         """Apply I - weight [1; vector] [1; vector]ᵀ to a row of the square over a slab, from one column on."""
         with self.loop(self.columns, first) as index:
-            above, below = self.number(row, index), self.column(slab, index)
+            above, below = self.double(row, index), self.column(slab, index)
             top, rest = self.load(above), self.load(below)
             share = self.binary("fmul", self.binary("fadd", top, self.dot(vector, rest)), weight)
             self.store(above, self.binary("fsub", top, share))
@@ -117,17 +117,17 @@ def _reducing(dtype: DType) -> MachineCode:
                 ir.store(target, ir.convert("fpext", ir.load(source), "double"))
         with ir.loop(ir.columns) as index:
             row, column = ir.row_of_square(index), ir.load(ir.column(held, index))
-            squares, old = ir.dot(column, column), ir.load(ir.number(row, index))
-            ir.store(ir.number(weights, index), 0)
+            squares, old = ir.dot(column, column), ir.load(ir.double(row, index))
+            ir.store(ir.double(weights, index), 0)
             with ir.when(ir.compare("ugt", squares, _NEGLIGIBLE**2)):
                 norm = ir.intrinsic("sqrt", ir.intrinsic("fmuladd", old, old, squares))
                 signed = ir.intrinsic("copysign", norm, old)
                 pivot = ir.binary("fadd", old, signed)
                 vector = ir.binary("fmul", column, ir.splat(ir.binary("fdiv", constant(1, "double"), pivot), _SLAB))
                 weight = ir.binary("fdiv", pivot, signed)
-                ir.store(ir.number(row, index), ir.binary("fmul", signed, -1))
+                ir.store(ir.double(row, index), ir.binary("fmul", signed, -1))
                 ir.store(ir.column(held, index), vector)
-                ir.store(ir.number(weights, index), weight)
+                ir.store(ir.double(weights, index), weight)
                 ir.reflect(row, held, ir.binary("add", index, 1), vector, weight)
     return ir.compiled()
 
@@ -142,7 +142,7 @@ def _expanding(dtype: DType) -> MachineCode:
         with ir.loop(ir.binary("add", ir.columns, 1), 1) as step:
             index = ir.binary("sub", ir.columns, step)
             ir.store(ir.column(made, index), 0)
-            vector, weight = ir.load(ir.column(held, index)), ir.load(ir.number(weights, index))
+            vector, weight = ir.load(ir.column(held, index)), ir.load(ir.double(weights, index))
             ir.reflect(ir.row_of_square(index), made, index, vector, weight)
         with ir.elements(slab, made, dtype) as pairs:
             for target, source in pairs:

@@ -10,7 +10,7 @@ from xarray.core.options import OPTIONS
 from xarray.core.utils import emit_user_level_warning
 
 from lazyops.api.grouped.windows import MovingFunction, ffill, reach_of, windowed
-from lazyops.api.order_statistics.moving import moving_median
+from lazyops.api.moving_median import moving_median
 from lazyops.array_object.arranging import chunked_as
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import node_of

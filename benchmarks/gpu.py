@@ -1,7 +1,8 @@
 """Time lazyops on a GPU beside eager CuPy, `cupy.fuse` and dask.array over CuPy.
 
-Inputs and results stay on the GPU. A time covers building the expression, planning it, computing it and waiting for
-the GPU. The libraries take turns, the best round counts, and every answer must be eager CuPy's.
+Inputs and results stay on the GPU, but for the job that streams from the host. A time covers building the
+expression, planning it, computing it and waiting for the GPU. The libraries take turns, the best round counts, and
+every answer must be eager CuPy's.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import sys
 
 import dask
 import dask.array
+import numpy as np
 from speed import Contender, seconds_of
 from workloads import polynomial
 
@@ -72,6 +74,54 @@ def scaling(cupy, count: int, rounds: int) -> None:
     print(f"  {best['CuPy'] / best['lazyops']:.1f}× a CuPy loop (target 10×)")
 
 
+def primitives(cupy, size: int, rounds: int) -> None:
+    """Race each kind of generated kernel, along a vector and down columns, against what one would write in CuPy."""
+    vector = cupy.random.random(size // 4096 * 4096)
+    table, zones = vector.reshape(4096, -1), cupy.random.randint(0, 1000, len(vector))
+    months = np.arange(len(table)) // 30 % 12
+    rows = [cupy.asarray(np.flatnonzero(months == month)) for month in range(12)]
+    x, t = lazyops.from_array(vector), lazyops.from_array(table)
+
+    def rolling(values):
+        totals = cupy.cumsum(values, axis=0)
+        return (totals[30:] - totals[:-30]) / 30
+
+    jobs = {
+        "a histogram of 100 bins": (
+            lambda: lazyops.histogram(x, 100, (0, 1))[0],
+            lambda: cupy.histogram(vector, 100, (0, 1))[0],
+        ),
+        "a monthly mean": (
+            lambda: lazyops.reduce_by(t, months[:, None], func="mean", axis=0),
+            lambda: cupy.stack([table[own].mean(axis=0) for own in rows], axis=1),
+        ),
+        "sums by 1,000 scattered labels": (
+            lambda: lazyops.reduce_by(x, zones, func="sum", size=1000),
+            lambda: cupy.bincount(zones, vector),
+        ),
+        "a rolling mean down columns": (lambda: lazyops.moving(t, 30, "mean", axis=0)[30:], lambda: rolling(table)),
+        "a rolling mean along rows": (lambda: lazyops.moving(t, 30, "mean")[:, 30:], lambda: rolling(table.T).T),
+        "a running sum": (lambda: lazyops.cumulative_sum(x), lambda: cupy.cumsum(vector)),
+        "the 10 largest": (lambda: lazyops.topk(x, 10), lambda: cupy.sort(vector)[:-11:-1]),
+    }
+    for title, (lazy, eager) in jobs.items():
+        entered = {"lazyops": lambda lazy=lazy: [lazy().compute()], "CuPy": lambda eager=eager: [eager()]}
+        best = race(cupy, entered, rounds)
+        report(f"{title}, of {len(vector):,} float64", best)
+        print(f"  {vector.nbytes / best['lazyops'] / 1e9:.0f} GB/s of values")
+
+
+def streaming(cupy, size: int, rounds: int) -> None:
+    values = np.random.default_rng(0).random(size)
+    entered = {
+        "lazyops": lambda: [lazyops.sum(lazyops.from_array(values, device=DEVICE) ** 2).compute()],
+        "CuPy": lambda: [cupy.sum(cupy.asarray(values) ** 2)],
+    }
+    best = race(cupy, entered, rounds)
+    report(f"a sum of squares of {size:,} float64 on the host", best)
+    print(f"  {values.nbytes / best['lazyops'] / 1e9:.1f} GB/s across the bus")
+
+
 def report(title: str, best: dict[str, float]) -> None:
     print(title)
     for name, seconds in best.items():
@@ -80,7 +130,7 @@ def report(title: str, best: dict[str, float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=2**27, help="elements in each array of the arithmetic")
+    parser.add_argument("--size", type=int, default=2**27, help="elements in each large array")
     parser.add_argument("--chunk", type=int, default=2**24, help="elements in a chunk; 2**24 is dask.array's default")
     parser.add_argument("--arrays", type=int, default=2000, help="how many small arrays to scale")
     parser.add_argument("--rounds", type=int, default=10)
@@ -94,6 +144,8 @@ def main() -> None:
     print(f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}, CuPy {cupy.__version__}")
     arithmetic(cupy, options.size, options.chunk, options.rounds)
     scaling(cupy, options.arrays, options.rounds)
+    primitives(cupy, options.size, options.rounds)
+    streaming(cupy, options.size, options.rounds)
 
 
 if __name__ == "__main__":

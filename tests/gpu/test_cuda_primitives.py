@@ -187,6 +187,14 @@ def test_a_running_sum_keeps_the_sign_of_zero(gpu):
     assert np.signbit(gpu.download(xp.cumulative_sum(zeros, axis=0).compute())).all()
 
 
+def test_indices_that_the_host_has_cause_no_wait(strict):
+    data, places = values((12, 5)), np.arange(100) % 12
+    with counting(strict) as traffic:
+        taken = xp.from_array(strict.upload(data))[places].compute()
+    assert traffic.waits == 0
+    np.testing.assert_array_equal(strict.download(taken), data[places])
+
+
 MONTHS = np.arange(720)[:, None] // 30 % 12
 JOBS = {
     "histogram": lambda x: xp.histogram(x, 100, (-3, 3))[0],

@@ -16,7 +16,7 @@ from lazyops.plan.outline import Counted, Counting, Job, Outline, Output
 from lazyops.primitives.apply import Apply, Pick
 from lazyops.primitives.reduce import Reduce
 from lazyops_scheduler.buffers import Buffer, Placement
-from lazyops_scheduler.devices import named
+from lazyops_scheduler.devices import HOST, named
 from lazyops_scheduler.geometry.grids import Cuts, cell_count
 from lazyops_scheduler.operators.base import operators_under
 from lazyops_scheduler.operators.read import Load
@@ -159,6 +159,8 @@ class _Builder:
         under = operators_under([operator])
         itemsize = min(max(each.dtype.itemsize for each in under), 8)
         elements = -(-self.job_list.settings.piece // (max(itemsize, 2) * row))
+        if operator.device is not HOST:  # But each cell makes a GPU wait.
+            elements = -(-self.job_list.piece_elements(operator) // row)
         if any(map(cost_model.decodes, under)):
             elements = min(elements, -(-operator.shape[0] // _WANTED_CELLS))
         if row == 1:

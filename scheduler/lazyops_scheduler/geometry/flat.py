@@ -29,6 +29,16 @@ def axis_groups(before: Extents, after: Extents) -> list[tuple[range, range]]:
     return groups
 
 
+def numbering(region: Region, shape: Sequence[int], axes: Sequence[int]) -> tuple[int, tuple[int, ...]]:
+    """Return where a region starts, in C order among some axes, and how far a step along each of its axes goes."""
+    first, steps, weight = 0, [0] * len(region), 1
+    for axis in reversed(axes):
+        first += region[axis].start * weight
+        steps[axis] = region[axis].step * weight
+        weight *= shape[axis]
+    return first, tuple(steps)
+
+
 def ravel(cell: Sequence[int], shape: Sequence[int]) -> int:
     """Return the C-order position of an index."""
     position = 0

@@ -239,10 +239,7 @@ class Gathered(Placing):
             indices = [context.pull(self.inputs[1], own)]
             parts = self._ascending_parts(indices[0])
         else:
-            found = [
-                checked(self.device, context.pull(self.inputs[1 + at], own), self.axis + at, cuts.length)
-                for at, cuts in enumerate(self.cells)
-            ]
+            found = [self._checked(at, own, context) for at in range(len(self.cells))]
             indices, spans = [index for index, _ in found], [span for _, span in found]
             if all(cuts.locate(span[0]) == cuts.locate(span[-1]) for cuts, span in zip(self.cells, spans, strict=True)):
                 parts = [(slice(None), spans)]
@@ -262,6 +259,14 @@ class Gathered(Placing):
                 if (taken := self._take(region, chosen, known or _spans(chosen), context, into)) is not into:
                     result[along(self.axis, members)] = taken
         return out if out is not None and result is offered else self.device.reshape(result, shape)
+
+    def _checked(self, at: int, own: Region, context: Context) -> tuple[Block, range]:
+        """Return what `checked` does for one index. A GPU is not made to wait for bounds that the host has."""
+        index, length = self.inputs[1 + at], self.cells[at].length
+        block, known = context.pull(index, own), None if self.device is HOST else _known_span(index, own)
+        if known and known.start >= 0 and known.stop <= length:
+            return self.device.reshape(block, (-1,)), known
+        return checked(self.device, block, self.axis + at, length)
 
     def _ascending_parts(self, index: Block) -> list[_Part]:
         """Return, for each cell that ascending indices name, which of them name it and what they span."""
@@ -350,10 +355,15 @@ def _reach(index: Operator, region: Region, length: int) -> range:
     """Return a range that holds an index's values in a region, as narrow as can be told without computing."""
     if _is_ascending(index):
         return index.reach(region[0])
+    known = _known_span(index, region)
+    return range(min(known.start, length - 1), min(known.stop, length)) if known and known.start >= 0 else range(length)
+
+
+def _known_span(index: Operator, region: Region) -> range | None:
+    """Return a range that holds an index's values in a region, if those are in the host's memory."""
     while isinstance(index, Transferred) or (isinstance(index, Fused) and not index.computes and index.inputs):
         ((_, region),), index = index.demands(region), index.inputs[0]
     if isinstance(index, Read) and isinstance(index.reader, MemoryReader):
         values = Context().pull(index, region)
-        if values.size and (low := int(values.min())) >= 0:
-            return range(min(low, length - 1), min(int(values.max()) + 1, length))
-    return range(length)
+        return _spans([values])[0] if values.size else None
+    return None

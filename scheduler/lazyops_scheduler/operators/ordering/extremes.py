@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device, Gpu, holding
-from lazyops_scheduler.geometry.flat import ravel
+from lazyops_scheduler.geometry.flat import numbering
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region
 from lazyops_scheduler.kernels.cuda import extremes as cuda
 from lazyops_scheduler.kernels.llvm.ordering import lanes
@@ -143,12 +143,9 @@ class Candidates(Operator):
         return [], [(*state, places)]
 
     def _by_kernel(self, block: Block, region: Region) -> cuda.Ranked:
-        (fold,), lengths = self.folds, [self.shape[axis] for axis in self.axes]
-        sign, steps = -1 if fold.descending else 1, [0] * block.ndim
-        for at, axis in enumerate(self.axes):
-            steps[axis] = sign * region[axis].step * math.prod(lengths[at + 1 :])
-        first = sign * ravel([region[axis].start for axis in self.axes], lengths)
-        return cuda.best_of(cast("Gpu", self.device), block, self.axes, fold.count, fold.largest, first, steps)
+        (fold,), (first, steps) = self.folds, numbering(region[:-1], self.shape, self.axes)
+        ties = (-first, [-step for step in steps]) if fold.descending else (first, steps)
+        return cuda.best_of(cast("Gpu", self.device), block, self.axes, fold.count, fold.largest, *ties)
 
 
 def _compiled(lines: Block, fold: Best) -> Block | None:

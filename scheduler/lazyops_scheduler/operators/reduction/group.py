@@ -10,6 +10,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device, Gpu, holding
 from lazyops_scheduler.errors import IndexingError
+from lazyops_scheduler.geometry.flat import numbering
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, extents, whole, with_axis
 from lazyops_scheduler.kernels.cuda import groups as cuda
 from lazyops_scheduler.kernels.llvm import scatter as compiled
@@ -210,12 +211,8 @@ class Grouped(Operator):
 
     def _positions(self, region: Region) -> tuple[int, tuple[int, ...]]:
         """Return where a block starts, in C order among the reduced axes, and how far a step along each axis goes."""
-        first, steps, weight = 0, [0] * len(region), 1
-        for axis in reversed(self.axes if self.folds[0].reducer.needs_positions else ()):
-            first += region[axis].start * weight
-            steps[axis] = region[axis].step * weight
-            weight *= self.shape[axis]
-        return first, self.without_groups(tuple(steps))
+        first, steps = numbering(region, self.shape, self.axes if self.folds[0].reducer.needs_positions else ())
+        return first, self.without_groups(steps)
 
     def _any_among(self, labels: Block, groups: range) -> bool:
         xp = self.device.xp

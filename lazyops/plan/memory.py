@@ -52,6 +52,8 @@ class _Pulled:
     """The bytes of the largest result of each."""
     decoding: int = 0
     """The most that a read holds beside its result. Reads take turns, so this does not add up."""
+    costs: dict[tuple[Operator, Extents, bool], tuple[BlockCost, int]] = field(default_factory=dict)
+    """What has been worked out, with the `decoding` that it left as it was. An operator may have many consumers."""
 
 
 def _pulling(
@@ -65,7 +67,9 @@ def _pulling(
     """Return the cost of an operator and its inputs, short of decoding."""
     if 0 in block:
         return BlockCost(0, 0)
-    decoding = pulled.decoding
+    decoding, key = pulled.decoding, (operator, block, filling)
+    if (known := pulled.costs.get(key)) is not None and known[1] == decoding:
+        return known[0]
     pulls = [(operator.inputs[position], part) for position, part in operator.pulls(block)]
     below = [_pulling(operand, part, placements, pulled, filling=operator.fills) for operand, part in pulls]
     held = [cost.memory for cost in below]
@@ -86,7 +90,10 @@ def _pulling(
         pulled.decoding = decoding
     # A gather only picks from an array that is in memory already, however large that is.
     bulks = [cost.bulk for cost in below if cost.memory or not isinstance(operator, Gathered)]
-    return BlockCost(memory, max([operator.bulk(block), *bulks]))
+    cost = BlockCost(memory, max([operator.bulk(block), *bulks]))
+    if pulled.decoding == decoding:
+        pulled.costs[key] = cost, decoding
+    return cost
 
 
 def _offers_memory(target: Target, placements: Placements) -> bool:

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
 from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block
+
+
+@functools.lru_cache(4096)
+def _spread(starts: tuple[Extents, ...]) -> tuple[Extents, Extents, Extents]:
+    """Return, along each axis, the least and the greatest of some starts, and the step that reaches them all."""
+    columns = list(zip(*starts, strict=True))
+    strides = [math.gcd(*[start - column[0] for start in column]) for column in columns]
+    return tuple(map(min, columns)), tuple(map(max, columns)), tuple(strides)
 
 
 class StridedInput(NamedTuple):
@@ -23,9 +32,7 @@ class StridedInput(NamedTuple):
 
     def hull(self, region: Region) -> Region:
         """Return the region of the input that holds everything that a non-empty block sees."""
-        columns = list(zip(*self.starts, strict=True))
-        lows, highs = [min(column) for column in columns], [max(column) for column in columns]
-        strides = [math.gcd(*[start - low for start in column]) for column, low in zip(columns, lows, strict=True)]
+        lows, highs, strides = map(list, _spread(self.starts))
         for (source, step), span in zip(self.axes, region, strict=True):
             if source is not None:
                 first, last = step * span[0], step * span[-1]

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import lazyops as xp
+from lazyops.api.grouped.grouping import label_dtype
 from lazyops.api.grouped.groups import FUNCS
 from lazyops.api.order_statistics.by_group import quantiles_by
 from lazyops.array_object.array import Array
@@ -75,13 +76,14 @@ def _groups(labels: Any, expected: Any, is_bin: bool, sort: bool) -> Any:
 
 def _positions(groups: Any, labels: Block) -> Block:
     # An index builds its lookup table on first use, which is not safe among threads.
-    return np.asarray(groups.copy(deep=True).get_indexer(labels.reshape(-1)), np.int64).reshape(labels.shape)
+    found = groups.copy(deep=True).get_indexer(labels.reshape(-1))
+    return np.asarray(found, label_dtype(len(groups))).reshape(labels.shape)
 
 
 def _codes(labels: Any, groups: Any) -> Any:
     if not holds_lazy([labels]):
         return _positions(groups, np.asarray(labels))
-    return xp.map_blocks(functools.partial(_positions, groups), xp.asarray(labels), dtype=xp.int64)
+    return xp.map_blocks(functools.partial(_positions, groups), xp.asarray(labels), dtype=label_dtype(len(groups)))
 
 
 def _order_statistic(

@@ -212,3 +212,16 @@ def test_the_state_of_each_thread_is_counted_once(tmp_path):
     states = 2 * 366 * 16_000 * 9
     (stage, *_) = xp.explain(means.max(), memory="250MB", num_workers=2).stages
     assert states < stage.peak_memory < 2 * states
+
+
+@pytest.mark.parametrize("func", ["nanmean", "var", "nanmax", "argmin", "nanlast", "first", "count"])
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i8"])
+@pytest.mark.usefixtures("compiled")
+def test_neighbours_with_one_label_are_merged_at_once(func, dtype):
+    random = np.random.default_rng(0)
+    labels = np.repeat(random.integers(-1 if dtype[0] == "i" else 0, 9, 60), random.integers(1, 30, 60)).astype(dtype)
+    values = with_gaps((3, len(labels)))
+    got = xp.reduce_by(xp.asarray(values), xp.asarray(labels), func=func, size=9)
+    with dask.config.set({"lazyops.kernel": "interpreter", "lazyops.remember": False}):
+        expected = got.compute()
+    np.testing.assert_allclose(got.compute(), expected, 1e-12)

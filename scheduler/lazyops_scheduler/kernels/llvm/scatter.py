@@ -274,10 +274,19 @@ class _Writer:
         for on, into, first, stop in ((vectors, lanes, constant(0), bulk), (scalars, total, bulk, length)):
             with builder.loop(stop, first, on.lanes or 1) as count:
                 self._merge_into(on, into, self._single(on, self._moved(start, steps, count), steps[-1]))
-        parts = self._load(vectors, lanes)
-        for lane in range(vectors.lanes):
-            self._merge_into(scalars, total, [Register(builder, builder.lane(x.value, lane), x.dtype) for x in parts])
+        self._merge_into(scalars, total, self._across(self._load(vectors, lanes)))
         self._merge_into(scalars, self._pointers(start.cell), self._load(scalars, total))
+
+    def _across(self, parts: Parts) -> Parts:
+        """Return the merge of the states in a vector's lanes."""
+        builder, lanes = self.builder, parts[0].value.lanes
+        while lanes := lanes // 2:
+            halves = (
+                [Register(builder, builder.shuffle(x.value, range(first, first + lanes)), x.dtype) for x in parts]
+                for first in (0, lanes)
+            )
+            parts = self.reducer.merge(OnRegisters(builder, lanes), *halves)
+        return [Register(builder, builder.lane(x.value, 0), x.dtype) for x in parts]
 
     def _columns(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
         """Load squares of values row by row and transpose them, so that one label serves a whole vector."""
@@ -298,6 +307,21 @@ class _Writer:
                             self.vectors, place, self.lane_steps[-1], Register(builder, column, rows[0].dtype)
                         )
                         self._merge_into(self.vectors, self._pointers(self._cell(place, group)), state)
+
+    def _unless_one_group(self, place: _Place, steps: Sequence[Value]) -> Value:
+        """Merge neighbours at once if they have one label, as on a map of regions. Return whether their labels differ.
+
+        One by one, each would wait for the state that the one before it has stored.
+        """
+        builder, on = self.builder, OnRegisters(self.builder, _UNROLLED)
+        labels = on.load(place.label, self.variant.labels).value
+        differ = builder.any(builder.compare("ne", labels, builder.shuffle(labels, [0] * _UNROLLED)))
+        with builder.when(builder.binary("xor", differ, True)):
+            group, is_wanted = self._group(place)
+            with builder.when(is_wanted):
+                state = self._across(self._single(on, place, steps[-1]))
+                self._merge_into(self.scalars, self._pointers(self._cell(place, group)), state)
+        return differ
 
     def _scatter(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
         builder = self.builder
@@ -325,7 +349,11 @@ class _Writer:
         spare = self._variables(on)
         bulk = self._whole(length, _UNROLLED)
         for unit, first, stop in ((_UNROLLED, begin, bulk), (1, bulk, length)):
-            with builder.loop(stop, first, unit) as count:
+            with builder.loop(stop, first, unit) as count, contextlib.ExitStack() as otherwise:
+                if unit > 1 and self.variant.mode == "dense":
+                    otherwise.enter_context(
+                        builder.when(self._unless_one_group(self._moved(start, steps, count), steps))
+                    )
                 places = [self._moved(start, steps, builder.binary("add", count, ahead)) for ahead in range(unit)]
                 groups = list(map(self._group, places))
                 for place, (group, is_wanted) in zip(places, groups, strict=True):

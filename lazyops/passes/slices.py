@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from lazyops.ir.node import Narrowing, Node
@@ -13,7 +12,7 @@ from lazyops.primitives.apply import Pick
 from lazyops.primitives.concat import Concat
 from lazyops.primitives.gather import Gather, on_least_slice
 from lazyops.primitives.repeat import Repeat
-from lazyops_scheduler.geometry.grids import Region, extents, whole
+from lazyops_scheduler.geometry.grids import Region, extents, joined, whole
 
 Wanted = Region | None
 """A region of a node, or None for all of it."""
@@ -48,8 +47,8 @@ def push_down_slices(roots: Sequence[Node]) -> list[Node]:
 
 def slice_one_part(view: Node) -> Node:
     """Take a view that lies within one part of a concatenation from that part. Many such would each plan for all."""
-    while type(view) is View and type(joined := view.inputs[0]) is Concat and not view.symbolic:
-        if (found := joined.part_under(view.params)) is None:
+    while type(view) is View and type(parts := view.inputs[0]) is Concat and not view.symbolic:
+        if (found := parts.part_under(view.params)) is None:
             break
         view = View.make(found[:1], found[1])
     return view
@@ -112,8 +111,5 @@ def _demands(
 def _union(first: Wanted, second: Region, node: Node) -> Wanted:
     if first is None or 0 in node.shape:
         return None
-    spans = []
-    for one, other in zip(first, second, strict=True):
-        step = math.gcd(*(span.step for span in (one, other) if len(span) > 1), one.start - other.start)
-        spans.append(range(min(one.start, other.start), max(one[-1], other[-1]) + 1, step or 1))
-    return None if extents(tuple(spans)) == node.shape else tuple(spans)
+    spans = joined(first, second)
+    return None if extents(spans) == node.shape else spans

@@ -50,3 +50,20 @@ def test_mask_of_a_few_chunks_reads_only_those(wrap, paths):
         total = xp.from_zarr(paths[TABLE.shape])[wrap(chosen)].sum().compute()
     assert total == pytest.approx(TABLE[chosen].sum())
     assert decoded.nbytes == TABLE[chosen].nbytes
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_maps_that_every_block_would_need_are_decoded_once_and_only_their_used_rows_kept(tmp_path, step):
+    values = np.random.default_rng(0).random((120, 60, 200), "f4")
+    x = xp.from_zarr(zarr.create_array(tmp_path, data=values, chunks=(1, 60, 200)))[:, 1::step]
+
+    def above_their_days_median(m, x):
+        limit = m.median(x[np.arange(120).reshape(10, 12).T], axis=1)
+        return m.sum(x > m.concat([limit] * 10), axis=0)
+
+    plan = xp.explain(above_their_days_median(xp, x), num_workers=2)
+    assert f"keeps {dask.utils.format_bytes(x.nbytes)} in memory: it would be decoded 2 times" in str(plan)
+    with decoding() as decoded:
+        got = above_their_days_median(xp, x).compute(num_workers=2)
+    assert decoded.nbytes == values.nbytes
+    np.testing.assert_array_equal(got, above_their_days_median(np, values[:, 1::step]))

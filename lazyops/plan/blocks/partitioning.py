@@ -117,12 +117,14 @@ class _Partitioning:
         # The estimates come from samples, so the caches get some more if there is any.
         cache = min(pipeline.cache_bytes // 2, spare - ahead)
         common = min(pipeline.common_bytes, spare - ahead - cache)
+        merging = cost_model.merging_seconds(memory.merged_bytes(pipeline))
+        pieces = self.weight * sum(one.further_pieces(self.cells) for one in self.samples if one.reader in self.cached)
         return replace(
             pipeline,
             cache_bytes=pipeline.cache_bytes + cache,
             common_bytes=pipeline.common_bytes + common,
             ahead_bytes=ahead,
-            seconds=self.work + best.reading + cost_model.merging_seconds(memory.merged_bytes(pipeline)),
+            seconds=self.work + best.reading + merging + pieces * cost_model.CHUNK,
             decoded=sum(size for _, size in self._decoded([1] * len(self.cells))),
         )
 

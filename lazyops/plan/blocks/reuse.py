@@ -67,6 +67,10 @@ class Reuse:
             if most > 1
         )
 
+    def further_pieces(self, cells: Sequence[int]) -> float:
+        """Return how many parts of chunks a cache hands this block, beyond its share of one for each chunk."""
+        return max(self.paid - self.decoded(cells, [1] * len(cells)), 0) / max(chunk_bytes(self.reader), 1)
+
     def held(self, share: Sequence[int], order: Sequence[int]) -> int:
         """Return the bytes that the cache holds in a task that walks a box of so many blocks."""
         carried, inner = 0.0, 1

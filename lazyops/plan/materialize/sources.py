@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model
@@ -16,7 +16,7 @@ from lazyops.plan.outline import Job, Outline
 from lazyops.plan.settings import Settings
 from lazyops.plan.sweeps.tracks import Stored, Track, chunk_of, tracks
 from lazyops_scheduler.buffers import Buffer, Placement
-from lazyops_scheduler.geometry.grids import Region, extents, shifted, volume, whole
+from lazyops_scheduler.geometry.grids import Region, extents, joined, volume, whole
 from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.storage import Reader
@@ -35,16 +35,17 @@ def keep_sources(outline: Outline) -> Outline:
     for read in reads:
         seen = read.window or whole(read.reader.shape)
         if volume(seen):
-            pairs = zip(seen, windows.get(read.reader, seen), strict=True)
-            windows[read.reader] = tuple(range(min(a[0], b[0]), max(a[-1], b[-1]) + 1) for a, b in pairs)
+            windows[read.reader] = joined(seen, windows.get(read.reader, seen))
     settings, processes = outline.settings, outline.settings.processes or 1
     buffers: dict[Reader, Buffer] = {}
     placed: dict[Buffer, Placement] = {}
-    sweeps = {reader: elements / volume(windows[reader]) for reader, elements in _swept(outline.jobs).items()}
+    swept = _swept(outline.jobs)
+    once = {reader: _decoded(reader, (span[-1] + 1 - span[0] for span in windows[reader])) for reader in swept}
+    sweeps = {reader: elements / once[reader] for reader, elements in swept.items()}
     kept = spilled = 0
     for reader in sorted(sweeps, key=sweeps.__getitem__, reverse=True):
         nbytes = volume(windows[reader]) * reader.dtype.itemsize
-        again, loads = int((sweeps[reader] - 1) * nbytes), math.ceil(sweeps[reader])
+        again, loads = (swept[reader] - once[reader]) * reader.dtype.itemsize, math.ceil(sweeps[reader])
         saving = Saving(f"it would be decoded {loads} times", again * cost_model.read_byte(reader))
         left = settings.beside(2 * kept)
         if settings.keeps_sources and cost_model.fits_in_memory(nbytes, left):
@@ -65,13 +66,24 @@ def keep_sources(outline: Outline) -> Outline:
         if not isinstance(operator, Read) or operator.reader not in buffers:
             return None
         seen = zip(operator.window or whole(operator.reader.shape), windows[operator.reader], strict=True)
-        return Load(buffers[operator.reader], tuple(shifted(span, -window.start) for span, window in seen))
+        return Load(buffers[operator.reader], tuple(_within(span, window) for span, window in seen))
 
     done: dict[Operator, Operator] = {}
     jobs = [Job(Read(reader, windows[reader]), (buffer,)) for reader, buffer in buffers.items()]
     jobs += [job._replace(operator=rewritten(job.operator, loading, done)) for job in outline.jobs]
     placements = {**outline.placements, **placed}
     return replace(outline, jobs=tuple(jobs), placements=placements, fixed=outline.fixed.union(placed), set_aside=kept)
+
+
+def _within(span: range, window: range) -> range:
+    """Return where some of a window's positions lie in it."""
+    start, step = (span.start - window.start) // window.step, span.step // window.step if len(span) > 1 else 1
+    return range(start, start + step * len(span), step)
+
+
+def _decoded(reader: Reader, lengths: Iterable[int]) -> int:
+    """Return about how many elements are decoded for a box."""
+    return math.prod(map(max, lengths, chunk_of(reader)))
 
 
 def _disk_holds(nbytes: int, settings: Settings) -> bool:
@@ -93,7 +105,7 @@ def _swept(jobs: Sequence[Job]) -> dict[Reader, int]:
                 turns[target], writers[target] = turn, (job, own)
         for array, track in own.items():
             if isinstance(array, Reader) and array.decodes:
-                size = math.prod(max(len(trace.span), step) for trace, step in zip(track, chunk_of(array), strict=True))
+                size = _decoded(array, (len(trace.span) for trace in track))
                 largest[array, turn] = max(largest.get((array, turn), 0), size)
     found: dict[Reader, int] = {}
     for (reader, _), size in largest.items():
@@ -106,10 +118,14 @@ def _waits(writer: Job, read: dict[Stored, Track], loaded: Track) -> bool:
     """Return whether a job has to wait for all of a buffer, rather than take it block by block."""
     if any(not trace.exact or (trace.axis is None and len(trace.span) > 1) for trace in loaded[:1]):
         return True
-    # What is reduced along an axis that the sweep cuts is complete only when the sweep is.
-    return any(
-        trace.axis in writer.operator.axes and len(trace.span) > step and (axis == 0 or step > 1)
-        for array, track in read.items()
-        if isinstance(array, Reader) and array.decodes
-        for axis, (trace, step) in enumerate(zip(track, chunk_of(array), strict=True))
-    )
+    for array, track in read.items():
+        if isinstance(array, Reader) and array.decodes:
+            steps = chunk_of(array)
+            cut = [axis for axis, trace in enumerate(track) if len(trace.span) > steps[axis]]
+            # What is reduced along an axis that the sweep cuts is complete only when the sweep is.
+            if any(track[axis].axis in writer.operator.axes and (axis == 0 or steps[axis] > 1) for axis in cut):
+                return True
+            # If every block may need every chunk, a shared sweep would hold them all anyway, in many pieces.
+            if array.grain and cut and all(track[axis].axis is None for axis in cut):
+                return True
+    return False

@@ -173,6 +173,15 @@ def overlap(positions: range, span: range) -> range:
     return positions[first:stop]
 
 
+def joined(first: Region, second: Region) -> Region:
+    """Return the smallest region that holds two, which are not empty."""
+    spans = []
+    for one, other in zip(first, second, strict=True):
+        step = math.gcd(*(span.step for span in (one, other) if len(span) > 1), one.start - other.start)
+        spans.append(range(min(one.start, other.start), max(one[-1], other[-1]) + 1, step or 1))
+    return tuple(spans)
+
+
 def shifted(positions: range, by: int) -> range:
     """Return the positions moved along their axis."""
     return range(positions.start + by, positions.stop + by, positions.step)

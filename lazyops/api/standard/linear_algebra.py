@@ -47,6 +47,13 @@ def multiplied(op: str, left: Node, right: Node) -> Node:
     return build.elementwise("logical_and" if left.dtype.kind == "b" else "multiply", (left, right), left.dtype, op)
 
 
+def _sum_of_products(op: str, left: Node, right: Node, count: int) -> Node:
+    """Return the elementwise product, summed over its last `count` axes."""
+    products = multiplied(op, left, right)
+    axes = range(products.ndim - count, products.ndim)
+    return build.reduce(op, "any" if products.dtype.kind == "b" else "sum", products, axes, products.dtype)
+
+
 def _checked_contraction(op: str, left: Node, right: Node, pairs: Sequence[tuple[int, int]]) -> Node:
     """Return `right`, on condition that each contracted axis is as long as its partner in `left`."""
     message = op + ": cannot contract axis {} of shape {} with axis {} of shape {}: their lengths are {} and {}."
@@ -192,6 +199,10 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
     right = _checked_contraction("tensordot", left, right, list(zip(ours, theirs, strict=True)))
     rows = [axis for axis in range(left.ndim) if axis not in ours]
     columns = [axis for axis in range(right.ndim) if axis not in theirs]
+    if not (rows and columns) and max(left.ndim, right.ndim) > 2 and left.dtype != "float16":
+        # Making a matrix of several axes may take a copy, which costs more than one product for each element.
+        aligned = build.permute(left, (*rows, *ours)), build.permute(right, (*columns, *theirs))
+        return Array(_sum_of_products("tensordot", *aligned, len(ours)))
     product = build.matmul("tensordot", _as_matrix(left, rows, ours), _as_matrix(right, theirs, columns))
     shape = (*(left.shape[axis] for axis in rows), *(right.shape[axis] for axis in columns))
     return Array(build.reshape("tensordot", product, shape))
@@ -213,6 +224,4 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     one, other = (build.normalize_axis("vecdot", axis, node.shape) for node in (left, right))
     right = _checked_contraction("vecdot", left, right, [(one, other)])
     left, right = build.move_axis(left, one, left.ndim - 1), build.move_axis(right, other, right.ndim - 1)
-    products = multiplied("vecdot", conjugated(left), right)
-    kind = "any" if products.dtype.kind == "b" else "sum"
-    return Array(build.reduce("vecdot", kind, products, (products.ndim - 1,), products.dtype))
+    return Array(_sum_of_products("vecdot", conjugated(left), right, 1))

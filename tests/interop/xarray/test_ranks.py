@@ -60,3 +60,13 @@ def test_rolling_medians(dtype, center):
         got, want = (each.rolling(window, center=center, min_periods=least).median() for each in (lazy, eager))
         _assert_same(got, want)
         assert got.chunks == lazy.chunks
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u8"])
+def test_ranks_of_more_long_lines_than_are_taken_at_once(dtype):
+    pytest.importorskip("bottleneck")
+    values = np.random.default_rng(0).integers(0, 900, (1000, 70)).astype(dtype)
+    if values.dtype.kind == "f":
+        values[::7, 1], values[:, 2], values[:2, 3] = np.nan, np.nan, [0.0, -0.0]
+    eager = xr.DataArray(values, dims=("t", "x"))
+    _assert_same(eager.copy(data=xp.asarray(values)).rank("t"), eager.rank("t"))

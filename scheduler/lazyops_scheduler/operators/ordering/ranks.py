@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.kernels.llvm.ordering import lanes
+from lazyops_scheduler.kernels.llvm.ordering import lines as compiled
 from lazyops_scheduler.operators.ordering.sort import along_lines, engine_of, stable_order
 from lazyops_scheduler.program import Block, Engine
+
+_SLAB = 2**16
+"""Elements whose temporaries fit in the second-level cache."""
 
 
 def mean_ranks(values: Block, *, engine: Engine) -> Block:
@@ -18,24 +25,41 @@ def mean_ranks(values: Block, *, engine: Engine) -> Block:
         if failed is not None:
             ranks[failed] = mean_ranks(values[failed], engine="interpreter")
         return ranks
-    lines = values.reshape(-1, values.shape[-1])
-    order, ranks = stable_order(HOST, lines, engine), np.empty(lines.shape)
-    ordered, begins = along_lines(HOST, lines, order, engine), np.ones(lines.shape, bool)
+    rank = compiled.mean_ranks if engine == "llvm" else _mean_ranks
+    return _by_slabs(rank, values.shape[-1], values)
+
+
+def _by_slabs(function: Callable[..., Block], length: int, *arrays: Block) -> Block:
+    """Return doubles that a function makes of each line, given so few at a time that its passes stay in the cache."""
+    lines = [array.reshape(-1, array.shape[-1]) for array in arrays]
+    result, step = np.empty_like(lines[0], float, shape=(len(lines[0]), length)), -(-_SLAB // arrays[0].shape[-1])
+    for start in range(0, len(result), step):
+        result[start : start + step] = function(*(each[start : start + step] for each in lines))
+    return result.reshape(*arrays[0].shape[:-1], length)
+
+
+def _mean_ranks(lines: Block) -> Block:
+    order, ranks = np.argsort(lines), np.empty(lines.shape)
+    ordered, begins = np.take_along_axis(lines, order, 1), np.ones(lines.shape, bool)
     begins[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
     starts = np.flatnonzero(begins)
     sizes = np.diff(starts, append=begins.size)
     means = np.repeat(starts % lines.shape[1] + (sizes + 1) / 2, sizes).reshape(lines.shape)
     np.put_along_axis(ranks, order, np.where(ordered == ordered, means, np.nan), axis=1)
-    return ranks.reshape(values.shape)
+    return ranks
 
 
-@np.errstate(all="ignore")
 def weighted_quantiles(shares: Block, skips_nan: bool, values: Block, weights: Block, *, engine: Engine) -> Block:
     """Return linear quantiles along the last axis, for Kish's effective number of values.
 
     Each sorted value takes up its weight of that number. A quantile is the mean over one unit of it.
     """
-    engine = engine_of(values.dtype, engine)
+    function = functools.partial(_weighted_quantiles, shares, skips_nan, engine_of(values.dtype, engine))
+    return _by_slabs(function, len(shares), values, weights)
+
+
+@np.errstate(all="ignore")
+def _weighted_quantiles(shares: Block, skips_nan: bool, engine: Engine, values: Block, weights: Block) -> Block:
     order = stable_order(HOST, values, engine)
     values, weights = (
         along_lines(HOST, each, order, engine).astype(np.float64, copy=False) for each in (values, weights)

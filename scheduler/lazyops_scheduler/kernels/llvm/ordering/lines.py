@@ -13,8 +13,10 @@ from lazyops_scheduler.kernels.llvm.ordering import merges
 from lazyops_scheduler.kernels.llvm.ordering.keys import (
     LEAST,
     WIDE,
+    gap_key,
     integer,
     key_of,
+    load_key,
     narrowest,
     wide_keys,
 )
@@ -33,7 +35,7 @@ def stable_order(data: Block, runs: Sequence[int] = ()) -> Block:
     # NumPy sorts integers many times as fast as it finds their order. So sort each key with its position below it.
     low, bits = keys.min(), (length - 1).bit_length()
     dropped = max((int(keys.max()) - int(low)).bit_length() + bits - 64, 0)
-    packed: Block = (keys - low).view(np.uint64)
+    packed: Block = np.subtract(keys, low, out=None if dropped else keys).view(np.uint64)
     if dropped:
         packed >>= dropped
     packed <<= bits
@@ -87,6 +89,43 @@ def _taking(itemsize: int) -> MachineCode:
             for at in (routine.binary("add", first, ahead) for ahead in range(lanes or 1)):
                 value = routine.load(Cell(routine.stepped(own, routine.item(places, at), across), element))
                 routine.store(routine.at(taken, at, element), value)
+    return routine.compiled()
+
+
+def mean_ranks(lines: Block) -> Block:
+    """Return each element's rank from 1 along the second of two axes, or NaN for NaN. Ties get the mean of theirs."""
+    lines, ranks = np.ascontiguousarray(lines), np.empty(lines.shape)
+    run(_ranking(lines.dtype), lines.shape, (lines, stable_order(lines), ranks))
+    return ranks
+
+
+@code_cache
+def _ranking(dtype: DType) -> MachineCode:
+    """Go through each line in its order, and rank a run of equal keys once it ends."""
+    routine, gap = Routine(2, 3), gap_key(dtype)
+    lines, length = routine.numbers
+    with routine.loop(lines) as line:
+        values, order, ranks = (
+            routine.offset(array, routine.binary("mul", line, length), element)
+            for array, element in zip(routine.arrays, (integer(dtype), "i64", "double"), strict=True)
+        )
+
+        def key_at(place: Value) -> Value:
+            return load_key(routine, routine.offset(values, routine.item(order, place), integer(dtype)), dtype)
+
+        start, previous = routine.variable(constant(0)), routine.variable(key_at(constant(0)))
+        with routine.loop(routine.binary("add", length, 1), 1) as stop:
+            key, first = key_at(routine.intrinsic("smin", stop, routine.binary("sub", length, 1))), routine.load(start)
+            differs = routine.compare("ne", key, routine.load(previous))
+            with routine.when(routine.binary("or", differs, routine.compare("eq", stop, length))):
+                twice = routine.binary("add", routine.binary("add", first, stop), 1)
+                rank = routine.binary("fmul", routine.convert("sitofp", twice, "double"), 0.5)
+                if gap is not None:
+                    rank = routine.select(routine.compare("eq", routine.load(previous), gap), np.nan, rank)
+                with routine.loop(stop, first) as place:
+                    routine.store(routine.at(ranks, routine.item(order, place), "double"), rank)
+                routine.store(start, stop)
+                routine.store(previous, key)
     return routine.compiled()
 
 

@@ -15,7 +15,7 @@ from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, cell_count
-from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.operators.reduction.reduce import Folded
 from lazyops_scheduler.plan.pipelines import Target
@@ -66,8 +66,12 @@ class JobList:
         if not operator.inputs or _DENSE * lookups < math.prod(operator.shape):
             return operator
         pulled = cell_count(self.lookup_cells(operator))
-        saving = Saving(f"a gather would compute it in {pulled:,} pieces", (pulled - 1) * cost_model.PIECE)
-        return self.stored_if_worthwhile(operator, saving)
+        savings = [Saving(f"a gather would compute it in {pulled:,} pieces", (pulled - 1) * cost_model.PIECE)]
+        uses = lookups / max(math.prod(operator.shape), 1)
+        if uses > 1 and any(each.folds for each in operators_under([operator])):
+            again = (uses - 1) * cost_model.seconds([operator])
+            savings.append(Saving(f"a gather would reduce it {uses:.1f} times", again))
+        return self.stored_if_worthwhile(operator, *savings)
 
     def lookup_cells(self, operator: Operator) -> Grid:
         is_in_memory = operator.device is HOST and not operator.inputs and operator.scratch(operator.shape) == 0

@@ -4,23 +4,22 @@ import contextlib
 
 from lazyops_scheduler.storage.chunks.codecs import ChunkCodec
 
-_DECODE = ChunkCodec._decoded
+_COUNT = ChunkCodec.count_decoded
 _sizes = []
 
 
-def _counting(self, *arguments, **keywords):
-    chunk = _DECODE(self, *arguments, **keywords)
-    _sizes.append(chunk.nbytes)
-    return chunk
+def _counting(self, chunks):
+    _COUNT(self, chunks)
+    _sizes.append(chunks * self.size)
 
 
 def _start():
     _sizes.clear()
-    ChunkCodec._decoded = _counting
+    ChunkCodec.count_decoded = _counting
 
 
 def _stop():
-    ChunkCodec._decoded = _DECODE
+    ChunkCodec.count_decoded = _COUNT
     return sum(_sizes)
 
 

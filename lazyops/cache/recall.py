@@ -172,7 +172,7 @@ class Recall:
 
     def _still_has(self, reader: Reader, stamp: Stamp) -> bool:
         if reader not in self._stamps and _evidence(reader) == stamp.evidence:
-            self._stamps[reader] = stamp_of(reader, stamp.evidence)
+            self._stamps[reader] = stamp_of(reader, stamp.evidence, self._sources)
         return self._stamps.get(reader) == stamp
 
     def _choose(self, order: Sequence[Node], roots: Sequence[Node], forms: Forms) -> None:
@@ -210,7 +210,7 @@ class Recall:
         }
         for reader in affordable(unstamped, graph, demands, earlier, self._settings.workers) if unstamped else ():
             evidence = unstamped[reader]
-            self._stamps[reader] = Stamp(evidence, None) if self._dry else stamp_of(reader, evidence)
+            self._stamps[reader] = Stamp(evidence, None) if self._dry else stamp_of(reader, evidence, self._sources)
         stamps = {bits: self._merged(each) for bits, each in members.items()}
         self._wanted = {
             form: _Wanted(originals[form], found, nbytes(form))

@@ -42,9 +42,8 @@ from lazyops.primitives.distinct import with_room
 from lazyops.primitives.repeat import Tally
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.devices import HOST, named
-from lazyops_scheduler.geometry.grids import Cuts, Hints, whole
+from lazyops_scheduler.geometry.grids import Cuts, Hints, through, whole
 from lazyops_scheduler.measuring import Measures
-from lazyops_scheduler.operators.read import through
 from lazyops_scheduler.plan.pipelines import Target
 from lazyops_scheduler.plan.stages import PhysicalPlan
 from lazyops_scheduler.program import Block

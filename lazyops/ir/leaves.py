@@ -15,10 +15,9 @@ from lazyops.ir.marks import require_at_least
 from lazyops.ir.node import CPU, GRADIENT_OP, Facts, Narrowing, Node, Opaque, Planner
 from lazyops.ir.view import broadcast_to, index
 from lazyops_scheduler.devices import named
-from lazyops_scheduler.geometry.grids import Cuts, Hints, Region, extents, whole
+from lazyops_scheduler.geometry.grids import Cuts, Hints, Region, extents, through, whole
 from lazyops_scheduler.operators.arange import Arange
 from lazyops_scheduler.operators.base import Operator
-from lazyops_scheduler.operators.read import through
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage import MemoryReader, Reader
 

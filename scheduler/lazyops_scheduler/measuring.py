@@ -124,6 +124,12 @@ def timed(activity: Activity) -> Callable[[F], F]:
     return decorate
 
 
+def add_count(count: Count, size: int) -> None:
+    """Add to a count of the task that is being measured, if any is."""
+    if (meter := _meter.get()) is not None and count not in meter.counting:
+        meter.totals[count] += size
+
+
 def counted(count: Count, size: Callable[..., int]) -> Callable[[F], F]:
     """Return a decorator that adds the `size` of a call's arguments to a count, unless an outer call has."""
 

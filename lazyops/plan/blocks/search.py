@@ -26,6 +26,8 @@ from lazyops_scheduler.plan.pipelines import Sink
 
 STRETCH = 4
 """Blocks may be this many times their target size rather than cut through the alignment."""
+_LONG_SWEEP_STRETCH = 1.75
+"""A long sweep's arrays may have this many times the block size: by default, just short of what glibc maps afresh."""
 _EVENED_BLOCKS = 16
 """With fewer blocks than this for each worker, their number is made a multiple of the workers'."""
 _LEAST_MAPPED = 2**18
@@ -112,7 +114,22 @@ def _target(roots: Sequence[Operator], entire: BlockCost, settings: Settings, el
     """Return the bulk that a block aims for, and how many blocks the threads want."""
     work = cost_model.seconds(roots)
     wanted = max(cost_model.wanted_blocks(work, settings), cost_model.elastic_tasks(work, settings))
-    return min(settings.block if elements is None else elements, -(-entire.bulk // wanted)), wanted
+    if elements is None:
+        elements = max(settings.block, _in_a_long_sweep(operators_under(roots), entire, settings))
+    return min(elements, -(-entire.bulk // wanted)), wanted
+
+
+def _in_a_long_sweep(operators: Sequence[Operator], entire: BlockCost, settings: Settings) -> int:
+    """Return the bulk of blocks of decoded data that still leave each worker many, and each task room to spare.
+
+    Decoding empties the processor's caches, so the Python round a block is slow. Only one thread can run that.
+    """
+    if not any(map(cost_model.decodes, operators)) or any(operator.user_calls for operator in operators):
+        return 0
+    itemsize = max(operator.dtype.itemsize for operator in operators if not operator.folds)
+    largest = int(_LONG_SWEEP_STRETCH * (settings.block_bytes or 0)) // max(itemsize, 1)
+    roomy = entire.bulk * settings.share // (2 * max(entire.memory, 1))
+    return min(largest, roomy, entire.bulk // (_EVENED_BLOCKS * settings.workers))
 
 
 def _recalled(space: Space, settings: Settings, aim: Aim, found: Found) -> Grid:

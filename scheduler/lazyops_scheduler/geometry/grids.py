@@ -166,6 +166,11 @@ def subscript(region: Region) -> tuple[slice | EllipsisType, ...]:
     return (*slices(region), ...)
 
 
+def through(window: Region, region: Region) -> Region:
+    """Return a region of a window in the coordinates of the whole array."""
+    return tuple([span[part] for span, part in zip(window, slices(region), strict=True)])
+
+
 def overlap(positions: range, span: range) -> range:
     """Return those of the ascending positions that lie in a span of step one."""
     first = max(0, -((positions.start - span.start) // positions.step))
@@ -213,15 +218,18 @@ def touched_cells(grid: Grid, region: Region) -> Iterator[Cell]:
     return itertools.product(*(cuts.touched(positions) for cuts, positions in zip(grid, region, strict=True)))
 
 
+def axis_pieces(cuts: Cuts, positions: range) -> list[tuple[int, range, range]]:
+    """Return the `pieces` of one axis."""
+    entries = []
+    for index in cuts.touched(positions):
+        span = cuts.span(index)
+        part = overlap(positions, span)
+        entries.append((index, shifted(part, -span.start), placed(part, positions)))
+    return entries
+
+
 def pieces(grid: Grid, region: Region) -> Iterator[tuple[Cell, Region, Region]]:
     """Yield each cell that a region touches, the touched part relative to the cell, and its place in the region."""
-    per_axis = []
-    for cuts, positions in zip(grid, region, strict=True):
-        entries = []
-        for index in cuts.touched(positions):
-            span = cuts.span(index)
-            part = overlap(positions, span)
-            entries.append((index, shifted(part, -span.start), placed(part, positions)))
-        per_axis.append(entries)
+    per_axis = [axis_pieces(cuts, positions) for cuts, positions in zip(grid, region, strict=True)]
     cells, parts, places = (itertools.product(*[[entry[at] for entry in own] for own in per_axis]) for at in range(3))
     yield from zip(cells, parts, places, strict=True)

@@ -29,6 +29,8 @@ class Operator(Estimates):
     """The line of the user's code that made the operation."""
     device: Device = HOST
     """Whose arrays it makes: by default, those of its first input."""
+    needs_memory = False
+    """Whether it makes each block in new memory, in C order, unless it is offered some."""
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Region, extents, volume
 from lazyops_scheduler.program import Block, State
 from lazyops_scheduler.storage.base import Reader
+from lazyops_scheduler.storage.chunks import recycling
 
 if TYPE_CHECKING:
     from lazyops_scheduler.operators.base import Operator
@@ -53,6 +54,9 @@ class Context:
             if operator.device is not HOST:
                 with operator.device.current():
                     block = operator.compute(region, self)
+            elif operator.needs_memory and (into is None or operator in self._shared):
+                memory = recycling.empty(extents(region), operator.dtype, "computing")
+                block = operator.produce(region, self, (memory,))[0][0]
             elif into is None or operator in self._shared:
                 block = operator.compute(region, self)
             else:

@@ -56,6 +56,7 @@ class Fused(Operator):
         self.dtypes = [program.instructions[value].dtype for value in program.outputs]
         self.computes = bool(folds) or len(program.instructions) > 1 or len(program.outputs) > 1
         """False if the program only passes one input or scalar on, so that no kernel is needed."""
+        self.needs_memory = self.computes and len(self.dtypes) == 1 and not folds
         results = [program.instructions[value] for value in program.outputs]
         copies = not folds and all(op == "input" for op, _, _ in results) and all(f.is_identity(shape) for f in feeds)
         self._passed_on = [args[0] for _, args, _ in results] if copies else []

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents, regular_grid, slices, whole
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents, regular_grid, through, whole
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.program import Block
@@ -15,11 +15,6 @@ from lazyops_scheduler.storage.base import Reader
 
 _SHORT_ROW = 512
 """Bytes of a row in memory of which a part takes about as long to fetch as all."""
-
-
-def through(window: Region, region: Region) -> Region:
-    """Return a region of a window in the coordinates of the whole array."""
-    return tuple([span[part] for span, part in zip(window, slices(region), strict=True)])
 
 
 class Read(Operator):

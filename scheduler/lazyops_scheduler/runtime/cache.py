@@ -6,6 +6,7 @@ each part is dropped after its last use: of a chunk that only a neighbour's halo
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import (
     Cell,
     Cuts,
@@ -33,6 +35,7 @@ from lazyops_scheduler.plan.reads import Need
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.crew import Crew
 from lazyops_scheduler.storage.base import Reader
+from lazyops_scheduler.storage.chunks import recycling
 
 WORTH_TRIMMING = 0.75
 """What is still needed of a box is copied out once it is less than this fraction."""
@@ -128,7 +131,10 @@ class ChunkCache:
             return None
         if len(parts) == 1:
             return parts[0][0].part(region)
-        result = reader.device.empty(extents(region), reader.dtype) if out is None else out
+        result = out
+        if result is None:
+            empty = functools.partial(recycling.empty, use="joining") if reader.device is HOST else reader.device.empty
+            result = empty(extents(region), reader.dtype)
         for box, part in parts:
             result[subscript(tuple(map(placed, part, region)))] = box.part(part)
         return result

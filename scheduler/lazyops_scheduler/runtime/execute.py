@@ -28,7 +28,7 @@ from lazyops_scheduler.runtime.scratch import Scratch
 from lazyops_scheduler.runtime.store import Chunk, Contents, Store
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.chunks.leases import leasing
-from lazyops_scheduler.storage.chunks.recycling import recycling
+from lazyops_scheduler.storage.chunks.recycling import Spares, recycling, release
 from lazyops_scheduler.storage.chunks.versions import ReadLog
 
 Made = dict[Any, Any]
@@ -61,14 +61,14 @@ class Environment:
     """For each task that has yet to start, its crew, if another of that has started."""
     forming: threading.Lock = field(default_factory=threading.Lock)
     measures: Measures | None = None
-    spares: list[tuple[Pipeline, list[Block]]] = field(default_factory=list)
+    spares: list[tuple[Pipeline, Spares]] = field(default_factory=list)
     """The memory that tasks which have just ended were reading into."""
 
-    def take_spares(self, pipeline: Pipeline | None) -> list[Block]:
+    def take_spares(self, pipeline: Pipeline | None) -> Spares:
         """Return what a task of a pipeline has left. What others have is freed, as the plan gives it no room."""
         with self.forming:
             self.spares[:] = [entry for entry in self.spares if entry[0] is pipeline]
-            return self.spares.pop()[1] if self.spares else []
+            return self.spares.pop()[1] if self.spares else {}
 
 
 @measured_task
@@ -154,6 +154,7 @@ class _Task(Context):
             out[...] = block
 
     def has_read(self) -> None:
+        release("decoding", "joining", "computing")  # The plan gives their room to the function.
         if self._cache is not None and self.pipeline.released_bytes:
             self.recent.clear()
             self._cache.trim()

@@ -17,8 +17,12 @@ class Routine(Builder):
 
     def __init__(self, numbers: int, arrays: int) -> None:
         super().__init__()
-        self.numbers = [self.item(_PARAMETERS[0], at) for at in range(numbers)]
+        self.numbers = [self.number(at) for at in range(numbers)]
         self.arrays = [self.item(_PARAMETERS[1], at, "ptr") for at in range(arrays)]
+
+    def number(self, at: Value | int) -> Value:
+        """Load one of the integers, of which there may be more than those in registers."""
+        return self.item(_PARAMETERS[0], at)
 
     def stepped(self, pointer: Value, count: Value, stride: Value) -> Value:
         """Move a pointer by so many strides, which are in bytes."""
@@ -43,6 +47,11 @@ class Routine(Builder):
         if status is not None:
             self.store(self._status, status)
         return MachineCode(self.module(ENTRY, _PARAMETERS), self.symbols)
+
+
+def address_of(array: Block) -> int:
+    """Return where an array's first element is."""
+    return int(array.ctypes.data)
 
 
 def lanes_of(dtype: DType) -> int:

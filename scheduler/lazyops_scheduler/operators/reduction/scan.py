@@ -160,6 +160,7 @@ class Scanned(Placing):
 
     def __init__(self, inputs: list[Operator], kind: str, axis: int, segments: Cuts, engine: Engine) -> None:
         self.engine = _engine_of(kind, inputs[0].dtype, engine)
+        self.needs_memory = self.engine == "llvm"
         self.kind, self.axis, self.segments = kind, axis, segments
         self.label, self.halos = f"running {kind}", [Halo(axis, segments.widest - 1, 0)]
         self.carried = carried_dtype(kind, inputs[0].dtype)

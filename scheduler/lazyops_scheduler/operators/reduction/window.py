@@ -43,6 +43,7 @@ class Windowed(Operator):
         self.reducer = window_reducer(kind, operand.dtype, elements + 1)
         self.halos, self.min_count, self.correction = halos, min(min_count, elements + 1), correction
         self.engine = engine if registers.holds(operand.dtype) else "interpreter"
+        self.needs_memory = self.engine == "llvm"
         self.label, along = f"moving {kind}", {halo.axis for halo in halos}
         self.cost = (30 if self.engine == "interpreter" else 3) * len(self.reducer.parts) * len(halos)
         super().__init__(operand.shape, operand.dtype, [operand], [same_axes(len(operand.shape), but=along)])

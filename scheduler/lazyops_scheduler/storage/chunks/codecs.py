@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from lazyops_scheduler.geometry.grids import Region
-from lazyops_scheduler.measuring import counted, timed
+from lazyops_scheduler.measuring import add_count, timed
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import index_of
 from lazyops_scheduler.storage.chunks.filters import Filter
@@ -39,6 +39,11 @@ class ChunkCodec:
         """The name of the filter that compresses, if any does."""
         return next((each.compressor for each in self.filters if each.compressor), None)
 
+    @cached_property
+    def steps(self) -> tuple[tuple[str, int] | None, ...]:
+        """The `step` of each filter, in the order of decoding."""
+        return tuple(each.step for each in reversed(self.filters))
+
     def decode(self, stored: Block) -> Block:
         """Return the chunk, in its stored byte order."""
         return self.layout.over(self._decoded(stored, None))
@@ -52,12 +57,16 @@ class ChunkCodec:
             into[...] = layout.over(data)[index_of(part)]
 
     @timed("decoding")
-    @counted("bytes_decoded", lambda codec, *_: codec.size)
     def _decoded(self, stored: Block, memory: Block | None) -> Block:
+        self.count_decoded(1)
         for step, size, is_last in self._undoing:
             stored = step.decode(stored, size, memory if is_last else None)
         self.require_size(stored.size)
         return stored
+
+    def count_decoded(self, chunks: int) -> None:
+        """Tell `profile` of some chunks that were decoded."""
+        add_count("bytes_decoded", chunks * self.size)
 
     @cached_property
     def _undoing(self) -> list[tuple[Filter, int, bool]]:

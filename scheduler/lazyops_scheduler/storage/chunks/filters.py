@@ -37,6 +37,11 @@ class Filter(ABC):
     trailer = 0
     """The bytes of the checksum that it appends."""
 
+    @property
+    def step(self) -> tuple[str, int] | None:
+        """What the compiled loop over chunks calls it, if that may have it."""
+        return None
+
     @abstractmethod
     def decode(self, stored: Block, size: int, memory: Block | None) -> Block:
         """Undo the step. A compressor is told the `size` to expect. `memory` has that size, and may be returned."""
@@ -59,6 +64,10 @@ class Shuffle(Filter):
     """The first byte of every element, then the second, and so on. Bytes beyond the last whole element stay last."""
 
     width: int
+
+    @property
+    def step(self) -> tuple[str, int]:
+        return "shuffle", self.width
 
     def decode(self, stored: Block, size: int, memory: Block | None) -> Block:
         data = recycling.empty(stored.shape, _BYTE) if memory is None or stored.size != size else memory
@@ -100,6 +109,10 @@ class Deflate(Filter):
     compressor: str = "zlib"
     level: int = 6
 
+    @property
+    def step(self) -> tuple[str, int]:
+        return self.compressor, 0
+
     def decode(self, stored: Block, size: int, memory: Block | None) -> Block:
         if size > stored.size * _BEST_DEFLATE_RATIO:
             raise ValueError(f"it is truncated or corrupt: {stored.size} deflated bytes cannot hold {size}")
@@ -122,6 +135,10 @@ class Numcodec(Filter):
 
     def __init__(self, codec: Any) -> None:
         self.codec, self.compressor = codec, str(codec.codec_id)
+
+    @property
+    def step(self) -> tuple[str, int]:
+        return str(self.compressor), 0
 
     def decode(self, stored: Block, size: int, memory: Block | None) -> Block:
         declared = declared_size(self.compressor, stored)

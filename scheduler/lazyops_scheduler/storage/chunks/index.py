@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, Region, pieces
+from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, Region, extents, pieces, through, whole
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.chunks.codecs import ChunkCodec
 from lazyops_scheduler.storage.chunks.versions import Version
@@ -75,14 +75,17 @@ class ChunkIndex(ABC):
         """Return the chunks of a region in each file that it touches."""
         if not self.is_packed:
             return (iter([piece]) for piece in pieces(self.grid, region))
+        return (self._pieces_at(region, place) for place in self.places_of_files(region))
+
+    def places_of_files(self, region: Region) -> list[Region]:
+        """Return the places in a region of what each file holds of it."""
         if is_in_one_cell(self._files, region):
-            return [pieces(self.grid, region)]
-        return (self._pieces_at(region, place) for _, _, place in pieces(self._files, region))
+            return [whole(extents(region))]
+        return [place for _, _, place in pieces(self._files, region)]
 
     def _pieces_at(self, region: Region, outer: Region) -> Iterator[Piece]:
-        in_file = tuple([span[at.start : at.stop] for span, at in zip(region, outer, strict=True)])
-        for cell, part, place in pieces(self.grid, in_file):
-            yield cell, part, tuple([at[span.start : span.stop] for span, at in zip(place, outer, strict=True)])
+        for cell, part, place in pieces(self.grid, through(region, outer)):
+            yield cell, part, through(outer, place)
 
     def table(self, load: Load, size: int, version: Version | None = None) -> Table:
         """Return the table of a file of some size, whose bytes are at hand."""

@@ -5,22 +5,23 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Generator, Iterable
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Cell, Extents, Region, extents
+from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, Region, extents, pieces, through, touched_cells
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
 from lazyops_scheduler.storage.chunks import recycling
+from lazyops_scheduler.storage.chunks.batches import BatchDecoder
 from lazyops_scheduler.storage.chunks.fetching import Fetcher, Stored
-from lazyops_scheduler.storage.chunks.index import ChunkIndex, Location, is_in_one_cell
+from lazyops_scheduler.storage.chunks.index import ChunkIndex, Location, Table, is_in_one_cell
 from lazyops_scheduler.storage.chunks.pages import PAGE, load
 from lazyops_scheduler.storage.chunks.raw import RawArray, copy_raw, read_raw
-from lazyops_scheduler.storage.chunks.versions import UNSURE, note_version, settled_version
+from lazyops_scheduler.storage.chunks.versions import UNSURE, note_version, note_versions, settled_version
 from lazyops_scheduler.storage.transport.objects import Objects
 
 
@@ -47,27 +48,49 @@ class _LocalFiles:
         return f"read {self._index.describe(cell, self._path(cell))}"
 
     def fetch(self, region: Region) -> Generator[tuple[Cell, Region, Region, _Chunk]]:
-        index = self._index
-        for wanted in index.pieces_by_file(region):
+        for wanted in self._index.pieces_by_file(region):
             first = next(wanted)
-            cell, key = first[0], index.key(first[0])
+            cell = first[0]
             try:
-                if (file := self._open(key)) is None:
-                    note_version(key, None)
-                    yield from ((*piece, None) for piece in itertools.chain([first], wanted))
-                    continue
-                with file:
-                    before = os.fstat(file.fileno())
-                    version = settled_version(before)
-                    table = index.table(functools.partial(load, file), before.st_size, version)
+                with self._opened(cell) as (file, size, table):
                     for cell, part, place in itertools.chain([first], wanted):
-                        yield cell, part, place, _chunk_at(file, before.st_size, table(cell))
-                    # Not by its change of status: a file that is replaced has one, and still holds what it held.
-                    is_intact = os.fstat(file.fileno()).st_mtime_ns == before.st_mtime_ns
-                    note_version(key, version if is_intact else UNSURE)
+                        yield cell, part, place, file and _chunk_at(file, size, table(cell))
             except Exception:
                 with reporting(self.reading(cell)):
                     raise
+
+    def decode_batch(self, decoder: BatchDecoder, region: Region, into: Block) -> list[Region]:
+        """Put a region into an array by compiled calls, and return the places of the chunks that those have left."""
+        index, left = self._index, list[Region]()
+        if not index.is_packed:
+            keys = list(map(index.key, touched_cells(index.grid, region)))
+            versions = decoder.from_files([f"{self._folder}{os.sep}{key}" for key in keys], region, into)
+            note_versions((key, version) for key, version in zip(keys, versions, strict=True) if version)
+            return _undone(index.grid, region, versions)
+        for place in index.places_of_files(region):
+            cells = list(touched_cells(index.grid, part := through(region, place)))
+            with reporting(self.reading(cells[0])), self._opened(cells[0]) as (file, _, table):
+                if file is None:
+                    into[index_of(place)] = index.fill
+                    continue
+                done = decoder.from_ranges(file.fileno(), map(table, cells), part, into[index_of(place)])
+            left += [through(place, inner) for inner in _undone(index.grid, part, done)]
+        return left
+
+    @contextmanager
+    def _opened(self, cell: Cell) -> Iterator[tuple[BinaryIO | None, int, Table]]:
+        """Yield the file that holds a chunk, if it exists, with its size and table. Then note its version."""
+        if (file := self._open(key := self._index.key(cell))) is None:
+            note_version(key, None)
+            yield None, 0, lambda cell: None
+            return
+        with file:
+            before = os.fstat(file.fileno())
+            version = settled_version(before)
+            yield file, before.st_size, self._index.table(functools.partial(load, file), before.st_size, version)
+            # Not by its change of status: a file that is replaced has one, and still holds what it held.
+            is_intact = os.fstat(file.fileno()).st_mtime_ns == before.st_mtime_ns
+            note_version(key, version if is_intact else UNSURE)
 
     def _open(self, key: str) -> BinaryIO | None:
         try:
@@ -76,6 +99,13 @@ class _LocalFiles:
             if not self._index.owns_files:
                 raise
             return None
+
+
+def _undone(grid: Grid, region: Region, done: Sequence[object]) -> list[Region]:
+    """Return the places in a region of the chunks that are not done."""
+    if all(done):
+        return []
+    return [place for (_, _, place), is_done in zip(pieces(grid, region), done, strict=True) if not is_done]
 
 
 def _chunk_at(file: BinaryIO, file_size: int, location: Location | None) -> _Chunk:
@@ -110,11 +140,22 @@ class IndexedChunks:
         self.decodes = self.fetcher is not None or not index.codec.raw
         """Whether a read costs whole chunks, rather than the pages that it touches."""
         self.grain = index.codec.layout.shape if self.decodes else index.codec.layout.page()
+        self._batches = BatchDecoder.of(index.grid, index.codec, opens=not index.is_packed)
 
     def read(self, region: Region) -> Block:
         """Return a region, holding one decoded chunk at a time besides."""
+        shape, source, batches = extents(region), self._source, self._batches
+        if isinstance(source, _LocalFiles) and batches and batches.suits(region, size_of(shape, self._dtype)):
+            result = recycling.empty(shape, self._dtype)
+            for place in source.decode_batch(batches, region, result):
+                self._one_by_one(through(region, place), result[index_of(place)])
+            return result
         # Before any chunk is loaded, or it would keep the allocator from reusing that chunk's memory.
-        result = None if is_in_one_cell(self.index.grid, region) else recycling.empty(extents(region), self._dtype)
+        is_alone = is_in_one_cell(self.index.grid, region)
+        return self._one_by_one(region, None if is_alone else recycling.empty(shape, self._dtype))
+
+    def _one_by_one(self, region: Region, result: Block | None) -> Block:
+        """Put a region into an array, or return one that lies within a chunk."""
         with closing(self._source.fetch(region)) as chunks:
             for cell, part, place, chunk in chunks:
                 try:

@@ -1,4 +1,4 @@
-"""Memory that one read has finished with, kept for the next.
+"""Memory that one block has finished with, kept for the next.
 
 Faulting in fresh pages for a chunk takes about as long as decoding LZ4 into them.
 """
@@ -9,6 +9,7 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import numpy as np
 
@@ -19,11 +20,16 @@ _WORTH_RECYCLING = 2**17
 """Allocators keep smaller blocks by themselves."""
 
 
-class _Spares(threading.local):
-    free: list[Block] | None = None
+Use = Literal["reading", "decoding", "joining", "computing"]
+"""What memory is for. A task's plan counts each of these beside the others."""
+Spares = dict[Use, list[Block]]
 
 
-_spares = _Spares()
+class _OfThread(threading.local):
+    free: Spares | None = None
+
+
+_spares = _OfThread()
 
 
 class _Loan:
@@ -38,29 +44,38 @@ class _Loan:
 
 
 @contextmanager
-def recycling(spares: list[Block] | None = None) -> Iterator[None]:
-    """Let this thread's `empty` reuse memory. It never holds more than was once in use at the same time.
+def recycling(spares: Spares | None = None) -> Iterator[None]:
+    """Let this thread's `empty` reuse memory. For each use, it never holds more than was once in use at the same time.
 
     It starts with the memory in `spares`, and leaves there what is spare at its end.
     """
-    free: list[Block] = []
+    free: Spares = {}
     if spares is not None:
-        free[:], spares[:] = spares, []
+        free.update(spares)
+        spares.clear()
     outer, _spares.free = _spares.free, free
     try:
         yield
     finally:
         _spares.free = outer
         if spares is not None:
-            spares += free
-        free.clear()
+            spares.update({use: own.copy() for use, own in free.items() if own})
+        for own in free.values():
+            own.clear()
 
 
-def empty(shape: Extents, dtype: DType) -> Block:
-    """Return an uninitialised array of a dtype that holds no objects."""
-    free, size = _spares.free, math.prod(shape) * dtype.itemsize
-    if free is None or size < _WORTH_RECYCLING:
+def release(*uses: Use) -> None:
+    """Free this thread's spare memory for some uses."""
+    for use in uses:
+        (_spares.free or {}).get(use, []).clear()
+
+
+def empty(shape: Extents, dtype: DType, use: Use = "reading") -> Block:
+    """Return an uninitialised array."""
+    size = math.prod(shape) * dtype.itemsize
+    if _spares.free is None or size < _WORTH_RECYCLING or dtype.hasobject:
         return np.empty(shape, dtype)
+    free = _spares.free.setdefault(use, [])
     place = next((place for place, spare in enumerate(free) if spare.size == size), None)
     if place is None:
         free.clear()

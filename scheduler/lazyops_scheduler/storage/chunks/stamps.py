@@ -17,6 +17,7 @@ from lazyops_scheduler.storage.arrays.memory import MemoryReader
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.blocks import batch_of, size_of
 from lazyops_scheduler.storage.chunks.versions import Parts, Version, checksum, digest_of
+from lazyops_scheduler.storage.chunks.watch import SourceWatch
 from lazyops_scheduler.storage.chunks.whole_files import WholeFile
 from lazyops_scheduler.storage.formats.hdf5.datasets import HDF5Reader
 
@@ -71,16 +72,19 @@ class Stamp(NamedTuple):
     digest: object
 
 
-def stamp_of(reader: Reader, evidence: Evidence) -> Stamp | None:
-    """Return a source's stamp, or None if it has none now. It covers whatever is read after it has returned."""
+def stamp_of(reader: Reader, evidence: Evidence, watch: SourceWatch | None = None) -> Stamp | None:
+    """Return a source's stamp, or None if it has none now. It covers whatever is read after it has returned.
+
+    The `watch` of a run that has yet to read the source is told the versions that were found.
+    """
     try:
-        digest = _digest(reader, evidence)
+        digest = _digest(reader, evidence, watch)
     except (OSError, StorageError):
         return None  # Reading it will say what is wrong.
     return None if digest is None else Stamp(evidence, digest)
 
 
-def _digest(reader: Reader, evidence: Evidence) -> object:
+def _digest(reader: Reader, evidence: Evidence, watch: SourceWatch | None) -> object:
     if evidence == "digest":
         assert isinstance(reader, MemoryReader)
         return hashlib.sha256(reader.array.ravel(order="K").view(np.uint8).data).digest()
@@ -88,6 +92,8 @@ def _digest(reader: Reader, evidence: Evidence) -> object:
         return _digest_of_values(reader)
     if evidence == "files":
         listing = (parts := _parts_of(reader)) and parts.listing()
+        if listing and watch:
+            watch.offer(reader, listing)
         return None if not listing or any(map(_may_change_unseen, listing.values())) else digest_of(listing)
     return reader.fingerprint() if evidence == "listing" else evidence
 

@@ -19,7 +19,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal, NamedTuple
 
-import google_crc32c
+import deflate
 import numpy as np
 
 from lazyops_scheduler.geometry.grids import Region
@@ -84,16 +84,20 @@ def settled_version(status: os.stat_result) -> Version:
     return Version(hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)), date, _HOST)
 
 
+def version_if_settled(inode: int, size: int, modified_ns: int, changed_ns: int, read_from: float) -> Version | None:
+    """Return the same for a file that has been read already, or None if a write since then might have left no trace."""
+    date = changed_ns // 10**9 + changed_ns % 10**9 * 1e-9  # As os.stat rounds it.
+    return Version(hash((inode, size, modified_ns, changed_ns)), date, _HOST) if date + _TICK < read_from else None
+
+
 def checksum(block: Block, order: Literal["C", "K"]) -> int:
-    """Return the CRC-32C of a block's values, in C order or as they lie in memory."""
+    """Return the CRC-32 of a block's values, in C order or as they lie in memory."""
     total = 0
     if block.dtype.hasobject:
-        return int(google_crc32c.value(repr(block.tolist()).encode()))
+        return deflate.crc32(repr(block.tolist()).encode())
     size = max(1, _CHECKSUM_PIECE // max(block.itemsize, 1))
     for values in np.nditer(block, ["external_loop", "buffered", "zerosize_ok"], order=order, buffersize=size):
-        piece = np.ascontiguousarray(values).view(np.uint8)
-        piece.flags.writeable = False  # The library takes no other buffer.
-        total = google_crc32c.extend(total, piece)
+        total = deflate.crc32(np.ascontiguousarray(values).view(np.uint8).data, total)
     return total
 
 
@@ -167,6 +171,13 @@ def note_version(key: str, version: Version | None) -> None:
     """Note the version of a part of the source that is being read, if a log is recording."""
     if (reads := _reads.get()) is not None:
         reads.add_version(key, version)
+
+
+def note_versions(versions: Iterable[tuple[str, Version]]) -> None:
+    """Note those of several parts."""
+    if (reads := _reads.get()) is not None:
+        for key, version in versions:
+            reads.add_version(key, version)
 
 
 def note_values(key: str, region: Region, block: Block, order: Literal["C", "K"] = "C") -> None:

@@ -170,6 +170,11 @@ class SourceWatch:
         if not source.written and all(window) and parts.count(window) <= MOST_LISTED:
             self._pinning.append((source, parts.ask([key for key in parts.keys(window) if key not in source.pinned])))
 
+    def offer(self, reader: Reader, versions: Versions) -> None:
+        """Take versions that were just found as pinned, so that they are not asked for again."""
+        if reader.parts is not None and reader.parts.is_near and reader.parts.token not in self._sources:
+            self._source(reader, reader.parts).pinned.update(versions)
+
     def begin(self) -> None:
         """Wait for the versions that have to be known before any task reads."""
         while self._pinning:

@@ -58,6 +58,8 @@ def folder(tmp_path_factory):
 )
 def test_read_stays_within_its_footprint(folder, open_in, region):
     reader = open_in(folder)
+    for _ in range(2):  # The compiler, which enough reading loads, is outside any budget.
+        reader.read(region)
     assert peak_added(lambda: reader.read(region).sum()) <= reader.footprint(extents(region)) + NOISE
 
 

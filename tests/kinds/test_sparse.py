@@ -244,6 +244,15 @@ def test_a_users_reduction_takes_sparse_chunks(chunks, axis, fallbacks):
     assert not fallbacks
 
 
+def test_a_users_total_may_keep_an_axis():
+    def total(chunk, axis, keepdims):
+        return np.atleast_1d(chunk.sum())
+
+    by_row = da.from_array(scipy.sparse.csr_array(counts()), (5, -1)).sum(axis=1)
+    result = da.reduction(by_row, total, total, dtype=float).compute()
+    assert result.shape == () and result == counts().sum()
+
+
 def test_data_frames_pass_between_block_functions(fallbacks):
     frames = da.from_array(counts(), (5, -1)).map_blocks(pd.DataFrame, meta=pd.DataFrame(np.empty((0, 0))))
     np.testing.assert_array_equal(frames.compute().to_numpy(), counts())

@@ -113,7 +113,9 @@ def reduction(
         )
 
     def finish(boxes: Block) -> Any:
-        return np.asarray(last(_joined_partials(boxes, order, concatenate), axis=axes, keepdims=keepdims), dtype)
+        total = np.asarray(last(_joined_partials(boxes, order, concatenate), axis=axes, keepdims=keepdims), dtype)
+        # dask.array lets a scalar keep axes of length one, as those of scanpy's functions do.
+        return total.reshape(()) if total.size == 1 and len(axes) == ndim and not keepdims else total
 
     # An empty chunk would reach the function, which may have no answer for it.
     array = array.rechunk([without_empty(sizes) for sizes in array.chunks])

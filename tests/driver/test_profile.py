@@ -140,6 +140,7 @@ def test_explain_says_what_is_stored_where_and_why(x):
 
 
 def test_explain_says_when_memory_limits_the_threads(tmp_path):
+    dask.config.set({"lazyops.kernel": "auto"})  # The fixture undoes it.
     x = xp.from_zarr(zarr.create_array(tmp_path, shape=(7300, 720, 1440), chunks=(10, 720, 1440), dtype="f4"))
     plan = xp.explain(x.std(axis=0), memory="1GB", num_workers=64)
     assert 1 <= plan.stages[0].tasks_at_once < 64

@@ -6,7 +6,7 @@ import dask
 import numpy as np
 import pytest
 import zarr
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import lazyops as xp
@@ -38,6 +38,7 @@ def made(x, steps, sink):
 
 
 @settings(max_examples=60)
+@example(formulas=[([], SINKS[0])] * 2, chunks=(40, 120), block="16kB", workers=1)
 @given(
     formulas=st.lists(results, min_size=1, max_size=3),
     chunks=st.sampled_from([(40, 120), (50, 32), (240, 16)]),

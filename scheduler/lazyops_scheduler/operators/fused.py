@@ -59,8 +59,9 @@ class Fused(Operator):
         self.needs_memory = self.computes and len(self.dtypes) == 1 and not folds
         results = [program.instructions[value] for value in program.outputs]
         copies = not folds and all(op == "input" for op, _, _ in results) and all(f.is_identity(shape) for f in feeds)
-        self._passed_on = [args[0] for _, args, _ in results] if copies else []
-        """The input that each result is, if all are just that. Those can be made in the results' memory."""
+        passed_on = [args[0] for _, args, _ in results] if copies else []
+        self._passed_on = passed_on if len(set(passed_on)) == len(passed_on) else []
+        """The input that each result is, if all are just that and none twice. Those are made in the results' memory."""
         self._kernel: Kernel | None = None
         self._kernel_bytes: int | None = None
         super().__init__(shape, self.dtypes[0] if self.dtypes else folds[0].dtype, inputs)

@@ -92,7 +92,7 @@ class _Loop(Routine):
             for axis in self._axes:
                 cell = nest.enter_context(self.loop(axis[CELLS]))
                 part = self.binary("add", self.binary("mul", cell, PART_FIELDS), axis[FIRST_PART])
-                own, offset, count = (self.number(self.binary("add", part, field)) for field in range(PART_FIELDS))
+                own, offset, count = (self.integer(self.binary("add", part, field)) for field in range(PART_FIELDS))
                 chunk_offset, place = self.binary("add", chunk_offset, own), self.offset(place, offset)
                 is_whole = self.binary("and", is_whole, self.compare("eq", count, axis[CHUNK_LENGTH]))
                 counts.append(count)

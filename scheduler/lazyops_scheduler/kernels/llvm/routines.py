@@ -17,10 +17,10 @@ class Routine(Builder):
 
     def __init__(self, numbers: int, arrays: int) -> None:
         super().__init__()
-        self.numbers = [self.number(at) for at in range(numbers)]
+        self.numbers = [self.integer(at) for at in range(numbers)]
         self.arrays = [self.item(_PARAMETERS[1], at, "ptr") for at in range(arrays)]
 
-    def number(self, at: Value | int) -> Value:
+    def integer(self, at: Value | int) -> Value:
         """Load one of the integers, of which there may be more than those in registers."""
         return self.item(_PARAMETERS[0], at)
 

@@ -1,4 +1,4 @@
-"""Medians and quantiles, which are exact: short lines are sorted in one task, and long ones go by selection."""
+"""Medians and quantiles, which are exact: short lines are taken whole by one task, and long ones go in sweeps."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from lazyops.primitives import build
 from lazyops.primitives.apply import pure
 from lazyops.primitives.reductions import floating
 from lazyops.primitives.select import Select, SelectParams, is_selectable
-from lazyops_scheduler.kernels.llvm.ordering import lanes
+from lazyops_scheduler.kernels.llvm.ordering import lanes, radix
 from lazyops_scheduler.operators.calls import takes_engine
 from lazyops_scheduler.program import Block, DType, Engine
 
@@ -85,6 +85,8 @@ class Quantiles:
             if len(self.fractions) <= _MOST_TABULATED:
                 return self._by_network(values, values.shape[-1] if sizes is None else sizes)
             ordered, _ = lanes.sort(values)
+        elif engine == "llvm" and radix.suits(values, len(self.fractions)):
+            return self._by_counting(values, np.array([values.shape[-1]]) if sizes is None else sizes)
         else:
             ordered = xp.sort(values, axis=-1, stable=False)
         count = xp.full((1,) * values.ndim, values.shape[-1], device=device(values)) if sizes is None else sizes
@@ -108,8 +110,18 @@ class Quantiles:
         neighbours, shares = self._neighbours(np, ranks), ranks % 1
         found, counts = lanes.at_ranks(values, np.hstack(neighbours))
         result: Block = self._between(np, np.split(found, len(neighbours), axis=-1), lambda: shares[counts[..., 0]])
+        return self._with_gaps(result, values.dtype, counts, sizes)
+
+    def _by_counting(self, values: Block, sizes: Block) -> Block:
+        rank = self._ranks(np, radix.counts_of(values) if self.skip_nan and values.dtype.kind in "fmM" else sizes)
+        low, following, counts = radix.at_ranks(values, rank)
+        found = [low] if self.method in _WITHOUT_INTERPOLATION else [low, np.where(rank % 1, following, low)]
+        return self._with_gaps(self._between(np, found, lambda: rank % 1), values.dtype, counts, sizes)
+
+    def _with_gaps(self, result: Block, reads: DType, counts: Block, sizes: Block | int) -> Block:
+        """Return the result in its dtype, with NaN for lines that have too few other values."""
         result = result.astype(self.dtype, copy=False)
-        if values.dtype.kind in "fmM" and (self.min_count or not self.skip_nan):
+        if reads.kind in "fmM" and (self.min_count or not self.skip_nan):
             is_short = counts < (self.min_count if self.skip_nan else sizes)
             np.copyto(result, np.asarray("NaN" if self.dtype.kind == "f" else "NaT", self.dtype), where=is_short)
         return result

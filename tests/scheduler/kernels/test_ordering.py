@@ -6,7 +6,7 @@ import pytest
 
 import lazyops as xp
 from lazyops_scheduler.kernels.llvm import scans
-from lazyops_scheduler.kernels.llvm.ordering import compaction, lanes, lines, merges, networks, search
+from lazyops_scheduler.kernels.llvm.ordering import compaction, lanes, lines, merges, networks, radix, search
 from lazyops_scheduler.operators.ordering.ranks import mean_ranks
 
 DTYPES = ["?", "i1", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "m8[s]"]
@@ -47,6 +47,28 @@ def test_sorts_of_long_and_short_lines(dtype, shape):
     order, values = xp.compute(xp.argsort(x), xp.sort(x))
     np.testing.assert_array_equal(order, np.argsort(a, kind="stable"))
     np.testing.assert_array_equal(values, np.sort(a))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_ranks_are_found_by_counting(dtype):
+    for length in (1, 33, 700, 9001):
+        a, ranks = _values(dtype, (3, length), length), np.random.default_rng(0).integers(0, length, (3, 40))
+        ranks[:, :2], ordered = (0, length - 1), np.sort(a, kind="stable")
+        for lines_ in (a, np.asfortranarray(a)):
+            found, following, counts = radix.at_ranks(lines_, ranks)
+            np.testing.assert_array_equal(found, np.take_along_axis(ordered, ranks, 1))
+            np.testing.assert_array_equal(following, np.take_along_axis(ordered, np.minimum(ranks + 1, length - 1), 1))
+            np.testing.assert_array_equal(counts[:, 0], np.count_nonzero(a == a, axis=1))
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+@pytest.mark.parametrize("name", ["quantile", "nanquantile"])
+@pytest.mark.parametrize("method", ["linear", "nearest"])
+def test_quantiles_of_long_lines(name, method):
+    a = np.random.default_rng(0).standard_normal((5, 700))
+    a[1, ::3] = a[2] = a[3, 1:] = np.nan
+    found = getattr(xp, name)(xp.asarray(a), [0, 0.37, 1], axis=1, method=method)
+    np.testing.assert_allclose(found, getattr(np, name)(a, [0, 0.37, 1], axis=1, method=method), 1e-14)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -181,7 +203,7 @@ def test_many_strings_are_compared_whole(dtype):
 def test_a_mask_that_selects_too_much_writes_nothing_past_its_room():
     out = np.full(60, -1)
     assert compaction.compact(np.ones(99, bool), 7, out[:21]) == 99
-    np.testing.assert_array_equal(out, [*range(7, 28), *[-1] * 39])
+    np.testing.assert_array_equal(out, -1)
 
 
 @pytest.mark.parametrize("dtype", ["u2", "u8", "f4", "m8[s]"])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from lazyops_scheduler.kernels.llvm.builder import Value, constant
 from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache
-from lazyops_scheduler.kernels.llvm.ordering.keys import WIDE, integer, narrowest
-from lazyops_scheduler.kernels.llvm.routines import Routine, lanes_of, run
+from lazyops_scheduler.kernels.llvm.ordering.keys import WIDE, integer
+from lazyops_scheduler.kernels.llvm.routines import Routine, run
 from lazyops_scheduler.program import Block, DType
 
 
@@ -17,7 +20,7 @@ def compiles(dtype: DType) -> bool:
 
 
 def compact(mask: Block, values: Block | int, out: Block) -> int:
-    """Fill a contiguous vector, as far as it has room, and return how many are true.
+    """Return how many are true, and fill a contiguous vector if it has room for them all.
 
     An integer stands for itself and those that follow it.
     """
@@ -28,36 +31,37 @@ def compact(mask: Block, values: Block | int, out: Block) -> int:
     return int(count[0])
 
 
+@contextmanager
+def each_true(routine: Routine, mask: Value, first: Value) -> Iterator[Value]:
+    """Loop over the lanes of a mask that are true, giving their positions from `first`."""
+    left = routine.variable(_bits(routine, mask))
+    with routine.loop_while(lambda: routine.compare("ne", routine.load(left), 0)):
+        bits = routine.load(left)
+        routine.store(left, routine.binary("and", bits, routine.binary("sub", bits, 1)))
+        yield routine.binary("add", first, routine.intrinsic("cttz", bits, constant(1, "i1")))
+
+
+def count_true(routine: Routine, mask: Value) -> Value:
+    return routine.intrinsic("ctpop", _bits(routine, mask))
+
+
+def _bits(routine: Routine, mask: Value) -> Value:
+    width = f"i{max(mask.lanes, 1)}"
+    return routine.convert("zext", routine.emit(f"bitcast {mask} to {width}", width), "i64")
+
+
 @code_cache
 def _compacting(dtype: DType, counts_up: bool) -> MachineCode:
-    """Write a whole vector each time, of which the next overwrites all but those that were kept."""
-    routine, element, lanes = Routine(3, 4), integer(dtype), lanes_of(narrowest(dtype))
+    routine, element = Routine(3, 4), integer(dtype)
     (size, room, first), (mask, values, out, count) = routine.numbers, routine.arrays
     filled = routine.variable(constant(0))
-
-    def loaded(at: Value, width: int) -> Value:
-        if not counts_up:
-            return routine.load(routine.at(values, at, element, width))
-        position = routine.binary("add", first, at)
-        return routine.ramp(position, width) if width else position
-
-    def one_by_one(start: Value, stop: Value) -> None:
-        with routine.loop(stop, start) as at, routine.when(routine.compare("ne", routine.item(mask, at, "i8"), 0)):
-            with routine.when(routine.compare("slt", routine.load(filled), room)):
-                routine.store(routine.at(out, routine.load(filled), element), loaded(at, 0))
-            routine.increment(filled, 1)
-
-    bulk, safe = routine.binary("and", size, -lanes), routine.binary("sub", room, lanes)
-    with routine.loop(bulk, 0, lanes) as at:
-        kept, before = routine.compare("ne", routine.load(routine.at(mask, at, "i8", lanes)), 0), routine.load(filled)
-        with routine.when(routine.compare("sle", before, safe)):
-            x = routine.convert("zext", loaded(at, lanes), integer(narrowest(dtype)))
-            x = routine.call(f"llvm.experimental.vector.compress.{x.suffix}", [x, kept, x], x.element, lanes)
-            routine.store(routine.at(out, before, element, lanes), routine.convert("trunc", x, element))
-            ones = routine.convert("zext", routine.emit(f"bitcast {kept} to i{lanes}", f"i{lanes}"), "i64")
-            routine.increment(filled, routine.intrinsic("ctpop", ones))
-        with routine.when(routine.compare("sgt", before, safe)), routine.when(routine.any(kept)):
-            one_by_one(at, routine.binary("add", at, lanes))
-    one_by_one(bulk, size)
+    for start, lanes in routine.vectors(size, 64):
+        kept = routine.compare("ne", routine.load(routine.at(mask, start, "i8", lanes)), 0)
+        place = routine.variable(routine.load(filled))
+        after = routine.increment(filled, count_true(routine, kept))
+        with routine.when(routine.compare("sle", after, room)), each_true(routine, kept, start) as at:
+            value = routine.binary("add", first, at) if counts_up else routine.item(values, at, element)
+            routine.store(routine.at(out, routine.load(place), element), value)
+            routine.increment(place, 1)
     routine.store(routine.at(count, 0), routine.load(filled))
     return routine.compiled()

@@ -31,6 +31,7 @@ _LEAST_TILES = 2
 _ARRAYS = 3
 """The lines, the result for each of their places, and a number for each line."""
 _TILES_AHEAD = 2
+_MOST_INSERTED = 8
 
 Layout = Literal["across", "along", "scattered"]
 """Whether neighbouring lines, the places of a line, or neither, are next to each other in memory."""
@@ -61,7 +62,10 @@ def order(lines: Block, places: range, later_first: bool = False, out: Block | N
     """Return the positions that a stable sort puts at consecutive places. With `later_first`, ties are reversed."""
     out = _laid_out_as(lines, len(places), WIDE) if out is None else out
     bits, doubts = (lines.shape[-1] - 1).bit_length(), _laid_out_as(lines, 1, np.dtype(np.uint8))
-    if _call(_ordering, WIDE, (lines, out, doubts), places.start, bits, (2**bits - 1) * later_first):
+    # Wide keys lose bits, and only a whole sort shows whether that mattered.
+    is_few = lines.itemsize < 8 and len(places) <= min(_MOST_INSERTED, lines.shape[-1] // 4)
+    end = is_few * (len(places) if places.start == 0 else -len(places) if places.stop == lines.shape[-1] else 0)
+    if _call(_ordering, WIDE, (lines, out, doubts), places.start, bits, (2**bits - 1) * later_first, end=end):
         again = np.nonzero(doubts[..., 0])
         found = np.argsort(lines[again][:, :: -1 if later_first else 1], kind="stable")[:, places.start : places.stop]
         out[again] = lines.shape[-1] - 1 - found if later_first else found
@@ -98,16 +102,20 @@ class _Form(NamedTuple):
     layouts: tuple[Layout, ...]
     keys: DType
     group: int
+    end: int
+    """If only the first few places need to be in order, how many. Negative for the last few."""
 
 
-def _call(make: Callable[[_Form], MachineCode], key: DType, arrays: Sequence[Block], *numbers: int) -> int:
+def _call(
+    make: Callable[[_Form], MachineCode], key: DType, arrays: Sequence[Block], *numbers: int, end: int = 0
+) -> int:
     lanes, length, vector = lanes_of(key), arrays[0].shape[-1], host().vector_bits // 8
     (inner, steps), outer = _loops(arrays, lanes)
     offsets = np.zeros((1, _ARRAYS), WIDE)
     for count, strides in outer:
         offsets = (np.arange(count)[:, None, None] * np.array(strides) + offsets).reshape(-1, _ARRAYS)
     layouts = tuple(_layout(array, step, lanes) for array, step in zip(arrays, steps, strict=True))
-    code = make(_Form(tuple(array.dtype for array in arrays), layouts, key, min(length, GROUP)))
+    code = make(_Form(tuple(array.dtype for array in arrays), layouts, key, min(length, GROUP), end))
     groups, unsorted, padding = network(length)
     memory = np.empty((2 * padding + 5) * vector, np.uint8)
     tiles = memory[-memory.ctypes.data % vector :]
@@ -235,6 +243,9 @@ class _Tiles(Routine):
 
     def sort(self) -> None:
         groups, unsorted = self.numbers[2:4]
+        if self.form.end:
+            self._insert(abs(self.form.end), self.form.end > 0)
+            return
         if self.form.group < GROUP:
             self._compare(sorting_pairs(self.form.group), lambda at, _: constant(at))
             return
@@ -242,6 +253,20 @@ class _Tiles(Routine):
             with self.loop(stop, first) as group:
                 rows = self.offset(self.arrays[_ARRAYS + 1], self.binary("mul", group, 2 * GROUP), "i16")
                 self._compare(pairs(GROUP), functools.partial(self._listed, rows))
+
+    def _insert(self, count: int, least: bool) -> None:
+        """Pass each place down the best so far, and then put those at their end."""
+        bounds, (better, worse) = np.iinfo(self.form.keys), ("smin", "smax") if least else ("smax", "smin")
+        worst = constant(bounds.max if least else bounds.min, self.element, self.lanes)
+        best = [self.variable(worst) for _ in range(count)]
+        with self.loop(self.length) as place:
+            key = self.load(self.place(place))
+            for cell in best:
+                held = self.load(cell)
+                self.store(cell, self.intrinsic(better, held, key))
+                key = self.intrinsic(worse, held, key)
+        for at, cell in enumerate(best):
+            self.store(self.place(constant(at) if least else self.binary("sub", self.length, 1 + at)), self.load(cell))
 
     def _listed(self, rows: Value, at: int, stored: bool) -> Value:
         return self.convert("zext", self.item(rows, at + GROUP * stored, "i16"), "i64")

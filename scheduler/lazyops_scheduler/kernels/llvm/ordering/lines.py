@@ -10,6 +10,7 @@ import numpy as np
 from lazyops_scheduler.kernels.llvm.builder import Cell, Value, constant
 from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache
 from lazyops_scheduler.kernels.llvm.ordering import merges
+from lazyops_scheduler.kernels.llvm.ordering.compaction import each_true
 from lazyops_scheduler.kernels.llvm.ordering.keys import (
     LEAST,
     WIDE,
@@ -179,14 +180,10 @@ def _inserting(dtype: DType, is_dense: bool) -> MachineCode:
             better = routine.compare(
                 "slt", key_at(routine.stepped(own, lowest, across), lanes), routine.splat(worst, lanes)
             )
-            bits = routine.emit(f"bitcast {better} to i{lanes}", f"i{lanes}")
-            with routine.when(routine.compare("ne", bits, 0)):
-                left = routine.variable(routine.select(is_backward, routine.intrinsic("bitreverse", bits), bits))
-                with routine.loop_while(lambda: routine.compare("ne", routine.load(left), 0)):
-                    bits = routine.load(left)
-                    lane = routine.call(f"llvm.cttz.{bits.suffix}", [bits, constant(1, "i1")], bits.element)
-                    consider(own, routine.binary("add", first, routine.convert("zext", lane, "i64")))
-                    routine.store(left, routine.binary("and", bits, routine.binary("sub", bits, 1)))
+            with routine.when(routine.any(better)):
+                in_turn = routine.select(is_backward, routine.shuffle(better, range(lanes)[::-1]), better)
+                with each_true(routine, in_turn, first) as position:
+                    consider(own, position)
         row = routine.offset(found, routine.binary("mul", line, count), "i64")
         with routine.loop(count) as place:
             routine.store(routine.at(row, place), routine.item(best[1], routine.binary("add", place, 1)))

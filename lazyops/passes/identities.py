@@ -14,7 +14,7 @@ _NEUTRAL = {"add": -0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0, "pow":
 
 
 def drop_identities(node: Node) -> Node:
-    """Return the operand of an op that leaves it unchanged, and square by multiplying."""
+    """Return the operand of an op that leaves it unchanged, and take the first few powers by multiplying."""
     op, operands = node.params.op, node.inputs
     kept = None
     if op in _NEUTRAL and node.dtype.kind in "iuf":
@@ -25,6 +25,9 @@ def drop_identities(node: Node) -> Node:
             kept = right
         elif op == "pow" and _is(right, 2.0):
             return build.elementwise("multiply", (left, left), node.dtype)
+        elif op == "pow" and node.dtype.itemsize >= 4 and (_is(right, 3.0) or _is(right, 4.0)):
+            square = build.elementwise("multiply", (left, left), node.dtype)  # With the next, within 3 ULP.
+            return build.elementwise("multiply", (square, left if _is(right, 3.0) else square), node.dtype)
     elif op in ("positive", "astype"):
         kept = operands[0]
     elif op in _INVOLUTIONS and operands[0].params == node.params:

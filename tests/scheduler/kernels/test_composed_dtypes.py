@@ -1,4 +1,4 @@
-"""float16, complex numbers and times are compiled, and keep the interpreter's bits."""
+"""float16, complex numbers, times and short strings are compiled, and keep the interpreter's bits."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lazyops_scheduler.kernels import compiles, evaluate, kernel_for
-from lazyops_scheduler.kernels.llvm import formulas, support
+from lazyops_scheduler.kernels.llvm import formulas, jit, support
 from lazyops_scheduler.kernels.llvm.composed import ComposedKernel
 from lazyops_scheduler.kernels.reducers import plain
 from lazyops_scheduler.program import Instruction, Program
@@ -82,7 +82,39 @@ def test_times_keep_nat(kinds):
         operands = [x, y][: getattr(np, op).nin]
         expected = getattr(np, op)(*operands)
         assert_same_bits(compiled(op, operands, expected.dtype), expected, op)
-    assert not compiles(Instruction("subtract", (0, 1), np.dtype("m8[ns]")), [x.dtype, np.dtype("M8[s]")])
+    assert not compiles(Instruction("subtract", (0, 1), np.dtype("m8[ns]")), [x.dtype, np.dtype("M8[Y]")])
+
+
+@pytest.mark.parametrize("units", [("s", "D"), ("D", "s"), ("ns", "W"), ("h", "us")])
+def test_times_change_their_unit_as_numpys_do(units):
+    source, target = (np.dtype(f"M8[{unit}]") for unit in units)
+    factor = int(max(np.timedelta64(1, a) / np.timedelta64(1, b) for a, b in (units, units[::-1])))
+    edges = [0, 1, factor, LONGEST // factor, LONGEST - factor + 1, LONGEST - 1]
+    for count in (NAT, *(sign * (edge + step) for edge in edges for sign in (1, -1) for step in (-1, 0, 1))):
+        x, y = np.array([0, count]).astype(source), np.array([5, -5]).astype(target)
+        for op, operands in (("astype", [x]), ("subtract", [x, y]), ("less", [y, x])):
+            dtype = target if op == "astype" else getattr(np, op)(y, x[:1]).dtype
+            try:
+                expected = evaluate(op, operands, dtype)
+            except OverflowError:
+                with pytest.raises(OverflowError):
+                    compiled(op, operands, dtype)
+            else:
+                assert_same_bits(compiled(op, operands, dtype), expected, (op, count))
+
+
+@pytest.mark.parametrize("dtypes", [("U4", "U4"), ("U4", "U3"), ("U1", "U16"), ("S3", "S8"), ("S6", "S4")])
+def test_strings_of_any_two_widths_are_compared_whole(dtypes):
+    words = np.random.default_rng(0).choice(["", "a", "a ", "a\0b", "abc", "abcd", "abcde", "abcdf"], (2, 9, 70))
+    x, y = words[0].astype(dtypes[0]), words[1].astype(dtypes[1])[::-1, ::-1]
+    np.testing.assert_array_equal(compiled("equal", [x, y], bool), x == y)
+    np.testing.assert_array_equal(compiled("not_equal", [x, y], bool), x != y)
+
+
+def test_float16_needs_no_instructions_of_its_own(monkeypatch):
+    monkeypatch.setattr(jit, "host", lambda own=jit.host(): own._replace(converts_halves=False))  # noqa: B008
+    operands = [EVERY_HALF, EVERY_HALF[::-1] / 3]
+    assert_same_bits(compiled("multiply", operands, "f2"), evaluate("multiply", operands, "f2"))
 
 
 @pytest.mark.parametrize("op", ["add", "subtract"])

@@ -190,3 +190,23 @@ def test_total_of_another_layout_is_left_alone(total):
     (state,) = run(trace(lambda x: x, [block], "sum")[0], "llvm", [block], (), (0,), totals=[total])[1]
     np.testing.assert_array_equal(state[0], np.full((1, 64), 3.0))
     assert total is None or (total == 1).all()
+
+
+@pytest.mark.parametrize("total", ["i8", "u8", "i4", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u2"])
+def test_sums_of_short_integers_never_overflow_on_the_way(dtype, total):
+    least, most = (0, 1) if dtype == "?" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    x = np.random.default_rng(0).integers(least, most + 1, (3, 5003)).astype(dtype)
+    x[0], x[1] = least, most
+    program, _ = trace(lambda x: x.astype(total), [x], "sum")
+    for part in (x, x[:, :83], x[:, ::2]):
+        ((found, *_),) = run(program, "llvm", [part], axes=(1,))[1]
+        np.testing.assert_array_equal(found[:, 0], part.astype(total).sum(1, found.dtype))
+
+
+@pytest.mark.parametrize("place", [0, 2**15 - 1, 2**15, 99_999])
+def test_any_and_all_stop_only_once_both_are_known(place):
+    x = np.zeros((4, 100_000), bool)
+    x[1:3], x[0, place], x[1, place] = True, True, False
+    (some,), (every,) = run(trace(lambda x: x, [x], "any", "all")[0], "llvm", [x], axes=(1,))[1]
+    assert (some.ravel().tolist(), every.ravel().tolist()) == ([True, True, True, False], [False, False, True, False])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from lazyops_scheduler.kernels.interpreter.elementwise import INEXACT
 from lazyops_scheduler.kernels.llvm import jit, memory, operations
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant, stored_element
@@ -17,6 +19,7 @@ POWER_IS_NEGATIVE, TIME_OVERFLOWS = 1, 2
 """The statuses of a kernel that fails."""
 MOST_LANES = 128
 _REGISTERS = 16
+_SUM_LANES = 4
 _HELD_SCALARS = 8  # with more, loading each where it is used beats spilling them all
 _FEW_INEXACT = 2  # with the 32 registers of AVX-512, more of them overlap each other
 _LONG_CHAIN = 24  # ops; the CPU overlaps the iterations of a shorter body by itself
@@ -41,9 +44,31 @@ class Body:
         # Only transcendentals repay 512 bits. Other work waits for memory, and its tails would be twice as long.
         self._inexact = any(program.instructions[value].op in INEXACT for value in self._varying)
         bits = min(jit.host().vector_bits, 512 if self._inexact else 256)
+        self._widened = _widened_for_sums(program, self._varying) if variant.reduces_lanes else set()
+        held = [
+            dtype.itemsize for value, (_, _, dtype) in enumerate(program.instructions) if value not in self._widened
+        ]
         # Bytes go no further than 16 lanes, since their tails are loaded one by one.
-        self.narrow = bits // 8 // max(2, *(instruction.dtype.itemsize for instruction in program.instructions))
+        self._widest = max(2, *held)
+        self.narrow = bits // 8 // self._widest
         self.wide = self.narrow * (1 if variant.short_rows else self._unrolling(variant.accesses, folds, bits))
+
+    @property
+    def can_stop_early(self) -> bool:
+        """Whether one element can decide every result, and no other can raise."""
+        program = self._program
+        can_fail = any(
+            op == "unless_overflow" or (op, dtype.kind) == ("pow", "i") for op, _, dtype in program.instructions
+        )
+        return not (program.outputs or can_fail) and all(kind in ("any", "all") for kind, _ in program.reductions)
+
+    def has_subtotals(self, position: int) -> bool:
+        """Say whether a sum is given a few subtotals of each span, from which a tail's missing lanes are left out."""
+        return self._program.reductions[position].value in self._widened
+
+    def state_lanes(self, position: int, lanes: int) -> int:
+        """Return the lanes of the values that a reduction is given for spans of so many."""
+        return min(self.narrow, _SUM_LANES) if self.has_subtotals(position) else lanes
 
     def sweep(
         self,
@@ -104,13 +129,27 @@ class Body:
 
         outputs = dict(zip(program.outputs, rows[len(self.input_dtypes) :], strict=True))
         for value, instruction in enumerate(program.instructions):
-            if value in self._varying and instruction.op not in LEAVES:
+            if value in self._widened:
+                known[value] = self._subtotals(value, get(instruction.args[0]), span.tail)
+            elif value in self._varying and instruction.op not in LEAVES:
                 known[value] = self._apply(value, get, span.tail)
             if row := outputs.get(value):
                 memory.store(ir, row, span, ir.convert("zext", get(value), row.element))
             for position, reduction in enumerate(program.reductions):
                 if reduction.value == value:
                     reduce(position, get(value), span)
+
+    def _subtotals(self, value: int, x: Value, tail: Tail | None) -> Value:
+        """Add up short integers across lanes, widening them no sooner than they could overflow."""
+        ir, (_, (operand,), dtype) = self._ir, self._program.instructions[value]
+        source = self._program.instructions[operand].dtype
+        x = x if tail is None else ir.select(tail.mask, x, constant(0, x.element, x.lanes))
+        lanes = min(self.narrow, _SUM_LANES)
+        for size, kept in ((max(2 * source.itemsize, self._widest), self.narrow), (4, lanes)):
+            x, source = operations.cast(ir, x, source, wider := np.dtype(f"i{size}")), wider
+            while (half := x.lanes // 2) >= kept:
+                x = ir.binary("add", ir.shuffle(x, range(half)), ir.shuffle(x, range(half, 2 * half)))
+        return operations.cast(ir, x, source, dtype)
 
     def _apply(self, value: int, get: Callable[[int], Value], tail: Tail | None) -> Value:
         op, args, dtype = self._program.instructions[value]
@@ -142,7 +181,7 @@ class Body:
         ops = [value for value in sorted(self._varying) if instructions[value].op not in LEAVES]
         last_use = {arg: value for value in ops for arg in instructions[value].args if arg in self._varying}
         live = max((sum(arg <= value < end for arg, end in last_use.items()) for value in ops), default=0)
-        state_bits = sum(8 * self.narrow * fold.reducer.itemsize for fold in folds)
+        state_bits = sum(8 * self.state_lanes(at, self.narrow) * fold.reducer.itemsize for at, fold in enumerate(folds))
         pressure = max(live, 1) + state_bits // bits
         if self._inexact:
             # Each is a long chain of dependent steps. Overlapping four gains more than the spills cost.
@@ -161,6 +200,25 @@ def _varying_values(program: Program, accesses: Sequence[Access]) -> set[int]:
         if is_stream or (op not in LEAVES and varying.intersection(args)):
             varying.add(value)
     return varying
+
+
+def _widened_for_sums(program: Program, varying: set[int]) -> set[int]:
+    """Return the casts of short integers that are only summed, if they alone would make vectors short.
+
+    Their subtotals are exact in any order, even as float32.
+    """
+    instructions = program.instructions
+    used = {arg for op, args, _ in instructions if op not in LEAVES for arg in args}
+    used.update(program.outputs, (value for kind, value in program.reductions if kind != "sum"))
+    casts = {
+        value
+        for value, (op, args, dtype) in enumerate(instructions)
+        if op == "astype"
+        and value in varying - used
+        and dtype.itemsize >= 4
+        and instructions[args[0]].dtype.itemsize <= 2
+    }
+    return casts if all(each.dtype.itemsize <= 4 for at, each in enumerate(instructions) if at not in casts) else set()
 
 
 def leaf_dtypes(program: Program, op: str) -> list[DType]:

@@ -1,4 +1,4 @@
-"""The kernel of a segment that has float16, complex or time values. It runs their formulas on views of the arrays."""
+"""The kernel of a segment that has float16, complex, time or text values. It runs their formulas on views."""
 
 from __future__ import annotations
 
@@ -83,8 +83,9 @@ def _is_shifted(kind: str, dtype: DType) -> bool:
 def _parts(arrays: Sequence[Block]) -> list[Block]:
     parts = []
     for array in arrays:
-        is_complex = array.dtype.kind == "c"
-        parts += [array.real, array.imag] if is_complex else [array.view(*formulas.stored_dtypes(array.dtype))]
+        dtypes = formulas.stored_dtypes(array.dtype)
+        words = array[..., np.newaxis].view(dtypes[0])
+        parts += [words[..., at] for at in range(len(dtypes))]
     return parts
 
 

@@ -1,13 +1,15 @@
-"""Ops on float16, complex numbers and times, written in ops on the dtypes that registers hold.
+"""Ops on float16, complex numbers, times and short strings, written in ops on the dtypes that registers hold.
 
-A value is a tuple of terms: a float16 is one float32 that has been rounded, a complex number its two parts, and a time
-one int64. Each formula does what NumPy's loop does, step for step.
+A value is a tuple of terms: a float16 is one float32 that has been rounded, a complex number its two parts, a time
+one int64, and a string its words of memory. Each formula does what NumPy's loop does, step for step.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partialmethod
 from typing import Any
@@ -22,6 +24,9 @@ HALF, SINGLE, DOUBLE, COUNT, BOOL = map(np.dtype, ("f2", "f4", "f8", "i8", "?"))
 _NAT = np.iinfo(np.int64).min
 _KEEP_HALF = names("abs ceil conj copysign floor imag negative positive real round sign trunc where")
 """Ops whose results need no rounding."""
+_MOST_WORDS = 8
+_STEPS = {"D": 7, "h": 24, "m": 60, "s": 60, "ms": 1000, "us": 1000, "ns": 1000}
+"""How many of each unit of time make the one before it. The first makes a week."""
 
 
 class Draft:
@@ -89,13 +94,17 @@ Terms = tuple[Term, ...]
 
 def is_composed(dtype: DType) -> bool:
     """Say whether values of a dtype are written in those of another."""
-    return dtype.isnative and dtype.char in "eFDmM"
+    is_short_text = dtype.kind in "SU" and 0 < dtype.itemsize <= _MOST_WORDS * math.gcd(dtype.itemsize, 8)
+    return dtype.isnative and (dtype.char in "eFDmM" or is_short_text)
 
 
 def stored_dtypes(dtype: DType) -> tuple[DType, ...]:
     """Return the plain values, one after the other in memory, of which an element consists."""
     if not is_composed(dtype):
         return (dtype,)
+    if dtype.kind in "SU":
+        word = math.gcd(dtype.itemsize, 8)
+        return (np.dtype(f"u{word}"),) * (dtype.itemsize // word)
     return (np.dtype(dtype.char.lower()),) * 2 if dtype.kind == "c" else (np.dtype("u2") if dtype == HALF else COUNT,)
 
 
@@ -122,6 +131,10 @@ def apply(op: str, operands: Sequence[Terms], dtypes: Sequence[DType], result: D
         if dtypes[0] != BOOL or not dtypes[1] == dtypes[2] == result:
             return None
         return tuple(map(operands[0][0].choose, operands[1], operands[2]))
+    if any(dtype.kind in "SU" for dtype in (*dtypes, result)):
+        return (
+            _compared_text(op, *operands) if op in ("equal", "not_equal") and dtypes[0].kind == dtypes[1].kind else None
+        )
     if any(dtype.kind in "mM" for dtype in (*dtypes, result)):
         return _on_times(op, terms, dtypes, result)
     if dtypes[0] != dtypes[-1]:
@@ -134,6 +147,11 @@ def apply(op: str, operands: Sequence[Terms], dtypes: Sequence[DType], result: D
 def _cast(value: Terms, source: DType, target: DType) -> Terms | None:
     if source == target:
         return value
+    if source.kind in "SU" or target.kind in "SU":
+        return None
+    if source.kind == target.kind and source.kind in "mM":
+        units = _nanoseconds(source), _nanoseconds(target)
+        return (_in_unit(value[0], *units),) if all(units) else None
     if source.kind in "mM" or target.kind in "mM":
         return value if COUNT in (source, target) else None
     x, *imaginary = value
@@ -147,6 +165,39 @@ def _cast(value: Terms, source: DType, target: DType) -> Terms | None:
     return (x.astype(target),)
 
 
+def _compared_text(op: str, x: Terms, y: Terms) -> Terms:
+    """Strings end in zeros, so they are equal if their words are, and the longer has only zeros beyond the other."""
+    word = min(x[0].dtype, y[0].dtype)
+    pairs = itertools.zip_longest(_split(x, word), _split(y, word), fillvalue=x[0].draft.constant(0, word))
+    return (functools.reduce(operator.or_, (a ^ b for a, b in pairs)).apply(op, 0),)
+
+
+def _split(words: Terms, shorter: DType) -> list[Term]:
+    shifts = range(0, 8 * words[0].dtype.itemsize, 8 * shorter.itemsize)
+    return [(word.apply("bitwise_right_shift", by) if by else word).astype(shorter) for word in words for by in shifts]
+
+
+def _nanoseconds(dtype: DType) -> int:
+    """Return the length of a dtype's unit, or zero if that varies or is not a plain one."""
+    unit, multiple = np.datetime_data(dtype)
+    units = ["W", *_STEPS]
+    return math.prod(list(_STEPS.values())[units.index(unit) :]) if unit in units and multiple == 1 else 0
+
+
+def _in_unit(x: Term, source: int, target: int) -> Term:
+    if source == target:
+        return x
+    missing, factor = x.equals(_NAT), max(source, target) // min(source, target)
+    if source > target:
+        count, wraps = x * factor, abs(x) >= (-_NAT - 1) // factor + 1
+    else:  # NumPy rounds a negative count down by taking from it first.
+        wraps = x < _NAT + factor
+        count = (x < _NAT + factor - 1).choose(x - (factor - 1), x).apply("floor_divide", factor)
+    if _numpy_refuses_overflow("astype"):
+        count = count.apply("unless_overflow", wraps & ~missing)
+    return missing.choose(_NAT, count)
+
+
 def _on_halves(op: str, terms: Sequence[Term]) -> Terms | None:
     if op == "nextafter":
         return None
@@ -157,9 +208,13 @@ def _on_halves(op: str, terms: Sequence[Term]) -> Terms | None:
 
 
 def _on_times(op: str, terms: Sequence[Term], dtypes: Sequence[DType], result: DType) -> Terms | None:
-    timed = [dtype for dtype in (*dtypes, result) if dtype.kind in "mM"]
-    if any(dtype.kind not in "mM" for dtype in dtypes) or len(set(map(np.datetime_data, timed))) > 1:
+    if any(dtype.kind not in "mM" for dtype in dtypes):
         return None
+    timed = [dtype for dtype in (*dtypes, result) if dtype.kind in "mM"]
+    if len(set(map(np.datetime_data, timed))) > 1:
+        if not (finest := min(map(_nanoseconds, timed))) or (result.kind in "mM" and _nanoseconds(result) != finest):
+            return None
+        terms = [_in_unit(term, _nanoseconds(dtype), finest) for term, dtype in zip(terms, dtypes, strict=True)]
     x, y = terms[0], terms[-1]
     missing = x.equals(_NAT) if len(terms) == 1 else x.equals(_NAT) | y.equals(_NAT)
     if op in ("isnan", "isfinite"):
@@ -171,17 +226,17 @@ def _on_times(op: str, terms: Sequence[Term], dtypes: Sequence[DType], result: D
     if op not in ("abs", "add", "maximum", "minimum", "negative", "positive", "subtract"):
         return None
     count = x.apply(op, *terms[1:])
-    if op in ("add", "subtract") and _numpy_refuses_overflow():
+    if op in ("add", "subtract") and _numpy_refuses_overflow(op):
         wrapped = ((x ^ count) & (y ^ (count if op == "add" else x))) < 0
         count = count.apply("unless_overflow", (wrapped | count.equals(_NAT)) & ~missing)
     return (missing.choose(_NAT, count),)
 
 
 @functools.cache
-def _numpy_refuses_overflow() -> bool:
+def _numpy_refuses_overflow(op: str) -> bool:
     longest: Any = np.array([-_NAT - 1], "m8[s]")
     try:
-        longest + longest
+        longest.astype("m8[ms]") if op == "astype" else longest + longest
     except OverflowError:
         return True
     return False

@@ -1,9 +1,10 @@
-"""float16, which registers hold as float32. Not every CPU can convert it, so this works on the bits."""
+"""float16, which registers hold as float32. Where the CPU cannot convert it, this works on the bits."""
 
 from __future__ import annotations
 
 import math
 
+from lazyops_scheduler.kernels.llvm import jit
 from lazyops_scheduler.kernels.llvm.builder import Builder, Value
 
 _DIGITS = {"float": 23, "double": 52}
@@ -18,6 +19,8 @@ _ONE_HALF_CODE = 0x3F000000  # The last digit of 0.5 in float32 is worth the lea
 
 def unpack(ir: Builder, code: Value) -> Value:
     """Return the float32 that equals the float16 with these bits."""
+    if jit.host().converts_halves:
+        return ir.convert("fpext", ir.convert("bitcast", code, "half"), "float")
     code = ir.convert("zext", code, "i32")
     size = ir.binary("and", code, _SIGN - 1)
     bits = ir.binary("shl", ir.binary("add", size, _REBIAS), _SHIFT)
@@ -29,6 +32,8 @@ def unpack(ir: Builder, code: Value) -> Value:
 
 def pack(ir: Builder, x: Value) -> Value:
     """Return the bits of the float16 that equals a float32."""
+    if jit.host().converts_halves:
+        return ir.convert("bitcast", ir.convert("fptrunc", x, "half"), "i16")
     size = ir.intrinsic("fabs", x)
     code = ir.binary("sub", ir.binary("lshr", ir.convert("bitcast", size, "i32"), _SHIFT), _REBIAS)
     small = ir.binary("sub", ir.convert("bitcast", ir.binary("fadd", size, 0.5), "i32"), _ONE_HALF_CODE)
@@ -39,6 +44,8 @@ def pack(ir: Builder, x: Value) -> Value:
 
 def rounded(ir: Builder, x: Value) -> Value:
     """Round a float32 or a float64 to the nearest float16, by adding a number that pushes the other digits out."""
+    if x.element == "float" and jit.host().converts_halves:
+        return unpack(ir, pack(ir, x))
     size, digits = ir.intrinsic("fabs", x), _DIGITS[x.element]
     held = ir.select(ir.compare("ogt", size, _TOO_LARGE), _TOO_LARGE, size)
     held = ir.select(ir.compare("olt", held, _LEAST_NORMAL), _LEAST_NORMAL, held)

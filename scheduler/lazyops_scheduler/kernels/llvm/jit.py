@@ -30,6 +30,7 @@ class Host(NamedTuple):
     vector_bits: int
     fuses: bool
     """Whether it multiplies and adds with one rounding."""
+    converts_halves: bool = False
 
 
 class MachineCode:
@@ -116,9 +117,10 @@ def host() -> Host:
     try:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # LLVM cannot list them on every system
-        return Host("", "", 128, is_arm)
+        return Host("", "", 128, is_arm, is_arm)
     bits = 512 if features.get("avx512dq") else 256 if features.get("avx2") else 128
-    return Host(llvm.get_host_cpu_name(), features.flatten(), bits, is_arm or bool(features.get("fma")))
+    fuses, converts_halves = (is_arm or bool(features.get(name)) for name in ("fma", "f16c"))
+    return Host(llvm.get_host_cpu_name(), features.flatten(), bits, fuses, converts_halves)
 
 
 def _machine(level: int) -> Any:

@@ -43,7 +43,7 @@ class _Launch(NamedTuple):
             raise ValueError(NEGATIVE_POWER)
         if status == TIME_OVERFLOWS:
             raise OverflowError(
-                "Overflow in adding or subtracting times: the result is outside the range of their unit"
+                "Overflow in adding, subtracting or converting times: the result is outside its unit's range"
             )
 
 

@@ -50,7 +50,7 @@ def load(ir: Builder, row: Row, span: Span) -> Value:
     if row.access in INTERLEAVED and span.tail is None:
         return _load_interleaved(ir, row, span, INTERLEAVED[row.access])
     if not _is_one_access(row, span):
-        return ir.vector([ir.load(cell) for cell in _lane_cells(ir, row, span, spare=row.start)])
+        return _load_by_lanes(ir, row, span)
     cell = _vector_cell(ir, row, span)
     if span.tail is None:
         return ir.load(cell)
@@ -58,6 +58,22 @@ def load(ir: Builder, row: Row, span: Span) -> Value:
     filler = constant(1, row.element, span.lanes)
     arguments = [cell.pointer, _ALIGNMENT, span.tail.mask, filler]
     return ir.call(f"llvm.masked.load.{filler.suffix}.p0", arguments, row.element, span.lanes)
+
+
+def _load_by_lanes(ir: Builder, row: Row, span: Span) -> Value:
+    """Load one element at a time, unless the span is a whole vector of a contiguous tail."""
+
+    def lanes() -> Value:
+        return ir.vector([ir.load(cell) for cell in _lane_cells(ir, row, span, spare=row.start)])
+
+    if span.tail is None or row.access != "unit":
+        return lanes()
+    loaded = ir.variable(constant(0, row.element, span.lanes))
+    with ir.when(ir.compare("sge", span.tail.left, span.lanes)):
+        ir.store(loaded, ir.load(_vector_cell(ir, row, span)))
+    with ir.when(ir.compare("slt", span.tail.left, span.lanes)):
+        ir.store(loaded, lanes())
+    return ir.load(loaded)
 
 
 def _load_interleaved(ir: Builder, row: Row, span: Span, step: int) -> Value:

@@ -17,6 +17,7 @@ from lazyops_scheduler.program import Program
 
 _TABLE, _POINTERS, _SCALARS = Value("%table", "ptr"), Value("%pointers", "ptr"), Value("%scalars", "ptr")
 _STRIP_BYTES = 2**14  # of states, which are to stay in the first-level cache
+_STRETCH = 2**15  # elements between looks at whether the answer is known
 _CARRY = ("double", "double")  # a compensated sum's total and error
 
 
@@ -206,7 +207,7 @@ class _LaneNest(_Nest):
 
     def emit_inner(self, arrays: Sequence[Row], states: Sequence[Row]) -> None:
         ir, widths = self.ir, (self.body.wide, self.body.narrow)
-        registers = {lanes: [self.start(fold, lanes) for fold in self.folds] for lanes in widths}
+        registers = {lanes: [self.start(position, lanes) for position in range(len(self.folds))] for lanes in widths}
         additions = {lanes: ir.variable(constant(0)) for lanes in widths}
         passed = ir.variable(constant(0))
 
@@ -217,7 +218,10 @@ class _LaneNest(_Nest):
             cells = registers[span.lanes][position]
             state = list(map(ir.load, cells))
             for cell, old, new in zip(cells, state, self.folds[position].update(ir, state, value, index), strict=True):
-                ir.store(cell, new if span.tail is None else ir.select(span.tail.mask, new, old))
+                ir.store(
+                    cell,
+                    ir.select(span.tail.mask, new, old) if span.tail and not self.body.has_subtotals(position) else new,
+                )
 
         def compensate(span: Span) -> None:
             if self.sums:
@@ -226,7 +230,8 @@ class _LaneNest(_Nest):
                         folds.absorb(ir, registers[span.lanes][position][0], self.carry(position, span.lanes), first)
 
         with self.walk_inner(arrays) as (rows, _, _):
-            self.body.sweep(rows, constant(0), self.length, reduce, compensate)
+            with self.stretches(registers[self.body.wide]) as (start, stop):
+                self.body.sweep(rows, start, stop, reduce, compensate)
             ir.increment(passed, self.length)
         for lanes in widths if self.sums else ():
             with ir.when(ir.compare("sge", ir.load(additions[lanes]), PLAIN_ADDITIONS)):
@@ -239,12 +244,28 @@ class _LaneNest(_Nest):
         for row, part in zip(states, parts, strict=True):
             ir.store(Cell(row.start, row.element), ir.lane(part, 0))
 
-    def start(self, fold: LaneFold, lanes: int) -> list[Cell]:
+    @contextmanager
+    def stretches(self, registers: Sequence[Sequence[Cell]]) -> Iterator[tuple[Value, Value]]:
+        """Go along a row. If `any` and `all` are all that there is to find, skip what cannot change them."""
+        ir = self.ir
+        if not self.body.can_stop_early:
+            yield constant(0), self.length
+            return
+        with ir.loop(self.length, step=_STRETCH) as start:
+            settled = constant(True, "i1")
+            for fold, (cell,) in zip(self.folds, registers, strict=True):
+                settled = ir.binary("and", settled, ir.any(ir.compare("ne", ir.load(cell), *fold.reducer.identity())))
+            with ir.when(ir.binary("xor", settled, True)):
+                yield start, ir.intrinsic("smin", ir.binary("add", start, _STRETCH), self.length)
+
+    def start(self, position: int, lanes: int) -> list[Cell]:
+        fold, lanes = self.folds[position], self.body.state_lanes(position, lanes)
         pairs = zip(fold.reducer.identity(), fold.elements, strict=True)
         return [self.ir.variable(constant(number, element, lanes)) for number, element in pairs]
 
     def carry(self, position: int, lanes: int) -> list[Cell]:
-        return self.cells(position, 0 if lanes == self.body.wide else MOST_LANES, lanes)[1:]
+        offset = 0 if lanes == self.body.wide else MOST_LANES
+        return self.cells(position, offset, self.body.state_lanes(position, lanes))[1:]
 
     def shrink(self, fold: LaneFold, state: Parts, lanes: int) -> Parts:
         """Merge the halves of a state until it has this many lanes."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lazyops_scheduler.kernels.interpreter.elementwise import COMPARISONS, INEXACT
-from lazyops_scheduler.kernels.llvm import division, half, transcendentals
+from lazyops_scheduler.kernels.llvm import division, half, jit, transcendentals
 from lazyops_scheduler.kernels.llvm.builder import Builder, Value, constant, element_of, like
 from lazyops_scheduler.program import DType
 
@@ -68,6 +68,8 @@ def cast(ir: Builder, x: Value, source: DType, target: DType) -> Value:
             ir.convert("fpext" if widens else "fptrunc", x, element) if target.kind == "f" else _saturate(ir, x, target)
         )
     if target.kind == "f":
+        if (source.kind, x.element, element) == ("i", "i64", "double") and jit.host().vector_bits == 256:
+            return _double_by_halves(ir, x)
         return ir.convert("sitofp" if source.kind == "i" else "uitofp", x, element)
     return ir.convert("trunc" if not widens else "sext" if source.kind == "i" else "zext", x, element)
 
@@ -82,6 +84,14 @@ def is_finite(ir: Builder, x: Value) -> Value:
 
 def _truth(ir: Builder, x: Value, dtype: DType) -> Value:
     return x if dtype.kind == "b" else ir.compare("une" if dtype.kind == "f" else "ne", x, 0)
+
+
+def _double_by_halves(ir: Builder, x: Value) -> Value:
+    """Convert int64, for which AVX2 has no instruction. Each half becomes the last digits of a double, exactly."""
+    low = ir.binary("or", ir.binary("and", x, 2**32 - 1), (1023 + 52) << 52)
+    high = ir.binary("xor", ir.binary("lshr", x, 32), (1023 + 84) << 52 | 2**31)
+    high = ir.binary("fsub", ir.convert("bitcast", high, "double"), 2.0**84 + 2.0**63 + 2.0**52)
+    return ir.binary("fadd", high, ir.convert("bitcast", low, "double"))
 
 
 def _saturate(ir: Builder, x: Value, target: DType) -> Value:

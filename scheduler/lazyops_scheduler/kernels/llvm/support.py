@@ -40,7 +40,7 @@ def compiles_reduction(kind: str, dtype: DType) -> bool:
     if formulas.is_composed(dtype):
         if dtype.kind in "mM":
             return kind in INDEXED or kind in ("min", "max", "nanmin", "nanmax")
-        return kind == "sum" if dtype.kind == "c" else compiles_reduction(kind, formulas.SINGLE)
+        return compiles_reduction(kind, formulas.SINGLE) if dtype.kind == "f" else (kind, dtype.kind) == ("sum", "c")
     if kind in DEVIATIONS:
         return dtype in _DTYPES and dtype.kind == "f"
     return dtype == np.bool_ if kind in ("any", "all") else dtype in _DTYPES

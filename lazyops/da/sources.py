@@ -20,6 +20,7 @@ from lazyops.kinds.opaque.sources import from_sparse
 from lazyops.primitives import build
 from lazyops.primitives.byte_order import with_byte_order
 from lazyops_scheduler.storage import open_zarr, reader_for
+from lazyops_scheduler.storage.formats import npy_stack
 from lazyops_scheduler.storage.formats.zarr.arrays import ZarrReader
 
 
@@ -140,8 +141,12 @@ def from_zarr(
 
 
 def from_npy_stack(dirname: Any, mmap_mode: str | None = "r") -> Array:
-    """Return the array that `to_npy_stack` wrote in the folder `dirname`. `mmap_mode` goes to `numpy.load`.
+    """Return the array that `to_npy_stack` wrote in the folder `dirname`. `mmap_mode` makes no difference.
 
     The folder's index is a pickle, so open only one that you trust.
     """
-    return xp.from_dask(importlib.import_module("dask.array").from_npy_stack(dirname, mmap_mode))
+    files, chunks, dtype, axis = npy_stack.listed(dirname)
+    if dtype.hasobject:
+        return xp.from_dask(importlib.import_module("dask.array").from_npy_stack(dirname, mmap_mode))
+    joined = xp.concat([xp.from_npy(file, -1) for file in files], axis=axis)
+    return Array(with_byte_order(joined.rechunk(chunks)._node, dtype))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import dask.base
 import numpy as np
 from dask.delayed import Delayed
+from numpy.lib.array_utils import normalize_axis_index
 
 import lazyops as xp
 from lazyops import driver
@@ -20,12 +21,15 @@ from lazyops.api.io.files import zarr_write
 from lazyops.api.io.storing import checked_writes
 from lazyops.api.numpy.arguments import lazy
 from lazyops.array_object.array import Array
+from lazyops.array_object.operands import viewed
 from lazyops.driver import RunOptions
 from lazyops.interop.dask.batches import DeferredWrite, Writes
 from lazyops.interop.dask.calls import write_now_or_later
 from lazyops.interop.dask.internals import array_of_graph
 from lazyops.ir.errors import ShapeError
+from lazyops.primitives.byte_order import ordered_dtype
 from lazyops_scheduler.storage import writer_for
+from lazyops_scheduler.storage.formats.npy_stack import NewNpyStack
 
 
 def _run_options(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -276,5 +280,8 @@ def to_hdf5(filename: Any, *args: Any, chunks: Any = True, **kwargs: Any) -> Non
 def to_npy_stack(dirname: Any, x: Any, axis: int = 0) -> None:
     """Compute x into the folder `dirname`, in dask.array's format: one .npy file for each chunk along an axis."""
     array = lazy(x)
+    axis = normalize_axis_index(axis, array.ndim)
     whole = array.rechunk([sizes if each == axis else -1 for each, sizes in enumerate(array.chunks)])
-    importlib.import_module("dask.array").to_npy_stack(dirname, xp.to_dask(whole), axis)
+    node = viewed("to_npy_stack", whole)
+    stored = node.dtype if (noted := ordered_dtype(node)) is None else noted
+    driver.write(driver.Write.into(node, NewNpyStack(dirname, whole.chunks, stored, axis)))

@@ -1,9 +1,11 @@
 """dask.array's forms of reading and writing."""
 
+import os
 import threading
 from types import SimpleNamespace
 
 import dask
+import dask.array
 import h5py
 import numpy as np
 import pytest
@@ -113,6 +115,29 @@ def test_hdf5_takes_several_arrays_with_their_chunks(tmp_path):
 def test_a_stack_of_npy_files_round_trips(tmp_path):
     da.to_npy_stack(tmp_path / "stack", da.from_array(VALUES, 4), axis=1)
     assert_eq(da.from_npy_stack(tmp_path / "stack"), VALUES, chunks=((4,), (4, 2)))
+
+
+@pytest.mark.parametrize("dtype", ["f4", ">i2", "M8[s]", "U3"])
+@pytest.mark.parametrize(("chunks", "axis"), [((3, 2), 0), (((1, 0, 3), 6), 0), ((2, (5, 1)), 1)])
+def test_a_stack_of_npy_files_is_that_of_dask_array(tmp_path, dtype, chunks, axis):
+    values = np.arange(24).reshape(4, 6).astype(dtype)
+    da.to_npy_stack(tmp_path / "ours", da.from_array(values, chunks), axis)
+    dask.array.to_npy_stack(tmp_path / "theirs", dask.array.from_array(values, chunks), axis)
+    assert sorted(os.listdir(tmp_path / "ours")) == sorted(os.listdir(tmp_path / "theirs"))
+    theirs, ours = dask.array.from_npy_stack(tmp_path / "ours"), da.from_npy_stack(tmp_path / "theirs")
+    assert ours.chunks == theirs.chunks
+    assert np.load(tmp_path / "ours" / "0.npy").dtype == np.load(tmp_path / "theirs" / "0.npy").dtype
+    np.testing.assert_array_equal(theirs.compute(), values)
+    np.testing.assert_array_equal(ours.compute(), values)
+
+
+def test_a_stack_may_replace_its_source_and_a_failed_write_leaves_it(tmp_path):
+    da.to_npy_stack(tmp_path, da.from_array(VALUES, 1))
+    da.to_npy_stack(tmp_path, da.from_npy_stack(tmp_path)[::-1] + 1)
+    with pytest.raises(ZeroDivisionError):
+        da.to_npy_stack(tmp_path, da.zeros(4, chunks=1).map_blocks(lambda block: 1 / 0, dtype=float))
+    assert_same(da.from_npy_stack(tmp_path).compute(), VALUES[::-1] + 1)
+    assert sorted(os.listdir(tmp_path)) == ["0.npy", "1.npy", "2.npy", "3.npy", "info"]
 
 
 def test_each_chunk_is_a_delayed():

@@ -13,6 +13,7 @@ import lazyops as xp
 from lazyops.driver.session import Session, buffer_for
 from lazyops.plan.outline import Output
 from lazyops_scheduler.runtime import execute
+from lazyops_scheduler.runtime.crew import Crew
 from tests.decodes import decoding
 from tests.oracle import assert_eq
 
@@ -46,7 +47,7 @@ def made(x, steps, sink):
     workers=st.sampled_from([1, 2, 7]),
 )
 def test_run_makes_the_reads_and_the_tasks_of_its_plan(formulas, chunks, block, workers):
-    tasks = []
+    tasks, crews = [], []
     config = {"lazyops.block-size": block, "lazyops.remember": False, "lazyops.kernel": "interpreter"}
     with tempfile.TemporaryDirectory() as folder, dask.config.set(config), pytest.MonkeyPatch.context() as patch:
         zarr.create_array(folder, data=A, chunks=chunks)
@@ -56,6 +57,7 @@ def test_run_makes_the_reads_and_the_tasks_of_its_plan(formulas, chunks, block, 
         for name in ("run_task", "combine"):
             original = getattr(execute, name)
             patch.setattr(execute, name, lambda *arguments, call=original: tasks.append(1) or call(*arguments))
+        patch.setattr(execute, "Crew", lambda *arguments: crews.append(len(arguments[1])) or Crew(*arguments))
         with decoding() as decoded:
             computed = xp.compute(*lazy, num_workers=workers)
     for got, formula in zip(computed, formulas, strict=True):
@@ -63,7 +65,9 @@ def test_run_makes_the_reads_and_the_tasks_of_its_plan(formulas, chunks, block, 
     assert len(tasks) == plan.tasks
     # A chunk at an edge is decoded whole, and the plan counts only its part within the array.
     padding = np.prod([-(-length // step) * step / length for length, step in zip(A.shape, chunks, strict=True)])
-    assert plan.bytes_read <= decoded.nbytes <= plan.bytes_read * padding * (1.001 if padding == 1 else 1.15)
+    most = plan.bytes_read * padding * (1.001 if padding == 1 else 1.15)
+    # Where the members of a crew all wait for room, one decodes a chunk for itself.
+    assert plan.bytes_read <= decoded.nbytes <= most + sum(crews) * np.prod(chunks) * A.itemsize
 
 
 def test_one_plan_runs_twice():

@@ -79,3 +79,17 @@ def test_unknown_filter_is_named(tmp_path):
         dataset.id.write_direct_chunk((0,), b"1234")
     with pytest.raises(xp.StorageError, match=r"filter 40000.*hdf5plugin"):
         xp.from_hdf5(tmp_path / "a.h5", "a").compute()
+
+
+@pytest.mark.parametrize("dtype", ["f4", ">i2"])
+@pytest.mark.parametrize("region", [np.s_[:, :], np.s_[3:22, 5:20], np.s_[4:8, 6:12]])
+def test_compressed_chunks_of_an_open_dataset_replace_those_that_the_library_holds(tmp_path, dtype, region):
+    expected = sample((23, 20), dtype).copy()
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("a", data=expected, chunks=(4, 6), compression="gzip", shuffle=True)
+        dataset[5, 7] = 1  # It stays in the library's cache.
+        expected[region] = values = np.arange(expected[region].size, dtype=dtype).reshape(expected[region].shape)
+        xp.store(xp.asarray(values), dataset, regions=region)
+        np.testing.assert_array_equal(dataset[...], expected)
+    with h5py.File(tmp_path / "a.h5") as file:
+        np.testing.assert_array_equal(file["a"][...], expected)

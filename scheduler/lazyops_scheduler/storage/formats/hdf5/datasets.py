@@ -17,6 +17,7 @@ from lazyops_scheduler.geometry.grids import (
     cell_region,
     extents,
     overlap,
+    pieces,
     regular_grid,
     slices,
     touched_cells,
@@ -48,6 +49,7 @@ from lazyops_scheduler.storage.formats.hdf5.library import (
     open_to_read,
     working_memory,
 )
+from lazyops_scheduler.storage.formats.hdf5.packing import Packing, append
 from lazyops_scheduler.storage.formats.zarr.stores import Options
 from lazyops_scheduler.storage.paths import HDF5, PathLike, require_kind, same_file
 
@@ -179,7 +181,7 @@ class HDF5Reader(Reader):
 
 
 class HDF5Writer(Writer):
-    """A dataset that the user holds open for writing. h5py lets one thread in at a time."""
+    """A dataset that the user holds open for writing. h5py lets one thread in at a time, so tasks compress for it."""
 
     portable = False
 
@@ -193,16 +195,26 @@ class HDF5Writer(Writer):
         self.dtype = native(dataset.dtype)
         if dataset.chunks is not None and dataset.id.get_create_plist().get_nfilters():
             self.grain = grain_within(self._window, dataset.chunks)
+        self._packing = Packing.of(dataset)
 
     def write(self, region: Region, data: Block) -> None:
-        dataset = self._dataset
+        dataset, packing, stored = self._dataset, self._packing, within(self._window, region)
         with reporting(f"write {describe(region)} of {self.label}"):
-            for part, place in batches(dataset.chunks, dataset.shape, within(self._window, region)):
-                dataset[slices(part)] = data[index_of(place)]
+            if packing is None:
+                for part, place in batches(dataset.chunks, dataset.shape, stored):
+                    dataset[slices(part)] = data[index_of(place)]
+                return
+            shape = dataset.shape
+            for _, _, place in pieces(regular_grid(shape, packing.chunks), stored):
+                part, values = within(stored, place), data[index_of(place)]
+                if values.shape == packing.chunks:
+                    append(dataset, packing.pack(shape, part, values))
+                else:  # The library keeps the rest of the chunk, and knows whether one at the edge is compressed.
+                    dataset[slices(part)] = values
 
     def footprint(self, extents: Extents) -> int:
         library = working_memory(self._dataset.chunks, self._dataset.shape, self.dtype) + cache_size(self._dataset)
-        return size_of(extents, self.dtype) + library
+        return size_of(extents, self.dtype) + library + (self._packing.footprint() if self._packing else 0)
 
     def commit(self) -> None:
         with reporting(f"write {self.label}"):

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from lazyops.ir.elementwise import Elementwise
-from lazyops.ir.leaves import Const, known_values, source
-from lazyops.ir.node import CPU, Node
+from lazyops.ir.leaves import Const
+from lazyops.ir.node import Node
 from lazyops.ir.rewrite import Forms, rewrite
 from lazyops.ir.view import View, ViewAxis, ViewParams
 from lazyops.ir.walk import remade, topological
+from lazyops.passes.selections import in_memory, values_in_memory
 from lazyops.primitives import build
 from lazyops.primitives.apply import Apply, Pick, is_pure
 from lazyops.primitives.concat import Concat
@@ -28,7 +29,6 @@ from lazyops.primitives.reshape import Reshape
 from lazyops.primitives.scan import Scan
 from lazyops.primitives.sort import Sort
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage import MemoryReader
 
 OP = "concat"
 _LEAST_PARTS = 24
@@ -71,7 +71,7 @@ def batch_equal_parts(roots: Sequence[Node]) -> list[Node]:
 
 def has_many_parts(node: Node) -> bool:
     """Return whether a node joins enough parts for batching to pay."""
-    return type(node) is Concat and len(node.inputs) >= _LEAST_PARTS and node.device == CPU and not node.symbolic
+    return type(node) is Concat and len(node.inputs) >= _LEAST_PARTS and not node.symbolic
 
 
 def _selects(node: Node) -> bool:
@@ -80,7 +80,7 @@ def _selects(node: Node) -> bool:
         return False
     if type(node) is View:
         return True
-    return len(node.inputs) == 2 and node.inputs[1].ndim == 1 and known_values(node.inputs[1]) is not None
+    return len(node.inputs) == 2 and node.inputs[1].ndim == 1 and values_in_memory(node.inputs[1]) is not None
 
 
 def _formulas(order: Sequence[Node], leaves: set[Node]) -> dict[Node, int]:
@@ -105,7 +105,7 @@ def small_value(node: Node) -> Block | None:
     """Return the numbers of a constant, or of a small array in memory."""
     if node.inputs or node.symbolic or node.dtype.kind not in "biufcmM" or math.prod(node.extents) > _MOST_STACKED:
         return None
-    return node.value if type(node) is Const else known_values(node)
+    return node.value if type(node) is Const else values_in_memory(node)
 
 
 def batched_params(node: Node, count: int) -> Any:
@@ -169,7 +169,7 @@ def _batched(steps: Sequence[Alike], leaves: set[Node], forms: Forms) -> Node:
         if len(set(step)) == 1:
             made[step] = build.broadcast_to(OP, forms[first], (count, *first.shape))
         elif not first.inputs:
-            made[step] = in_memory(np.array(list(map(small_value, step)), first.dtype))
+            made[step] = in_memory(np.array(list(map(small_value, step)), first.dtype), first.device)
         elif first in leaves:
             made[step] = _selected(step, forms[first.inputs[0]])
         else:
@@ -193,17 +193,14 @@ def _stretched(operand: Node, op: Node) -> Node:
     return build.broadcast_to(OP, build.expand(operand, range(1, op.ndim + 1)), (operand.shape[0], *op.shape))
 
 
-def in_memory(values: Block) -> Node:
-    """Return the source of an array."""
-    return source(MemoryReader(values))
-
-
 def _selected(step: Alike, x: Node) -> Node:
     """Return the parts' selections from an array, one after another along a new first axis."""
     first = step[0]
     if type(first) is Gather:
-        table = np.stack([np.asarray(known_values(node.inputs[1])) for node in step])
-        return build.move_axis(build.gather(OP, x, [in_memory(table)], first.params.axis), first.params.axis, 0)
+        table = np.stack([np.asarray(values_in_memory(node.inputs[1])) for node in step])
+        return build.move_axis(
+            build.gather(OP, x, [in_memory(table, x.device)], first.params.axis), first.params.axis, 0
+        )
     (axis,), (starts, axes) = moving_axes(step), first.params
     firsts = np.array([view.params.starts[axis] for view in step])
     if len(strides := np.unique(np.diff(firsts))) == 1:
@@ -211,7 +208,7 @@ def _selected(step: Alike, x: Node) -> Node:
     # Take each part's stretch of the axis, and view that as the part did the whole.
     span = first.params.strided().hull(tuple(map(range, first.extents)))[axis]
     table = firsts[:, None] - starts[axis] + np.arange(span[0], span[-1] + 1)
-    taken = build.move_axis(build.gather(OP, x, [in_memory(table)], axis), axis, 0)
+    taken = build.move_axis(build.gather(OP, x, [in_memory(table, x.device)], axis), axis, 0)
     own, moved = batched_params(first, len(step))
     return View.make((taken,), ViewParams((*own[: axis + 1], starts[axis] - span[0], *own[axis + 2 :]), moved))
 
@@ -230,4 +227,4 @@ def rejoined(joined: Node, batches: Sequence[tuple[Sequence[int], Node]], forms:
     if (np.diff(turns) > 0).all():
         return result
     order = np.argsort(np.repeat(turns, np.take(lengths, turns)), kind="stable")
-    return build.gather(OP, result, [in_memory(order)], axis)
+    return build.gather(OP, result, [in_memory(order, result.device)], axis)

@@ -17,13 +17,13 @@ import numpy as np
 
 from lazyops.ir.elementwise import Elementwise
 from lazyops.ir.leaves import INDEX
-from lazyops.ir.node import CPU, Node
+from lazyops.ir.node import Node
 from lazyops.ir.rewrite import Forms, rewrite
 from lazyops.ir.view import View, ViewAxis, ViewParams
 from lazyops.ir.walk import remade, topological
 from lazyops.passes import batching
-from lazyops.passes.batching import OP, Alike, in_memory
-from lazyops.passes.selections import Selection, selection_along, taken, unmarked
+from lazyops.passes.batching import OP, Alike
+from lazyops.passes.selections import Selection, in_memory, selection_along, taken, unmarked
 from lazyops.primitives import build
 from lazyops.primitives.concat import Concat
 from lazyops.primitives.gather import Gather
@@ -94,7 +94,7 @@ def compute_groups_together(roots: Sequence[Node]) -> list[Node]:
 
 
 def _loop_of(joined: Node) -> _Loop | None:
-    if joined.symbolic or joined.device != CPU or 0 in joined.shape or len(joined.inputs) < _LEAST_INTERLEAVED:
+    if joined.symbolic or 0 in joined.shape or len(joined.inputs) < _LEAST_INTERLEAVED:
         return None
     if len({unmarked(part).inputs[:1] for part in joined.inputs}) == 1:
         return None  # They only select.
@@ -263,7 +263,7 @@ class _Loop:
 
     @functools.cached_property
     def _label_node(self) -> Node:
-        return in_memory(self.labels)
+        return in_memory(self.labels, self.parts[0].device)
 
     def joined(self, joined: Node, forms: Forms) -> Selection:
         """Return the concatenation as a selection from an array that has the elements in their own order."""
@@ -293,8 +293,8 @@ class _Loop:
         if not operands:
             values: list[Any] = list(map(batching.small_value, step))
             if axis is None:
-                return _Form(in_memory(np.array(values, first.dtype)))
-            return _Form(in_memory(np.concatenate(values, axis).take(self.order, axis)), axis)
+                return _Form(in_memory(np.array(values, first.dtype), first.device))
+            return _Form(in_memory(np.concatenate(values, axis).take(self.order, axis), first.device), axis)
         if type(first) is View and (axis is not None or step in self.picks):
             return self._viewed(step, operands[0], axis)
         if axis is not None:
@@ -351,7 +351,7 @@ class _Loop:
             return self._broadcast(_Form(inner, is_shared=True), ViewParams(starts, axes[lead:]), axis)
         if operand.is_shared:
             return taken(x, axis, self.ranks)
-        return build.gather(OP, build.move_axis(x, 0, axis), [self._label_node, in_memory(self.ranks)], axis)
+        return build.gather(OP, build.move_axis(x, 0, axis), [self._label_node, in_memory(self.ranks, x.device)], axis)
 
     def _by_label(self, reduce: Node, x: Node, axis: int) -> Node:
         """Return a reduction for each group, along a first axis."""
@@ -365,7 +365,7 @@ class _Loop:
         params = GroupParams(kind, skips_nan, axes, count, stored, most_labels=max(self.lengths), runs=runs)
         labels = build.expand(self._label_node, [other for other in range(x.ndim) if other != axis])
         result = build.move_axis(build.cast(GroupReduce.intern((labels, x), params), dtype), axes[0], 0)
-        return build.gather(OP, in_memory(self.ranks), [result], 0) if kind.startswith("arg") else result
+        return build.gather(OP, in_memory(self.ranks, x.device), [result], 0) if kind.startswith("arg") else result
 
 
 def _operands_of(node: Node | None, op: str) -> Sequence[Node]:

@@ -9,6 +9,7 @@ import numpy as np
 from lazyops.ir.leaves import known_values, source
 from lazyops.ir.marks import Rechunk, Tag
 from lazyops.ir.node import Node
+from lazyops.ir.transfer import Transfer, transfer
 from lazyops.ir.view import View, ViewAxis, ViewParams
 from lazyops.primitives import build
 from lazyops.primitives.concat import Concat
@@ -29,6 +30,16 @@ def unmarked(node: Node) -> Node:
     return node
 
 
+def in_memory(values: Block, device: str) -> Node:
+    """Return a NumPy array as a node on a device."""
+    return transfer("take", source(MemoryReader(values)), device)
+
+
+def values_in_memory(node: Node) -> Block | None:
+    """Return the NumPy array that a node is, or that it moves to a GPU, if there is one."""
+    return known_values(node.inputs[0] if type(node) is Transfer else node)
+
+
 def selection_along(node: Node, axis: int) -> Selection:
     """Return the array from which a node selects along an axis, and where. Any node selects all of itself."""
     if type(node) is Concat and node.params.axis == axis:
@@ -41,7 +52,7 @@ def selection_along(node: Node, axis: int) -> Selection:
 def _of_part(node: Node, axis: int) -> Selection:
     if type(node) is Gather and node.params.axis == axis and len(node.inputs) == 2:
         x, index = node.inputs
-        known, length = known_values(unmarked(index)), x.extents[axis]
+        known, length = values_in_memory(unmarked(index)), x.extents[axis]
         if known is not None and known.ndim == 1 and ((-length <= known) & (known < length)).all():
             whole, positions = _of_slice(x, axis)
             return Selection(whole, positions[known])
@@ -68,4 +79,4 @@ def taken(node: Node, axis: int, positions: Block) -> Node:
     """Return some positions along an axis: as a view, if they are evenly spaced."""
     if len(steps := np.unique(np.diff(positions))) <= 1:
         return build.span(node, axis, int(positions[0]), len(positions), int(steps.sum()))
-    return build.gather("take", node, [source(MemoryReader(positions))], axis)
+    return build.gather("take", node, [in_memory(positions, node.device)], axis)

@@ -91,7 +91,8 @@ inline void atomicAdd(unsigned long long* at, unsigned long long x) { *at += x, 
 inline void atomicMax(unsigned long long* at, unsigned long long x) { *at = *at < x ? x : *at; }
 
 #define LAUNCHER(name) \
-    extern "C" long launch_##name(unsigned blocks, unsigned threads, const void* words, unsigned long bytes) { \
+    extern "C" __attribute__((visibility("default"))) \
+    long launch_##name(unsigned blocks, unsigned threads, const void* words, unsigned long bytes) { \
         auto call = [](const void* given) { lz::name(*(const lz::name##_arguments*)given); }; \
         return threads == shim::THREADS && bytes == sizeof(lz::name##_arguments) ? shim::run(call, blocks, words) : -1; \
     }

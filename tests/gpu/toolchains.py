@@ -17,6 +17,8 @@ from lazyops_scheduler.kernels.cuda.source import prelude
 
 HOST_OPTIONS = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fsanitize=undefined,float-cast-overflow"]
 HOST_OPTIONS += ["-fno-sanitize=null,alignment,pointer-overflow,vptr", "-fsanitize-undefined-trap-on-error"]
+# Or else libraries would share the shared memory of templates whose states have one name but different sizes.
+HOST_OPTIONS += ["-fvisibility=hidden"]
 
 
 def missing(reason):

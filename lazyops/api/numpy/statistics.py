@@ -99,7 +99,7 @@ def cov(
     importance = None if aweights is None else _observation_weights("aweights", aweights, x)
     if importance is not None:
         weights = importance if weights is None else weights * importance
-    total = asarray(x.symbolic_shape[1]) if weights is None else weights.sum()
+    total = asarray(x.symbolic_shape[1], device=x.device) if weights is None else weights.sum()
     freedom = total - ddof * (1 if importance is None or weights is None else (importance * weights).sum() / total)
     centred = x - average(x, 1, weights, keepdims=True).astype(x.dtype)
     weighted = centred if weights is None else centred * weights

@@ -361,7 +361,7 @@ class Generator:
         op = "random.permutation"
         node, axis = _population(op, x, axis)
         order = argsort(self.integers(2**64, size=node.shape[axis], dtype=np.uint64))
-        return new_array(op, take(Array(node), order, axis=axis)._node, None, chunks)
+        return new_array(op, take(Array(node), order.to_device(node.device), axis=axis)._node, None, chunks)
 
     def choice(
         self,
@@ -423,7 +423,7 @@ class Generator:
             chosen = searchsorted(shares, self.random(shape), side="right")
         if isinstance(node, Iota) and node.params.start == 0:
             return new_array(op, chosen._node, None, chunks)
-        return new_array(op, take(Array(node), chosen, axis=axis)._node, None, chunks)
+        return new_array(op, take(Array(node), chosen.to_device(node.device), axis=axis)._node, None, chunks)
 
     def _distinct(self, op: str, length: Dim, count: Dim, chances: Any) -> Array:
         """Return `count` different positions below `length`."""

@@ -19,10 +19,11 @@ from lazyops.array_object.operands import is_dask_array, known_values
 from lazyops.ir.config import setting
 from lazyops.ir.node import CPU
 from lazyops.ir.view import View
-from lazyops.passes.selections import taken, unmarked
+from lazyops.passes.selections import in_memory, taken, unmarked
 from lazyops.plan.lowering.engines import is_large
 from lazyops.primitives import build
 from lazyops.primitives.apply import pure
+from lazyops_scheduler.devices import holding
 from lazyops_scheduler.kernels.llvm.gaps import interpolated
 from lazyops_scheduler.program import Block
 
@@ -56,7 +57,14 @@ def _neighbours(grid: Block, places: Block) -> Block:
 
 
 def _weighted_sum(values: Block, weights: Block, axes: tuple[int, ...]) -> Any:
-    return (values * weights).sum(axes)
+    return holding(values).xp.sum(values * weights, axis=axes)
+
+
+def _beside(variable: xr.Variable, values: Any) -> Any:
+    """Return NumPy's values in a form that can meet a variable, which may be on a GPU."""
+    data = variable._data
+    is_on_gpu = isinstance(data, Array) and data.device != CPU
+    return da.Array(Array(in_memory(values, data.device))) if is_on_gpu else values
 
 
 def _interpolate_from_corners(variable: xr.Variable, places: Places, nearest: bool, fill_value: Any) -> xr.Variable:
@@ -76,13 +84,17 @@ def _interpolate_from_corners(variable: xr.Variable, places: Places, nearest: bo
         outside = outside | xr.Variable(wanted.dims, (at < grid[0]) | (at > grid[-1]))
         unknown = unknown | xr.Variable(wanted.dims, np.isnan(at))
     result = variable.isel(corners)
+
+    def placed(each: xr.Variable) -> xr.Variable:
+        return xr.Variable(each.dims, _beside(variable, each.values))
+
     if not nearest:
         # One call for all the corners. A sum would be written out term by term, with a pass over the source for each.
         all_sides = [(dim, "side") for dim in places]
         result = xr.apply_ufunc(
             _weighted_sum,
             result,
-            weight,
+            placed(weight),
             input_core_dims=[all_sides] * 2,
             kwargs={"axes": tuple(range(-len(places), 0))},
             dask="parallelized",
@@ -91,8 +103,8 @@ def _interpolate_from_corners(variable: xr.Variable, places: Places, nearest: bo
         )
     result = result.astype(variable.dtype if variable.dtype.kind in "fc" else np.float64)
     if fill_value is not None and outside.any():
-        result = result.where(~outside, fill_value)
-    result = result.where(~unknown) if unknown.any() else result
+        result = result.where(placed(~outside), fill_value)
+    result = result.where(placed(~unknown)) if unknown.any() else result
     return xr.Variable(result.dims, result.data, variable.attrs)
 
 
@@ -116,8 +128,8 @@ def _interpolate_along(
     def values(positions: Block) -> Any:
         return da.Array(Array(taken(node, axis, positions)))
 
-    def along(vector: Block) -> Block:
-        return vector.reshape(-1, *[1] * (len(dims) - 1 - axis))
+    def along(vector: Block) -> Any:
+        return _beside(variable, vector.reshape(-1, *[1] * (len(dims) - 1 - axis)))
 
     if nearest:
         result = values(np.searchsorted(grid[1:] / 2 + grid[:-1] / 2, at))

@@ -32,7 +32,7 @@ def _candidate(method: str, keywords: Mapping[str, Any], dtype: DType) -> Sample
         low, high = (0, keywords["low"]) if keywords["high"] is None else (keywords["low"], keywords["high"])
         count = int(high) - int(low) + bool(keywords["endpoint"])
         is_half_word = dtype.itemsize >= 4 and count <= 2**32
-        return Sampler("integer", dtype, int(low), 1, (count, 2**32 % count)) if is_half_word else None
+        return Sampler("bounded", dtype, int(low), 1, (count, 2**32 % count)) if is_half_word else None
     if dtype == np.float32:
         return Sampler("uniform_single", dtype) if method == "random" else None
     given = {name: float(value) for name, value in keywords.items() if name != "dtype"}

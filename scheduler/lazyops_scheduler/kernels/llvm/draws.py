@@ -149,7 +149,7 @@ class _Stream(Routine):
         unit = self.binary("fmul", self._real(self.binary("lshr", self._half_word(), 8)), 2.0**-24)
         return unit, constant(True, "i1")
 
-    def integer(self) -> tuple[Value, Value]:
+    def bounded(self) -> tuple[Value, Value]:
         """Lemire's method. The parameters are the number of values, and 2 ** 32 modulo that."""
         count, excess = (self.convert("fptosi", self.parameter(place), "i64") for place in (1, 2))
         scaled = self.binary("mul", self._half_word(), count)

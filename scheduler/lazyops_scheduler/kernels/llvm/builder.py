@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from lazyops_scheduler.program import DType
 
+_VARIABLE = "%variable"
 _FLOATS = {"float": "f32", "double": "f64"}
 
 
@@ -89,6 +90,7 @@ class Builder:
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        self._blends: set[str] = set()
         self._status = self.variable(constant(0, "i32"))
 
     def module(self, name: str, parameters: Sequence[Value]) -> str:
@@ -131,7 +133,10 @@ class Builder:
         return self.emit(f"{opcode} {predicate} {x}, {like(x, y).text}", "i1", x.lanes)
 
     def select(self, condition: Value, x: Operand, y: Value) -> Value:
-        return self.emit(f"select {condition}, {like(y, x)}, {y}", y.element, y.lanes)
+        chosen = self.emit(f"select {condition}, {like(y, x)}, {y}", y.element, y.lanes)
+        if condition.lanes:
+            self._blends.add(chosen.text)
+        return chosen
 
     def convert(self, opcode: str, x: Value, element: str) -> Value:
         if x.element == element:
@@ -196,14 +201,16 @@ class Builder:
 
     def store(self, cell: Cell, value: Operand) -> None:
         value = value if isinstance(value, Value) else constant(value, cell.element, cell.lanes)
-        self._lines.append(f"store {value}, {cell.pointer}, align 1")
+        # LLVM would turn a blend with what is there into a masked store, which on AMD's CPUs takes many times as long.
+        is_blend = value.text in self._blends and not cell.pointer.text.startswith(_VARIABLE)
+        self._lines.append(f"store {'volatile ' if is_blend else ''}{value}, {cell.pointer}, align 1")
 
     def item(self, table: Value, index: Value | int, element: str = "i64") -> Value:
         """Load one entry of an array."""
         return self.load(Cell(self.offset(table, index, element), element))
 
     def variable(self, initial: Value) -> Cell:
-        cell = Cell(Value(self._name("%variable"), "ptr"), initial.element, initial.lanes)
+        cell = Cell(Value(self._name(_VARIABLE), "ptr"), initial.element, initial.lanes)
         self._allocations.append(f"{cell.pointer.text} = alloca {initial.type}")
         self.store(cell, initial)
         return cell

@@ -67,3 +67,10 @@ def test_maps_that_every_block_would_need_are_decoded_once_and_only_their_used_r
         got = above_their_days_median(xp, x).compute(num_workers=2)
     assert decoded.nbytes == values.nbytes
     np.testing.assert_array_equal(got, above_their_days_median(np, values[:, 1::step]))
+
+
+def test_no_file_of_many_is_stored_for_being_among_the_sampled_blocks(tmp_path):
+    layout = {"shape": (64, 2**17), "dtype": "i2", "chunks": (4, 2**17), "compressors": zarr.codecs.GzipCodec()}
+    files = [xp.from_zarr(zarr.create_array(tmp_path / str(number), **layout)) for number in range(40)]
+    plan = xp.explain(xp.concat([file * 0.5 for file in files]).sum(axis=1), num_workers=2)
+    assert len(plan.stages) == 1

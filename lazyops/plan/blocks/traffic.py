@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from lazyops_scheduler.geometry.flat import unravel
 from lazyops_scheduler.geometry.grids import Cell, Grid, Hints, Region, cell_count, cell_region, overlap, volume
-from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.movement.assemble import Assembled
+from lazyops_scheduler.operators.movement.concat import Concatenated
 from lazyops_scheduler.operators.movement.gather import Gathered
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -96,4 +97,20 @@ def traffic(root: Operator, grid: Grid, samples: int, exact: bool = False) -> Tr
             result.paid[operator] += int(operator.paid(part) * weight * each)
             if operator not in result.largest or volume(part) > volume(result.largest[operator]):
                 result.largest[operator] = part
+    if each > 1:
+        _spread_over_parts(root, result)
     return result
+
+
+def _spread_over_parts(root: Operator, found: Traffic) -> None:
+    """Use no part of a concatenation more than the whole. A sampled block stands for blocks in other parts too."""
+    users = Counter(operand for operator in operators_under([root]) for operand in operator.inputs)
+    for joined in [operator for operator in found.asked if isinstance(operator, Concatenated)]:
+        times = max(found.asked[joined] / math.prod(joined.shape), 1)
+        for part in filter(found.asked.__getitem__, joined.inputs):
+            share, pending = times * math.prod(part.shape) / found.asked[part], [part]
+            while pending and share < 1:
+                if users[operator := pending.pop()] == 1:
+                    for counts in (found.asked, found.paid):
+                        counts[operator] = int(counts[operator] * share)
+                    pending += operator.inputs

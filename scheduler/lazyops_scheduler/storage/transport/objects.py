@@ -7,6 +7,7 @@ import json
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import dask.config
@@ -144,9 +145,9 @@ class Objects:
 
     def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
         """Return some objects, fetched together, with None for any that is missing."""
-        folder = folder_of(self.place)
-        if folder is not None and not os.path.isdir(folder):
-            return [None] * len(keys)  # Asking would make a local store create its root.
+        if (folder := folder_of(self.place)) is not None:  # Asking a local store would make it create its root.
+            paths = [Path(folder, key) for key in keys]
+            return [path.read_bytes() if path.is_file() else None for path in paths]
         answers = wait(together([self.fetch(key) for key in keys]))
         return [None if answer is None else answer.data.tobytes() for answer in answers]
 

@@ -145,8 +145,8 @@ def from_npy_stack(dirname: Any, mmap_mode: str | None = "r") -> Array:
 
     The folder's index is a pickle, so open only one that you trust.
     """
-    files, chunks, dtype, axis = npy_stack.listed(dirname)
+    readers, chunks, dtype, axis = npy_stack.open_stack(dirname)
     if dtype.hasobject:
         return xp.from_dask(importlib.import_module("dask.array").from_npy_stack(dirname, mmap_mode))
-    joined = xp.concat([xp.from_npy(file, -1) for file in files], axis=axis)
+    joined = xp.concat([Array(build.source(reader, -1)) for reader in readers], axis=axis)
     return Array(with_byte_order(joined.rechunk(chunks)._node, dtype))

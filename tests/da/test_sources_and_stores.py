@@ -13,6 +13,7 @@ import zarr
 
 import lazyops as xp
 import lazyops.da as da
+from lazyops_scheduler.operators.movement.concat import Concatenated
 from tests.oracle import Watched, assert_eq, assert_same
 
 VALUES = np.arange(24.0).reshape(4, 6)
@@ -138,6 +139,13 @@ def test_a_stack_may_replace_its_source_and_a_failed_write_leaves_it(tmp_path):
         da.to_npy_stack(tmp_path, da.zeros(4, chunks=1).map_blocks(lambda block: 1 / 0, dtype=float))
     assert_same(da.from_npy_stack(tmp_path).compute(), VALUES[::-1] + 1)
     assert sorted(os.listdir(tmp_path)) == ["0.npy", "1.npy", "2.npy", "3.npy", "info"]
+
+
+def test_a_fold_takes_large_files_of_a_stack_one_by_one(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).random((7 * 300, 1000), "f4")
+    da.to_npy_stack(tmp_path, da.from_array(values, (300, -1)))
+    monkeypatch.setattr(Concatenated, "room_for", None)
+    assert_same(da.from_npy_stack(tmp_path).max(axis=0).compute(), values.max(axis=0))
 
 
 def test_each_chunk_is_a_delayed():

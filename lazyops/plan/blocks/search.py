@@ -7,10 +7,13 @@ and otherwise join cells, last axis first, until a block reaches its target size
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from lazyops.plan import cost_model, memory
 from lazyops.plan.memory import BlockCost
@@ -21,6 +24,7 @@ from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, cell_co
 from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.linalg.matmul import MatrixProducts
+from lazyops_scheduler.operators.movement.concat import Concatenated
 from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.plan.pipelines import Sink
 
@@ -165,6 +169,9 @@ def _searched(space: Space, operators: Sequence[Operator], settings: Settings, a
         search.grid[last] = search.grid[last].merged(search.widened(last, BlockCost(allowed, STRETCH * settings.block)))
     if settings.block and not _maps_chunks(operators, search.grid, space.reduced):
         search.grow(BlockCost(allowed, max(target, search.cost().bulk)), min(settings.workers, wanted))
+    if settings.block and space.reduced and (joined := _join_of_large_parts(operators, space)) is not None:
+        ends = {end for cuts in (search.grid[joined.axis], joined.parts) for end in itertools.accumulate(cuts.sizes())}
+        search.grid[joined.axis] = Cuts.of_sizes(np.diff([0, *sorted(ends)]).tolist())
     return tuple(map(without_empties, search.grid))
 
 
@@ -276,6 +283,17 @@ def _maps_chunks(operators: Sequence[Operator], grid: Sequence[Cuts], reduced: S
         math.prod(cuts.widest for cuts in grid) >= _LEAST_MAPPED
         and all(isinstance(op, (Fused, Read, Load)) for op in operators)
     )
+
+
+def _join_of_large_parts(operators: Sequence[Operator], space: Space) -> Concatenated | None:
+    """Return a kernel's only input, if it joins large plain arrays. A block that spans two of those is a copy."""
+    root = operators[0]
+    if not (isinstance(root, Fused) and len(root.inputs) == 1 and isinstance(joined := root.inputs[0], Concatenated)):
+        return None
+    is_free = len(space.roots) == 1 and root.feeds[0].is_identity(space.shape) and space.floors[joined.axis] is None
+    are_plain = all(isinstance(part, Read) and not part.reader.decodes for part in joined.inputs)
+    are_large = all(math.prod(part.shape) >= _LEAST_MAPPED for part in joined.inputs)
+    return joined if is_free and are_plain and are_large and joined.parts.widest >= _LEAST_FOLDED else None
 
 
 def _tiles_every_worker(product: Operator, settings: Settings) -> bool:

@@ -25,6 +25,8 @@ class RawReader(Reader):
     """An uncompressed array in a local file, which is open only during a read."""
 
     decodes = False
+    is_a_chunk = False
+    """Whether the file is one of an array's many. Then any write to it is a change, and values need no checksums."""
 
     def __init__(self, path: str, layout: RawArray, header: bytes = b"") -> None:
         self.path = self.label = path
@@ -43,7 +45,8 @@ class RawReader(Reader):
             block = read_raw(
                 file, self.layout.select(region), may_map=self._header.startswith(np.lib.format.MAGIC_PREFIX)
             )
-            note_values(self.parts.key, region, block, "K")
+            if not (self.is_a_chunk and self.parts.dates_every_write()):
+                note_values(self.parts.key, region, block, "K")
             return block
 
     def _has_only_grown(self, file: BinaryIO) -> bool:
@@ -68,7 +71,7 @@ def _require_whole(file: BinaryIO, path: str, layout: RawArray) -> None:
         raise StorageError(f"{path} is truncated: it has {size} bytes, and its array needs {needed}")
 
 
-def open_npy(path: PathLike) -> Reader:
+def open_npy(path: PathLike) -> RawReader:
     """Return a reader of a .npy file in either order, having read only its header."""
     path = local_path(path)
     with reporting(f"open {path}"):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import pickle
 import shutil
+from collections.abc import Iterator
 
 import numpy as np
 
 from lazyops_scheduler.geometry.grids import Cuts, Grid, Region, pieces, with_axis
 from lazyops_scheduler.program import Block, DType
-from lazyops_scheduler.storage.base import Writer
+from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import index_of, native, reporting, size_of
+from lazyops_scheduler.storage.formats.npy import open_npy
 from lazyops_scheduler.storage.paths import PathLike, local_path
 from lazyops_scheduler.storage.publish.names import unique_name
 from lazyops_scheduler.storage.publish.sharing import patiently
@@ -24,13 +26,19 @@ def _member(folder: str, number: int) -> str:
     return os.path.join(folder, f"{number}.npy")
 
 
-def listed(path: PathLike) -> tuple[list[str], Sizes, DType, int]:
-    """Return a stack's files, chunks, dtype and axis."""
+def _open_member(folder: str, number: int) -> Reader:
+    reader = open_npy(_member(folder, number))
+    reader.is_a_chunk = True
+    return reader
+
+
+def open_stack(path: PathLike) -> tuple[Iterator[Reader], Sizes, DType, int]:
+    """Return the readers of a stack's files, and its chunks, dtype and axis."""
     folder = local_path(path)
     with reporting(f"open {folder}"), open(os.path.join(folder, _INDEX), "rb") as file:
         index = pickle.load(file)
     chunks, axis = index["chunks"], index["axis"]
-    return [_member(folder, number) for number in range(len(chunks[axis]))], chunks, np.dtype(index["dtype"]), axis
+    return (_open_member(folder, n) for n in range(len(chunks[axis]))), chunks, np.dtype(index["dtype"]), axis
 
 
 class NewNpyStack(Writer):

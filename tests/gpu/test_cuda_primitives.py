@@ -84,6 +84,7 @@ CASES = {
     "position by each column's labels": by("nanargmax", 4, values((40, 50), "f4"), labels((40, 50), 4), 0),
     "last by each row's labels": by("last", 4, values((3, 600), "i2"), labels((3, 600), 4), 1),
     "complex product": by("prod", 9, values(40, "c16", 0) + 1j, labels(40, 9)),
+    "complex variance": by("var", 9, values(40, "c8", 0) * (1 + 2j), labels(40, 9)),
     "any": by("any", 200, values(500) > 1, labels(500, 200)),
     "too many groups for tables": (
         lambda x, named_by: xp.reduce_by(x, named_by, func="sum", size=50_000),

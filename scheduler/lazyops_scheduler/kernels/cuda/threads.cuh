@@ -51,6 +51,7 @@ struct Slot { int64 words[4]; };  // room for any state
 
 // Merges a team's states, in a fixed tree, into that of lane 0. Lanes from `filled` on hold none.
 template <class State> OP State across_lanes(State state, Slot* shared, const Seat& seat, int64 filled) {
+    static_assert(sizeof(State) <= sizeof(Slot));
     for (int half = seat.lanes / 2; half; half /= 2) {
         memcpy(shared + threadIdx.x, &state, sizeof(State));
         __syncthreads();

@@ -62,7 +62,7 @@ def _weighted_sum(values: Block, weights: Block, axes: tuple[int, ...]) -> Any:
 
 def _beside(variable: xr.Variable, values: Any) -> Any:
     """Return NumPy's values in a form that can meet a variable, which may be on a GPU."""
-    data = variable._data
+    data: Any = variable._data
     is_on_gpu = isinstance(data, Array) and data.device != CPU
     return da.Array(Array(in_memory(values, data.device))) if is_on_gpu else values
 

@@ -25,7 +25,7 @@ from lazyops.primitives.repeat import Repeat
 from lazyops.primitives.reshape import Reshape
 from lazyops_scheduler.geometry.grids import extents
 from lazyops_scheduler.storage import MemoryReader, Reader
-from lazyops_scheduler.storage.chunks.stamps import Evidence, stored_chunks
+from lazyops_scheduler.storage.chunks.stamps import Evidence, stored_bytes, stored_chunks
 from lazyops_scheduler.storage.formats.zarr.watching import KEYS_A_PAGE
 
 Demands = Mapping[Node, Wanted]
@@ -226,6 +226,8 @@ def _stamp_seconds(reader: Reader, evidence: Evidence) -> float:
         return _STAT_SECONDS + size * _DIGEST_BYTE
     if evidence == "values":
         return _STAT_SECONDS + size * (_CHECKED_BYTE + (cost_model.read_byte(reader) if reader.decodes else 0))
+    if evidence == "bytes":
+        return _STAT_SECONDS + stored_bytes(reader) * _CHECKED_BYTE
     chunks = stored_chunks(reader)
     return -(-chunks // KEYS_A_PAGE) * cost_model.REQUEST if evidence == "listing" else chunks * _STAT_SECONDS
 

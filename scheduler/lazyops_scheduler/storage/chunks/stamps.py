@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import math
+import os
 import time
 import weakref
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,13 +24,15 @@ from lazyops_scheduler.storage.chunks.watch import SourceWatch
 from lazyops_scheduler.storage.chunks.whole_files import WholeFile
 from lazyops_scheduler.storage.formats.hdf5.datasets import HDF5Reader
 
-Evidence = Literal["constant", "digest", "values", "files", "listing"]
-"""Nothing, a hash of an array in memory, checksums of a source that is read again, or local or remote versions."""
+Evidence = Literal["constant", "digest", "values", "bytes", "files", "listing"]
+"""Nothing, a hash of an array in memory, checksums of a source's values or of its file, or local or remote versions."""
 
 _COARSE_TICK = 2.0
 """Seconds within which a second write may get the same date, on a file system that keeps whole or even ones."""
 _READ_AT_ONCE = 2**21
 """Bytes."""
+_CHECKS_A_DECODING = 4
+"""Bytes of a file that are checked in the time that the quickest codec takes to give one."""
 _LARGEST_GATHERED = 2**20
 """Bytes of a strided array that may be copied in order to digest them."""
 
@@ -57,7 +62,10 @@ def evidence_for(reader: Reader) -> Evidence | None:
     if (parts := _parts_of(reader)) is None or (isinstance(reader, HDF5Reader) and reader.indirect):
         return None
     if isinstance(parts, WholeFile):
-        return "files" if parts.dates_every_write() else "values"
+        if parts.dates_every_write():
+            return "files"
+        decoded = size_of(reader.shape, reader.dtype) if reader.decodes else 0
+        return "bytes" if stored_bytes(reader) < decoded * _CHECKS_A_DECODING else "values"
     return "listing" if reader.remote else "files" if reader.paths() else None
 
 
@@ -90,6 +98,9 @@ def _digest(reader: Reader, evidence: Evidence, watch: SourceWatch | None) -> ob
         return hashlib.sha256(reader.array.ravel(order="K").view(np.uint8).data).digest()
     if evidence == "values":
         return _digest_of_values(reader)
+    if evidence == "bytes":
+        assert isinstance(reader.parts, WholeFile)
+        return _digest_of_file(reader.parts.path)
     if evidence == "files":
         listing = (parts := _parts_of(reader)) and parts.listing()
         if listing and watch:
@@ -110,6 +121,22 @@ def _digest_of_values(reader: Reader) -> bytes:
     for place in touched_cells(grid, whole(reader.shape)):
         digest.update(checksum(reader.read(cell_region(grid, place)), "K").to_bytes(4))
     return digest.digest()
+
+
+def _digest_of_file(path: str) -> bytes:
+    digest, piece = hashlib.sha256(), np.empty(_READ_AT_ONCE, np.uint8)
+    with open(path, "rb", buffering=0) as file:
+        while count := file.readinto(piece.data):
+            digest.update(checksum(piece[:count], "K").to_bytes(4))
+    return digest.digest()
+
+
+def stored_bytes(reader: Reader) -> float:
+    """Return the size of the one file that a source is read from, or infinity if there is none."""
+    if isinstance(file := reader.parts, WholeFile) and not file.held:
+        with suppress(OSError):
+            return os.path.getsize(file.path)
+    return math.inf
 
 
 def stored_chunks(reader: Reader) -> int:

@@ -30,7 +30,7 @@ class WholeFile(Parts):
 
     def __init__(self, path: str, *, held: bool = False) -> None:
         super().__init__()
-        self._path, self._held = path, held
+        self.path, self.held = path, held
         self.key = os.path.basename(path)
         """Of the only part."""
 
@@ -41,17 +41,17 @@ class WholeFile(Parts):
         return [self.key]
 
     def _version(self) -> Version | None:
-        return UNSURE if _writing(self._path)[0] else file_version(self._path)
+        return UNSURE if _writing(self.path)[0] else file_version(self.path)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         with super().reading():
             note_version(self.key, self._version())
             yield
-            note_version(self.key, file_version(self._path))
+            note_version(self.key, file_version(self.path))
 
     def ask(self, keys: Sequence[str]) -> Callable[[], Versions]:
-        with reporting(f"read {self._path}"):
+        with reporting(f"read {self.path}"):
             version = self._version()
         return lambda: dict.fromkeys(keys, version)
 
@@ -60,12 +60,12 @@ class WholeFile(Parts):
 
     def dates_every_write(self) -> bool:
         """Return whether no value can change from now on without a new version. One through a mapping often can."""
-        return not self._held and _writing(self._path)[1]
+        return not self.held and _writing(self.path)[1]
 
     def fingerprint(self) -> str | None:
         """Return text that changes with the file, or None if it is known to be open for writing."""
         listing = self.listing()
-        return None if listing[self.key] == UNSURE else f"{os.path.realpath(self._path)}:{digest_of(listing)}"
+        return None if listing[self.key] == UNSURE else f"{os.path.realpath(self.path)}:{digest_of(listing)}"
 
 
 @functools.cache

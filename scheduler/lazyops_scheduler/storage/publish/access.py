@@ -7,9 +7,8 @@ import stat
 from contextlib import suppress
 from typing import NamedTuple
 
+from lazyops_scheduler.storage.publish.access_lists import ACL, WINDOWS_ACL, lists_of, replace_lists
 from lazyops_scheduler.storage.publish.durability import entries
-
-_ACL, _DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 
 
 class Access(NamedTuple):
@@ -24,7 +23,7 @@ class Access(NamedTuple):
     def of(path: str) -> Access:
         """Return the access to a path."""
         status = os.stat(path)
-        return Access(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode), _lists_of(path))
+        return Access(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode), lists_of(path))
 
     def give(self, path: str) -> None:
         """Give a path this access. Only root can give away a file, and others only to a group of their own."""
@@ -39,19 +38,9 @@ class Access(NamedTuple):
                 os.chown(path, -1, self.group)
             except OSError:  # The writer's own group gets no more than everybody had.
                 mode, lists = mode & (~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3), {}
-        for name in now.lists.keys() - lists.keys():
-            os.removexattr(path, name)
-        for name, value in lists.items():
-            os.setxattr(path, name, value)
+        replace_lists(path, now.lists, lists)
         if mode != now.mode or lists != now.lists:
             os.chmod(path, mode)
-
-
-def _lists_of(path: str) -> dict[str, bytes]:
-    try:
-        return {name: os.getxattr(path, name) for name in os.listxattr(path) if name in (_ACL, _DEFAULT_ACL)}
-    except (AttributeError, OSError):  # Only Linux has these calls, and not on every file system.
-        return {}
 
 
 def _access_to_data(target: str) -> Access | None:
@@ -62,15 +51,16 @@ def _access_to_data(target: str) -> Access | None:
 def restrict_draft(folder: str, target: str) -> None:
     """Keep out of a draft's folder those who may not read the target that it is to replace."""
     own, theirs = Access.of(folder), Access.of(target)
-    mode = own.mode
-    for access in theirs, _access_to_data(target) or theirs:
+    mode, lists = own.mode, own.lists
+    for access in _access_to_data(target) or theirs, theirs:
+        if WINDOWS_ACL in access.lists:
+            lists = access.lists
         # With a list, the bits of the group only bound what the list allows.
-        if not access.mode & stat.S_IRGRP or _ACL in access.lists or access.group != theirs.group:
+        if not access.mode & stat.S_IRGRP or ACL in access.lists or access.group != theirs.group:
             mode &= ~stat.S_IRWXG
         if not access.mode & stat.S_IROTH:
             mode &= ~stat.S_IRWXO
-    if own.mode != mode or own.group != theirs.group:
-        own._replace(group=theirs.group, mode=mode).give(folder)
+    own._replace(group=theirs.group, mode=mode, lists=lists).give(folder)
 
 
 def copy_access(target: str, result: str) -> None:

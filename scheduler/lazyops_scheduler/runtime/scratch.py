@@ -32,7 +32,7 @@ from lazyops_scheduler.storage.formats.zarr.internals import wait
 from lazyops_scheduler.storage.formats.zarr.stores import Options, is_shared
 from lazyops_scheduler.storage.paths import local_path
 from lazyops_scheduler.storage.publish.locking import lock
-from lazyops_scheduler.storage.publish.sharing import patiently
+from lazyops_scheduler.storage.sharing import patiently
 from lazyops_scheduler.storage.transport.uploads import REQUEST_STATE, uploading
 
 _LEAST_MAPPED = 2**18

@@ -34,8 +34,7 @@ def raise_open_file_limit() -> int:
 if sys.platform == "win32":
     from ctypes.wintypes import DWORD, HANDLE
 
-    import psutil
-
+    _MOST_DESCRIPTORS = 8192
     _GENERIC_READ, _SHARE_NOTHING, _SHARE_ALL_BUT_WRITING, _OPEN_EXISTING = 0x80000000, 0, 5, 3
     _kernel = ctypes.WinDLL("kernel32")
     _kernel.CreateFileW.restype = HANDLE
@@ -46,14 +45,13 @@ if sys.platform == "win32":
         return handle != HANDLE(-1).value and bool(_kernel.CloseHandle(HANDLE(handle)))
 
     def is_held_to_read(path: str) -> bool:
-        """See below. No file here can be replaced while it is open."""
-        # Each descriptor has a handle and takes the lowest free number. To miss one costs only speed.
-        status, descriptors = os.stat(path), range(psutil.Process().num_handles())
+        """Return whether this process has a file open, and nobody may write to it. Meanwhile it cannot be replaced."""
+        status, descriptors = os.stat(path), range(_MOST_DESCRIPTORS)
         is_held = any(os.path.samestat(theirs, status) for _, theirs in _statuses(descriptors))
         return is_held and _can_open(path, _SHARE_ALL_BUT_WRITING)
 
     def may_be_open(path: str) -> bool:
-        """See below."""
+        """Return whether any process has a file open or mapped."""
         return not _can_open(path, _SHARE_NOTHING)
 
 else:

@@ -24,6 +24,7 @@ import numpy as np
 
 from lazyops_scheduler.geometry.grids import Region
 from lazyops_scheduler.program import Block
+from lazyops_scheduler.storage.sharing import patiently
 
 MOST_LISTED = 50_000
 """Parts of a source whose versions are worth asking for before any is read."""
@@ -65,7 +66,7 @@ def file_version(path: str) -> Version | None:
     try:
         if sys.platform == "win32" and os.path.isfile(path):
             # Only `fstat` gives the time of the change of status there, and `stat` that of creation.
-            with open(path, "rb", buffering=0) as file:
+            with patiently(open, path, "rb", 0) as file:
                 status = os.fstat(file.fileno())
         else:
             status = os.stat(path)

@@ -16,7 +16,7 @@ from lazyops_scheduler.storage.blocks import index_of, native, reporting, size_o
 from lazyops_scheduler.storage.formats.npy import open_npy
 from lazyops_scheduler.storage.paths import PathLike, local_path
 from lazyops_scheduler.storage.publish.names import unique_name
-from lazyops_scheduler.storage.publish.sharing import patiently
+from lazyops_scheduler.storage.sharing import patiently
 
 _INDEX = "info"
 Sizes = tuple[tuple[int, ...], ...]

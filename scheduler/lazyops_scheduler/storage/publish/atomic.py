@@ -22,7 +22,7 @@ from lazyops_scheduler.storage.publish.code_version import code_version
 from lazyops_scheduler.storage.publish.durability import flush, flush_names
 from lazyops_scheduler.storage.publish.locking import LockFile
 from lazyops_scheduler.storage.publish.names import unique_name
-from lazyops_scheduler.storage.publish.sharing import patiently
+from lazyops_scheduler.storage.sharing import patiently, require_replaceable
 
 FORMAT_VERSION = 1
 SUFFIX = ".lazyops-partial"
@@ -117,6 +117,7 @@ class Draft:
             raise StorageError(f"cannot write {self.target}: another write to it is under way") from None
         self._restore_displaced()
         if os.path.exists(self.target):
+            patiently(require_replaceable, self.target)
             restrict_draft(self.folder, self.target)
         if self.resumed:
             if self._earlier_state() != self._state:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from lazyops_scheduler.storage.chunks.pages import libc
-from lazyops_scheduler.storage.publish.sharing import patiently
+from lazyops_scheduler.storage.sharing import patiently
 
 _SYNC_FILE_RANGE_WRITE = 2
 _FLUSHES_AT_ONCE, _FLUSHES_QUEUED = 32, 1024

@@ -7,7 +7,7 @@ import os
 import sys
 from contextlib import ExitStack, suppress
 
-from lazyops_scheduler.storage.publish.sharing import patiently
+from lazyops_scheduler.storage.sharing import patiently
 
 
 def lock(descriptor: int, *, wait: bool) -> bool:

@@ -12,7 +12,7 @@ from lazyops_scheduler.storage.publish.access import Access
 from lazyops_scheduler.storage.publish.atomic import move_to_vacancy
 from lazyops_scheduler.storage.publish.locking import LockFile, lock
 from lazyops_scheduler.storage.publish.names import unique_name
-from lazyops_scheduler.storage.publish.sharing import patiently
+from lazyops_scheduler.storage.sharing import patiently
 
 Fill = Callable[[BinaryIO, BinaryIO | None], None]
 """Writes a new file, given the old one if that exists and is needed."""

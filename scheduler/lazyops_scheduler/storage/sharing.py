@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from lazyops_scheduler.storage.chunks.open_files import may_be_open
 
 T = TypeVar("T")
 
@@ -21,3 +24,9 @@ def patiently(call: Callable[..., T], *arguments: Any) -> T:
         except PermissionError:
             time.sleep(pause)
     return call(*arguments)
+
+
+def require_replaceable(path: str) -> None:
+    """Raise if a file is open on Windows."""
+    if sys.platform == "win32" and os.path.isfile(path) and may_be_open(path):
+        raise PermissionError("it is open or mapped, here or in another program, and Windows keeps it. Close it first.")

@@ -1,7 +1,6 @@
 """`profile` measures what a run does, and `explain` counts every read and gives its reasons."""
 
 import gc
-import sys
 import time
 import weakref
 from xml.etree import ElementTree
@@ -87,7 +86,6 @@ def test_time_goes_to_the_activity_that_takes_it():
     assert took.reading + took.kernels + took.writing + took.other <= took.seconds + 0.01  # Nothing is counted twice.
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the resident memory")
 def test_peak_memory_shows_what_a_function_holds():
     held = []
     y = xp.ones(4).map_blocks(lambda block: held.append(np.ones(10**7)) or block, dtype=float)

@@ -1,10 +1,7 @@
 """The spill folder of a run that was killed does not stay for ever."""
 
-import os
 import subprocess
 import sys
-
-import pytest
 
 from lazyops_scheduler.runtime.scratch import Folder
 
@@ -17,7 +14,6 @@ os._exit(0)
 """
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs flock")
 def test_the_next_run_removes_it_and_nothing_else(tmp_path, monkeypatch):
     (tmp_path / "lazyops-notes").mkdir()
     living = Folder.new(str(tmp_path))

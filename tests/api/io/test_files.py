@@ -10,6 +10,7 @@ import lazyops as xp
 from lazyops_scheduler.errors import DTypeError, MemoryBudgetError, ShapeError, StorageError
 from tests.scheduler.storage.s3 import bucket, s3, s3_options  # noqa: F401
 from tests.scheduler.storage.support import sample, tree
+from tests.systems import needs_links
 
 VALUES = sample((12, 12))
 FORMATS = {
@@ -52,6 +53,7 @@ def test_signed_zeros_and_nan_payloads_survive(tmp_path, save, load):
 
 
 @every_format
+@needs_links
 def test_overwriting_the_source_under_another_spelling(tmp_path, monkeypatch, save, load):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -62,6 +64,14 @@ def test_overwriting_the_source_under_another_spelling(tmp_path, monkeypatch, sa
         save(x.T + x, "link")
     save(x.T + x, "link", overwrite=True)
     assert_same(load("é a"), VALUES.T + VALUES)
+
+
+@every_format
+def test_overwriting_the_source(tmp_path, save, load):
+    save(lazy(values := sample((400, 400)), 200), tmp_path / "a")
+    x = load(tmp_path / "a")
+    save(x.T + x, tmp_path / "a", overwrite=True)
+    assert_same(load(tmp_path / "a"), values.T + values)
 
 
 @every_format
@@ -77,7 +87,7 @@ def test_corrupt_source_is_named_and_the_old_target_stays(tmp_path, save, load):
     save(lazy(-VALUES), tmp_path / "a")
     (tmp_path / "source/c/2/1").write_bytes(b"damaged")
     before = tree(tmp_path)
-    with pytest.raises(StorageError, match="source/c/2/1"):
+    with pytest.raises(StorageError, match=r"source.c/2/1"):
         save(xp.from_zarr(tmp_path / "source", chunks=5), tmp_path / "a", overwrite=True)
     assert tree(tmp_path) == before
 

@@ -1,6 +1,7 @@
 """The compiled loop over chunks gives what reading them one by one does, errors included."""
 
 import os
+import sys
 import time
 
 import h5py
@@ -12,13 +13,13 @@ from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 
 from lazyops import StorageError
 from lazyops_scheduler.geometry.grids import slices, whole
-from lazyops_scheduler.kernels.llvm import decoding
 from lazyops_scheduler.storage import open_hdf5, open_zarr
 from lazyops_scheduler.storage.chunks import batches
 from lazyops_scheduler.storage.chunks.reading import IndexedChunks
 from lazyops_scheduler.storage.chunks.versions import ReadLog
 
-pytestmark = pytest.mark.skipif(not decoding.compiles((), opens=True), reason="only Linux has the whole loop")
+# Every other test also runs where Python reads all the chunks.
+needs_loop = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the whole loop")
 
 ZARR = {
     "blosc": {"compressors": BloscCodec(cname="lz4", shuffle="shuffle")},
@@ -59,7 +60,8 @@ def test_any_region_is_right(tmp_path, one_by_one, kind, shape, chunks, dtype):
     values = (random.random(shape) * 30_000).astype(dtype)
     reader = stored(tmp_path, kind, values, chunks)
     np.testing.assert_array_equal(reader.read(whole(shape)), values, strict=True)
-    assert not one_by_one
+    if sys.platform != "darwin":  # It has the loop only for chunks that share a file.
+        assert one_by_one == ([] if sys.platform == "linux" else [whole(shape)])
     for _ in range(40):
         ends = [sorted(random.choice(length + 1, 2, replace=False).tolist()) for length in shape]
         region = tuple(range(*each, int(random.choice([1, 1, 2, 5]))) for each in ends)
@@ -73,6 +75,7 @@ def test_missing_chunks_are_the_fill_value(tmp_path, kind):
     np.testing.assert_array_equal(stored(tmp_path, kind, values, (2, 8)).read(whole(values.shape)), values)
 
 
+@needs_loop
 def test_versions_are_those_that_the_files_have(tmp_path, one_by_one):
     reader = stored(tmp_path, "blosc", np.arange(64.0).reshape(8, 8), (2, 8))
     with (log := ReadLog()).recording():
@@ -81,6 +84,7 @@ def test_versions_are_those_that_the_files_have(tmp_path, one_by_one):
     assert log[reader.parts.token].versions == reader.parts.ask(reader.parts.keys(whole((8, 8))))()
 
 
+@needs_loop
 def test_a_file_that_was_only_just_written_is_read_once_it_has_settled(tmp_path, one_by_one, monkeypatch):
     reader = stored(tmp_path, "blosc", np.arange(64.0).reshape(8, 8), (2, 8))
     os.utime(tmp_path / "c/1/0")

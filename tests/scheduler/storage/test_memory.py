@@ -10,6 +10,7 @@ from lazyops_scheduler.errors import DTypeError, ShapeError, StorageError
 from lazyops_scheduler.geometry.grids import regular_grid, whole
 from lazyops_scheduler.storage import MemoryReader, MemoryWriter, open_npy, reader_for, writer_for
 from tests.scheduler.storage.support import assert_reads, fill, sample
+from tests.systems import replaces_open_files
 
 
 def test_importing_storage_imports_no_storage_library():
@@ -65,8 +66,14 @@ def test_memmap_views_are_read_here_and_from_the_file_elsewhere(tmp_path):
     reader = reader_for(np.load(tmp_path / "a.npy", mmap_mode="r")[::-2, 5:].T)
     assert_reads(reader, array[::-2, 5:].T)
     assert_reads(pickle.loads(pickle.dumps(reader)), array[::-2, 5:].T)
-    if sys.platform == "linux":
+    if sys.platform != "darwin":
         assert len(pickle.dumps(reader)) < 2000
+
+
+@replaces_open_files
+def test_memmap_stays_that_of_its_file_when_another_takes_the_name(tmp_path):
+    np.save(tmp_path / "a.npy", array := sample((700, 600), ">f8"))
+    reader = reader_for(np.load(tmp_path / "a.npy", mmap_mode="r")[::-2, 5:].T)
     np.save(tmp_path / "b.npy", -array)
     (tmp_path / "b.npy").replace(tmp_path / "a.npy")
     assert not reader.portable

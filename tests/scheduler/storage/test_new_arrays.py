@@ -14,6 +14,7 @@ from lazyops_scheduler.geometry.grids import slices, whole
 from lazyops_scheduler.storage import Intent, NewHDF5, NewNpy, NewZarr, open_zarr
 from lazyops_scheduler.storage.publish import atomic
 from tests.scheduler.storage.support import cells, fill, sample, tree
+from tests.systems import needs_links, needs_modes
 
 VALUES, STEPS = sample((10, 7)), (4, 5)
 
@@ -98,6 +99,7 @@ def test_failed_write_leaves_what_was_there(tmp_path, kind):
     assert tree(tmp_path) == before
 
 
+@needs_links
 def test_overwrite_must_be_asked_for_and_keeps_links_and_permissions(tmp_path, kind):
     fill(kind.new(tmp_path / "a"), -VALUES)
     (tmp_path / "a").chmod(0o700)
@@ -119,7 +121,10 @@ def test_new_array_is_on_the_disk_before_it_has_its_name(tmp_path, kind, monkeyp
     monkeypatch.setattr(os, "fsync", lambda file: flushed.update({os.fstat(file).st_ino: target.exists()}))
     fill(kind.new(target), VALUES)
     expected = {path.stat().st_ino: False for path in everything_in(target)}
-    assert flushed == expected | {tmp_path.stat().st_ino: True, target.parent.stat().st_ino: True}
+    expected |= {tmp_path.stat().st_ino: True, target.parent.stat().st_ino: True}
+    if os.name == "nt":  # It opens no folder.
+        expected = {path.stat().st_ino: False for path in everything_in(target) if path.is_file()}
+    assert flushed == expected
 
 
 def make_private(target, owner, group, mode):
@@ -133,6 +138,7 @@ def access_to(target):
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640])
+@needs_modes
 def test_replacement_and_its_draft_are_as_private_as_the_original(tmp_path, kind, mode):
     target = tmp_path / "a"
     fill(kind.new(target), -VALUES)
@@ -145,7 +151,7 @@ def test_replacement_and_its_draft_are_as_private_as_the_original(tmp_path, kind
     assert access_to(target) == before
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a file of a foreign group")
+@pytest.mark.skipif(os.name == "nt" or os.geteuid() != 0, reason="only root can make a file of a foreign group")
 def test_group_that_cannot_be_kept_passes_on_no_rights(tmp_path, kind, monkeypatch):
     def refuse(*_):
         raise PermissionError

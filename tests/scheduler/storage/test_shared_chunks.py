@@ -9,10 +9,12 @@ import zarr
 
 import lazyops as xp
 from lazyops_scheduler.storage.formats.zarr.chunk_format import ChunkFormat
+from tests.systems import needs_modes, replaces_open_files
 
 
 @pytest.mark.parametrize("layout", [{"chunks": (8,)}, {"chunks": (2,), "shards": (8,)}])
 @pytest.mark.parametrize("stored", [False, True])
+@replaces_open_files
 def test_a_write_that_comes_between_the_read_and_the_write_of_another_is_kept(tmp_path, monkeypatch, layout, stored):
     target, encode = zarr.create_array(tmp_path, shape=(8,), dtype="f8", **layout), ChunkFormat.encode
     target[...] = stored
@@ -36,6 +38,7 @@ def test_writes_at_once_lose_nothing(tmp_path, compressor):
     np.testing.assert_array_equal(target[...], 1)
 
 
+@needs_modes
 def test_chunks_that_are_replaced_in_place_stay_private(tmp_path):
     zarr.create_array(tmp_path, data=np.ones(4), chunks=(2,))
     for chunk in (tmp_path / "c").iterdir():

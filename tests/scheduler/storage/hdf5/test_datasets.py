@@ -12,6 +12,7 @@ import lazyops as xp
 from lazyops_scheduler.geometry.grids import whole
 from lazyops_scheduler.storage import open_hdf5, reader_for
 from tests.scheduler.storage.support import assert_reads, sample
+from tests.systems import replaces_open_files
 
 
 @pytest.mark.parametrize("name", ["outside", "data", "folder/corrected", "alias/corrected"])
@@ -49,6 +50,7 @@ def test_strings_and_records_read_as_in_h5py(tmp_path, dtype, shape):
 
 
 @pytest.mark.parametrize("locking", [False, True, "best-effort"])
+@replaces_open_files
 def test_file_that_is_open_with_other_locking(tmp_path, locking):
     xp.to_hdf5(sample(5), tmp_path / "a.h5", "a")
     earlier = open_hdf5(tmp_path / "a.h5", "a")

@@ -18,6 +18,7 @@ from lazyops_scheduler.storage.chunks.single_file import FileReader
 from lazyops_scheduler.storage.formats.hdf5.datasets import HDF5Reader
 from lazyops_scheduler.storage.formats.hdf5.index import HDF5Index
 from tests.scheduler.storage.support import assert_reads, cells, regions, sample
+from tests.systems import replaces_open_files
 
 hdf5plugin.register(force=True)  # If netCDF4 was imported first, h5py has found plugins built for its copy of HDF5.
 COMPRESSORS = [{}, {"compression": "gzip"}, hdf5plugin.Zstd(), hdf5plugin.Blosc(), hdf5plugin.Blosc("zstd", shuffle=2)]
@@ -221,6 +222,7 @@ def test_compact_dataset(tmp_path):
 
 @pytest.mark.parametrize("opener", [h5py.File, netCDF4.Dataset])
 @pytest.mark.parametrize("replaced_first", [False, True])
+@replaces_open_files
 def test_open_variable_stays_that_of_its_file_when_another_takes_the_name(tmp_path, opener, replaced_first):
     write(tmp_path / "a.h5")
     write(tmp_path / "new.h5", VALUES + 1)

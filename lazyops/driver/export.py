@@ -8,21 +8,24 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dask.task_spec import Alias
+import numpy as np
+from dask.task_spec import Alias, Task
 
 from lazyops.driver.results import counted
 from lazyops.driver.session import Session, buffer_for
 from lazyops.ir import chunks
 from lazyops.ir.foreign import foreign_contents, is_foreign
 from lazyops.ir.leaves import Source
-from lazyops.ir.node import Node
+from lazyops.ir.node import CPU, Node
 from lazyops.ir.walk import topological
+from lazyops.passes.selections import unmarked
 from lazyops.plan.outline import Output
 from lazyops.primitives.blockwise import Blockwise
-from lazyops_scheduler.geometry.grids import cell_count
+from lazyops_scheduler.geometry.grids import cell_count, cell_region, slices, whole
 from lazyops_scheduler.runtime.backends import active_client
 from lazyops_scheduler.runtime.graph import RemoteGraph
 from lazyops_scheduler.runtime.store import Key
+from lazyops_scheduler.storage import MemoryReader
 
 Tasks = dict[Key, Any]
 
@@ -59,12 +62,30 @@ def _is_costly(node: Node) -> bool:
     return isinstance(node, Blockwise) or (isinstance(node, Source) and node.params.reader.decodes)
 
 
+def _copies_from_memory(name: str, node: Node) -> Tasks | None:
+    """Return the tasks for the chunks of a NumPy array, which need no plan. Each holds only its own part."""
+    source = unmarked(node)
+    if type(source) is not Source or type(reader := source.params.reader) is not MemoryReader:
+        return None
+    if reader.copies or node.annotations or source.annotations or node.device != CPU or 0 in node.shape:
+        return None
+    grid, window = chunks.complete(node.grid, node.extents, node.dtype.itemsize), source.params.window
+    values = reader.read(window or whole(node.extents))
+    cells = {(name, *cell): cell for cell in itertools.product(*(range(cuts.cells) for cuts in grid))}
+    return {
+        key: Task(key, np.array, values[(*slices(cell_region(grid, cell)), ...)], order="C")
+        for key, cell in cells.items()
+    }
+
+
 def export(arrays: Mapping[str, Node]) -> Exported:
     """Return the graph that makes named arrays' chunks on any scheduler. Lengths that depend on data are counted."""
     (name, first), *others = arrays.items()
     if not others and (contents := foreign_contents(first)) and contents.foreign and not contents.foreign.new_axes:
         aliases = {(name, *cell): Alias((name, *cell), key) for cell, (key, _) in contents.holders.items()}
         return Exported(contents.foreign.collections, (), {name: aliases})
+    if not others and (copies := _copies_from_memory(name, first)):
+        return Exported((), (), {name: copies})
     known = list(map(counted, arrays.values()))
     grids = [chunks.complete(node.grid, node.extents, node.dtype.itemsize) for node in known]
     # `distributed.wait` reads graphs on a Client's event loop, from where its cluster can be asked nothing.

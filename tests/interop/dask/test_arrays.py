@@ -90,3 +90,16 @@ def test_what_cannot_be_converted_is_refused():
         xp.from_dask(d.map_blocks(lambda block: block[1:], dtype=float)).compute()
     with pytest.raises(xp.DTypeError, match="has dtype float64 instead of int8"):
         xp.from_dask(d.map_blocks(np.negative, dtype="int8")).compute()
+
+
+@pytest.mark.parametrize("key", [np.s_[...], np.s_[1:, ::2], np.s_[2, 3]])
+def test_chunks_of_an_array_in_memory_are_copies(key):
+    values = np.arange(42.0).reshape(6, 7)
+    d = xp.to_dask(xp.from_array(values, (4, 3))[key])
+
+    def spoiling(chunk):
+        chunk[...] = -1
+        return chunk
+
+    assert (d.map_blocks(spoiling, dtype=float).compute() == -1).all()
+    np.testing.assert_array_equal(d.compute(), np.arange(42.0).reshape(6, 7)[key], strict=True)

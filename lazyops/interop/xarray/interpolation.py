@@ -7,6 +7,7 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import dask.core
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -39,7 +40,7 @@ def _in_memory(variable: xr.Variable) -> xr.Variable:
     elif is_dask_array(data) and data.npartitions == 1 and len(data.dask) <= 2:  # A source, and a task that slices it.
         sources = [getattr(value, "array", value) for value in data.dask.values()]
         if any(isinstance(source, np.ndarray | indexing.PandasIndexingAdapter) for source in sources):
-            values = data.compute(scheduler="sync")
+            values = np.asarray(dask.core.get(dict(data.dask), [(data.name, *[0] * data.ndim)])[0])
     return variable if values is None else variable.copy(data=values)
 
 

@@ -33,9 +33,8 @@ _MOST_JOINED_CHUNKS = 8
 
 
 def grouped(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) -> Operator:
-    """Return the operator that gives a reduction's result, from a fold that is cut by label or else by space."""
-    partial = _by_label(node, inputs, job_list) or by_space(node, inputs, job_list.settings)
-    return job_list.folded(partial)
+    """Return a reduction's fold, which is cut by label or else by space."""
+    return _by_label(node, inputs, job_list) or by_space(node, inputs, job_list.settings)
 
 
 def by_space(node: GroupReduce, inputs: Sequence[Operator], settings: Settings) -> Grouped:

@@ -87,7 +87,7 @@ class _Builder:
                 self.job_list.fill(call, list(map(self._buffer, picks[node])))
                 self._loaded(picks[node])
             else:
-                self.job_list.fill(self.lowering.computed(node), [self._buffer(node)])
+                self.job_list.fill(self.lowering.for_storing(node), [self._buffer(node)])
                 self._loaded([node])
         for key in list(self.groups):
             self._kernels(key)

@@ -34,7 +34,6 @@ FUSED = (Elementwise, View, Const)
 _ALGORITHMS: dict[type[Node], Callable[[Any, Sequence[Operator], JobList], Operator]] = {
     Source: sources.source_operator,
     Contract: products.contracted,
-    GroupReduce: grouping.grouped,
     Sort: sorting.sort,
     SortBy: sorting.sort_by,
     Extremes: sorting.extremes,
@@ -80,6 +79,13 @@ class Lowering:
             vars(operator).pop("alignment", None)
         return operator
 
+    def for_storing(self, node: Node) -> Operator:
+        """Return what fills a stored node's buffer. A sweep finishes a fold, so no pieces need be chosen for that."""
+        return self._grouped(node) if isinstance(node, GroupReduce) else self.computed(node)
+
+    def _grouped(self, node: GroupReduce) -> Operator:
+        return grouping.grouped(node, list(map(self.operator, node.operands)), self.job_list)
+
     def fused(self, outputs: Sequence[Node], reductions: Sequence[Node] = (), own: bool = False) -> Fused:
         """Return one program for arrays and reductions over one domain. Reductions share their axes."""
         domain = outputs[0] if outputs else reductions[0].inputs[0]
@@ -101,6 +107,8 @@ class Lowering:
     def _primitive(self, node: Node) -> Operator:
         if isinstance(node, Reduce):
             return self.job_list.folded(self.fused([], [node]))
+        if isinstance(node, GroupReduce):
+            return self.job_list.folded(self._grouped(node))
         inputs = list(map(self.operator, node.operands))
         if algorithm := _ALGORITHMS.get(type(node)):
             return algorithm(node, inputs, self.job_list)

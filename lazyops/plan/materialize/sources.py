@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lazyops.plan import cost_model
+from lazyops.plan.blocks.likeness import readers_of
 from lazyops.plan.lowering.rewriting import rewritten
 from lazyops.plan.materialize.decision import Saving, decide
 from lazyops.plan.outline import Job, Outline
@@ -29,7 +30,7 @@ def keep_sources(outline: Outline) -> Outline:
     reads = [
         op for op in operators_under(job.operator for job in outline.jobs) if isinstance(op, Read) and op.reader.decodes
     ]
-    if not reads:
+    if not reads or not (outline.settings.keeps_sources or _have_a_source_in_common(outline.jobs)):
         return outline
     windows: dict[Reader, Region] = {}
     for read in reads:
@@ -73,6 +74,11 @@ def keep_sources(outline: Outline) -> Outline:
     jobs += [job._replace(operator=rewritten(job.operator, loading, done)) for job in outline.jobs]
     placements = {**outline.placements, **placed}
     return replace(outline, jobs=tuple(jobs), placements=placements, fixed=outline.fixed.union(placed), set_aside=kept)
+
+
+def _have_a_source_in_common(jobs: Sequence[Job]) -> bool:
+    each = [{reader for reader in readers_of(job.operator) if reader.decodes} for job in jobs]
+    return sum(map(len, each)) > len(set().union(*each))
 
 
 def _within(span: range, window: range) -> range:

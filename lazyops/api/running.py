@@ -128,6 +128,12 @@ def explain(*xs: ArrayLike, to: str | None = None, **run: Unpack[RunOptions]) ->
         Its stages, tasks, bytes read, peak memory and rough time, and why each array is stored. Print it, or show it
         in a notebook. Work that cannot fit the budget raises MemoryBudgetError here, as it would in the run.
 
+    Notes
+    -----
+    Bytes read include repeats. They are counted block by block, or from a sample in a long stage. Any part of a
+    compressed chunk counts as all of it, and lazy indices give an upper bound. Times suppose 10 ms for each call of
+    your own function. Where a length has to be counted first, every mask is supposed to select everything.
+
     Examples
     --------
     >>> plan = xp.explain(xp.ones((50_000, 50_000)) * 2, memory="200MB")
@@ -155,6 +161,14 @@ def profile(*xs: ArrayLike, **run: Unpack[RunOptions]) -> Profile:
     Profile
         A `Plan` whose stages have their `measured` time, bytes and memory. Print it, show it in a notebook, or write
         its timeline to a file with `to_html`.
+
+    Notes
+    -----
+    Runs on threads, processes and clusters are measured, but not graphs from `to_dask`, nor what a client reads or
+    writes for its workers. A GPU works ahead of its task, so its time shows wherever the task next waits for it.
+
+    The timeline has a row for each thread of each worker, by that worker's clock. Each bar is a task, with its stage's
+    number. Its colours share out its time, and do not show the order.
 
     Examples
     --------

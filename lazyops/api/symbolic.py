@@ -176,6 +176,11 @@ def bind(x: Array | Sequence[Array], values: Mapping[Any, Any], /) -> Array | tu
     Array or tuple of Array
         One lazy array for each that was given.
 
+    Notes
+    -----
+    A length fixes a symbol if it is linear in it: `2 * n + 1` is solved, and `n * n` needs `n` given. An array must
+    have its placeholder's dtype and device. Python numbers and lists are converted to that dtype.
+
     Examples
     --------
     >>> n = xp.symbol("n")
@@ -240,6 +245,15 @@ def function(inputs: Array | Sequence[Array | Expr], outputs: Array | Sequence[A
     -------
     Function
         Calling it checks shapes and dtypes, and returns a lazy array, or a tuple of them.
+
+    Notes
+    -----
+    A named placeholder may be passed by keyword too. A later call only binds and plans, except that:
+
+    - The optimiser runs again if an argument is a lazy expression other than stored data or a function's result, if the
+      result is computed within or beside a larger expression, if an array is empty, or if a length depends on data.
+    - Another variant of a kernel is compiled, once, for another loop order: other strides, a length of 1, or rows of
+      under 32 elements at a very different count.
 
     Examples
     --------

@@ -39,7 +39,7 @@ class Measured:
     """Getting sources and stored arrays, waits included. So is decoding, where another library does it."""
     decoding: float
     kernels: float
-    """All computing, the user's own functions included."""
+    """All computing, with the user's own functions, compiling on first use, and the page faults of mapped files."""
     writing: float
     """Encoding and storing results and spills."""
     other: float
@@ -51,7 +51,10 @@ class Measured:
     spilled_bytes: int
     spill_bytes_read: int
     peak_memory: int | None
-    """The most resident memory that the run was seen to have added to one process. None except on Linux."""
+    """The most resident memory that the run was seen to have added to one process.
+
+    It is sampled, so it can miss a brief temporary. It includes what the budget does not count, such as loading LLVM.
+    """
 
     def _times(self) -> str:
         parts = [("reading", self.reading), ("decoding", self.decoding), ("kernels", self.kernels)]

@@ -133,6 +133,10 @@ def from_hdf5(
     Array
         The values as stored: `_FillValue`, `scale_factor` and `add_offset` are not applied.
 
+    Notes
+    -----
+    NetCDF-3 and NetCDF-4 files are read. One in the CDF-5 format raises StorageError, which says how to open it.
+
     Examples
     --------
     >>> xp.to_hdf5(xp.arange(3), "run.h5", "steps", overwrite=True)
@@ -203,6 +207,15 @@ def to_zarr(
     ------
     StorageError
         If the target exists and may not be replaced, or cannot be written.
+
+    Notes
+    -----
+    Consolidated metadata above the array is brought up to date. If no `chunks` are given and those of `x` do not fit
+    the budget, smaller ones are stored.
+
+    When a variable with named dimensions is replaced, packing attributes such as `scale_factor` are dropped if the kind
+    of dtype changes, as from integer to float. Floats replace scaled floats only if `attributes` is given, since they
+    might be decoded or not.
 
     Examples
     --------
@@ -364,6 +377,11 @@ def to_hdf5(
         work after an error. Pass it on the first attempt too.
     **run
         The options of every run: `scheduler`, `num_workers`, `memory` and `progress`.
+
+    Notes
+    -----
+    With a filter other than gzip or zstd, the dataset is first written uncompressed. No NetCDF dimensions are written:
+    for those, use xarray's `to_netcdf`.
 
     Examples
     --------

@@ -65,6 +65,14 @@ def from_tiff(
         If a file is missing or is no TIFF. A run raises it for a damaged strip or tile, and for a local file that is
         unlike the first: only the header of the first is read now.
 
+    Notes
+    -----
+    Strips and tiles may have any compression that imagecodecs has, and only those that are needed are fetched. A tile
+    that was never written reads as GDAL's nodata value, or zero. A member of a set of OME files gives only its own
+    pages. A file that has lost pages at its end is refused, where tifffile gives fewer.
+
+    `lazyops.da.image.imread` sorts a pattern's matches by name alone, as dask.array does.
+
     Examples
     --------
     >>> import tifffile

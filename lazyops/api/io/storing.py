@@ -94,6 +94,19 @@ def store(
     **run
         The options of every run: `scheduler`, `num_workers`, `memory` and `progress`.
 
+    Notes
+    -----
+    Several arrays may be added to one target. A skipped target may be None, and work that only it needs is not done.
+
+    Nothing is broadcast: another shape raises ShapeError, an unsafe cast DTypeError, and a read-only target
+    StorageError. Targets that share elements, and regions that share a stored chunk, raise ValueError. If there is no
+    lock and the array's chunks would cut through the `chunks` or `shards` that a target declares, it is given whole
+    ones of its own.
+
+    Writing to a source takes no copy if each element depends only on its own position, or on an earlier stage, as in `x
+    - mean(x, axis=0)`. The new values are first held, in memory or spilled, if other positions are read, as in `x.T +
+    x`, if a source is of an unknown kind, and always on a cluster, where a task may run twice.
+
     Examples
     --------
     >>> a = np.array([[1, 2], [3, 4]])

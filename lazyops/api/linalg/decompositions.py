@@ -211,7 +211,12 @@ def singular_values(op: str, node: Node) -> Node:
 
 
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
-    """Return U, the descending singular values S, and Vh of the matrices x. U and Vh are square if `full_matrices`."""
+    """Return U, the descending singular values S, and Vh of the matrices x. U and Vh are square if `full_matrices`.
+
+    The extra columns of a square factor cost nothing unless that factor is computed. Signs may differ from NumPy's: in
+    each singular vector on the shorter side, the first entry that is close to the largest in size is real and positive.
+    With a deficient rank or equal singular values, the vectors can still depend on the blocks.
+    """
     return SVDResult(*map(Array, singular_factors("svd", any_matrices("svd", x), bool(full_matrices))))
 
 

@@ -236,6 +236,12 @@ def map_blocks(
     Array
         The results, laid out as the blocks were.
 
+    Notes
+    -----
+    Along an axis where several arrays are equally long, all are cut like the first of those with the most chunks.
+    Arrays of other lengths are paired block by block, or seen whole if they have one chunk. A dtype of `str` gives
+    NumPy's StringDType, and `bytes` gives objects.
+
     Examples
     --------
     >>> import lazyops as xp
@@ -288,6 +294,11 @@ def map_overlap(
     -------
     Array
         The results, laid out as the blocks were.
+
+    Notes
+    -----
+    The chunks stay as they are, but for empty ones. `block_info` describes the blocks with their overlap, laid end to
+    end.
 
     Examples
     --------

@@ -94,6 +94,11 @@ def register_op(
     Op
         The new row.
 
+    Notes
+    -----
+    What the caller passes reaches `forward` as arrays of one shape, or with no axes. The row's number is derived from
+    its name, so it is the same in every process. A built-in op cannot be replaced.
+
     Examples
     --------
     >>> softsign = xp.register_op("softsign", lambda x: x / (1 + xp.abs(x)), replace=True)

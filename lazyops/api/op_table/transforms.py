@@ -91,6 +91,10 @@ def transform(op: str | int | Op, x: ArrayLike, /, *extra: Any) -> Array:
     *extra : scalar or array_like
         The op's parameters, each cast to x's dtype. A binary row is unary once its scalar is bound.
 
+    Notes
+    -----
+    A parameter is a scalar, or an array that broadcasts to x.
+
     Examples
     --------
     >>> xp.transform("clip", xp.arange(5), 1, 3).compute()
@@ -127,6 +131,19 @@ def scalar_op(op: str | int | Op, x: ArrayLike, /, scalar: Any = None) -> Array:
     scalar : number, str or array_like, optional
         A number, numeric text or a one-element array, lazy or not. It is cast to x's dtype. If it is left out, the one
         that is bound to the row is used.
+
+    Notes
+    -----
+    The result's dtype follows the op, so comparisons give bool. `rsubtract`, `rdivide`, `rpow` and `rremainder` put the
+    scalar on the left. It may also be a symbolic dimension.
+
+    - Text such as " 25e-1 ", "+.5", "-inf", "NaN", "−3", "1+2j" and "true" is read as written. For an integer array,
+      "2.0" and "1e3" are read exactly, at any length.
+    - In "1_000", "1 000", "1'000", "1,234.5" and "1,234,567" the marks group thousands. A point always marks decimals.
+    - "1,5", "1,234" and "1.234,5" are ambiguous, and "two", "50%", "1/2" and "" are no numbers. They raise ValueError.
+    - A float is rounded to the nearest of x's dtype, which may be zero. A value that the dtype cannot hold, such as 2.5
+      for int32, 300 for uint8 or 1e5 for float16, raises DTypeError: for a lazy scalar, when it is computed.
+    - An array of more than one element raises ShapeError.
 
     Examples
     --------
@@ -188,6 +205,14 @@ def scale(arrays: Any, scale: Any = 1.0) -> Array | list[Array]:
     -------
     Array or list of Array
         A list, or a lone result for a lone array.
+
+    Notes
+    -----
+    A factor of 0.5 for an integer array raises DTypeError, and an empty list ValueError.
+
+    Other expressions are batched too. Eight or more results that apply the same short elementwise expression to NumPy
+    arrays of one dtype, with at most 32,768 elements each, become one vector. They come back as slices of one
+    allocation.
 
     Examples
     --------

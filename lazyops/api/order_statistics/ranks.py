@@ -52,6 +52,10 @@ def topk(x: Array, /, k: int, axis: int = -1) -> Array:
     Array
         With x's shape, but for a length of ``abs(k)`` along the axis.
 
+    Notes
+    -----
+    A k that is large beside a block is found by sorting instead.
+
     Examples
     --------
     >>> xp.topk(xp.asarray([5, 1, 3, 6]), 2).compute()

@@ -60,6 +60,14 @@ def from_array(a: Any, /, chunks: Chunks = "auto", *, device: Device | None = No
     Array
         An array with the shape and dtype of `a`.
 
+    Notes
+    -----
+    A netCDF4 variable that declares missing values gives a masked array of `lazyops.da`. Other masks, and units, are
+    refused: `lazyops.da.from_array` takes those.
+
+    An object of an unknown kind is asked for one chunk at a time, and for part of one only where a task needs no more
+    of it, or has no room.
+
     Examples
     --------
     >>> data = np.arange(6).reshape(2, 3)

@@ -1,4 +1,4 @@
-"""The folder beside a target in which a result grows until it is whole. docs/storage.md gives its format."""
+"""The folder beside a target in which a result grows until it is whole. Its format is in docs/architecture.md."""
 
 from __future__ import annotations
 

@@ -79,7 +79,7 @@ def pattern_of(roots: Sequence[Node], settings: Settings, circumstances: Hashabl
     )
     rows: list[tuple[object, ...]] = []
     for node in order:
-        if not node.plan_is_reusable or node.device != CPU or node.dtype.kind not in "biufcmM":
+        if not node.plan_is_reusable or node.device != CPU or node.dtype.kind not in "biufcmMSU":
             return None
         if isinstance(node, Source):
             reader, grid, window, _ = node.params

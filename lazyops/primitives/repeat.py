@@ -51,7 +51,7 @@ class Repeat(Node):
 
     __slots__ = ()
     params: RepeatParams
-    runs_unplanned = True
+    runs_unplanned = plan_is_reusable = True
     fallible = True
 
     def infer(self) -> Facts:

@@ -112,7 +112,7 @@ class Blocking:
 
     def add(self, job: Job, grid: Grid | None = None) -> None:
         """Add a job's pipeline, after pipelines for whatever it should not compute itself."""
-        if not (self.settings.local and self.settings.block):
+        if not (self.settings.local and self.settings.block) or self._folds_a_spill(job.operator):
             job = job._replace(operator=rewritten(job.operator, self._following, self._aligned))
         if self.settings.block and not self.settings.local and (slight := self._slight_loads(job.operator)):
             job = job._replace(operator=rewritten(job.operator, slight.get, self._unaligned))
@@ -159,6 +159,12 @@ class Blocking:
             loads = {operator: Load(Buffer(operator.shape, operator.dtype, operator.device)) for operator in inputs}
             fewer = cell_count(choose_grid(_loading(job, loads), settings, self.placements, stretch=1))
             yield Saving(f"it would be made in {blocks:,} small blocks", (blocks - fewer) * cost_model.BLOCK)
+
+    def _folds_a_spill(self, root: Operator) -> bool:
+        """Return whether a kernel only reduces one spill, in any order. Its files are then best mapped one by one."""
+        large = [op for op in operators_under(root.inputs) if not cost_model.fits_in_memory(op.nbytes, self.settings)]
+        is_fold = isinstance(root, Fused) and not root.dtypes
+        return is_fold and len(large) == 1 and isinstance(large[0], Load) and large[0].shape == root.shape
 
     def _following(self, operator: Operator) -> Load | None:
         """Return a load whose blocks follow its buffer's chunks, which Dask may move or the user has asked for."""

@@ -18,7 +18,7 @@ import numpy as np
 from lazyops.plan import cost_model, memory
 from lazyops.plan.memory import BlockCost
 from lazyops.plan.outline import Job, Placements
-from lazyops.plan.settings import Settings
+from lazyops.plan.settings import ELEMENT_BYTES, Settings
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, cell_count
 from lazyops_scheduler.operators.base import Operator, operators_under
@@ -27,6 +27,7 @@ from lazyops_scheduler.operators.linalg.matmul import MatrixProducts
 from lazyops_scheduler.operators.movement.concat import Concatenated
 from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.plan.pipelines import Sink
+from lazyops_scheduler.storage.arrays.memory import MemoryReader, Parameter
 
 STRETCH = 4
 """Blocks may be this many times their target size rather than cut through the alignment."""
@@ -42,6 +43,8 @@ _LEAST_ROW = 4096
 """Elements along the last axis from which a kernel streams through memory at full speed."""
 _LEAST_FOLDED = 64
 """A block should fold many elements into each one of its state, or merging states costs more than the fold."""
+_PLAIN_STATE = 16
+"""Bytes of a state that a kernel can merge as it goes, such as a sum and its error."""
 _LEAST_USEFUL = 1024
 """A block of so few elements is all overhead."""
 _WORTH_HALVING = 0.8
@@ -119,8 +122,23 @@ def _target(roots: Sequence[Operator], entire: BlockCost, settings: Settings, el
     work = cost_model.seconds(roots)
     wanted = max(cost_model.wanted_blocks(work, settings), cost_model.elastic_tasks(work, settings))
     if elements is None:
-        elements = max(settings.block, _in_a_long_sweep(operators_under(roots), entire, settings))
+        operators = operators_under(roots)
+        elements = max(settings.block, _in_a_long_sweep(operators, entire, settings), _in_place(operators, settings))
     return min(elements, -(-entire.bulk // wanted)), wanted
+
+
+def _in_place(operators: Sequence[Operator], settings: Settings) -> int:
+    """Return the bulk of blocks for one kernel over arrays in memory. It holds no values, so only their bytes count."""
+    root, *reads = operators
+    if not isinstance(root, Fused) or not all(
+        isinstance(op, Read) and isinstance(op.reader, MemoryReader | Parameter) for op in reads
+    ):
+        return 0
+    return (
+        settings.block
+        * ELEMENT_BYTES
+        // max([1, *(dtype.itemsize for dtype in (*root.dtypes, *(op.dtype for op in reads)))])
+    )
 
 
 def _in_a_long_sweep(operators: Sequence[Operator], entire: BlockCost, settings: Settings) -> int:
@@ -162,13 +180,19 @@ def _searched(space: Space, operators: Sequence[Operator], settings: Settings, a
     # When fixed costs, such as decoding one chunk, take most of a share, fewer tasks at once beat tiny blocks.
     allowed = max(settings.share, min(least.memory * 3 // 2, settings.room))
     natural = max(math.prod(cuts.widest for cuts in operator.grain if cuts) for operator in operators)
-    bulk = max(stretch * target, 2 * natural, least.bulk) if settings.block else entire.bulk
+    stretched = stretch * target
+    if not (search.is_product or any(map(cost_model.decodes, operators))):  # Then a cut costs less than an idle thread.
+        stretched = min(stretched, max(-(-entire.bulk // min(settings.workers, wanted)), target))
+    bulk = max(stretched, 2 * natural, least.bulk) if settings.block else entire.bulk
     search.shrink(BlockCost(allowed, bulk))
     if settings.block and search.is_product and _tiles_every_worker(space.roots[0], settings):
         last = len(space.shape) - 1
         search.grid[last] = search.grid[last].merged(search.widened(last, BlockCost(allowed, STRETCH * settings.block)))
     if settings.block and not _maps_chunks(operators, search.grid, space.reduced):
         search.grow(BlockCost(allowed, max(target, search.cost().bulk)), min(settings.workers, wanted))
+    for root in space.roots:
+        if settings.block and isinstance(root, Fused) and root.shape == space.shape:
+            search.deepen(root, BlockCost(allowed, entire.bulk // wanted), settings.block * ELEMENT_BYTES)
     if settings.block and space.reduced and (joined := _join_of_large_parts(operators, space)) is not None:
         ends = {end for cuts in (search.grid[joined.axis], joined.parts) for end in itertools.accumulate(cuts.sizes())}
         search.grid[joined.axis] = Cuts.of_sizes(np.diff([0, *sorted(ends)]).tolist())
@@ -258,6 +282,14 @@ class _Search:
                 multiple = workers // math.gcd(workers, others)
                 cells = -(-cells // multiple) * multiple if cells * others < _EVENED_BLOCKS * workers else cells
                 self.grid[axis] = base[axis].merged(-(-base[axis].cells // cells))
+
+    def deepen(self, root: Operator, limit: BlockCost, cached: int) -> None:
+        """Fold more into each state of a block, if those are too large for the cache and take many steps to merge."""
+        for axis in root.axes if any(fold.state_itemsize > _PLAIN_STATE for fold in root.folds) else ():
+            block = memory.block_of(tuple(self.grid))
+            if root.state_bytes(block) > cached:
+                most = block[axis] * _LEAST_FOLDED // math.prod(block[each] for each in root.axes)
+                self.grid[axis] = self.grid[axis].merged(self.widened(axis, limit, most))
 
 
 def _halved(cuts: Cuts, floor: Cuts) -> Cuts:

@@ -41,13 +41,13 @@ def _dask_collection() -> ModuleType:  # Importing it patches Dask.
 
 _NAMES: dict[ModuleType | Callable[[], ModuleType], tuple[str, ...]] = {
     data_types: ("astype",),
-    elementwise: ("clip", "conj", "imag", "real", "round"),
+    elementwise: ("conj", "imag", "real", "round"),
     indexing: ("take",),
     linear_algebra: ("matmul", "tensordot"),
     manipulation: ("repeat", "squeeze", "transpose"),
     searching: ("nonzero",),
     sorting: ("argsort",),
-    numpy_elementwise: ("choose", "view"),
+    numpy_elementwise: ("choose", "clip", "view"),
     products: ("trace",),
     reductions: (
         "all",

@@ -125,7 +125,7 @@ class Methods(Operators):
         return self.conj()
 
     def clip(self, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Self:
-        """Return the array held between `min` and `max`, either of which may be None."""
+        """Return the array held between `min` and `max`, either of which may be None. Dtypes promote."""
         return self._call("clip", min, max)
 
     def round(self, decimals: int = 0) -> Self:
@@ -141,6 +141,8 @@ class Methods(Operators):
     def dot(self, other: ArrayLike) -> Self:
         """Return the sum of products over this array's last axis and the second-to-last, or only, of `other`."""
         rank = np.ndim(other)  # type: ignore[arg-type]
+        if type(other) in (int, float, complex):  # NumPy gives a number its default dtype here.
+            return self * np.asarray(other)[()]
         if not rank or not self._node.ndim:
             return self * other
         return self._call("tensordot", other, axes=([-1], [max(rank - 2, 0)]))

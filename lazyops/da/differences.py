@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import lazyops as xp
-from lazyops.api.numpy.arguments import lazy
+from lazyops.api.numpy.arguments import lazy, number_as_array
 from lazyops.array_object.array import Array
 
 
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     """Return the n-th forward difference of `a` along an axis, after joining `prepend` and `append` to it."""
-    return xp.diff(lazy(a), axis=axis, n=n, prepend=prepend, append=append)
+    x = lazy(a)
+    # NumPy makes arrays of Python's numbers here, so `prepend=0` widens unsigned integers and their steps can fall.
+    before, after = (number_as_array(end, x) for end in (prepend, append))
+    return xp.diff(x, axis=axis, n=n, prepend=before, append=after)
 
 
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:

@@ -45,6 +45,11 @@ def lazy_or_scalar(value: Any) -> Any:
     return value if type(value) in (bool, int, float, complex, Expr) else lazy(value)
 
 
+def number_as_array(value: Any, beside: Array) -> Any:
+    """Return a Python number as an array of its default dtype, on another's device, and anything else as it is."""
+    return asarray(value, device=beside.device) if type(value) in (int, float, complex) else value
+
+
 def at_least_rank(rank: int, value: Any) -> Array:
     """Return an array with enough leading axes of length one to have so many."""
     x = lazy(value)

@@ -16,7 +16,7 @@ from lazyops.api.numpy.foreign import apply_elementwise
 from lazyops.api.standard import searching, utility
 from lazyops.api.standard.creation import asarray, zeros_like
 from lazyops.api.standard.data_types import finfo, result_type
-from lazyops.api.standard.elementwise import atan2, isfinite, isnan, maximum, minimum, trunc
+from lazyops.api.standard.elementwise import atan2, clipped, isfinite, isnan, maximum, minimum, trunc
 from lazyops.api.standard.manipulation import broadcast_arrays
 from lazyops.api.standard.sorting import searchsorted
 from lazyops.array_object.array import Array
@@ -51,7 +51,13 @@ def isclose(arr1: Any, arr2: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan:
     With `equal_nan`, two NaNs are close.
     """
     x1, x2 = lazy(arr1), lazy(arr2)
-    x2 = x2.astype(result_type(x2, 1.0)) if x2.dtype.kind in "biu" else x2
+    # As in NumPy, a Python number is compared at the precision of the array beside it.
+    if type(arr2) in (int, float, complex) and x1.dtype.kind in "fc":
+        x2 = asarray(arr2, dtype=result_type(x1, arr2), device=x1.device)
+    elif type(arr1) in (int, float, complex) and x2.dtype.kind in "fc":
+        x1 = asarray(arr1, dtype=result_type(x2, arr1), device=x2.device)
+    elif x2.dtype.kind in "biu":
+        x2 = x2.astype(np.float64)
     close = ((abs(x1 - x2) <= atol + rtol * abs(x2)) & isfinite(x2)) | (x1 == x2)
     return close | (isnan(x1) & isnan(x2)) if equal_nan else close  # type: ignore[no-any-return]
 
@@ -166,9 +172,10 @@ def angle(z: Array, deg: bool = False) -> Array:
 
 
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, min: Any = None, max: Any = None) -> Array:
-    low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    result = lazy(a).copy() if low is None else maximum(a, low)
-    return assign_to_out("clip", out, result if high is None else minimum(result, high))
+    """Return `a` held between two bounds. Unlike the standard's `clip`, the dtype is promoted with theirs."""
+    low = min if a_min is None else a_min
+    high = max if a_max is None else a_max
+    return assign_to_out("clip", out, Array(clipped(lazy(a)._node, low, high)))
 
 
 def fix(x: Any, out: Any = None) -> Array:

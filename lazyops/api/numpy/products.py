@@ -22,7 +22,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
 
     The result is assigned to any `out`.
     """
-    return assign_to_out("dot", out, lazy(a).dot(b if isinstance(b, (int, float, complex)) else _factor(b)))
+    return assign_to_out("dot", out, lazy(a).dot(_factor(b)))
 
 
 def vdot(a: Any, b: Any) -> Array:

@@ -16,6 +16,7 @@ from lazyops.api.numpy.arguments import (
     is_fortran,
     lazy,
     lazy_or_scalar,
+    number_as_array,
 )
 from lazyops.api.numpy.elementwise import bounded_positions
 from lazyops.api.order_statistics import ranks
@@ -132,6 +133,10 @@ def isin(
 
     `assume_unique` and `kind` change nothing.
     """
+    if type(element) is float:  # NumPy compares it in double precision, whatever it is compared with.
+        element = number_as_array(element, lazy(test_elements))
+    if type(test_elements) is float:
+        test_elements = number_as_array(test_elements, lazy(element))
     return sets.isin(lazy_or_scalar(element), lazy_or_scalar(test_elements), invert=invert)
 
 
@@ -140,7 +145,10 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Arra
 
     `side` is "left" for the place before any equal elements, or "right" for the one after.
     """
-    return sorting.searchsorted(lazy(a), lazy_or_scalar(v), side=side, sorter=sorter)
+    vector = lazy(a)
+    if type(v) is float:  # NumPy compares it in double precision.
+        v = number_as_array(v, vector)
+    return sorting.searchsorted(vector, lazy_or_scalar(v), side=side, sorter=sorter)
 
 
 def topk(a: Any, k: int, axis: int = -1, split_every: Any = None) -> Array:

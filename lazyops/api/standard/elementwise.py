@@ -6,6 +6,7 @@ import numpy as np
 
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import ArrayLike, node_of, operand_beside, operands_of
+from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
 from lazyops.primitives import build
 
@@ -13,6 +14,22 @@ from lazyops.primitives import build
 def elementwise(op: str, *operands: ArrayLike) -> Array:
     """Return a row of the op table, applied to arrays and scalars."""
     return Array(apply(OPS[op], *operands_of(op, operands)))
+
+
+def clipped(node: Node, low: ArrayLike | None, high: ArrayLike | None) -> Node:
+    """Return an array held between bounds, in the dtype to which they all promote."""
+    dtype = node.dtype
+    for op, bound in (("maximum", low), ("minimum", high)):
+        if bound is None:
+            continue
+        limit = operand_beside("clip", bound, dtype)
+        if isinstance(limit, int) and dtype.kind in "iu":
+            is_out_of_reach = limit <= np.iinfo(dtype).min if op == "maximum" else limit >= np.iinfo(dtype).max
+            if is_out_of_reach:
+                continue
+        # The second operand wins a tie, so a zero that is within bounds keeps its sign.
+        node = apply(OPS[op], limit, node, name="clip")
+    return node
 
 
 def clip(x: Array, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
@@ -40,19 +57,9 @@ def clip(x: Array, /, min: ArrayLike | None = None, max: ArrayLike | None = None
     array([1, 1, 2, 3, 3])
     """
     node = node_of("clip", x)
-    dtype = node.dtype
-    for op, bound in (("maximum", min), ("minimum", max)):
-        if bound is None:
-            continue
-        limit = operand_beside("clip", bound, dtype)
-        if isinstance(limit, int) and dtype.kind in "iu":
-            held = np.iinfo(dtype)
-            if limit <= held.min if op == "maximum" else limit >= held.max:
-                continue
-        # The second operand wins a tie, so a zero that is within bounds keeps its sign.
-        node = apply(OPS[op], limit, node, name="clip")
-    same_kind = node.dtype.kind == dtype.kind or {node.dtype.kind, dtype.kind} == {"i", "u"}
-    return Array(build.cast(node, dtype) if same_kind else node)
+    result = clipped(node, min, max)
+    same_kind = result.dtype.kind == node.dtype.kind or {result.dtype.kind, node.dtype.kind} == {"i", "u"}
+    return Array(build.cast(result, node.dtype) if same_kind else result)
 
 
 def abs(x: Array, /) -> Array:

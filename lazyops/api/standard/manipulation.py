@@ -10,7 +10,7 @@ import numpy as np
 from lazyops.array_object import implicit
 from lazyops.array_object.arranging import dimension, flatten, key_along, repeat_each, span, with_length
 from lazyops.array_object.array import Array
-from lazyops.array_object.operands import ArrayLike, Handle, in_memory, node_of, wrap
+from lazyops.array_object.operands import ArrayLike, holds_lazy, in_memory, node_of, wrap
 from lazyops.ir import dims
 from lazyops.ir.dims import Dim, Expr, Shape
 from lazyops.ir.errors import AxisError, DTypeError, ShapeError
@@ -248,7 +248,7 @@ def repeat(x: Array, repeats: ArrayLike, /, *, axis: int | None = None) -> Array
     axis = build.normalize_axis("repeat", axis, node.shape)
     if isinstance(repeats, Expr):
         return Array(repeat_each("repeat", node, axis, repeats))
-    counts = repeats._node if isinstance(repeats, Handle) else in_memory("repeat", repeats)
+    counts = node_of("repeat", repeats) if holds_lazy([repeats]) else in_memory("repeat", repeats)
     if counts.dtype.kind not in "biu" and counts.size != 0:
         raise DTypeError(f"repeat: counts must be integers, not {counts.dtype}.")
     if isinstance(counts, Node):

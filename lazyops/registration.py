@@ -21,10 +21,10 @@ def _da() -> ModuleType:
     return da
 
 
-def _da_dispatch() -> ModuleType:
-    from lazyops.da import dispatch
+def _da_kind_calls() -> ModuleType:
+    from lazyops.da import kind_calls
 
-    return dispatch
+    return kind_calls
 
 
 def _numpy_protocols() -> ModuleType:  # It imports the namespace.
@@ -69,7 +69,7 @@ _NAMES: dict[ModuleType | Callable[[], ModuleType], tuple[str, ...]] = {
     shapes: ("diagonal", "rechunk", "reshape"),
     arrays: ("from_dask", "from_graph", "to_dask"),
     _da: ("map_blocks", "map_overlap", "store", "to_hdf5", "to_zarr"),
-    _da_dispatch: ("on_kinds",),
+    _da_kind_calls: ("on_kinds",),
     _numpy_protocols: ("array_function", "array_ufunc"),
 }
 """The delegates in each module. A function stands for a module that is imported only on first use."""

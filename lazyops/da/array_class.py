@@ -13,7 +13,7 @@ from dask.base import DaskMethodsMixin
 
 from lazyops import driver
 from lazyops.array_object.array import Array as StandardArray
-from lazyops.da.chunk_kinds import require_plain_chunks
+from lazyops.da.chunk_kinds import require_plain_meta
 from lazyops.da.held_kinds import HeldKind
 from lazyops.da.stored_graph import with_stored_chunks
 from lazyops.driver import RunOptions
@@ -25,13 +25,13 @@ from lazyops.primitives.byte_order import ordered_dtype
 from lazyops_scheduler.program import Block, DType
 
 
-def _described(name: str) -> Any:
+def _delegated_property(name: str) -> Any:
     """Return a property that is dask.array's for an array that holds a graph, and otherwise ours."""
     ours = getattr(StandardArray, name)
     return property(lambda x: ours.fget(x) if x._held is None else getattr(x._held, name), ours.fset, doc=ours.__doc__)
 
 
-def _answered(name: str) -> Any:
+def _delegated_method(name: str) -> Any:
     """Return a method that is dask.array's for an array that holds a graph, and otherwise ours."""
     ours = getattr(StandardArray, name)
 
@@ -42,7 +42,7 @@ def _answered(name: str) -> Any:
     return method
 
 
-def _of_graph(name: str, read: Callable[[Array], Any], doc: str | None = None) -> Any:
+def _graph_property(name: str, read: Callable[[Array], Any], doc: str | None = None) -> Any:
     """Return a property that dask.array's code may also assign to, after which the array holds that graph."""
 
     def assign(x: Array, value: Any) -> None:
@@ -78,12 +78,12 @@ class Repeat(NamedTuple):
 _BASES = (DaskArray, StandardArray)
 
 
-class _FoundAsDasks(type):
+class _PassesForDaskArray(type):
     """Makes a package that chooses its code by an array's type choose that for dask.array's."""
 
     # `singledispatch` goes by the order of the bases, and would prefer code for any array of the standard. So
     # dask.array's class is the first base, while attributes are still looked for in ours first.
-    def __new__(cls, name: str, bases: tuple[type, ...], *rest: Any) -> _FoundAsDasks:
+    def __new__(cls, name: str, bases: tuple[type, ...], *rest: Any) -> _PassesForDaskArray:
         return super().__new__(cls, name, _BASES if bases == _BASES[::-1] else bases, *rest)
 
     def mro(cls) -> list[type]:
@@ -97,7 +97,7 @@ class _FoundAsDasks(type):
         return type.__hash__(DaskArray if cls.__bases__ == _BASES else cls)
 
 
-class Array(StandardArray, DaskArray, metaclass=_FoundAsDasks):  # type: ignore[misc, override]
+class Array(StandardArray, DaskArray, metaclass=_PassesForDaskArray):  # type: ignore[misc, override]
     """A lazy array that is also one of dask.array's, and behaves as those do.
 
     `x += y` binds the name to a new array, a computed scalar is NumPy's, and the dtype keeps its byte order.
@@ -141,7 +141,7 @@ class Array(StandardArray, DaskArray, metaclass=_FoundAsDasks):  # type: ignore[
         if self._expression is None and self._kind is not None:
             self._expression = self._kind.plain()
         if self._expression is None:
-            require_plain_chunks(self._held)
+            require_plain_meta(self._held._meta)
             self._expression = from_dask(self._held)._node
         return self._expression
 
@@ -176,15 +176,15 @@ class Array(StandardArray, DaskArray, metaclass=_FoundAsDasks):  # type: ignore[
             return super().device
         return "cpu"
 
-    shape = _described("shape")
-    ndim = _described("ndim")
-    size = _described("size")
-    nbytes = _described("nbytes")
-    itemsize = _described("itemsize")
-    chunks = _described("chunks")
-    chunksize = _described("chunksize")
-    numblocks = _described("numblocks")
-    npartitions = _described("npartitions")
+    shape = _delegated_property("shape")
+    ndim = _delegated_property("ndim")
+    size = _delegated_property("size")
+    nbytes = _delegated_property("nbytes")
+    itemsize = _delegated_property("itemsize")
+    chunks = _delegated_property("chunks")
+    chunksize = _delegated_property("chunksize")
+    numblocks = _delegated_property("numblocks")
+    npartitions = _delegated_property("npartitions")
 
     def _empty_chunk(self) -> Any:
         return super()._meta.astype(self.dtype, copy=False) if self._held is None else self._held._meta
@@ -193,25 +193,25 @@ class Array(StandardArray, DaskArray, metaclass=_FoundAsDasks):  # type: ignore[
         is_ours = self._held is None or self._kind is not None
         return with_stored_chunks(self.__dask_graph__(), self) if is_ours else self._held.dask
 
-    dask = _of_graph("dask", _graph, "The graph, which has a task for each chunk.")
-    name = _of_graph("name", lambda x: x.__dask_layers__()[0], "The name in the keys of the chunks' tasks.")
-    _name = _of_graph("_name", lambda x: x.name)
-    _chunks = _of_graph("_chunks", lambda x: x.chunks)
-    _meta = _of_graph("_meta", _empty_chunk)
-    _key_array = _of_graph("_key_array", lambda x: np.array(x.__dask_keys__(), object))
+    dask = _graph_property("dask", _graph, "The graph, which has a task for each chunk.")
+    name = _graph_property("name", lambda x: x.__dask_layers__()[0], "The name in the keys of the chunks' tasks.")
+    _name = _graph_property("_name", lambda x: x.name)
+    _chunks = _graph_property("_chunks", lambda x: x.chunks)
+    _meta = _graph_property("_meta", _empty_chunk)
+    _key_array = _graph_property("_key_array", lambda x: np.array(x.__dask_keys__(), object))
 
-    __len__ = _answered("__len__")
-    __bool__ = _answered("__bool__")
-    __int__ = _answered("__int__")
-    __index__ = _answered("__index__")
-    __float__ = _answered("__float__")
-    __complex__ = _answered("__complex__")
-    __repr__ = _answered("__repr__")
-    _repr_html_ = _answered("_repr_html_")
-    __dask_graph__ = _answered("__dask_graph__")
-    __dask_keys__: Any = _answered("__dask_keys__")
-    __dask_layers__: Any = _answered("__dask_layers__")
-    __dask_tokenize__ = _answered("__dask_tokenize__")
+    __len__ = _delegated_method("__len__")
+    __bool__ = _delegated_method("__bool__")
+    __int__ = _delegated_method("__int__")
+    __index__ = _delegated_method("__index__")
+    __float__ = _delegated_method("__float__")
+    __complex__ = _delegated_method("__complex__")
+    __repr__ = _delegated_method("__repr__")
+    _repr_html_ = _delegated_method("_repr_html_")
+    __dask_graph__ = _delegated_method("__dask_graph__")
+    __dask_keys__: Any = _delegated_method("__dask_keys__")
+    __dask_layers__: Any = _delegated_method("__dask_layers__")
+    __dask_tokenize__ = _delegated_method("__dask_tokenize__")
 
     def __dask_postcompute__(self) -> tuple[Any, tuple[Any, ...]]:
         if self._held is not None:
@@ -224,7 +224,7 @@ class Array(StandardArray, DaskArray, metaclass=_FoundAsDasks):  # type: ignore[
         rebuild, arguments = owner.__dask_postpersist__()
         return _rebuild, (rebuild, *arguments)
 
-    __dask_optimize__ = _described("__dask_optimize__")
+    __dask_optimize__ = _delegated_property("__dask_optimize__")
 
     def _runs_directly(self, keywords: dict[str, Any]) -> bool:
         """Return whether the driver can take a run as it is. Any other keyword is for one of Dask's schedulers."""

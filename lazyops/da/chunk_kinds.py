@@ -28,7 +28,7 @@ def _name(kind: type) -> str:
 
 
 @functools.cache
-def is_foreign(kind: type) -> bool:
+def is_foreign_type(kind: type) -> bool:
     """Return whether a type's arrays are more than dense values: they are masked, sparse, or have a unit, say."""
     if kind in (np.ndarray, np.memmap) or hasattr(kind, "numblocks") or hasattr(kind, "__cuda_array_interface__"):
         return False
@@ -45,10 +45,5 @@ def require_plain_meta(meta: Any) -> None:
     kind: Any = meta if isinstance(meta, type) else type(meta)
     if issubclass(kind, DaskArray):
         require_plain_meta(meta._meta)
-    elif is_foreign(kind) or hasattr(kind, "tocsr") or hasattr(kind, "iloc"):
+    elif is_foreign_type(kind) or hasattr(kind, "tocsr") or hasattr(kind, "iloc"):
         raise _refusal("the chunks are", kind)
-
-
-def require_plain_chunks(array: Any) -> None:
-    """Raise unless the chunks of a dask array are dense arrays of NumPy's or of CuPy's."""
-    require_plain_meta(array._meta)

@@ -19,7 +19,7 @@ from lazyops.api.mapping.blocks import Unaligned
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import is_lazy, node_of
 from lazyops.da.chunk_kinds import require_plain_meta
-from lazyops.da.likeness import known_edges, reshaping, selecting, taking
+from lazyops.da.likeness import with_chunks_of_reshape, with_chunks_of_selection, with_chunks_of_take, with_numpy_edges
 from lazyops.driver.results import CHUNKS_IN_ROOM, LEAST_CHUNK
 from lazyops.interop.acceleration import is_accelerated
 from lazyops.ir import dims
@@ -56,7 +56,7 @@ def _cut_as(result: Array, nodes: Sequence[Node]) -> Any:
     return _with_every_cut(result, {axis: _cuts_along(nodes, axis, shape[axis]) for axis in range(-len(shape), 0)})
 
 
-def elementwise(function: Function) -> Function:
+def with_cuts_of_operands(function: Function) -> Function:
     """Give the result of an elementwise function the cuts of all its operands."""
 
     @functools.wraps(function)
@@ -126,7 +126,8 @@ def _automatic_chunks(function: Function) -> Function:
             return result
         given = signature.bind(*args, **kwargs).arguments | kwargs
         source = next(iter(given.values()))
-        request = parse(given.get("chunks", None if is_lazy(source) and "asarray" in name else "auto"), result.ndim)
+        keeps_chunks = is_lazy(source) and function.__name__ == "asarray"
+        request = parse(given.get("chunks", None if keeps_chunks else "auto"), result.ndim)
         if not any(isinstance(entry, str) for entry in request) or result.dtype.hasobject or not result.size:
             return result
         request = tuple(own if entry is None else entry for entry, own in zip(request, result.chunks, strict=True))
@@ -135,7 +136,6 @@ def _automatic_chunks(function: Function) -> Function:
         chunks = normalize_chunks(request, result.shape, limit, result.dtype, earlier)
         return result if given.get("balance") else result.rechunk(chunks)
 
-    name = function.__name__
     return chunked
 
 
@@ -193,11 +193,11 @@ def _trusting_minlength(function: Function) -> Function:
 
 
 _CONVENTIONS: dict[str, Callable[[Function], Function]] = {
-    "where": elementwise,
-    "__getitem__": selecting,
-    "take": taking,
-    "histogram": known_edges,
-    **dict.fromkeys(("flatten", "ravel", "reshape"), reshaping),
+    "where": with_cuts_of_operands,
+    "__getitem__": with_chunks_of_selection,
+    "take": with_chunks_of_take,
+    "histogram": with_numpy_edges,
+    **dict.fromkeys(("flatten", "ravel", "reshape"), with_chunks_of_reshape),
     "bincount": _trusting_minlength,
     **dict.fromkeys(("broadcast_arrays", "meshgrid"), _broadcasting),
     **dict.fromkeys(("concat", "concatenate", "stack"), _joining),

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 import lazyops as xp
 from lazyops.api.numpy.arguments import in_byte_order_of, is_fortran, lazy, named
 from lazyops.array_object.array import Array
-from lazyops.da.dispatch import UnknownKeyword
+from lazyops.da.fallback import UnknownKeyword
 from lazyops.ir.chunks import Chunks
 from lazyops.ir.errors import DTypeError
 

@@ -143,7 +143,8 @@ def fft_wrap(
 
     def several_axes(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Array:
         if axes is None:
-            axes = range(-(2 if kind.endswith("2") else lazy(a).ndim if s is None else len(s)), 0)
+            count = lazy(a).ndim if s is None else len(s)
+            axes = range(-2 if kind.endswith("2") else -count, 0)
         axes = axes_of(kind, axes, lazy(a))
         # SciPy's legacy transforms call `s` the shape.
         lengths = {"s" if has_keyword(fft_func, "s") else "shape": s}

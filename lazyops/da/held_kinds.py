@@ -19,15 +19,15 @@ from lazyops.kinds.base import Kind
 from lazyops_scheduler.program import DType
 
 
-def _outlined(name: str) -> Any:
+def _property_of_outline(name: str) -> Any:
     return property(lambda held: getattr(held.counted(implicit.allowed()).outline, name))
 
 
-def _exported(name: str) -> Any:
+def _method_of_dask_array(name: str) -> Any:
     return lambda held: getattr(held.as_dask, name)()
 
 
-def _converted(convert: Callable[[Any], Any]) -> Any:
+def _scalar_conversion(convert: Callable[[Any], Any]) -> Any:
     def method(held: HeldKind) -> Any:
         return convert(held.kind.from_computed(implicit.values(convert.__name__, held.kind.parts)))
 
@@ -67,14 +67,14 @@ class HeldKind:
         return to_dask(StandardArray(kind.packed)).map_blocks(kind.unpack, chunks=chunks, meta=kind.meta)
 
     shape, size, nbytes, chunks, chunksize, numblocks, npartitions = map(
-        _outlined, ["shape", "size", "nbytes", "chunks", "chunksize", "numblocks", "npartitions"]
+        _property_of_outline, ["shape", "size", "nbytes", "chunks", "chunksize", "numblocks", "npartitions"]
     )
     dtype = property(lambda held: held.kind.outline.dtype)
     ndim = property(lambda held: held.kind.outline.ndim)
     itemsize = property(lambda held: held.kind.outline.itemsize)
     _meta = property(lambda held: held.kind.meta)
 
-    __bool__, __int__, __float__, __complex__ = map(_converted, [bool, int, float, complex])
+    __bool__, __int__, __float__, __complex__ = map(_scalar_conversion, [bool, int, float, complex])
 
     def __index__(self) -> int:
         return StandardArray(self.kind.plain()).__index__()
@@ -92,7 +92,7 @@ class HeldKind:
         return f"{self.kind.outline._repr_html_()}<p>{self.kind.name}</p>"
 
     __dask_graph__, __dask_keys__, __dask_layers__ = map(
-        _exported, ["__dask_graph__", "__dask_keys__", "__dask_layers__"]
+        _method_of_dask_array, ["__dask_graph__", "__dask_keys__", "__dask_layers__"]
     )
     __dask_optimize__ = staticmethod(DaskArray.__dask_optimize__)
 

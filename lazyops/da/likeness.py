@@ -19,6 +19,7 @@ from dask.array.slicing import normalize_index
 
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import is_lazy
+from lazyops.da.fallback import REFUSALS, Counterpart, on_dask
 from lazyops.interop.acceleration import is_accelerated
 from lazyops.ir import dims
 from lazyops.ir.marks import Mark
@@ -30,14 +31,28 @@ Sizes = Sequence[int]
 _NAMES = (
     "T __getitem__ astype block broadcast_to concatenate moveaxis pad ravel rechunk reshape squeeze transpose where"
 )
-MAY_RETURN_AN_ARGUMENT = frozenset(_NAMES.split())
+_MAY_RETURN_AN_ARGUMENT = frozenset(_NAMES.split())
 """The functions with which dask.array may give back an argument itself, if they change nothing."""
 
 
-def is_same(argument: Node, result: Node) -> bool:
+def _is_same(argument: Node, result: Node) -> bool:
     """Return whether a result is an argument over again, in the same chunks."""
     is_marked = isinstance(result, Mark) and result.inputs[0] is argument
     return result is argument or (is_marked and result.grid == argument.grid)
+
+
+def result_or_argument(result: Array, theirs: Counterpart, arrays: Sequence[Array], args: Any, kwargs: Any) -> Any:
+    """Return an argument in place of a result that equals it, if dask.array would. Assignments then reach both."""
+    if theirs.last_name not in _MAY_RETURN_AN_ARGUMENT or result._kind is not None or result._node.symbolic:
+        return result
+    same = [x for x in arrays if x is not result and _is_same(x._node, result._node)]
+    if not same or any(x._node.symbolic for x in arrays):
+        return result
+    try:
+        answer = on_dask(theirs.resolve(), args, kwargs)
+    except (*REFUSALS, AttributeError, ImportError):
+        return result
+    return next((x for x in same if x is answer), result)
 
 
 def _is_sized(x: Any) -> bool:
@@ -99,9 +114,9 @@ def _reshaped_chunks(result: Array, x: Array, *shape: Any, merge_chunks: bool = 
     return reshape_rechunk(x.shape, result.shape, chunks)[1]
 
 
-selecting = _cut_by(_selected_chunks)
-taking = _cut_by(_taken_chunks)
-reshaping = _cut_by(_reshaped_chunks)
+with_chunks_of_selection = _cut_by(_selected_chunks)
+with_chunks_of_take = _cut_by(_taken_chunks)
+with_chunks_of_reshape = _cut_by(_reshaped_chunks)
 
 
 def with_room_for(depth: Any, x: Any) -> Any:
@@ -113,7 +128,7 @@ def with_room_for(depth: Any, x: Any) -> Any:
     return x if chunks == x.chunks else x.rechunk(chunks)
 
 
-def known_edges(function: Function) -> Function:
+def with_numpy_edges(function: Function) -> Function:
     """Give a histogram's edges as NumPy's array, if they are given by a count and a known range."""
 
     @functools.wraps(function)

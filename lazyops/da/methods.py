@@ -19,8 +19,9 @@ from lazyops.array_object.operands import are_operands
 from lazyops.array_object.operators import Operators
 from lazyops.da.array_class import Array
 from lazyops.da.blocks import map_blocks
-from lazyops.da.conventions import conventional, elementwise
-from lazyops.da.dispatch import UnknownOperand, dispatched
+from lazyops.da.conventions import conventional, with_cuts_of_operands
+from lazyops.da.dispatch import dispatched
+from lazyops.da.fallback import UnknownOperand
 from lazyops.da.standard import NAMESPACE
 from lazyops.kinds.opaque.array import Boxed
 
@@ -53,7 +54,7 @@ def _binary(name: str) -> Any:
             raise UnknownOperand(f"{name.strip('_')}: lazyops takes no operand of type {type(other).__name__}.")
         return result
 
-    either = _method(name, ours if "matmul" in name else elementwise(ours))
+    either = _method(name, ours if "matmul" in name else with_cuts_of_operands(ours))
 
     def method(x: Array, other: Any, /) -> Any:
         return NotImplemented if _handles_itself(type(other)) else either(x, other)
@@ -75,8 +76,10 @@ def _array_ufunc(x: Array, ufunc: np.ufunc, method: str, /, *inputs: Any, **keyw
 
 
 def _ufunc_on_lazyops(x: StandardArray, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
-    call = functools.partial(x.__array_ufunc__, ufunc, method)
-    result = (elementwise(call) if method == "__call__" and not ufunc.signature else call)(*inputs, **keywords)
+    call: Callable[..., Any] = functools.partial(x.__array_ufunc__, ufunc, method)
+    if method == "__call__" and not ufunc.signature:
+        call = with_cuts_of_operands(call)
+    result = call(*inputs, **keywords)
     if result is NotImplemented:
         raise UnknownOperand(f"{ufunc.__name__}: an operand is neither an array nor a scalar.")
     return result
@@ -108,7 +111,7 @@ def _elemwise(x: Array, function: Callable[..., Any], /, *args: Any, **kwargs: A
 def _elementwise_on_lazyops(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not are_operands(*(value for value in args if value is not None)):
         raise UnknownOperand("an operand is neither an array nor a scalar.")
-    return elementwise(function)(*args, **kwargs)
+    return with_cuts_of_operands(function)(*args, **kwargs)
 
 
 _call_elementwise = dispatched(_elementwise_on_lazyops, "dask.array.core.elemwise")
@@ -136,7 +139,8 @@ _map_blocks = conventional("map_blocks", map_blocks)
 def _operations() -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in {**vars(Operators), **vars(Methods)}.items():
-        if inspect.isfunction(value) and name not in _ON_THE_GRAPH and name.startswith("__") == name.startswith("_"):
+        is_private = name.startswith("_") and not name.startswith("__")
+        if inspect.isfunction(value) and not is_private and name not in _ON_THE_GRAPH:
             is_binary = name.startswith("__") and value.__code__.co_argcount == 2
             found[name] = _binary(name) if is_binary else _method(name)
     found |= {name: _binary(name) for name in ("__matmul__", "__rmatmul__")}

@@ -15,7 +15,9 @@ from dask.array.core import Array as DaskArray
 
 from lazyops.da.array_class import Array
 from lazyops.da.conventions import conventional
-from lazyops.da.dispatch import IN_CALL, arrays_in, dispatched, on_dask
+from lazyops.da.dispatch import dispatched
+from lazyops.da.fallback import on_dask
+from lazyops.da.stand_ins import IN_CALL, arrays_in
 from lazyops.interop.acceleration import is_accelerated
 from lazyops.interop.diverting import divert
 from lazyops.interop.imports import when_imported

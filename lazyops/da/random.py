@@ -15,7 +15,9 @@ from numpy.typing import DTypeLike
 from lazyops.api.random import generator, random_state
 from lazyops.api.random.generator import Seed, Size
 from lazyops.array_object.array import Array
-from lazyops.da.dispatch import IN_CALL, arrays_in, dispatched, on_dask
+from lazyops.da.dispatch import dispatched
+from lazyops.da.fallback import on_dask
+from lazyops.da.stand_ins import IN_CALL, arrays_in
 from lazyops.interop.acceleration import is_accelerated
 from lazyops.interop.diverting import divert
 from lazyops.interop.fallback_log import record

@@ -15,6 +15,13 @@ from lazyops.da.dispatch import dispatched
 from lazyops.interop.imports import when_imported
 
 
+def _fallback_name(name: str) -> str:
+    """Return the dotted name of the function that one of the standard's falls back on."""
+    if name == "astype":
+        return "dask.array.Array.astype"
+    return f"dask.array.{name}" if hasattr(dask.array, name) else f"numpy.{name}"
+
+
 class _Namespace(ModuleType):
     """The functions of `lazyops`, giving arrays of `lazyops.da`. It equals `lazyops`, so that their arrays mix."""
 
@@ -23,9 +30,8 @@ class _Namespace(ModuleType):
             return getattr(lazyops.da, name)  # Packages that meet dask.array's arrays count on NumPy's names.
         value = getattr(lazyops, name)
         if inspect.isfunction(value):
-            owner = "dask.array.Array" if name == "astype" else "dask.array" if hasattr(dask.array, name) else "numpy"
             ours = conventional(name, value) if name in ("concat", "reshape", "stack", "where") else value
-            value = vars(self)[name] = dispatched(ours, f"{owner}.{name}", writes=name.startswith(("to_", "store")))
+            value = vars(self)[name] = dispatched(ours, _fallback_name(name), writes=name.startswith(("to_", "store")))
         return value
 
     def __eq__(self, other: object) -> bool:

@@ -76,8 +76,10 @@ def _window(x: Array, target: Any, region: Any) -> _Window:
 
 def _is_contiguous_region(target: Any, region: Any) -> bool:
     """Return whether `lazyops.store` takes a target and its region as they are."""
-    parts = region if isinstance(region, tuple) else () if region is None else (region,)
-    return hasattr(target, "shape") and all(isinstance(part, slice) and part.step in (None, 1) for part in parts)
+    if not hasattr(target, "shape"):
+        return False
+    parts = region if isinstance(region, tuple) else (region,)
+    return region is None or all(isinstance(part, slice) and part.step in (None, 1) for part in parts)
 
 
 class _Store(NamedTuple):
@@ -192,7 +194,9 @@ def store(
     kwargs.pop("optimize_graph", None)
     if return_stored and load_stored is False and not compute:
         chunked = list(map(xp.to_dask, arrays))
-        made = importlib.import_module("dask.array").store(chunked, places, lock, windows, False, True, False)
+        made = importlib.import_module("dask.array").store(
+            chunked, places, lock, windows, compute=False, return_stored=True, load_stored=False
+        )
         return tuple(map(_of_targets, made)) if len(arrays) > 1 else _of_targets(made)
     call = [_Store(*each, lock, return_stored) for each in zip(arrays, places, windows, strict=True)]
     written = write_now_or_later(DeferredWrite(_stores, call, kwargs), compute, len(call))

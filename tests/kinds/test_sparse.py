@@ -23,7 +23,7 @@ EMPTY = scipy.sparse.csr_array((0, 0))
 @pytest.fixture(autouse=True)
 def fallbacks(monkeypatch):
     found = []
-    monkeypatch.setattr("lazyops.da.dispatch.record", lambda *noted: found.append(noted))
+    monkeypatch.setattr("lazyops.da.fallback.record", lambda *noted: found.append(noted))
     return found
 
 

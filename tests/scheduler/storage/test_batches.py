@@ -68,6 +68,13 @@ def test_any_region_is_right(tmp_path, one_by_one, kind, shape, chunks, dtype):
         np.testing.assert_array_equal(reader.read(region), values[slices(region)], strict=True)
 
 
+def test_audit_hooks_hear_of_each_file(tmp_path, monkeypatch, one_by_one):
+    reader, heard = stored(tmp_path, "zstd", np.arange(200.0), (100,)), []
+    monkeypatch.setattr(sys, "audit", lambda event, *given: event == "open" and heard.append(given[0]))
+    reader.read(whole((200,)))
+    assert heard == [str(tmp_path / "c" / name) for name in "01"] and not one_by_one
+
+
 @pytest.mark.parametrize("kind", ["zstd", "sharded"])
 def test_missing_chunks_are_the_fill_value(tmp_path, kind):
     values = np.random.default_rng(0).random((8, 32))

@@ -10,6 +10,7 @@ import array
 import itertools
 import os
 import struct
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -66,8 +67,10 @@ class BatchDecoder:
             rank -= 1
         return rank
 
-    def from_files(self, paths: Iterable[str], region: Region, into: Block) -> list[Version | None]:
+    def from_files(self, paths: Sequence[str], region: Region, into: Block) -> list[Version | None]:
         """Decode a file for each chunk of a region, in C order. Return their versions, or None where it is not done."""
+        for path in paths:
+            sys.audit("open", path, None, os.O_RDONLY)  # As os.open would.
         encoded = [os.fsencode(path) + b"\0" for path in paths]
         rows = array.array("q", bytes(8 * ROW_FIELDS * len(encoded)))
         rows[START::ROW_FIELDS] = array.array("q", itertools.accumulate(map(len, encoded[:-1]), initial=0))

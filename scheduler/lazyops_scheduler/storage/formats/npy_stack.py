@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Cuts, Grid, Region, pieces, with_axis
+from lazyops_scheduler.geometry.grids import Cuts, Grid, Region, pieces
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import index_of, native, reporting, size_of
@@ -61,7 +61,7 @@ class NewNpyStack(Writer):
         with reporting(f"write {self.label}"):
             os.makedirs(self._aside)
             for number, size in enumerate(self._chunks[self._axis]):
-                if 0 in (shape := with_axis(self.shape, self._axis, size)):
+                if 0 in (shape := (*self.shape[: self._axis], size, *self.shape[self._axis + 1 :])):
                     self._save(number, np.empty(shape, self.dtype))
 
     def _save(self, number: int, values: Block) -> None:

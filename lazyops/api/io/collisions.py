@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from lazyops_scheduler.geometry.grids import Region
+from lazyops_scheduler.geometry.grids import Region, subscript
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
 from lazyops_scheduler.storage.arrays.memory import share_memory
 from lazyops_scheduler.storage.arrays.resident import Resident
-from lazyops_scheduler.storage.blocks import index_of
 
 
 class Destination(NamedTuple):
@@ -40,7 +39,7 @@ def colliding(destinations: Sequence[Destination]) -> tuple[int, int] | None:
 
 def _in_memory(destinations: dict[int, Destination]) -> Iterator[tuple[int, int]]:
     views = {
-        at: writer.outline() if isinstance(writer, Resident) else np.asarray(target)[index_of(window)]
+        at: writer.outline() if isinstance(writer, Resident) else np.asarray(target)[subscript(window)]
         for at, (target, window, writer) in destinations.items()
     }
     reaching: list[tuple[int, int]] = []

@@ -14,11 +14,11 @@ from xarray.backends import CachingFileManager
 from lazyops import driver
 from lazyops.interop.xarray.overwrites import absolute, arguments, refuse_deleting_sources
 from lazyops.ir.node import Node
-from lazyops_scheduler.geometry.grids import Extents, Region, pieces, regular_grid
+from lazyops_scheduler.geometry.grids import Extents, Region, portions, regular_grid, subscript
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage import Reader, Writer
-from lazyops_scheduler.storage.arrays.sliced import Lock, SlicedWriter, grain_within, within
-from lazyops_scheduler.storage.blocks import batch_of, describe, index_of, reporting, size_of
+from lazyops_scheduler.storage.arrays.sliced import Lock, SlicedWriter, grain_within
+from lazyops_scheduler.storage.blocks import batch_of, describe, reporting, size_of
 from lazyops_scheduler.storage.chunks.open_files import may_be_open
 from lazyops_scheduler.storage.formats.hdf5 import netcdf
 from lazyops_scheduler.storage.formats.hdf5.library import import_h5py, open_to_read, working_memory
@@ -88,8 +88,8 @@ class NetCDFWriter(SlicedWriter):
             super().write(region, data)
             return
         batch = batch_of(packing.chunks, self.shape, max(1, _BATCH_BYTES // packing.codec.size))
-        for _, _, place in pieces(regular_grid(self.shape, batch), region):
-            part, values = within(region, place), data[index_of(place)]
+        for part, place in portions(regular_grid(self.shape, batch), region):
+            values = data[subscript(place)]
             with reporting(f"write {describe(part)} of {self.label}"):
                 if not self._appended(list(packing.pack(self.shape, part, values))):
                     super().write(part, values)

@@ -39,6 +39,11 @@ def numbering(region: Region, shape: Sequence[int], axes: Sequence[int]) -> tupl
     return first, tuple(steps)
 
 
+def broadcast_steps(shape: Sequence[int]) -> list[int]:
+    """Return how far a step along each axis goes in C order, with zero along the axes that can broadcast."""
+    return [math.prod(shape[axis + 1 :]) if length > 1 else 0 for axis, length in enumerate(shape)]
+
+
 def ravel(cell: Sequence[int], shape: Sequence[int]) -> int:
     """Return the C-order position of an index."""
     position = 0

@@ -7,12 +7,14 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from types import EllipsisType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 Extents = tuple[int, ...]
 Region = tuple[range, ...]
 """One ascending range per axis. Steps may exceed one."""
 Cell = tuple[int, ...]
+Subscript = tuple[slice | EllipsisType, ...]
+_Entry = TypeVar("_Entry")
 
 
 class Cuts(NamedTuple):
@@ -47,13 +49,20 @@ class Cuts(NamedTuple):
             return Cuts.whole(length)
         if sizes[0] and sizes[-1] and all(size == step for size in sizes[1:-1]):
             return Cuts.regular(length, step, step - sizes[0])
-        return Cuts(length, max(step, 1), 0, (0, *itertools.accumulate(sizes)))
+        return Cuts.ragged(sizes)
+
+    @staticmethod
+    def ragged(sizes: Sequence[int]) -> Cuts:
+        """Return cuts that list their edges, and so have a cell for each size even if that is zero."""
+        return Cuts(sum(sizes), max(*sizes, 1), 0, (0, *itertools.accumulate(sizes)))
 
     @property
     def cells(self) -> int:
         """The number of cells: at least one, even on an empty axis."""
         length, step, offset, edges = self
-        return -(-(length + offset) // step) or 1 if edges is None else len(edges) - 1
+        if edges is not None:
+            return len(edges) - 1
+        return -(-(length + offset) // step) or 1
 
     @property
     def widest(self) -> int:
@@ -161,7 +170,7 @@ def slices(region: Region) -> tuple[slice, ...]:
     )
 
 
-def subscript(region: Region) -> tuple[slice | EllipsisType, ...]:
+def subscript(region: Region) -> Subscript:
     """Return the index that selects a region as an array, even one with no axes."""
     return (*slices(region), ...)
 
@@ -198,9 +207,9 @@ def placed(part: range, positions: range) -> range:
     return range(first, first + len(part))
 
 
-def with_axis(region: Region, axis: int, positions: range) -> Region:
-    """Return the region with one axis replaced."""
-    return (*region[:axis], positions, *region[axis + 1 :])
+def with_axis(per_axis: Sequence[_Entry], axis: int, entry: _Entry) -> tuple[_Entry, ...]:
+    """Return a region or a shape with its entry for one axis replaced."""
+    return (*per_axis[:axis], entry, *per_axis[axis + 1 :])
 
 
 def cell_region(grid: Grid, cell: Cell) -> Region:
@@ -218,6 +227,19 @@ def touched_cells(grid: Grid, region: Region) -> Iterator[Cell]:
     return itertools.product(*(cuts.touched(positions) for cuts, positions in zip(grid, region, strict=True)))
 
 
+def touched_count(grid: Grid, region: Region) -> int:
+    """Return how many cells hold part of a region."""
+    return math.prod([len(cuts.touched(positions)) for cuts, positions in zip(grid, region, strict=True)])
+
+
+def is_in_one_cell(grid: Grid, region: Region) -> bool:
+    """Return whether a region has elements, and all of them in the same cell."""
+    for cuts, span in zip(grid, region, strict=True):
+        if not span or cuts.locate(span[0]) != cuts.locate(span[-1]):
+            return False
+    return True
+
+
 def axis_pieces(cuts: Cuts, positions: range) -> list[tuple[int, range, range]]:
     """Return the `pieces` of one axis."""
     entries = []
@@ -233,3 +255,9 @@ def pieces(grid: Grid, region: Region) -> Iterator[tuple[Cell, Region, Region]]:
     per_axis = [axis_pieces(cuts, positions) for cuts, positions in zip(grid, region, strict=True)]
     cells, parts, places = (itertools.product(*[[entry[at] for entry in own] for own in per_axis]) for at in range(3))
     yield from zip(cells, parts, places, strict=True)
+
+
+def portions(grid: Grid, region: Region) -> Iterator[tuple[Region, Region]]:
+    """Yield what each cell holds of a region: in the coordinates of the whole array, and in those of the region."""
+    for _, _, place in pieces(grid, region):
+        yield through(region, place), place

@@ -10,6 +10,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device
 from lazyops_scheduler.geometry.flat import ravel
+from lazyops_scheduler.geometry.grids import with_axis
 from lazyops_scheduler.kernels.reducers.base import INDEX
 from lazyops_scheduler.kernels.reducers.plain import merge
 from lazyops_scheduler.program import Block
@@ -31,7 +32,7 @@ def _combine(kind: str, earlier: Block, later: Block) -> Block:
 def total(device: Device, kind: str, block: Block, axis: int) -> Block:
     """Return the last element of `running`, keeping the axis."""
     if not block.shape[axis]:  # Only sums and products have empty segments.
-        shape = (*block.shape[:axis], 1, *block.shape[axis + 1 :])
+        shape = with_axis(block.shape, axis, 1)
         result: Block = (device.xp.ones if kind == "prod" else device.xp.zeros)(
             shape, dtype=block.dtype, device=device.handle
         )

@@ -18,6 +18,7 @@ from lazyops_scheduler.geometry.grids import (
     Extents,
     Grid,
     Region,
+    cell_count,
     cell_region,
     extents,
     pieces,
@@ -225,7 +226,7 @@ class BlockCall(Placing):
         self._halos = [[Halo(axis, each.before, each.after) for axis, each in enumerate(own)] for own in reaches]
         maps = [(None,) * len(operator.shape) for operator in inputs]
         super().__init__(tuple(cuts.length for cuts in grid), dtype, inputs, maps, grid)
-        self.user_calls = math.prod(cuts.cells for cuts in grid)
+        self.user_calls = cell_count(grid)
         self.owns_boxes: bool = getattr(function, "copies_inputs", False) or all(
             _owns_boxes(operand) for operand in inputs if operand.dtype == BOXED
         )

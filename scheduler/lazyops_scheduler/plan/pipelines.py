@@ -96,11 +96,14 @@ class Sink:
 
 
 def _starting_before(cuts: Cuts, position: int) -> int:
-    return 0 if position <= 0 else cuts.cells if position >= cuts.length else cuts.locate(position - 1) + 1
+    """Return how many cells start before a position."""
+    if position <= 0:
+        return 0
+    return cuts.cells if position >= cuts.length else cuts.locate(position - 1) + 1
 
 
 def _covering(cuts: Cuts, cells: range) -> range:
-    return range(cuts.span(cells[0]).start, cuts.span(cells[-1]).stop)
+    return cuts.covering(cells[0], cells[-1])
 
 
 @dataclass(frozen=True, eq=False)

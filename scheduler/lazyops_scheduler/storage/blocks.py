@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import EllipsisType
 
 from lazyops_scheduler.errors import LazyopsError, StorageError
 from lazyops_scheduler.geometry.grids import Extents, Region
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.redaction import redacted, showable
-
-Index = tuple[slice | EllipsisType, ...]
 
 
 def native(dtype: DType) -> DType:
@@ -23,11 +20,6 @@ def native(dtype: DType) -> DType:
 def size_of(extents: Extents, dtype: DType) -> int:
     """Return the bytes of a dense block."""
     return math.prod(extents) * dtype.itemsize
-
-
-def index_of(region: Region) -> Index:
-    """Return the index that selects a region as an array, even from a 0-d one."""
-    return tuple([slice(span.start, span.stop, span.step) for span in region]) or (...,)
 
 
 def conformed(block: Block, dtype: DType) -> Block:

@@ -9,6 +9,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST, holding
 from lazyops_scheduler.errors import DTypeError, StorageError
+from lazyops_scheduler.geometry.grids import subscript
 from lazyops_scheduler.storage.arrays.memmap import MemmapReader, MemmapWriter, memmap_under
 from lazyops_scheduler.storage.arrays.memory import MemoryReader, MemoryWriter
 from lazyops_scheduler.storage.arrays.netcdf_variables import is_variable, variable_reader
@@ -16,7 +17,7 @@ from lazyops_scheduler.storage.arrays.plain import has_mask, require_plain
 from lazyops_scheduler.storage.arrays.resident import ResidentReader, ResidentWriter
 from lazyops_scheduler.storage.arrays.sliced import Getter, Lock, SlicedReader, SlicedWriter, window_of
 from lazyops_scheduler.storage.base import Reader, Writer
-from lazyops_scheduler.storage.blocks import index_of, reporting
+from lazyops_scheduler.storage.blocks import reporting
 from lazyops_scheduler.storage.formats.hdf5.datasets import HDF5Writer, dataset_reader
 from lazyops_scheduler.storage.formats.zarr.arrays import ZarrReader, ZarrWriter
 
@@ -67,11 +68,11 @@ def writer_for(target: Any, region: Any = None, *, lock: Lock = None) -> Writer:
     if isinstance(target, np.ndarray):
         array = np.asarray(target)
         if region is not None:
-            array = array[index_of(window_of(array.shape, region))]
+            array = array[subscript(window_of(array.shape, region))]
         root = memmap_under(array)
         return MemoryWriter(array) if root is None else MemmapWriter(array, root)
     if (device := holding(target)) is not HOST:
-        return ResidentWriter(target if region is None else target[index_of(window_of(target.shape, region))], device)
+        return ResidentWriter(target if region is None else target[subscript(window_of(target.shape, region))], device)
     if _is(target, "zarr", "Array"):
         return ZarrWriter(target, region)
     if _is(target, "h5py", "Dataset"):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazyops_scheduler.devices import Gpu
+from lazyops_scheduler.geometry.flat import broadcast_steps
 from lazyops_scheduler.geometry.grids import Extents
 from lazyops_scheduler.kernels.cuda import launch
 from lazyops_scheduler.kernels.cuda.combining import Combiner
@@ -65,7 +66,7 @@ class GroupKernels(Combiner):
         the GPU, so there is no `size` where no label can be too large.
         """
         device = self.device
-        cells = [math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape)]
+        cells = broadcast_steps(shape)
         largest = None if size is None else device.upload(np.zeros((), np.uint64))
         words = [groups.start, len(groups), cells.pop(group_axis), size or 0, address(device, largest)]
         if self.reducer.kind == "size":

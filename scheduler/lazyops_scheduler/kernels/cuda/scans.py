@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from lazyops_scheduler.devices import Gpu
+from lazyops_scheduler.geometry.grids import with_axis
 from lazyops_scheduler.kernels.cuda import launch
 from lazyops_scheduler.kernels.cuda.launch import Sharing, strides_of
 from lazyops_scheduler.kernels.cuda.states import state_struct
@@ -44,7 +45,7 @@ def running(device: Gpu, kind: str, block: Block, axis: int, carry: Block | None
 
 
 def _totals(device: Gpu, kind: str, block: Block, axis: int) -> Block:
-    shape = (*block.shape[:axis], _sharing(device, block, axis)[0].splits, *block.shape[axis + 1 :])
+    shape = with_axis(block.shape, axis, _sharing(device, block, axis)[0].splits)
     totals = device.empty(shape, scan_reducer(kind, device.dtype_of(block)).parts[0])
     _launch(device, kind, axis, (block, totals, None, None), only_totals=True)
     return totals

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from lazyops_scheduler.devices import Gpu
-from lazyops_scheduler.geometry.grids import Extents
+from lazyops_scheduler.geometry.grids import Extents, with_axis
 from lazyops_scheduler.kernels.array_api.sliding import Slide
 from lazyops_scheduler.kernels.cuda import launch
 from lazyops_scheduler.kernels.cuda.launch import WARP, Axis, power_of_two, strides_of
@@ -42,7 +42,7 @@ def moving(
     """Return the reduction of every window of a block, in `out` if there is one."""
     shape, reads = block.shape, reducer.reads.name
     for slide in slides:
-        after = (*shape[: slide.axis], slide.windows, *shape[slide.axis + 1 :])
+        after = with_axis(shape, slide.axis, slide.windows)
         if slide is slides[-1]:
             result, writes = device.empty(after, reducer.reads) if out is None else out, reducer.reads.name
         else:
@@ -77,8 +77,8 @@ def _slide(
     strides = [strides_of(device, array) for array in arrays]
     steps = tuple(own[axis] for own in strides)
     # The segments take the place of the axis, and a third stream counts positions along it.
-    lengths = (*shape[:axis], -(-(first + windows - start) // width), *shape[axis + 1 :])
-    streams = [(*own[:axis], own[axis] * width, *own[axis + 1 :]) for own in strides]
+    lengths = with_axis(shape, axis, -(-(first + windows - start) // width))
+    streams = [with_axis(own, axis, own[axis] * width) for own in strides]
     segments = loops_over(range(len(shape)), lengths, [*streams, [width * (at == axis) for at in range(len(shape))]])
     along = launch.runs_along(segments, [Axis(width, steps)])
     sharing = launch.teams(launch.positions(segments), width, lanes, along)

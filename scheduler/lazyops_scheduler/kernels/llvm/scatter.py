@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from lazyops_scheduler.geometry.flat import broadcast_steps
 from lazyops_scheduler.kernels.llvm import registers
 from lazyops_scheduler.kernels.llvm.builder import Builder, Value, constant, stored_element
 from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode, code_cache, host
@@ -85,8 +85,7 @@ def scatter(
     The state's arrays are in C order. Without their group axis they broadcast to the shape of `values`, as do
     `labels`. The first element is at `position`, and each axis has its step from there.
     """
-    shape = state[0].shape
-    cells = [math.prod(shape[axis + 1 :]) if length > 1 else 0 for axis, length in enumerate(shape)]
+    cells = broadcast_steps(state[0].shape)
     group_step = cells.pop(group_axis)
     _check(reducer, state, group_axis, groups, labels, values)
     label_steps = [stride if length > 1 else 0 for length, stride in zip(labels.shape, labels.strides, strict=True)]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lazyops_scheduler.geometry.grids import with_axis
 from lazyops_scheduler.kernels.array_api.sliding import Slide
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
 from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode, code_cache, host
@@ -60,7 +61,7 @@ def moving(
         axis, finishes = order.index(slide.axis), slide is slides[-1]
         variant = _Variant(reducer, slide is slides[0], finishes, 0)
         fits = finishes and into is not None and into.transpose(order).flags.c_contiguous
-        sources, shape = arrays, (*arrays[0].shape[:axis], slide.windows, *arrays[0].shape[axis + 1 :])
+        sources, shape = arrays, with_axis(arrays[0].shape, axis, slide.windows)
         arrays = [into.transpose(order)] if into is not None and fits else [np.empty(shape, t) for t in variant.writes]
         for slabs in _slabs([*sources, *arrays], axis):
             lanes = host().vector_bits // 32

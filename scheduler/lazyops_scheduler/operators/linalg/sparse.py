@@ -11,6 +11,7 @@ import numpy as np
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents, with_axis
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
+from lazyops_scheduler.operators.estimates import same_axes
 from lazyops_scheduler.program import Block
 
 _ENTRY_BYTES = 16
@@ -30,8 +31,8 @@ class Weighted(Operator):
         count = weights.shape[0]
         self.cost = 2 + 2 * weights.nnz / max(count, 1)
         self.longest_row = int(np.diff(weights.indptr).max(initial=0))
-        along = tuple(None if own == axis else own for own in range(len(operand.shape)))
-        super().__init__((*operand.shape[:axis], count, *operand.shape[axis + 1 :]), operand.dtype, [operand], [along])
+        along = same_axes(len(operand.shape), but=[axis])
+        super().__init__(with_axis(operand.shape, axis, count), operand.dtype, [operand], [along])
 
     def _columns(self, rows: range) -> Block:
         """Return the column of each entry from the first of some rows to the last."""
@@ -46,7 +47,7 @@ class Weighted(Operator):
         return tuple(self.cells if axis == self.axis else None for axis in range(len(self.shape)))
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        return [(0, (*block[: self.axis], self.cells.widest, *block[self.axis + 1 :]))]
+        return [(0, with_axis(block, self.axis, self.cells.widest))]
 
     def scratch(self, block: Extents) -> int:
         ((_, pulled),), itemsize = self.pulls(block), self.weights.dtype.itemsize

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from lazyops_scheduler.geometry.grids import (
@@ -11,9 +10,7 @@ from lazyops_scheduler.geometry.grids import (
     Extents,
     Hints,
     Region,
-    overlap,
-    placed,
-    shifted,
+    axis_pieces,
     slices,
     whole,
     with_axis,
@@ -35,8 +32,8 @@ class Concatenated(Placing):
     def __init__(self, parts: Sequence[Operator], axis: int) -> None:
         self.axis = axis
         lengths = [part.shape[axis] for part in parts]
-        self.parts = Cuts(sum(lengths), max(lengths), 0, (0, *itertools.accumulate(lengths)))
-        shape = (*parts[0].shape[:axis], sum(lengths), *parts[0].shape[axis + 1 :])
+        self.parts = Cuts.ragged(lengths)
+        shape = with_axis(parts[0].shape, axis, sum(lengths))
         super().__init__(shape, parts[0].dtype, parts, [same_axes(len(shape), but=[axis])] * len(parts))
 
     def combined(self, alignments: Sequence[Hints]) -> Hints:
@@ -52,7 +49,7 @@ class Concatenated(Placing):
             joined = Cuts.regular(self.parts.length, widest.widest)
         else:
             joined = Cuts.of_sizes([size for cuts in known for size in cuts.sizes()])
-        return (*others[: self.axis], joined, *others[self.axis + 1 :])
+        return with_axis(others, self.axis, joined)
 
     def follows(self, position: int) -> Sequence[Follow]:
         found, span = list(super().follows(position)), self.parts.span(position)
@@ -60,11 +57,9 @@ class Concatenated(Placing):
         return found
 
     def _shares(self, region: Region) -> Iterator[tuple[int, Region, range]]:
-        positions = region[self.axis]
-        for position in self.parts.touched(positions):
-            span = self.parts.span(position)
-            share = overlap(positions, span)
-            yield position, with_axis(region, self.axis, shifted(share, -span.start)), placed(share, positions)
+        """Yield each input that a region touches, its share of the region, and where that lies along the axis."""
+        for position, share, at in axis_pieces(self.parts, region[self.axis]):
+            yield position, with_axis(region, self.axis, share), at
 
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
         return [(position, share) for position, share, _ in self._shares(region)]

@@ -18,6 +18,7 @@ from lazyops_scheduler.geometry.grids import (
     Hints,
     Region,
     cell_count,
+    is_in_one_cell,
     overlap,
     placed,
     shifted,
@@ -83,8 +84,7 @@ class Positions(Placing):
 
     def reach(self, positions: range) -> range:
         """Return a range that holds the values at these positions."""
-        first, last = self.made.locate(positions[0]), self.made.locate(positions[-1])
-        return range(self.counted.span(first).start, self.counted.span(last).stop)
+        return self.counted.covering(self.made.locate(positions[0]), self.made.locate(positions[-1]))
 
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
         return [(0, (self.reach(region[0]),))]
@@ -241,7 +241,7 @@ class Gathered(Placing):
         else:
             found = [self._checked(at, own, context) for at in range(len(self.cells))]
             indices, spans = [index for index, _ in found], [span for _, span in found]
-            if all(cuts.locate(span[0]) == cuts.locate(span[-1]) for cuts, span in zip(self.cells, spans, strict=True)):
+            if is_in_one_cell(self.cells, tuple(spans)):
                 parts = [(slice(None), spans)]
             elif self.device is HOST:
                 parts = [(members, None) for members in self._by_cell(indices)]

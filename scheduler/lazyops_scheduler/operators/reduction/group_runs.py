@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, Region, with_axis
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
-from lazyops_scheduler.operators.estimates import Follow
+from lazyops_scheduler.operators.estimates import Follow, same_axes
 from lazyops_scheduler.operators.reduction.group import Grouped, GroupFold
 from lazyops_scheduler.program import Block, State
 
@@ -103,7 +103,7 @@ class GroupedByRuns(Operator):
         """How far a sweep of the values moves from one group to the next, if it can keep pace with the groups."""
         shape = list(partial.shape)
         shape[self.part_axis] = int(runs.visits(cells)[0].max())
-        axes = tuple(None if axis == self.part_axis else axis for axis in range(len(shape)))
+        axes = same_axes(len(shape), but=[self.part_axis])
         super().__init__(tuple(shape), partial.dtype, [partial], [axes])
 
     @property
@@ -143,9 +143,7 @@ class GroupedByRuns(Operator):
         return found
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        pulled = list(block)
-        pulled[self.part_axis] = self.runs.pieces.widest
-        return [(0, tuple(pulled))]
+        return [(0, with_axis(block, self.part_axis, self.runs.pieces.widest))]
 
     def bulk(self, block: Extents) -> int:
         # All of a block's spans count, since whatever other reductions share with it has to stay decoded meanwhile.

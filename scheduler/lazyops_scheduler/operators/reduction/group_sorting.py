@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device
+from lazyops_scheduler.geometry.flat import broadcast_steps
 from lazyops_scheduler.kernels.reducers.base import INDEX, OnArrays, Parts, Reducer
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.program import Block, State
@@ -35,8 +36,7 @@ def scatter(
 ) -> None:
     """Do what `kernels.llvm.scatter.scatter` does."""
     xp, on, shape = device.xp, OnArrays(device), values.shape
-    kept = list(state[0].shape)
-    cell_steps = [math.prod(kept[axis + 1 :]) if length > 1 else 0 for axis, length in enumerate(kept)]
+    cell_steps = broadcast_steps(state[0].shape)
     group_step = cell_steps.pop(group_axis)
     # Whole rows are sorted: a row runs along the kept axes on which the labels do not vary.
     along = [axis for axis in range(len(shape)) if cell_steps[axis] and labels.shape[axis] == 1]

@@ -38,11 +38,6 @@ _LEAST_ROW = 128
 """From this many elements behind the axis, going row by row beats NumPy's accumulate, which strides."""
 
 
-def _with_length(block: Extents, axis: int, length: int) -> Extents:
-    """Return extents with one axis changed."""
-    return (*block[:axis], length, *block[axis + 1 :])
-
-
 def _engine_of(kind: str, dtype: DType, engine: Engine) -> Engine:
     compiles = cuda.compiles(dtype) if engine == "cuda" else compiled.compiles(kind, dtype)
     return engine if compiles else "interpreter"
@@ -93,7 +88,7 @@ class Totals(Operator):
         self.label = "count" if kind == "count" else f"totals for a running {kind}"
         dtype = np.dtype(np.int64) if kind == "count" else carried_dtype(kind, operand.dtype)
         super().__init__(
-            _with_length(operand.shape, axis, segments.cells),
+            with_axis(operand.shape, axis, segments.cells),
             dtype,
             [operand],
             [same_axes(len(operand.shape), but=[axis])],
@@ -115,14 +110,14 @@ class Totals(Operator):
         return tuple(self.segments if axis == self.axis else None for axis in range(len(self.shape)))
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        return [(0, _with_length(block, self.axis, self.segments.widest))]
+        return [(0, with_axis(block, self.axis, self.segments.widest))]
 
     def bulk(self, block: Extents) -> int:
         return math.prod(block) * self.segments.widest
 
     def scratch(self, block: Extents) -> int:
         operand = self.inputs[0]
-        elements = math.prod(_with_length(block, self.axis, self.segments.widest))
+        elements = math.prod(with_axis(block, self.axis, self.segments.widest))
         return super().scratch(block) + _workspace(operand, self.kind, elements, self.engine)
 
     def compute(self, region: Region, context: Context) -> Block:
@@ -176,7 +171,7 @@ class Scanned(Placing):
             yield 1, with_axis(region, self.axis, range(max(first - 1, 0), last))
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        return [(0, self.rounded(block)), (1, _with_length(block, self.axis, 1))][: len(self.inputs)]
+        return [(0, self.rounded(block)), (1, with_axis(block, self.axis, 1))][: len(self.inputs)]
 
     def scratch(self, block: Extents) -> int:
         segment, itemsize = math.prod(self.rounded(block)), self.dtype.itemsize

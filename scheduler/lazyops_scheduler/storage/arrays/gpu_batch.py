@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.devices.gpu_batch import BatchRegion
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, overlap, placed, shifted, slices
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Region, axis_pieces, slices
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.arrays.resident import Resident
 from lazyops_scheduler.storage.base import Reader, Writer
@@ -26,7 +26,7 @@ class GpuBatch:
         self.members = members
         self.device, self.dtype = members[0].device, members[0].dtype
         sizes = [math.prod(member.shape) for member in members]
-        self.cuts = Cuts(sum(sizes), max(sizes), 0, (0, *itertools.accumulate(sizes)))
+        self.cuts = Cuts.ragged(sizes)
         self.shape: Extents = (self.cuts.length,)
         self.label = f"{len(members)} arrays on {self.device.name}"
         self.words = [0, *itertools.accumulate(sizes), *[member.address for member in members]]
@@ -41,11 +41,8 @@ class GpuBatch:
 
     def _shares(self, region: Region) -> Iterator[tuple[Block, Any, Any]]:
         """Yield each array that a region touches, flat, with the index of its share in itself and in the region."""
-        for number in self.cuts.touched(region[0]):
-            span = self.cuts.span(number)
-            share = overlap(region[0], span)
-            flat = self.device.reshape(self.members[number].array, (-1,))
-            yield flat, slices((shifted(share, -span.start),)), slices((placed(share, region[0]),))
+        for number, share, place in axis_pieces(self.cuts, region[0]):
+            yield self.device.reshape(self.members[number].array, (-1,)), slices((share,)), slices((place,))
 
 
 class GpuBatchReader(GpuBatch, Reader):

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Extents, Region
+from lazyops_scheduler.geometry.grids import Extents, Region, Subscript, subscript
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.arrays.memory import MemoryReader, require_writable, same_elements, share_memory
 from lazyops_scheduler.storage.base import Reader, Writer
-from lazyops_scheduler.storage.blocks import Index, index_of, native, reporting, size_of
+from lazyops_scheduler.storage.blocks import native, reporting, size_of
 from lazyops_scheduler.storage.chunks.pages import CAN_MAP, PAGE, libc
 from lazyops_scheduler.storage.chunks.raw import WINDOW, RawArray
 from lazyops_scheduler.storage.chunks.whole_files import WholeFile
@@ -45,11 +45,11 @@ class _MappedView:
         )
         self.overhead = min(WINDOW + 2 * _HUGE_PAGE, root.nbytes + 2 * PAGE)
 
-    def windows(self, region: Region) -> Iterator[tuple[Index, Block]]:
+    def windows(self, region: Region) -> Iterator[tuple[Subscript, Block]]:
         """Yield each window of a region with its place there, and release its pages afterwards."""
-        selected = self.array[index_of(region)]
+        selected = self.array[subscript(region)]
         for window in self.layout.select(region).windows():
-            index = index_of(window)
+            index = subscript(window)
             yield index, selected[index]
             self._release(selected[index])
 

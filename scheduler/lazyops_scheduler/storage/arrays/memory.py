@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Extents, Region
+from lazyops_scheduler.geometry.grids import Extents, Region, subscript
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader, Writer
-from lazyops_scheduler.storage.blocks import conformed, index_of, native, size_of
+from lazyops_scheduler.storage.blocks import conformed, native, size_of
 
 _OVERLAP_EFFORT = 100_000
 
@@ -26,7 +26,7 @@ class MemoryReader(Reader):
         self.dtype = native(array.dtype)
 
     def read(self, region: Region) -> Block:
-        return conformed(self.array[index_of(region)], self.dtype)
+        return conformed(self.array[subscript(region)], self.dtype)
 
     @property
     def copies(self) -> bool:
@@ -67,13 +67,13 @@ class MemoryWriter(Writer):
         self.dtype = native(array.dtype)
 
     def write(self, region: Region, data: Block) -> None:
-        self.array[index_of(region)] = data
+        self.array[subscript(region)] = data
 
     def footprint(self, extents: Extents) -> int:
         return 0
 
     def view(self, region: Region) -> Block | None:
-        return self.array[index_of(region)] if self.array.dtype.isnative and self.array.flags.aligned else None
+        return self.array[subscript(region)] if self.array.dtype.isnative and self.array.flags.aligned else None
 
     def disturbs(self, reader: Reader) -> bool:
         return reader.opaque or (isinstance(reader, MemoryReader) and share_memory(self.array, reader.array))

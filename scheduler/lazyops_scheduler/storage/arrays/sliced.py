@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +12,23 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.errors import DTypeError, ShapeError, StorageError
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, Region, extents, pieces, shifted, slices, whole
+from lazyops_scheduler.geometry.grids import (
+    Cuts,
+    Extents,
+    Grid,
+    Hints,
+    Region,
+    extents,
+    portions,
+    slices,
+    subscript,
+    through,
+    whole,
+)
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.arrays.plain import require_plain
 from lazyops_scheduler.storage.base import Reader, Writer
-from lazyops_scheduler.storage.blocks import conformed, describe, index_of, native, size_of
+from lazyops_scheduler.storage.blocks import conformed, describe, native, size_of
 
 Lock = AbstractContextManager[Any] | bool | None
 """A lock to hold during each access, True for a new one, False for none, or None for the default."""
@@ -79,20 +91,9 @@ def window_of(shape: Extents, region: Any) -> Region:
     return (*window, *whole(shape[len(parts) :]))
 
 
-def within(window: Region, region: Region) -> Region:
-    """Return a region of a window as a region of the whole target."""
-    return tuple([shifted(span, outer.start) for span, outer in zip(region, window, strict=True)])
-
-
 def grain_within(window: Region, cell: Extents) -> tuple[tuple[int, int], ...]:
     """Return the (step, offset) of the target's cells as seen from a window."""
     return tuple((step, span.start % step) for step, span in zip(cell, window, strict=True))
-
-
-def _split(grid: Grid, region: Region) -> Iterator[tuple[Region, Region]]:
-    """Yield the part of a region in each cell that it touches, and the place of that part within the region."""
-    for _, _, place in pieces(grid, region):
-        yield tuple(span[at.start : at.stop] for span, at in zip(region, place, strict=True)), place
 
 
 def _keeps_whole(cuts: Cuts, stored: Cuts) -> bool:
@@ -128,12 +129,12 @@ class SlicedReader(Reader):
         return reader
 
     def read(self, region: Region) -> Block:
-        parts = list(_split(self.cells, region)) if self.cells else []
+        parts = list(portions(self.cells, region)) if self.cells else []
         if len(parts) <= 1:
             return self._slice(region)
         result = np.empty(extents(region), self.dtype)
         for part, place in parts:
-            result[index_of(place)] = self._slice(part)
+            result[subscript(place)] = self._slice(part)
         return result
 
     def _slice(self, region: Region) -> Block:
@@ -189,10 +190,10 @@ class SlicedWriter(Writer):
         return self._chunks or super().cells
 
     def write(self, region: Region, data: Block) -> None:
-        parts = _split(self._chunks, region) if self._chunks else [(region, whole(data.shape))]
+        parts = portions(self._chunks, region) if self._chunks else [(region, whole(data.shape))]
         for part, place in parts:
             with self._lock:
-                self.target[slices(within(self._window, part))] = data[index_of(place)]
+                self.target[slices(through(self._window, part))] = data[subscript(place)]
 
     def footprint(self, extents: Extents) -> int:
         return 2 * size_of(extents, self.dtype)

@@ -9,10 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Region
+from lazyops_scheduler.geometry.grids import Region, subscript
 from lazyops_scheduler.measuring import add_count, timed
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.blocks import index_of
 from lazyops_scheduler.storage.chunks.filters import Filter
 from lazyops_scheduler.storage.chunks.raw import RawArray
 
@@ -54,7 +53,7 @@ class ChunkCodec:
         if into.shape == layout.shape and into.strides == layout.strides and into.dtype == layout.dtype:
             memory = into.ravel("K").view(np.uint8)
         if (data := self._decoded(stored, memory)) is not memory:
-            into[...] = layout.over(data)[index_of(part)]
+            into[...] = layout.over(data)[subscript(part)]
 
     @timed("decoding")
     def _decoded(self, stored: Block, memory: Block | None) -> Block:

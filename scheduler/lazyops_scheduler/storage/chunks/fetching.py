@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lazyops_scheduler.geometry.grids import Cell, Extents, Region, overlap, touched_cells
+from lazyops_scheduler.geometry.grids import Cell, Extents, Region, overlap, touched_cells, touched_count
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import reporting
 from lazyops_scheduler.storage.chunks.codecs import ChunkCodec
@@ -94,8 +94,7 @@ class Fetcher:
 
     def useful_bytes(self, window: Region) -> int:
         """Return the most bytes that reading a window ahead can put to use."""
-        touched = math.prod(len(cuts.touched(span)) for cuts, span in zip(self.grid, window, strict=True))
-        return min(self.most_chunks, touched) * self.weight
+        return min(self.most_chunks, touched_count(self.grid, window)) * self.weight
 
     def chunks_per_read(self, extents: Iterable[int]) -> int:
         """Return how many chunks a read of step one keeps in flight, if it was given no memory to read ahead."""

@@ -9,7 +9,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, Region, extents, pieces, through, whole
+from lazyops_scheduler.geometry.grids import (
+    Cell,
+    Extents,
+    Grid,
+    Region,
+    extents,
+    is_in_one_cell,
+    pieces,
+    through,
+    whole,
+)
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.chunks.codecs import ChunkCodec
 from lazyops_scheduler.storage.chunks.versions import Version
@@ -32,14 +42,6 @@ Load = Callable[[int, int], Block]
 """Returns the bytes of a file at a start and of a size."""
 FetchedTable = tuple[Table, Version] | None
 """None if the object is missing."""
-
-
-def is_in_one_cell(grid: Grid, region: Region) -> bool:
-    """Return whether a region has elements, and all of them in the same cell."""
-    for cuts, span in zip(grid, region, strict=True):
-        if not span or cuts.locate(span[0]) != cuts.locate(span[-1]):
-            return False
-    return True
 
 
 class ChunkIndex(ABC):

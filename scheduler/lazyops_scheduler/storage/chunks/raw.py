@@ -11,9 +11,9 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Extents, Region, extents, whole
+from lazyops_scheduler.geometry.grids import Extents, Region, extents, subscript, whole
 from lazyops_scheduler.program import Block, DType
-from lazyops_scheduler.storage.blocks import index_of, native, size_of
+from lazyops_scheduler.storage.blocks import native, size_of
 from lazyops_scheduler.storage.chunks import recycling
 from lazyops_scheduler.storage.chunks.leases import leased
 from lazyops_scheduler.storage.chunks.pages import PAGE, load, mapped, read_into, read_runs, write_all
@@ -163,7 +163,7 @@ def copy_raw(file: BinaryIO, array: RawArray, into: Block) -> None:
         starts = part.run_starts(apart)
         rows = np.empty((len(starts), part.run(apart).span), np.uint8)
         read_runs(file, starts, rows)
-        into[index_of(window)] = part.packed(apart).over(rows)
+        into[subscript(window)] = part.packed(apart).over(rows)
         del rows
 
 
@@ -181,7 +181,7 @@ def write_raw(
     """
     for window in array.windows():
         with turn or nullcontext():
-            _write_window(file, array.select(window), data[index_of(window)], may_map, turn is not None)
+            _write_window(file, array.select(window), data[subscript(window)], may_map, turn is not None)
 
 
 def _write_window(file: BinaryIO, part: RawArray, values: Block, may_map: bool, is_alone: bool) -> None:

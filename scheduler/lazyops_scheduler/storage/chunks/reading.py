@@ -11,14 +11,25 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Cell, Extents, Grid, Region, extents, pieces, through, touched_cells
+from lazyops_scheduler.geometry.grids import (
+    Cell,
+    Extents,
+    Grid,
+    Region,
+    extents,
+    is_in_one_cell,
+    pieces,
+    subscript,
+    through,
+    touched_cells,
+)
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.base import Reader
-from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
+from lazyops_scheduler.storage.blocks import conformed, native, reporting, size_of
 from lazyops_scheduler.storage.chunks import recycling
 from lazyops_scheduler.storage.chunks.batches import BatchDecoder
 from lazyops_scheduler.storage.chunks.fetching import Fetcher, Stored
-from lazyops_scheduler.storage.chunks.index import ChunkIndex, Location, Table, is_in_one_cell
+from lazyops_scheduler.storage.chunks.index import ChunkIndex, Location, Table
 from lazyops_scheduler.storage.chunks.pages import PAGE, load
 from lazyops_scheduler.storage.chunks.raw import RawArray, copy_raw, read_raw
 from lazyops_scheduler.storage.chunks.versions import UNSURE, note_version, note_versions, settled_version
@@ -71,9 +82,9 @@ class _LocalFiles:
             cells = list(touched_cells(index.grid, part := through(region, place)))
             with reporting(self.reading(cells[0])), self._opened(cells[0]) as (file, _, table):
                 if file is None:
-                    into[index_of(place)] = index.fill
+                    into[subscript(place)] = index.fill
                     continue
-                done = decoder.from_ranges(file.fileno(), map(table, cells), part, into[index_of(place)])
+                done = decoder.from_ranges(file.fileno(), map(table, cells), part, into[subscript(place)])
             left += [through(place, inner) for inner in _undone(index.grid, part, done)]
         return left
 
@@ -148,7 +159,7 @@ class IndexedChunks:
         if isinstance(source, _LocalFiles) and batches and batches.suits(region, size_of(shape, self._dtype)):
             result = recycling.empty(shape, self._dtype)
             for place in source.decode_batch(batches, region, result):
-                self._one_by_one(through(region, place), result[index_of(place)])
+                self._one_by_one(through(region, place), result[subscript(place)])
             return result
         # Before any chunk is loaded, or it would keep the allocator from reusing that chunk's memory.
         is_alone = is_in_one_cell(self.index.grid, region)
@@ -162,7 +173,7 @@ class IndexedChunks:
                     if result is None:
                         result = self._alone(chunk, part)
                     else:
-                        self._copy(chunk, part, result[index_of(place)])
+                        self._copy(chunk, part, result[subscript(place)])
                 except Exception:
                     with reporting(self._source.reading(cell)):
                         raise
@@ -177,7 +188,7 @@ class IndexedChunks:
             return read_raw(chunk.file, chunk.layout.select(part), may_map=self.index.owns_files)
         values = chunk.codec.decode(chunk.data)
         if extents(part) != values.shape:
-            return values[index_of(part)].astype(self._dtype)  # A view would keep the whole chunk alive.
+            return values[subscript(part)].astype(self._dtype)  # A view would keep the whole chunk alive.
         if self.fetcher is not None and chunk.codec.compressor is None:
             values.flags.writeable = False  # A store in memory hands out its own bytes.
         return conformed(values, self._dtype)

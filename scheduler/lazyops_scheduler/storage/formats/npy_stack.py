@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Cuts, Grid, Region, pieces
+from lazyops_scheduler.geometry.grids import Cuts, Grid, Region, pieces, subscript, with_axis
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.base import Reader, Writer
-from lazyops_scheduler.storage.blocks import index_of, native, reporting, size_of
+from lazyops_scheduler.storage.blocks import native, reporting, size_of
 from lazyops_scheduler.storage.formats.npy import open_npy
 from lazyops_scheduler.storage.paths import PathLike, local_path
 from lazyops_scheduler.storage.publish.names import unique_name
@@ -61,7 +61,7 @@ class NewNpyStack(Writer):
         with reporting(f"write {self.label}"):
             os.makedirs(self._aside)
             for number, size in enumerate(self._chunks[self._axis]):
-                if 0 in (shape := (*self.shape[: self._axis], size, *self.shape[self._axis + 1 :])):
+                if 0 in (shape := with_axis(self.shape, self._axis, size)):
                     self._save(number, np.empty(shape, self.dtype))
 
     def _save(self, number: int, values: Block) -> None:
@@ -70,7 +70,7 @@ class NewNpyStack(Writer):
     def write(self, region: Region, data: Block) -> None:
         with reporting(f"write {self.label}"):
             for cell, _, place in pieces(self._cells, region):
-                self._save(self._numbers[cell[self._axis]], data[index_of(place)])
+                self._save(self._numbers[cell[self._axis]], data[subscript(place)])
 
     def footprint(self, extents: tuple[int, ...]) -> int:
         return size_of(tuple([cuts.widest for cuts in self._cells]), self.dtype)

@@ -17,16 +17,18 @@ from lazyops_scheduler.geometry.grids import (
     cell_region,
     extents,
     overlap,
-    pieces,
+    portions,
     regular_grid,
     slices,
+    subscript,
+    through,
     touched_cells,
     whole,
 )
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.arrays.sliced import grain_within, window_of, within
+from lazyops_scheduler.storage.arrays.sliced import grain_within, window_of
 from lazyops_scheduler.storage.base import Reader, Writer
-from lazyops_scheduler.storage.blocks import describe, index_of, native, reporting, size_of
+from lazyops_scheduler.storage.blocks import describe, native, reporting, size_of
 from lazyops_scheduler.storage.chunks.direct import DirectReader, quickest_reader
 from lazyops_scheduler.storage.chunks.raw import RawArray
 from lazyops_scheduler.storage.chunks.single_file import FileReader
@@ -141,7 +143,7 @@ class HDF5Reader(Reader):
                     if self._stored_dtype.kind in "iuf" and region:
                         dataset.read_direct(result, slices(part), slices(place))
                     else:
-                        result[index_of(place)] = dataset[index_of(part)][(..., *slices(region[rank:]))]
+                        result[subscript(place)] = dataset[slices(part) or ...][(..., *slices(region[rank:]))]
                 except OSError as error:
                     if lacking:
                         raise StorageError(
@@ -198,15 +200,15 @@ class HDF5Writer(Writer):
         self._packing = Packing.of(dataset)
 
     def write(self, region: Region, data: Block) -> None:
-        dataset, packing, stored = self._dataset, self._packing, within(self._window, region)
+        dataset, packing, stored = self._dataset, self._packing, through(self._window, region)
         with reporting(f"write {describe(region)} of {self.label}"):
             if packing is None:
                 for part, place in batches(dataset.chunks, dataset.shape, stored):
-                    dataset[slices(part)] = data[index_of(place)]
+                    dataset[slices(part)] = data[subscript(place)]
                 return
             shape = dataset.shape
-            for _, _, place in pieces(regular_grid(shape, packing.chunks), stored):
-                part, values = within(stored, place), data[index_of(place)]
+            for part, place in portions(regular_grid(shape, packing.chunks), stored):
+                values = data[subscript(place)]
                 if values.shape == packing.chunks:
                     append(dataset, packing.pack(shape, part, values))
                 else:  # The library keeps the rest of the chunk, and knows whether one at the edge is compressed.

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-from lazyops_scheduler.geometry.grids import Extents, Region, pieces, regular_grid
+from lazyops_scheduler.geometry.grids import Extents, Region, portions, regular_grid
 from lazyops_scheduler.program import DType
 from lazyops_scheduler.storage.blocks import batch_of, size_of
 from lazyops_scheduler.storage.chunks.stored_files import StoredFile
@@ -124,5 +124,4 @@ def working_memory(chunks: Extents | None, shape: Extents, dtype: DType) -> int:
 def batches(chunks: Extents | None, shape: Extents, region: Region) -> Iterator[tuple[Region, Region]]:
     """Yield the parts of a region that one call each should move, with their places in it."""
     cell = shape if chunks is None else batch_of(chunks, shape, _CHUNKS_PER_CALL)
-    for _, _, place in pieces(regular_grid(shape, cell), region):
-        yield tuple(span[at.start : at.stop] for span, at in zip(region, place, strict=True)), place
+    return portions(regular_grid(shape, cell), region)

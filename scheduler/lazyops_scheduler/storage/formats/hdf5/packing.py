@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Cell, Extents, Region, pieces, regular_grid
+from lazyops_scheduler.geometry.grids import Cell, Extents, Region, pieces, regular_grid, subscript
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.blocks import index_of
 from lazyops_scheduler.storage.chunks.codecs import ChunkCodec
 from lazyops_scheduler.storage.formats.hdf5.index import chunk_codec
 from lazyops_scheduler.storage.formats.hdf5.library import import_h5py
@@ -43,10 +42,10 @@ class Packing:
         """Yield the stored bytes of each chunk of a region, which cuts none, in a dataset of some shape."""
         encode = self.codec.encoder()
         for cell, part, place in pieces(regular_grid(shape, self.chunks), region):
-            values = data[index_of(place)]
+            values = data[subscript(place)]
             if values.shape != self.chunks:
                 values, edge = np.full(self.chunks, self.fill), values
-                values[index_of(part)] = edge
+                values[subscript(part)] = edge
             yield cell, b"".join(each.data for each in encode(values))
 
     def footprint(self) -> int:

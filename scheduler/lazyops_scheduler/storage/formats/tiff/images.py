@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.errors import StorageError
+from lazyops_scheduler.geometry.flat import ravel
 from lazyops_scheduler.geometry.grids import Cell, Extents
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.storage.blocks import native, reporting
@@ -44,10 +45,7 @@ class _Segments:
     row_axis: int
 
     def find(self, cell: Cell) -> Location | None:
-        number = 0
-        for at, count in zip(cell, self.counts, strict=True):
-            number = number * count + at
-        place = divmod(number, self.starts.shape[1])
+        place = divmod(ravel(cell, self.counts), self.starts.shape[1])
         start, size = int(self.starts[place]), int(self.sizes[place])
         codec = self.codecs[place[0]][cell[self.row_axis] == self.counts[self.row_axis] - 1]
         return Location(start, size if codec.compressor else min(size, codec.size), codec) if start and size else None

@@ -9,9 +9,9 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Extents, Region, cell_count, extents, whole
+from lazyops_scheduler.geometry.grids import Extents, Region, cell_count, extents, through, whole
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.arrays.sliced import grain_within, window_of, within
+from lazyops_scheduler.storage.arrays.sliced import grain_within, window_of
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.blocks import native
 from lazyops_scheduler.storage.chunks.fetching import MOST_IN_FLIGHT
@@ -136,7 +136,7 @@ class ZarrWriter(ChunkWriter):
         self._merges = self.shape != tuple(array.shape)
 
     def write(self, region: Region, data: Block) -> None:
-        self._chunks.write(within(self._window, region), data)
+        self._chunks.write(through(self._window, region), data)
 
     def footprint(self, extents: Extents) -> int:
         return self._chunks.write_footprint(merges=self._merges)

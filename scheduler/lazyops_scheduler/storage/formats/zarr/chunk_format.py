@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyops_scheduler.geometry.grids import Cell, Extents, Region, pieces, regular_grid, whole
+from lazyops_scheduler.geometry.grids import Cell, Extents, Region, pieces, regular_grid, subscript, whole
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.blocks import index_of
 from lazyops_scheduler.storage.chunks.codecs import ChunkCodec
 from lazyops_scheduler.storage.chunks.index import ChunkIndex, FetchedTable, Load, Location, Table
 from lazyops_scheduler.storage.chunks.versions import Version
@@ -128,7 +127,7 @@ class ChunkFormat(ChunkIndex):
             return old[0](location.start, location.size) if old and location else None
 
         for chunk, in_chunk, place in pieces(regular_grid(self.per_file, self.chunks), part):
-            values, first = data[index_of(place)], end
+            values, first = data[subscript(place)], end
             if values.shape != self.chunks:
                 values = self._padded(stored(chunk), in_chunk, values)
             for encoded in encode(values):
@@ -145,7 +144,7 @@ class ChunkFormat(ChunkIndex):
     def _padded(self, stored: Block | None, part: Region, values: Block) -> Block:
         chunk = self.codec.empty()
         chunk[...] = self.fill if stored is None else self.codec.decode(stored)
-        chunk[index_of(part)] = values
+        chunk[subscript(part)] = values
         return chunk
 
     def encoding_memory(self, *, merges: bool) -> int:

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Region, cell_region, pieces, touched_cells
+from lazyops_scheduler.geometry.grids import Region, cell_region, pieces, subscript, through, touched_cells
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.arrays.sliced import within
 from lazyops_scheduler.storage.base import Reader
-from lazyops_scheduler.storage.blocks import index_of, reporting
+from lazyops_scheduler.storage.blocks import reporting
 from lazyops_scheduler.storage.formats.zarr.arrays import ZarrWriter
 from lazyops_scheduler.storage.formats.zarr.chunk_writes import replace_chunk
 from lazyops_scheduler.storage.formats.zarr.drafts import ArrayDraft, FolderDraft, StoreDraft
@@ -121,9 +120,9 @@ class VariableWriter(ZarrWriter):
 
     def write(self, region: Region, data: Block) -> None:
         parts, empty = {}, set()
-        for cell, _, place in pieces(self._grid, within(self._window, region)) if self._fill is not None else ():
-            key, values = self._metadata.encode_chunk_key(cell), data[index_of(place)]
-            parts[key] = within(region, place), values
+        for cell, _, place in pieces(self._grid, through(self._window, region)) if self._fill is not None else ():
+            key, values = self._metadata.encode_chunk_key(cell), data[subscript(place)]
+            parts[key] = through(region, place), values
             if self._is_empty(values) and values.shape == tuple(map(len, cell_region(self._grid, cell))):
                 empty.add(key)
         if empty and (self._is_drafted or self._removed(empty)):
@@ -135,7 +134,7 @@ class VariableWriter(ZarrWriter):
             self._store(region, data)
 
     def finished(self, region: Region) -> bool:
-        cells = touched_cells(self._grid, within(self._window, region))
+        cells = touched_cells(self._grid, through(self._window, region))
         return bool(self._done) and all(self._metadata.encode_chunk_key(cell) in self._done for cell in cells)
 
     def disturbs(self, reader: Reader) -> bool:
@@ -150,7 +149,7 @@ class VariableWriter(ZarrWriter):
             bits = np.dtype((np.void, fill.itemsize))  # Unlike ==, this tells -0.0 from 0.0.
             return bool((part.view(bits) == fill.view(bits)).all())
 
-        return is_fill(values[index_of((range(1),) * values.ndim)]) and is_fill(values)
+        return is_fill(values[subscript((range(1),) * values.ndim)]) and is_fill(values)
 
     def _mark(self, keys: set[str]) -> None:
         with reporting(f"write {self.label}"):

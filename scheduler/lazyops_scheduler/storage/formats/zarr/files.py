@@ -7,9 +7,9 @@ import os
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from lazyops_scheduler.geometry.grids import Region
+from lazyops_scheduler.geometry.grids import Region, subscript
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.blocks import index_of, reporting
+from lazyops_scheduler.storage.blocks import reporting
 from lazyops_scheduler.storage.chunks.pages import PAGE, load, write_all
 from lazyops_scheduler.storage.formats.zarr.chunk_format import ChunkFormat
 from lazyops_scheduler.storage.formats.zarr.chunk_writes import replace_chunk
@@ -27,7 +27,7 @@ class ChunkFiles:
         for key, part, place, covered in self.format.files(region):
             path = os.path.join(self.folder, key)
             with reporting(f"write chunk {path}"):
-                fill = functools.partial(self._fill, part, data[index_of(place)])
+                fill = functools.partial(self._fill, part, data[subscript(place)])
                 replace_chunk(self.folder, path, fill, merges=not covered)
 
     def _fill(self, part: Region, data: Block, new: BinaryIO, file: BinaryIO | None) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -16,15 +15,18 @@ from lazyops_scheduler.geometry.grids import (
     Extents,
     Grid,
     Region,
-    cell_region,
+    cell_count,
     extents,
     pieces,
+    portions,
     regular_grid,
     slices,
+    subscript,
+    through,
     touched_cells,
 )
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.blocks import conformed, index_of, native, reporting, size_of
+from lazyops_scheduler.storage.blocks import conformed, native, reporting, size_of
 from lazyops_scheduler.storage.chunks.codecs import ChunkCodec
 from lazyops_scheduler.storage.chunks.fetching import Fetcher
 from lazyops_scheduler.storage.chunks.index import ChunkIndex
@@ -123,7 +125,7 @@ class LibraryChunks:
         self._dtype = native(array.dtype)
         self._grid = file_grid(array)
         self._file_size = size_of(tuple(map(max, self.chunks, (cuts.widest for cuts in self._grid))), self._dtype)
-        files = math.prod(cuts.cells for cuts in self._grid)
+        files = cell_count(self._grid)
         self._at_once = max(1, min(_CHUNKS_AT_ONCE, files, _BYTES_AT_ONCE // max(self._file_size, 1)))
         self.object_size = self._file_size + self._file_size // 64 + REQUEST_STATE
         """The most bytes that an object holds on its way to the store."""
@@ -152,8 +154,7 @@ class LibraryChunks:
             factor = min(room, len(cuts.touched(span)))
             merged.append(cuts.merged(factor))
             room //= factor
-        for _, _, place in pieces(tuple(reversed(merged)), region):
-            yield tuple(span[at.start : at.stop] for span, at in zip(region, place, strict=True)), place
+        return portions(tuple(reversed(merged)), region)
 
     def read(self, region: Region) -> Block:
         """Return a region."""
@@ -163,7 +164,7 @@ class LibraryChunks:
                 return conformed(self._read_batch(part), self._dtype)
             if result is None:
                 result = np.empty(extents(region), self._dtype)
-            result[index_of(place)] = self._read_batch(part)
+            result[subscript(place)] = self._read_batch(part)
         return np.empty(extents(region), self._dtype) if result is None else result
 
     def _read_batch(self, region: Region) -> Block:
@@ -173,14 +174,10 @@ class LibraryChunks:
             block = np.asarray(array[slices(region)], array.dtype)
         except Exception:
             # zarr-python does not say which chunk it could not read.
-            for cell, part, _ in pieces(self._grid, region):
-                alone = tuple(
-                    span[at.start : at.stop : at.step]
-                    for span, at in zip(cell_region(self._grid, cell), part, strict=True)
-                )
+            for cell, _, place in pieces(self._grid, region):
                 key = self.array.metadata.encode_chunk_key(cell)
                 with reporting(f"read chunk {label_of(self._place / key)}"):
-                    array[slices(alone)]
+                    array[slices(through(region, place))]
             with reporting(f"read {label_of(self._place)}"):
                 raise
         self._note_files(region)
@@ -204,9 +201,9 @@ class LibraryChunks:
         with reporting(f"write {label_of(self._place)}"):
             for part, place in self._batches(region):
                 if self._covers_its_objects(part):
-                    self._replace(part, data[index_of(place)])
+                    self._replace(part, data[subscript(place)])
                 else:
-                    self._merge(part, data[index_of(place)])
+                    self._merge(part, data[subscript(place)])
                 self._tidy()
 
     def _covers_its_objects(self, region: Region) -> bool:
@@ -226,8 +223,8 @@ class LibraryChunks:
     def _merge(self, region: Region, data: Block) -> None:
         """Store a region object by object, since zarr-python would undo what others write to the rest of one."""
         for cell, _, place in pieces(self._grid, region):
-            part = tuple(span[at.start : at.stop] for span, at in zip(region, place, strict=True))
-            key, values = self.array.metadata.encode_chunk_key(cell), data[index_of(place)]
+            part = through(region, place)
+            key, values = self.array.metadata.encode_chunk_key(cell), data[subscript(place)]
             if self._covers_its_objects(part):
                 self._replace(part, values)
             elif self.objects is not None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from lazyops_scheduler.errors import DTypeError, StorageError
-from lazyops_scheduler.geometry.grids import Extents, Grid, Region, touched_cells
+from lazyops_scheduler.geometry.grids import Extents, Grid, Region, cell_count, touched_cells
 from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage.blocks import reporting
 from lazyops_scheduler.storage.formats.zarr.arrays import ChunkWriter
@@ -162,7 +161,7 @@ class NewZarr(ChunkWriter):
     def commit(self) -> None:
         with reporting(f"write {self.label}"):
             # A missing chunk would read as the fill value, and nobody would know.
-            expected = 0 if 0 in self.shape else math.prod(cuts.cells for cuts in self._grid)
+            expected = 0 if 0 in self.shape else cell_count(self._grid)
             found = sum(key not in METADATA_KEYS and not key.endswith(".partial") for key in self._draft.stored())
             if found != expected:
                 raise StorageError(f"cannot publish {self.label}: {found} of its {expected} chunks are stored")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from lazyops_scheduler.geometry.grids import Region
+from lazyops_scheduler.geometry.grids import Region, subscript
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.blocks import index_of, reporting, size_of
+from lazyops_scheduler.storage.blocks import reporting, size_of
 from lazyops_scheduler.storage.chunks.fetching import BYTES_PER_READ
 from lazyops_scheduler.storage.chunks.index import Load, Table
 from lazyops_scheduler.storage.formats.zarr.chunk_format import ChunkFormat
@@ -31,9 +31,9 @@ class StoreChunks:
             for key, part, place, covered in self.format.files(region):
                 with reporting(f"write chunk {self.objects.label(key)}"):
                     if covered:
-                        uploads.add(key, self._encoded(part, data[index_of(place)], None))
+                        uploads.add(key, self._encoded(part, data[subscript(place)], None))
                     else:
-                        uploads.merge(key, data[index_of(place)], functools.partial(self._encoded, part))
+                        uploads.merge(key, data[subscript(place)], functools.partial(self._encoded, part))
 
     def _with_table(self, stored: Block) -> tuple[Load, Table]:
         def load(start: int, size: int) -> Block:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -11,9 +10,19 @@ from concurrent.futures import Future
 from typing import Any
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Cell, Region, cell_count, pieces, touched_cells, whole
+from lazyops_scheduler.geometry.grids import (
+    Cell,
+    Region,
+    cell_count,
+    pieces,
+    subscript,
+    through,
+    touched_cells,
+    touched_count,
+    whole,
+)
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.storage.blocks import index_of, reporting, size_of
+from lazyops_scheduler.storage.blocks import reporting, size_of
 from lazyops_scheduler.storage.chunks.file_systems import file_system_of
 from lazyops_scheduler.storage.chunks.versions import MOST_LISTED, Parts, Version, Versions, file_version, note_values
 from lazyops_scheduler.storage.formats.zarr.groups import METADATA_KEYS
@@ -65,7 +74,7 @@ class ZarrParts(Parts):
         """The last cell along each axis where that may have room left, so that an append rewrites it."""
 
     def count(self, window: Region) -> int:
-        return math.prod(len(cuts.touched(span)) for cuts, span in zip(self._grid, window, strict=True))
+        return touched_count(self._grid, window)
 
     def keys(self, window: Region) -> list[str]:
         return list(map(self._metadata.encode_chunk_key, touched_cells(self._grid, window)))
@@ -81,8 +90,8 @@ class ZarrParts(Parts):
         if self._is_small or any(self._grid[axis].locate(region[axis][-1]) == last for axis, last in self._unfilled):
             for cell, _, place in pieces(self._grid, region):
                 if self._is_small or self._is_unfilled(cell):
-                    part = tuple([span[at.start : at.stop] for span, at in zip(region, place, strict=True)])
-                    note_values(self._metadata.encode_chunk_key(cell), part, block[index_of(place)])
+                    part = through(region, place)
+                    note_values(self._metadata.encode_chunk_key(cell), part, block[subscript(place)])
 
 
 def _step(array: Any, axis: int) -> int:

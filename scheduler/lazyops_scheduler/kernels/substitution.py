@@ -29,7 +29,8 @@ def substitute(triangle: Block, sides: Block, *, lower: bool, unit: bool = False
 def _substitute(triangle: Block, sides: Block, start: int, stop: int, lower: bool, unit: bool) -> None:
     if stop - start > _LEAF:
         middle = (start + stop) // 2
-        first, second = (slice(start, middle), slice(middle, stop))[:: 1 if lower else -1]
+        top, bottom = slice(start, middle), slice(middle, stop)
+        first, second = (top, bottom) if lower else (bottom, top)
         _substitute(triangle, sides, first.start, first.stop, lower, unit)
         sides[..., second, :] -= triangle[..., second, first] @ sides[..., first, :]
         _substitute(triangle, sides, second.start, second.stop, lower, unit)

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from lazyops_scheduler.devices import Device
-from lazyops_scheduler.kernels.interpreter.elementwise import names
+from lazyops_scheduler.kernels.interpreter.elementwise import COMPARISONS, names
 from lazyops_scheduler.program import Block, DType
 
 NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 _ORDERINGS = names("less less_equal greater greater_equal")
-_COMPARISONS = _ORDERINGS | names("equal not_equal")
 _WHOLE_NUMBER_IDENTITIES = names("ceil conj floor positive real round trunc")
 _BOOL, _BYTE = np.dtype(bool), np.dtype(np.uint8)
 
@@ -34,7 +33,7 @@ def apply(device: Device, op: str, *operands: Block) -> Block:
     elif dtype.kind == "b" and op != "where" and not op.startswith("bitwise_"):
         # The standard has no arithmetic or order for booleans.
         return device.cast(apply(device, op, *(device.cast(operand, _BYTE) for operand in operands)), _BOOL)
-    elif op in _COMPARISONS and device.dtype_of(operands[1]).kind != dtype.kind:
+    elif op in COMPARISONS and device.dtype_of(operands[1]).kind != dtype.kind:
         return _across_signs(device, op, *operands)
     correction = _CORRECTIONS.get((op, "i" if dtype.kind == "u" else dtype.kind))
     result: Block = correction(device.xp, op, *operands) if correction else getattr(device.xp, op)(*operands)

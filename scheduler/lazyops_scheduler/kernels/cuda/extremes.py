@@ -19,7 +19,7 @@ Ranked = tuple[Block, Block]
 
 _ROOM = 8
 """Candidates that shared memory holds for each thread. The best take at most half."""
-_SWEEP = 32
+_LEAST_PER_THREAD = 32
 """The fewest elements that a thread is given, so that most meet a bar that they do not pass."""
 
 
@@ -30,7 +30,9 @@ def compiles(dtype: DType, count: int) -> bool:
 
 def workspace(elements: int, itemsize: int) -> int:
     """Bound the bytes of the candidates that one launch leaves for the next."""
-    return min(elements * _ROOM // (2 * _SWEEP), launch.ENOUGH_BLOCKS * THREADS * _ROOM) * (itemsize + INDEX.itemsize)
+    return min(elements * _ROOM // (2 * _LEAST_PER_THREAD), launch.ENOUGH_BLOCKS * THREADS * _ROOM) * (
+        itemsize + INDEX.itemsize
+    )
 
 
 def best_of(
@@ -61,10 +63,10 @@ def _keep(
     lines, length, seeded = launch.positions(kept), launch.positions(reduced), seeds[0].shape[-1] if seeds else 0
     count = min(count, length + seeded)
     along = launch.runs_along(*(loops_over(each, block.shape, strides[:1]) for each in (others, axes)))
-    lanes = max(launch.lanes_for(lines, length, along, _SWEEP), power_of_two(-(-2 * count // _ROOM)))
+    lanes = max(launch.lanes_for(lines, length, along, _LEAST_PER_THREAD), power_of_two(-(-2 * count // _ROOM)))
     sharing = launch.teams(lines, length, lanes, along)
     if isinstance(ties, tuple):  # The splits' candidates should be no more than one split has to go through.
-        sharing = sharing.split(min(length // (lanes * _SWEEP), math.isqrt(length // count)))
+        sharing = sharing.split(min(length // (lanes * _LEAST_PER_THREAD), math.isqrt(length // count)))
     shape = (*(block.shape[axis] for axis in others), sharing.splits * count)
     best = device.empty(shape, dtype), device.empty(shape, INDEX)
 

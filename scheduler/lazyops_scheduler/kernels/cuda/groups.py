@@ -23,10 +23,10 @@ _TILE = 2048
 """Rows that a block sorts at once."""
 _SHARED_CELLS = 4096
 """Counts that a block keeps in shared memory: 16 KB, which leaves a multiprocessor room for several blocks."""
-_SWEEP = 8
+_LEAST_PER_THREAD = 8
 """The fewest elements that a thread is given."""
 _VALUES_PER_TABLES = 4
-"""The splits' tables take at most this part of the values' bytes."""
+"""The values take at least so many times the bytes of the splits' tables."""
 _FEWEST_BLOCKS = 32
 """If tables would leave fewer blocks than this, each of many tiles, sorting all the rows first is quicker."""
 _SORTING_BYTES = 48
@@ -41,7 +41,7 @@ def find_bins(device: Gpu, values: Block, edges: Block, dtype: DType) -> Block:
     words = [size, edges.shape[0] - 1, address(device, edges), *strides_of(device, edges)]
     words += [address(device, values), address(device, bins), *loop_words(loops)]
     parameters = [*dtypes, common, common if common == "float32" else "float64", dtype, len(loops)]
-    launch_template(device, "FindBins", parameters, launch.map_blocks(-(-size // _SWEEP)), words)
+    launch_template(device, "FindBins", parameters, launch.map_blocks(-(-size // _LEAST_PER_THREAD)), words)
     return bins
 
 
@@ -82,7 +82,7 @@ class GroupKernels(Combiner):
         device, size, cells = self.device, math.prod(labels.shape), math.prod(counts.shape)
         assert device.dtype_of(counts) == INDEX, "only wide integers can be added atomically"
         loops = loops_over(range(labels.ndim), labels.shape, [strides_of(device, labels), cell_steps])
-        blocks = min(-(-size // (_SWEEP * max(THREADS, min(cells, _SHARED_CELLS)))), ENOUGH_BLOCKS)
+        blocks = min(-(-size // (_LEAST_PER_THREAD * max(THREADS, min(cells, _SHARED_CELLS)))), ENOUGH_BLOCKS)
         words = [size, cells, address(device, counts), *groups, address(device, labels), 0, *loop_words(loops)]
         launch_template(device, "Tally", [device.dtype_of(labels), _SHARED_CELLS, len(loops)], blocks, words)
 
@@ -102,7 +102,7 @@ class GroupKernels(Combiner):
         reduced = loops_over(axes, extents, strides)
         shares_labels = not any(axis.strides[0] for axis in kept)
         teams, tile = _teams(kept, reduced, shares_labels)
-        most = teams.reduced // (teams.lanes * _SWEEP)
+        most = teams.reduced // (teams.lanes * _LEAST_PER_THREAD)
         sharing = teams.split(min(most, teams.reduced // _rows_per_table(reducer, groups)))
         order = carries = None
         if shares_labels and sharing.blocks < _FEWEST_BLOCKS <= teams.reduced // (sharing.splits * _TILE):
@@ -131,7 +131,7 @@ def workspace(reducer: Reducer, elements: int, rows: int, groups: int) -> int:
     if reducer.kind == "size":
         return 0
     sorted_rows = min(rows, _FEWEST_BLOCKS * _rows_per_table(reducer, groups)) if rows >= _FEWEST_BLOCKS * _TILE else 0
-    carries = min(elements // _SWEEP, ENOUGH_BLOCKS * THREADS) * struct_bytes(reducer) if sorted_rows else 0
+    carries = min(elements // _LEAST_PER_THREAD, ENOUGH_BLOCKS * THREADS) * struct_bytes(reducer) if sorted_rows else 0
     return elements * reducer.reads.itemsize // _VALUES_PER_TABLES + sorted_rows * _SORTING_BYTES + carries
 
 
@@ -147,8 +147,8 @@ def _teams(kept: Sequence[Axis], reduced: Sequence[Axis], shares_labels: bool) -
         is_alone = rows < THREADS or (columns >= WARP and not along_rows)
         return launch.teams(columns, rows, 1 if is_alone else THREADS, along_rows), 0 if is_alone else _TILE
     if along_rows:
-        return launch.teams(columns, rows, min(power_of_two(-(-rows // _SWEEP)), THREADS), along_rows), _TILE
+        return launch.teams(columns, rows, min(power_of_two(-(-rows // _LEAST_PER_THREAD)), THREADS), along_rows), _TILE
     # The more columns a block has, the less its sort weighs, but there must be enough blocks.
     together = min(power_of_two(columns), THREADS, max(power_of_two(-(-columns // ENOUGH_BLOCKS)), WARP))
-    lanes = min(THREADS // together, power_of_two(-(-rows // _SWEEP)))
+    lanes = min(THREADS // together, power_of_two(-(-rows // _LEAST_PER_THREAD)))
     return launch.teams(columns, rows, lanes, along_rows), _TILE

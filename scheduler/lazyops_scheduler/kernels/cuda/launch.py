@@ -14,7 +14,7 @@ WARP = 32
 ENOUGH_BLOCKS = 1024
 """Blocks that keep a large GPU busy. It is fixed, so that a sum has the same bits on every GPU."""
 _MOST_BLOCKS = 2**16
-_LEAST_SWEEP = 4
+_LEAST_PER_THREAD = 4
 MOST_PARTIALS = ENOUGH_BLOCKS * WARP
 """The most partial states of one reduction that a launch leaves for a second one to merge."""
 
@@ -83,10 +83,10 @@ def runs_along(kept: Sequence[Axis], reduced: Sequence[Axis]) -> bool:
     return positions(kept) == 1 or (positions(reduced) > 1 and _reach(reduced[-1]) < _reach(kept[-1]))
 
 
-def lanes_for(kept: int, reduced: int, along_reduced: bool, sweep: int = _LEAST_SWEEP) -> int:
-    """Return the most lanes that each have a `sweep` of elements, and that leave a warp its neighbours to read."""
+def lanes_for(kept: int, reduced: int, along_reduced: bool, per_lane: int = _LEAST_PER_THREAD) -> int:
+    """Return the most lanes with `per_lane` elements each, and that leave a warp its neighbours to read."""
     columns = 1 if along_reduced else min(power_of_two(kept), WARP)
-    return min(THREADS // columns, power_of_two(-(-reduced // sweep)))
+    return min(THREADS // columns, power_of_two(-(-reduced // per_lane)))
 
 
 def teams(kept: int, reduced: int, lanes: int, along_reduced: bool) -> Sharing:
@@ -103,7 +103,7 @@ def share(kept: Sequence[Axis], reduced: Sequence[Axis]) -> Sharing:
     """Return a sharing in which neighbouring threads read neighbouring elements."""
     columns, rows, along_reduced = positions(kept), positions(reduced), runs_along(kept, reduced)
     lanes = lanes_for(columns, rows, along_reduced)
-    most = min(MOST_PARTIALS // columns, rows // (lanes * _LEAST_SWEEP))
+    most = min(MOST_PARTIALS // columns, rows // (lanes * _LEAST_PER_THREAD))
     return teams(columns, rows, lanes, along_reduced).split(most)
 
 

@@ -34,7 +34,7 @@ def _reduce_table(kind: str, table: Block, axis: int) -> State:
         return _deviations(table.astype(np.float64), axis, skip_nan=kind == "nandeviations")
     (dtype,) = plain.part_dtypes(kind, table.dtype)
     # Left to itself, NumPy would widen small integers.
-    return (plain.fold(kind, dtype).reduce(table.astype(dtype, copy=False), axis, type(dtype)),)
+    return (plain.merging_ufunc(kind, dtype).reduce(table.astype(dtype, copy=False), axis, type(dtype)),)
 
 
 def _deviations(table: Block, axis: int, skip_nan: bool) -> State:

@@ -114,7 +114,8 @@ class TiledKernel:
             running: list[State] = []
             passed = 0
             for corner in itertools.product(*reduced):
-                region = tuple(map(slice, corner, map(min, map(sum, zip(corner, tile, strict=True)), shape)))
+                sides = zip(corner, tile, shape, strict=True)
+                region = tuple([slice(first, min(first + step, length)) for first, step, length in sides])
                 extent = tuple(span.stop - span.start for span in region)
                 frame.resize(extent, math.prod(extent))
                 for register, array in arrays.items():

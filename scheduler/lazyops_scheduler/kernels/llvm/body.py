@@ -146,9 +146,10 @@ class Body:
         x = x if tail is None else ir.select(tail.mask, x, constant(0, x.element, x.lanes))
         lanes = min(self.narrow, _SUM_LANES)
         for size, kept in ((max(2 * source.itemsize, self._widest), self.narrow), (4, lanes)):
-            x, source = operations.cast(ir, x, source, wider := np.dtype(f"i{size}")), wider
-            while (half := x.lanes // 2) >= kept:
-                x = ir.binary("add", ir.shuffle(x, range(half)), ir.shuffle(x, range(half, 2 * half)))
+            wider = np.dtype(f"i{size}")
+            x, source = operations.cast(ir, x, source, wider), wider
+            while x.lanes > kept:
+                x = ir.binary("add", *ir.halves(x))
         return operations.cast(ir, x, source, dtype)
 
     def _apply(self, value: int, get: Callable[[int], Value], tail: Tail | None) -> Value:

@@ -90,7 +90,7 @@ class Builder:
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._names = 0
-        self._blends: set[str] = set()
+        self._vector_selects: set[str] = set()
         self._status = self.variable(constant(0, "i32"))
 
     def module(self, name: str, parameters: Sequence[Value]) -> str:
@@ -128,6 +128,9 @@ class Builder:
     def binary(self, opcode: str, x: Value, y: Operand) -> Value:
         return self.emit(f"{opcode} {x}, {like(x, y).text}", x.element, x.lanes)
 
+    def invert(self, condition: Value) -> Value:
+        return self.binary("xor", condition, True)
+
     def compare(self, predicate: str, x: Value, y: Operand) -> Value:
         opcode = "fcmp" if x.element in _FLOATS else "icmp"
         return self.emit(f"{opcode} {predicate} {x}, {like(x, y).text}", "i1", x.lanes)
@@ -135,7 +138,7 @@ class Builder:
     def select(self, condition: Value, x: Operand, y: Value) -> Value:
         chosen = self.emit(f"select {condition}, {like(y, x)}, {y}", y.element, y.lanes)
         if condition.lanes:
-            self._blends.add(chosen.text)
+            self._vector_selects.add(chosen.text)
         return chosen
 
     def convert(self, opcode: str, x: Value, element: str) -> Value:
@@ -162,6 +165,11 @@ class Builder:
         second = y or Value("poison", x.element, x.lanes)
         return self.emit(f"shufflevector {x}, {second}, <{len(mask)} x i32> <{', '.join(mask)}>", x.element, len(mask))
 
+    def halves(self, x: Value) -> tuple[Value, Value]:
+        """Return the lower lanes of a vector, and the upper ones."""
+        half = x.lanes // 2
+        return self.shuffle(x, range(half)), self.shuffle(x, range(half, x.lanes))
+
     def transposed(self, rows: Sequence[Value]) -> Sequence[Value]:
         """Return the columns of a square whose side is a power of two. Each round interleaves the two halves' rows."""
         side, half = len(rows), len(rows) // 2
@@ -178,7 +186,8 @@ class Builder:
         return result
 
     def splat(self, scalar: Value, lanes: int) -> Value:
-        return self.shuffle(self.vector([scalar]), [0] * lanes)
+        """Return a vector with a scalar in every lane, or for zero lanes the scalar itself."""
+        return self.shuffle(self.vector([scalar]), [0] * lanes) if lanes else scalar
 
     def ramp(self, start: Value, lanes: int) -> Value:
         """Return the vector of `start` and the integers that follow it."""
@@ -201,9 +210,13 @@ class Builder:
 
     def store(self, cell: Cell, value: Operand) -> None:
         value = value if isinstance(value, Value) else constant(value, cell.element, cell.lanes)
-        # LLVM would turn a blend with what is there into a masked store, which on AMD's CPUs takes many times as long.
-        is_blend = value.text in self._blends and not cell.pointer.text.startswith(_VARIABLE)
-        self._lines.append(f"store {'volatile ' if is_blend else ''}{value}, {cell.pointer}, align 1")
+        # LLVM would turn a select between new and stored lanes into a masked store, which is slow on AMD's CPUs.
+        may_be_masked = value.text in self._vector_selects and not cell.pointer.text.startswith(_VARIABLE)
+        self._lines.append(f"store {'volatile ' if may_be_masked else ''}{value}, {cell.pointer}, align 1")
+
+    def prefetch(self, pointer: Value, nearness: int = 3) -> None:
+        """Ask for some memory, which need not exist, to be brought into a cache. The nearest is 3."""
+        self.call("llvm.prefetch.p0", [pointer, *(constant(hint, "i32") for hint in (0, nearness, 1))], "void")
 
     def item(self, table: Value, index: Value | int, element: str = "i64") -> Value:
         """Load one entry of an array."""

@@ -46,11 +46,13 @@ _NULL = Value("null", "ptr")
 
 
 @functools.cache
-def _symbols(steps: tuple[Step, ...], opens: bool) -> dict[str, int] | None:
+def _symbols(steps: tuple[Step, ...], opens_files: bool) -> dict[str, int] | None:
     """Return the addresses of all that a loop calls, or None if this build of some library does not export one."""
     if os.name != "posix" or sys.byteorder != "little" or sys.maxsize < 2**32:
         return None
-    wanted: list[tuple[str | None, list[str]]] = [(None, ["pread", "memcpy", *("open", "statx", "close") * opens])]
+    wanted: list[tuple[str | None, list[str]]] = [(None, ["pread", "memcpy"])]
+    if opens_files:
+        wanted.append((None, ["open", "statx", "close"]))
     for name, width in steps:
         if name in _FUNCTIONS:
             module, names = _FUNCTIONS[name]
@@ -63,41 +65,43 @@ def _symbols(steps: tuple[Step, ...], opens: bool) -> dict[str, int] | None:
     return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in found.items() if function}
 
 
-def compiles(steps: tuple[Step, ...], opens: bool) -> bool:
-    """Return whether there is a loop for chunks that go through some steps, and that `opens` a file for each or not."""
-    return _symbols(steps, opens) is not None
+def compiles(steps: tuple[Step, ...], opens_files: bool) -> bool:
+    """Return whether there is a loop that undoes some steps. If it `opens_files`, each chunk is a file of its own."""
+    return _symbols(steps, opens_files) is not None
 
 
 @code_cache
-def compiled(steps: tuple[Step, ...], opens: bool, rank: int) -> MachineCode:
+def compiled(steps: tuple[Step, ...], opens_files: bool, rank: int) -> MachineCode:
     """Return the loop. Its arrays are the rows, the paths, the result, room for stored bytes, and two for a chunk."""
-    loop = _Loop(steps, opens, rank)
-    loop.symbols.update(_symbols(steps, opens) or {})
+    loop = _Loop(steps, opens_files, rank)
+    loop.symbols.update(_symbols(steps, opens_files) or {})
     return loop.compiled()
 
 
 class _Loop(Routine):
-    def __init__(self, steps: Sequence[Step], opens: bool, rank: int) -> None:
+    def __init__(self, steps: Sequence[Step], opens_files: bool, rank: int) -> None:
         super().__init__(AXES + rank * AXIS_FIELDS, 6)
         rows, self._paths, result, self._stored, *self._spares = self.arrays
         self._axes = [self.numbers[AXES + axis * AXIS_FIELDS :][:AXIS_FIELDS] for axis in range(rank)]
         names = [_FUNCTIONS[name][1] for name, _ in steps if name in _FUNCTIONS]
-        making = names[0][1:] if names else []
-        self._context = self.call(making[0], [], "ptr") if making else _NULL
+        context_functions = names[0][1:] if names else []
+        self._context = self.call(context_functions[0], [], "ptr") if context_functions else _NULL
         number = self.variable(constant(-1))
         with ExitStack() as nest:
-            if making:
+            if context_functions:
                 nest.enter_context(self.when(self.compare("ne", self._context, _NULL)))
             chunk_offset, place, is_whole, counts = constant(0), result, self._is_set(IS_ALIKE), []
             for axis in self._axes:
                 cell = nest.enter_context(self.loop(axis[CELLS]))
                 part = self.binary("add", self.binary("mul", cell, PART_FIELDS), axis[FIRST_PART])
-                own, offset, count = (self.integer(self.binary("add", part, field)) for field in range(PART_FIELDS))
+                own, offset, count = (
+                    self.integer(self.binary("add", part, field)) for field in (CHUNK_OFFSET, RESULT_OFFSET, COUNT)
+                )
                 chunk_offset, place = self.binary("add", chunk_offset, own), self.offset(place, offset)
                 is_whole = self.binary("and", is_whole, self.compare("eq", count, axis[CHUNK_LENGTH]))
                 counts.append(count)
             self._row = self.offset(rows, self.binary("mul", self.increment(number, 1), ROW_FIELDS), "i64")
-            nest.enter_context(self.when(self._read_file() if opens else self._read_range()))
+            nest.enter_context(self.when(self._read_file() if opens_files else self._read_range()))
             data, size = self._stored, self.load(self._field(SIZE))
             for position, step in enumerate(steps):
                 into = self._spares[position]
@@ -105,10 +109,10 @@ class _Loop(Routine):
                 nest.enter_context(self.when(self._decode(step, data, size, into)))
                 data, size = into, self.numbers[CHUNK_BYTES]
             self.store(self._field(IS_DONE), 1)
-            with self.when(self.binary("xor", is_whole, True)):
+            with self.when(self.invert(is_whole)):
                 self._copy(self.offset(data, chunk_offset), place, counts)
-        if making:
-            self.call(making[1], [self._context], "void")
+        if context_functions:
+            self.call(context_functions[1], [self._context], "void")
 
     def _is_set(self, number: int) -> Value:
         return self.compare("ne", self.numbers[number], 0)

@@ -85,7 +85,7 @@ def _truncated_quotient(ir: Builder, x: Value, y: Value) -> Value:
     is_large = ir.any(ir.compare("ne", ir.binary("lshr", high, 32), 0))
     with ir.when(is_large):
         ir.store(quotient, ir.binary("sdiv", x, y))
-    with ir.when(ir.binary("xor", is_large, True)):
+    with ir.when(ir.invert(is_large)):
         small = through_doubles(ir.convert("trunc", x, "i32"), ir.convert("trunc", y, "i32"))
         ir.store(quotient, ir.convert("sext", small, "i64"))
     return ir.load(quotient)

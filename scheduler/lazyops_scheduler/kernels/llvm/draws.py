@@ -84,8 +84,13 @@ class _Stream(Routine):
         start, sequence = (self.binary("or", self.binary("shl", wide[at], 64), wide[at + 1]) for at in (0, 2))
         increment = self.binary("or", self.binary("shl", sequence, 1), 1)
         state = self.binary("add", increment, start)
-        for cell in (self._next, self._next, self._after):
-            self.store(cell, state := self.binary("add", self.binary("mul", state, _MULTIPLIER), increment))
+
+        def stepped(state: Value) -> Value:
+            return self.binary("add", self.binary("mul", state, _MULTIPLIER), increment)
+
+        first = stepped(stepped(state))  # Seeding takes one step, and each word another before it is made.
+        self.store(self._next, first)
+        self.store(self._after, stepped(first))
         self.store(self._increment, self.binary("mul", increment, _MULTIPLIER + 1))
         self.store(self._has_half, False)
 
@@ -104,7 +109,7 @@ class _Stream(Routine):
     def _half_word(self) -> Value:
         with self.when(self.load(self._has_half)):
             self.store(self._half, self.binary("lshr", self.load(self._half), 32))
-        is_new = self.binary("xor", self.load(self._has_half), True)
+        is_new = self.invert(self.load(self._has_half))
         with self.when(is_new):
             self.store(self._half, self._word())
         self.store(self._has_half, is_new)

@@ -25,7 +25,7 @@ _NAT = np.iinfo(np.int64).min
 _KEEP_HALF = names("abs ceil conj copysign floor imag negative positive real round sign trunc where")
 """Ops whose results need no rounding."""
 _MOST_WORDS = 8
-_STEPS = {"D": 7, "h": 24, "m": 60, "s": 60, "ms": 1000, "us": 1000, "ns": 1000}
+_TIME_UNITS = {"D": 7, "h": 24, "m": 60, "s": 60, "ms": 1000, "us": 1000, "ns": 1000}
 """How many of each unit of time make the one before it. The first makes a week."""
 
 
@@ -105,7 +105,9 @@ def stored_dtypes(dtype: DType) -> tuple[DType, ...]:
     if dtype.kind in "SU":
         word = math.gcd(dtype.itemsize, 8)
         return (np.dtype(f"u{word}"),) * (dtype.itemsize // word)
-    return (np.dtype(dtype.char.lower()),) * 2 if dtype.kind == "c" else (np.dtype("u2") if dtype == HALF else COUNT,)
+    if dtype.kind == "c":
+        return (np.dtype(dtype.char.lower()),) * 2
+    return (np.dtype("u2") if dtype == HALF else COUNT,)
 
 
 def loaded(draft: Draft, op: str, dtype: DType) -> Terms:
@@ -132,9 +134,8 @@ def apply(op: str, operands: Sequence[Terms], dtypes: Sequence[DType], result: D
             return None
         return tuple(map(operands[0][0].choose, operands[1], operands[2]))
     if any(dtype.kind in "SU" for dtype in (*dtypes, result)):
-        return (
-            _compared_text(op, *operands) if op in ("equal", "not_equal") and dtypes[0].kind == dtypes[1].kind else None
-        )
+        is_comparison = op in ("equal", "not_equal") and dtypes[0].kind == dtypes[1].kind
+        return _compared_text(op, *operands) if is_comparison else None
     if any(dtype.kind in "mM" for dtype in (*dtypes, result)):
         return _on_times(op, terms, dtypes, result)
     if dtypes[0] != dtypes[-1]:
@@ -180,8 +181,8 @@ def _split(words: Terms, shorter: DType) -> list[Term]:
 def _nanoseconds(dtype: DType) -> int:
     """Return the length of a dtype's unit, or zero if that varies or is not a plain one."""
     unit, multiple = np.datetime_data(dtype)
-    units = ["W", *_STEPS]
-    return math.prod(list(_STEPS.values())[units.index(unit) :]) if unit in units and multiple == 1 else 0
+    units = ["W", *_TIME_UNITS]
+    return math.prod(list(_TIME_UNITS.values())[units.index(unit) :]) if unit in units and multiple == 1 else 0
 
 
 def _in_unit(x: Term, source: int, target: int) -> Term:

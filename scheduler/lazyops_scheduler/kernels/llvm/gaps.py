@@ -53,10 +53,8 @@ def _compiled(element: str) -> MachineCode:
         y0, y1 = (routine.convert("fpext", routine.load(cell(end)), "double") for end in (start, stop))
         width = routine.binary("fsub", x1, x0)
         with routine.when(routine.binary("and", routine.compare("ole", width, widest), routine.compare("ord", y0, y0))):
-            slope, first = (
-                routine.binary("fdiv", routine.binary("fsub", y1, y0), width),
-                routine.binary("add", start, 1),
-            )
+            slope = routine.binary("fdiv", routine.binary("fsub", y1, y0), width)
+            first = routine.binary("add", start, 1)
             with routine.loop(routine.intrinsic("smin", stop, routine.binary("add", first, limit)), first) as position:
                 x = routine.item(places, position, "double")
                 left, right = (
@@ -74,6 +72,7 @@ def _compiled(element: str) -> MachineCode:
             above = routine.offset(here, routine.binary("mul", inner, -1), element)
             with routine.loop(inner) as column:
                 x, previous = (routine.item(each, column, element) for each in (here, above))
-                with routine.when(routine.compare("ugt", is_nan(previous), is_nan(x))):
+                ends_gap = routine.compare("ugt", is_nan(previous), is_nan(x))
+                with routine.when(ends_gap):
                     fill_before(routine.offset(start, column, element), row)
     return routine.compiled()

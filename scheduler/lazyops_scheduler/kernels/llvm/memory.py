@@ -11,7 +11,6 @@ from lazyops_scheduler.kernels.llvm.loop_order import CACHE_LINE, INTERLEAVED, A
 _ALIGNMENT = constant(1, "i32")
 _AHEAD = 2048  # bytes
 _INTERLEAVED_AHEAD = 4 * _AHEAD
-_READ_DATA = [constant(flag, "i32") for flag in (0, 3, 1)]  # to be read, into every level, as data
 # Most CPUs cannot mask narrower elements, and LLVM's stand-in, a branch for each lane, is slow to compile.
 _MASKABLE = ("float", "double", "i32", "i64")
 
@@ -131,7 +130,7 @@ def prefetcher(ir: Builder, row: Row, start: Value, stop: Value) -> Callable[[Sp
 def prefetch_lines(ir: Builder, pointer: Value, nbytes: int) -> None:
     """Ask for the cache lines of some bytes, which need not exist."""
     for line in range(0, nbytes, CACHE_LINE):
-        ir.call("llvm.prefetch.p0", [ir.offset(pointer, line), *_READ_DATA], "void")
+        ir.prefetch(ir.offset(pointer, line))
 
 
 def _is_one_access(row: Row, span: Span) -> bool:

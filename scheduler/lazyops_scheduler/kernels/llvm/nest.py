@@ -218,10 +218,9 @@ class _LaneNest(_Nest):
             cells = registers[span.lanes][position]
             state = list(map(ir.load, cells))
             for cell, old, new in zip(cells, state, self.folds[position].update(ir, state, value, index), strict=True):
-                ir.store(
-                    cell,
-                    ir.select(span.tail.mask, new, old) if span.tail and not self.body.has_subtotals(position) else new,
-                )
+                if span.tail and not self.body.has_subtotals(position):
+                    new = ir.select(span.tail.mask, new, old)
+                ir.store(cell, new)
 
         def compensate(span: Span) -> None:
             if self.sums:
@@ -255,7 +254,7 @@ class _LaneNest(_Nest):
             settled = constant(True, "i1")
             for fold, (cell,) in zip(self.folds, registers, strict=True):
                 settled = ir.binary("and", settled, ir.any(ir.compare("ne", ir.load(cell), *fold.reducer.identity())))
-            with ir.when(ir.binary("xor", settled, True)):
+            with ir.when(ir.invert(settled)):
                 yield start, ir.intrinsic("smin", ir.binary("add", start, _STRETCH), self.length)
 
     def start(self, position: int, lanes: int) -> list[Cell]:
@@ -269,7 +268,7 @@ class _LaneNest(_Nest):
 
     def shrink(self, fold: LaneFold, state: Parts, lanes: int) -> Parts:
         """Merge the halves of a state until it has this many lanes."""
-        while (half := state[0].lanes // 2) >= lanes:
-            low = [self.ir.shuffle(part, range(half)) for part in state]
-            state = fold.combine(self.ir, low, [self.ir.shuffle(part, range(half, 2 * half)) for part in state])
+        while state[0].lanes > lanes:
+            lower, upper = zip(*map(self.ir.halves, state), strict=True)
+            state = fold.combine(self.ir, lower, upper)
         return state

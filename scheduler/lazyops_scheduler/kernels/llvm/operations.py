@@ -32,7 +32,7 @@ def apply(ir: Builder, op: str, operands: Sequence[Value], dtypes: Sequence[DTyp
     if op == "where":
         return ir.select(_truth(ir, operands[0], dtypes[0]), operands[1], operands[2])
     if op == "logical_not":
-        return ir.binary("xor", _truth(ir, operands[0], dtypes[0]), True)
+        return ir.invert(_truth(ir, operands[0], dtypes[0]))
     if op in _CONNECTIVES:
         return ir.binary(_CONNECTIVES[op], _truth(ir, operands[0], dtypes[0]), _truth(ir, operands[1], dtypes[1]))
     if op in COMPARISONS:
@@ -64,9 +64,9 @@ def cast(ir: Builder, x: Value, source: DType, target: DType) -> Value:
         return _truth(ir, x, source)
     widens = source.kind == "b" or target.itemsize > source.itemsize
     if source.kind == "f":
-        return (
-            ir.convert("fpext" if widens else "fptrunc", x, element) if target.kind == "f" else _saturate(ir, x, target)
-        )
+        if target.kind != "f":
+            return _saturate(ir, x, target)
+        return ir.convert("fpext" if widens else "fptrunc", x, element)
     if target.kind == "f":
         if (source.kind, x.element, element) == ("i", "i64", "double") and jit.host().vector_bits == 256:
             return _double_by_halves(ir, x)

@@ -54,7 +54,7 @@ class Register:
         return self._compare("ole", "ule" if self.dtype.kind == "u" else "sle", other)
 
     def __invert__(self) -> Register:
-        return Register(self.builder, self.builder.binary("xor", self.value, True), self.dtype)
+        return Register(self.builder, self.builder.invert(self.value), self.dtype)
 
     def __eq__(self, other: Register) -> Register:  # type: ignore[override]
         return self._compare("oeq", "eq", other)

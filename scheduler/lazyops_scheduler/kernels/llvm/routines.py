@@ -5,8 +5,11 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
 from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode, host
+from lazyops_scheduler.kernels.llvm.loop_order import CACHE_LINE
 from lazyops_scheduler.program import Block, DType
 
 _PARAMETERS = [Value(name, "ptr") for name in ("%numbers", "%addresses", "%unused")]
@@ -39,10 +42,6 @@ class Routine(Builder):
             with self.loop(stop, first, width or 1) as position:
                 yield position, width
 
-    def prefetch(self, pointer: Value, nearness: int = 3) -> None:
-        """Ask for some memory, which need not exist, to be brought into a cache. The nearest is 3."""
-        self.call("llvm.prefetch.p0", [pointer, *(constant(hint, "i32") for hint in (0, nearness, 1))], "void")
-
     def compiled(self, status: Value | None = None) -> MachineCode:
         if status is not None:
             self.store(self._status, status)
@@ -52,6 +51,13 @@ class Routine(Builder):
 def address_of(array: Block) -> int:
     """Return where an array's first element is."""
     return int(array.ctypes.data)
+
+
+def aligned_bytes(count: int) -> Block:
+    """Return uninitialised memory that starts a cache line, so that no vector in it straddles two."""
+    memory = np.empty(count + CACHE_LINE, np.uint8)
+    start = -address_of(memory) % CACHE_LINE
+    return memory[start : start + count]
 
 
 def lanes_of(dtype: DType) -> int:

@@ -38,7 +38,12 @@ def _compiled(kind: str, dtype: DType, carried: DType, by_line: bool) -> Machine
 
     def step(pointers: list[Value], before: Register) -> Register:
         x = on.cast(on.load(pointers[0], dtype), carried)
-        after = before + x if kind == "sum" else before * x if kind == "prod" else on.where(~(x != x), x, before)
+        if kind == "last":
+            after = on.where(x == x, x, before)
+        elif kind == "sum":
+            after = before + x
+        else:
+            after = before * x
         on.store(pointers[1], on.cast(after, dtype))
         return after
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from lazyops_scheduler.geometry.flat import broadcast_steps
 from lazyops_scheduler.kernels.llvm import registers
-from lazyops_scheduler.kernels.llvm.builder import Builder, Value, constant, stored_element
-from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode, code_cache, host
+from lazyops_scheduler.kernels.llvm.builder import Value, constant, stored_element
+from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache
 from lazyops_scheduler.kernels.llvm.registers import OnRegisters, Register
-from lazyops_scheduler.kernels.reducers.base import INDEX, Parts, Reducer
+from lazyops_scheduler.kernels.llvm.routines import Routine, lanes_of, run
+from lazyops_scheduler.kernels.reducers.base import DOUBLE, INDEX, Parts, Reducer
 from lazyops_scheduler.program import Block, DType, State
 
 Mode = Literal["row", "run", "columns", "dense", "strided"]
@@ -28,7 +28,9 @@ Mode = Literal["row", "run", "columns", "dense", "strided"]
 
 _UNROLLED = 8
 _SHORTEST_RUN = 32
+"""Fewer values for one cell do not repay merging the lanes of a vector."""
 _STRETCH = 64
+"""Labels that are tested at once for whether any is wanted."""
 
 
 class Steps(NamedTuple):
@@ -45,7 +47,7 @@ class Steps(NamedTuple):
         return Steps(*(step * factor for step in self))
 
 
-_STILL = Steps(0, 0, 0, 0)
+_NO_STEPS = Steps(0, 0, 0, 0)
 
 
 class _Loop(NamedTuple):
@@ -99,29 +101,24 @@ def scatter(
         skips=labels.dtype.kind == "i" or groups.start > 0 or groups.stop < 256**labels.itemsize,
     )
 
-    def run(mode: Mode, loops: Sequence[_Loop], start: Steps = _STILL, lane: Steps = _STILL) -> None:
-        code = _compiled(variant._replace(mode=mode))
-        table = [groups.start, len(groups), group_step, start.cell, position + start.position, *lane]
-        table += [number for loop in loops for number in (loop.length, *loop.steps)]
-        addresses = [values.ctypes.data + start.value, *(array.ctypes.data for array in (labels, *state))]
-        code.run(struct.pack(f"{len(table)}q", *table), struct.pack(f"{len(addresses)}P", *addresses), b"")
+    def call(mode: Mode, loops: Sequence[_Loop], start: Steps = _NO_STEPS, lane: Steps = _NO_STEPS) -> None:
+        numbers = [groups.start, len(groups), group_step, start.value, start.cell, position + start.position, *lane]
+        numbers += [number for loop in loops for number in (loop.length, *loop.steps)]
+        run(_compiled(variant._replace(mode=mode)), numbers, (values, labels, *state))
 
     rows = [
-        at for at, (length, steps) in enumerate(loops) if (steps.label, steps.cell) == (0, 1) and length >= _lanes()
+        at
+        for at, (length, steps) in enumerate(loops)
+        if (steps.label, steps.cell) == (0, 1) and length >= lanes_of(DOUBLE)
     ]
     if variant.mode != "dense" or not rows:
-        run(variant.mode, loops)
+        call(variant.mode, loops)
         return
     before, (length, steps), after = loops[: rows[0]], loops[rows[0]], loops[rows[0] + 1 :]
-    vectors, rest = divmod(length, _lanes())
-    run("columns", [*before, _Loop(vectors, steps.times(_lanes())), *after], lane=steps)
+    vectors, rest = divmod(length, lanes_of(DOUBLE))
+    call("columns", [*before, _Loop(vectors, steps.times(lanes_of(DOUBLE))), *after], lane=steps)
     if rest:
-        run("dense", [*before, _Loop(rest, steps), *after], start=steps.times(length - rest))
-
-
-def _lanes() -> int:
-    """Return how many doubles a vector holds."""
-    return host().vector_bits // 64
+        call("dense", [*before, _Loop(rest, steps), *after], start=steps.times(length - rest))
 
 
 def _check(reducer: Reducer, state: State, group_axis: int, groups: range, labels: Block, values: Block) -> None:
@@ -151,7 +148,7 @@ def _nest(shape: Sequence[int], steps: Sequence[Steps]) -> list[_Loop]:
         if nest and nest[-1].steps == loop.steps.times(loop.length):
             loop = _Loop(nest.pop().length * loop.length, loop.steps)
         nest.append(loop)
-    return nest or [_Loop(1, _STILL)]
+    return nest or [_Loop(1, _NO_STEPS)]
 
 
 def _mode(innermost: _Loop, value_bytes: int, label_bytes: int) -> Mode:
@@ -174,25 +171,24 @@ class _Place(NamedTuple):
 
 @code_cache
 def _compiled(variant: _Variant) -> MachineCode:
-    parameters = [Value(name, "ptr") for name in ("%table", "%addresses", "%unused")]
-    writer = _Writer(variant, *parameters[:2])
+    writer = _Writer(variant)
     writer.nest()
-    return MachineCode(writer.builder.module(ENTRY, parameters), {})
+    return writer.builder.compiled()
 
 
 class _Writer:
     """Writes the function of one variant."""
 
-    def __init__(self, variant: _Variant, table: Value, addresses: Value) -> None:
+    def __init__(self, variant: _Variant) -> None:
         self.variant, self.reducer = variant, variant.reducer
-        self.builder = builder = Builder()
-        self.scalars, self.vectors = OnRegisters(builder), OnRegisters(builder, _lanes())
-        numbers = (builder.item(table, at) for at in itertools.count())
-        self.first_group, self.groups, self.group_step, cell, position = itertools.islice(numbers, 5)
+        self.builder = builder = Routine(0, 2 + len(self.reducer.parts))
+        self.scalars, self.vectors = OnRegisters(builder), OnRegisters(builder, lanes_of(DOUBLE))
+        numbers = map(builder.integer, itertools.count())
+        self.first_group, self.groups, self.group_step, skipped, cell, position = itertools.islice(numbers, 6)
         self.lane_steps = [next(numbers) for _ in Steps._fields]
         self.loops = [(next(numbers), [next(numbers) for _ in Steps._fields]) for _ in range(variant.depth)]
-        values, labels, *self.state = (builder.item(addresses, at, "ptr") for at in range(2 + len(self.reducer.parts)))
-        self.start = _Place(values, labels, cell, position)
+        values, labels, *self.state = builder.arrays
+        self.start = _Place(builder.offset(values, skipped), labels, cell, position)
 
     def nest(self) -> None:
         builder, place, mode = self.builder, self.start, self.variant.mode
@@ -207,9 +203,8 @@ class _Writer:
                 group, is_wanted = self._group(place)
                 loops.enter_context(builder.when(is_wanted))
                 place = place._replace(cell=self._cell(place, group))
-            {"row": self._row, "run": self._run, "columns": self._columns}.get(mode, self._scatter)(
-                place, length, steps
-            )
+            by_mode = {"row": self._row, "run": self._run, "columns": self._columns}
+            by_mode.get(mode, self._scatter)(place, length, steps)
 
     def _moved(self, place: _Place, steps: Sequence[Value], count: Value) -> _Place:
         builder = self.builder
@@ -280,11 +275,9 @@ class _Writer:
         """Return the merge of the states in a vector's lanes."""
         builder, lanes = self.builder, parts[0].value.lanes
         while lanes := lanes // 2:
-            halves = (
-                [Register(builder, builder.shuffle(x.value, range(first, first + lanes)), x.dtype) for x in parts]
-                for first in (0, lanes)
-            )
-            parts = self.reducer.merge(OnRegisters(builder, lanes), *halves)
+            on, dtypes = OnRegisters(builder, lanes), [x.dtype for x in parts]
+            lower, upper = zip(*[builder.halves(x.value) for x in parts], strict=True)
+            parts = self.reducer.merge(on, on.state(lower, dtypes), on.state(upper, dtypes))
         return [Register(builder, builder.lane(x.value, 0), x.dtype) for x in parts]
 
     def _columns(self, start: _Place, length: Value, steps: Sequence[Value]) -> None:
@@ -315,7 +308,7 @@ class _Writer:
         builder, on = self.builder, OnRegisters(self.builder, _UNROLLED)
         labels = on.load(place.label, self.variant.labels).value
         differ = builder.any(builder.compare("ne", labels, builder.shuffle(labels, [0] * _UNROLLED)))
-        with builder.when(builder.binary("xor", differ, True)):
+        with builder.when(builder.invert(differ)):
             group, is_wanted = self._group(place)
             with builder.when(is_wanted):
                 state = self._across(self._single(on, place, steps[-1]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -12,9 +11,10 @@ import numpy as np
 
 from lazyops_scheduler.geometry.grids import with_axis
 from lazyops_scheduler.kernels.array_api.sliding import Slide
-from lazyops_scheduler.kernels.llvm.builder import Builder, Cell, Value, constant
-from lazyops_scheduler.kernels.llvm.jit import ENTRY, MachineCode, code_cache, host
+from lazyops_scheduler.kernels.llvm.builder import Cell, Value, constant
+from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache, host
 from lazyops_scheduler.kernels.llvm.registers import OnRegisters, Register
+from lazyops_scheduler.kernels.llvm.routines import Routine, aligned_bytes, run
 from lazyops_scheduler.kernels.reducers.base import DOUBLE, INDEX, Parts, Reducer
 from lazyops_scheduler.kernels.reducers.kinds import window_result
 from lazyops_scheduler.program import Block, DType
@@ -23,7 +23,6 @@ STRIP_BYTES = 2**19
 """A segment's backward scan is kept for a strip of lines that makes it about this large, to stay in the cache."""
 _LEAST_STRIP = 64
 """Lines in a strip: with fewer, too little of each row is read at a time for the memory to keep up."""
-_ALIGNMENT = 64
 
 
 class _Variant(NamedTuple):
@@ -101,23 +100,18 @@ def _run(
     strip = 1
     if lanes := variant.lanes:
         strip = min(max(STRIP_BYTES // (rows * state), _LEAST_STRIP), sources[0].shape[2] + lanes - 1) // lanes * lanes
-    memory = np.empty(rows * strip * state + _ALIGNMENT, np.uint8)
+    scratch = aligned_bytes(rows * strip * state)
     arrays = [*sources, *targets]
     sizes = (*sources[0].shape, *slide[1:], strip, min_count, *(step for array in arrays for step in array.strides))
-    addresses = (memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, *(array.ctypes.data for array in arrays))
-    code.run(
-        struct.pack(f"{len(sizes)}q", *sizes),
-        struct.pack(f"{len(addresses)}P", *addresses),
-        struct.pack("d", correction),
-    )
+    run(code, sizes, (scratch, np.array(correction, DOUBLE), *arrays))
 
 
 @code_cache
 def _compiled(variant: _Variant) -> MachineCode:
-    return MachineCode(_Source(variant).text(), {})
+    return _Writer(variant).compiled()
 
 
-class _Source:
+class _Writer:
     """The writing of one kernel. Its scratch memory has a row of states for each window that starts in a segment."""
 
     plane: Value
@@ -125,26 +119,19 @@ class _Source:
 
     def __init__(self, variant: _Variant) -> None:
         self.variant, self.reducer = variant, variant.reducer
-        self.builder = b = Builder()
+        dtypes = (*variant.reads, *variant.writes)
+        self.builder = b = Routine(9 + 3 * len(dtypes), 2 + len(dtypes))
         self.on = OnRegisters(b, variant.lanes)
-        self.parameters = sizes, addresses, numbers = [
-            Value(f"%{name}", "ptr") for name in ("sizes", "arrays", "numbers")
-        ]
-        self.outer, self.length, self.inner, self.first, self.count, self.width, self.boundary, self.strip, least = (
-            b.item(sizes, at) for at in range(9)
-        )
-        self.scratch = b.item(addresses, 0, "ptr")
-        arrays = [
-            (b.item(addresses, 1 + at, "ptr"), [b.item(sizes, 9 + 3 * at + axis) for axis in range(3)], dtype)
-            for at, dtype in enumerate((*variant.reads, *variant.writes))
-        ]
+        self.outer, self.length, self.inner, self.first, self.count, self.width, self.boundary = b.numbers[:7]
+        self.strip, least, *strides = b.numbers[7:]
+        self.scratch, correction, *starts = b.arrays
+        arrays = [(starts[at], strides[3 * at : 3 * at + 3], dtype) for at, dtype in enumerate(dtypes)]
         self.sources, self.targets = arrays[: len(variant.reads)], arrays[len(variant.reads) :]
         self.min_count = self.on.cast(self._spread(least, INDEX), self.reducer.parts[-1])
-        self.correction = self._spread(b.item(numbers, 0, "double"), DOUBLE)
+        self.correction = self._spread(b.item(correction, 0, "double"), DOUBLE)
 
     def _spread(self, value: Value, dtype: DType) -> Register:
-        lanes = self.variant.lanes
-        return Register(self.builder, self.builder.splat(value, lanes) if lanes else value, dtype)
+        return Register(self.builder, self.builder.splat(value, self.variant.lanes), dtype)
 
     def _plus(self, x: Value, y: Value | int) -> Value:
         return self.builder.binary("add", x, y)
@@ -152,7 +139,7 @@ class _Source:
     def _minus(self, x: Value, y: Value | int) -> Value:
         return self.builder.binary("sub", x, y)
 
-    def text(self) -> str:
+    def compiled(self) -> MachineCode:
         b = self.builder
         last = self._minus(self._plus(self.first, self.count), 1)
         with (
@@ -164,7 +151,7 @@ class _Source:
             high = b.intrinsic("smin", boundary, last)
             self._scan_backwards(boundary, low, high)
             self._scan_forwards(boundary, low, high)
-        return b.module(ENTRY, self.parameters)
+        return b.compiled()
 
     def _scan_backwards(self, boundary: Value, low: Value, high: Value) -> None:
         """Keep the state from each start between `low` and `high` up to the boundary."""
@@ -241,7 +228,7 @@ class _Source:
 
     def _address(self, base: Value, strides: Sequence[Value], row: Value, line: Value) -> Value:
         for index, stride in zip((self.plane, row, line), strides, strict=True):
-            base = self.builder.offset(base, self.builder.binary("mul", index, stride))
+            base = self.builder.stepped(base, index, stride)
         return base
 
     def _read(self, row: Value, line: Value) -> Parts:

@@ -43,7 +43,7 @@ class _ShortSum(tuple[Block, ...]):
     merges = 0
 
 
-def fold(kind: str, dtype: DType) -> np.ufunc:
+def merging_ufunc(kind: str, dtype: DType) -> np.ufunc:
     """Return NumPy's own merge for a reduction whose state is one value. It can also reduce, scan and work in place."""
     return _OBJECT_FOLDS.get(kind, _FOLDS[kind]) if dtype.kind == "O" else _FOLDS[kind]
 
@@ -55,7 +55,8 @@ def is_compensated(kind: str, dtype: DType) -> bool:
 
 def part_dtypes(kind: str, dtype: DType) -> tuple[DType, ...]:
     """Return the dtypes of the arrays that a kernel on the host fills: those of a state, but for a sum's error."""
-    return plain_reducer(kind, dtype).parts[: 1 if kind == "sum" else None]
+    parts = plain_reducer(kind, dtype).parts
+    return parts[:1] if kind == "sum" else parts
 
 
 def from_parts(kind: str, dtype: DType, parts: Sequence[Block]) -> State:
@@ -78,7 +79,7 @@ def merge(kind: str, earlier: State, later: State) -> State:
     if merges := _plain_merges(earlier, later):
         return _short_sum(earlier[0] + later[0], merges)
     if device is HOST and len(earlier) == 1:
-        return (fold(kind, earlier[0].dtype)(earlier[0], later[0]),)
+        return (merging_ufunc(kind, earlier[0].dtype)(earlier[0], later[0]),)
     if device is HOST and earlier[0].size > _PIECE and len({part.shape for part in (*earlier, *later)}) == 1:
         return _merged_in_pieces(kind, earlier, later)
     with device.current():
@@ -131,7 +132,7 @@ class Running:
         elif total is not None and _can_take(total, later[0]) and (len(recent) == 1 or _plain_merges(recent, later)):
             if later[0] is not total:
                 with np.errstate(all="ignore"):
-                    fold(self.kind, total.dtype)(total, later[0], out=total)
+                    merging_ufunc(self.kind, total.dtype)(total, later[0], out=total)
             if isinstance(recent, _ShortSum):
                 recent.merges = _plain_merges(recent, later)
         else:

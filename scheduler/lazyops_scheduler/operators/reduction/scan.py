@@ -27,7 +27,7 @@ from lazyops_scheduler.geometry.halos import Halo
 from lazyops_scheduler.kernels.cuda import scans as cuda
 from lazyops_scheduler.kernels.llvm import scans as compiled
 from lazyops_scheduler.kernels.reducers.kinds import carried_dtype
-from lazyops_scheduler.kernels.reducers.plain import fold
+from lazyops_scheduler.kernels.reducers.plain import merging_ufunc
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator, Placing, reshaped_view
 from lazyops_scheduler.operators.context import Context
@@ -136,7 +136,7 @@ class Totals(Operator):
             return _last_valid(self.device, data, self.axis)
         if self.device is not HOST:
             return array_api.total(self.device, self.kind, self.device.cast(data, self.dtype), self.axis)
-        total: Block = fold(self.kind, self.dtype).reduce(data, self.axis, type(self.dtype), keepdims=True)
+        total: Block = merging_ufunc(self.kind, self.dtype).reduce(data, self.axis, type(self.dtype), keepdims=True)
         return total
 
     def _count(self, data: Block) -> int:
@@ -228,7 +228,7 @@ class Scanned(Placing):
         return out
 
     def _accumulated(self, data: Block, carry: Block | None) -> Block:
-        combine, rows = fold(self.kind, self.dtype), np.moveaxis(data, self.axis, 0)
+        combine, rows = merging_ufunc(self.kind, self.dtype), np.moveaxis(data, self.axis, 0)
         running = np.array(rows[:1], self.carried, order="C")
         if carry is not None:
             running = combine(np.moveaxis(carry, self.axis, 0), running, order="C")

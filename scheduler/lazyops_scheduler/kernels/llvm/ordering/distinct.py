@@ -16,12 +16,13 @@ LONGEST = 2**31 - 1
 _SLOT = np.dtype([("key", WIDE), ("count", np.int32), ("first", np.int32)])
 """There are under four for each value that may be found."""
 _FIRST_SLOTS = 2**12
-_NEAR_BITS = 14
+_CACHED_TABLE_BITS = 14
 """A table that is no larger stays in the nearer caches."""
 _BATCH = 256
 _AHEAD = 32
 """How many elements before it is counted a slot is fetched into the cache."""
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+"""The multiplier of Fibonacci hashing, as a signed integer."""
 
 
 def distinct(vector: Block, most: int, expected: int) -> tuple[Block, Block] | None:
@@ -31,7 +32,9 @@ def distinct(vector: Block, most: int, expected: int) -> tuple[Block, Block] | N
     while True:
         bits = max((2 * room - 1).bit_length(), 2)
         slots = np.zeros(1 << bits, _SLOT)
-        if not run(_counting(vector.dtype, bits > _NEAR_BITS), (len(vector), bits, room), (vector, slots, batch)):
+        if not run(
+            _counting(vector.dtype, bits > _CACHED_TABLE_BITS), (len(vector), bits, room), (vector, slots, batch)
+        ):
             used = np.flatnonzero(slots["count"] > 0)
             return slots["first"][used].astype(WIDE), slots["count"][used].astype(WIDE)
         if room == most:
@@ -40,7 +43,7 @@ def distinct(vector: Block, most: int, expected: int) -> tuple[Block, Block] | N
 
 
 @code_cache
-def _counting(dtype: DType, is_far: bool) -> MachineCode:
+def _counting(dtype: DType, prefetches: bool) -> MachineCode:
     """Hash a batch in vectors, and then count it. Stop with the status 1 once the table is too full."""
     routine = Routine(3, 3)
     (size, bits, room), (values, slots, keys) = routine.numbers, routine.arrays
@@ -68,11 +71,11 @@ def _counting(dtype: DType, is_far: bool) -> MachineCode:
                 routine, routine.offset(values, routine.binary("add", first, at), integer(dtype)), dtype, lanes
             )
             mixed = routine.binary("mul", routine.binary("xor", key, routine.binary("lshr", key, 32)), _GOLDEN)
-            home = routine.binary("lshr", mixed, routine.splat(shift, lanes) if lanes else shift)
+            home = routine.binary("lshr", mixed, routine.splat(shift, lanes))
             for array, value in ((keys, key), (homes, home)):
                 routine.store(routine.at(array, at, lanes=lanes), value)
         with routine.loop(count) as at:
-            if is_far:
+            if prefetches:
                 routine.prefetch(
                     routine.offset(slots, routine.item(homes, routine.binary("add", at, _AHEAD)), "[2 x i64]")
                 )
@@ -88,5 +91,5 @@ def _counting(dtype: DType, is_far: bool) -> MachineCode:
                 routine.store(field("key"), key)
                 routine.store(field("first"), routine.convert("trunc", routine.binary("add", first, at), "i32"))
                 routine.increment(used, 1)
-    routine.fail_if(routine.binary("xor", has_room(), True), 1)
+    routine.fail_if(routine.invert(has_room()), 1)
     return routine.compiled()

@@ -34,7 +34,9 @@ def _bits(number: float, dtype: DType) -> int:
 
 def gap_key(dtype: DType) -> int | None:
     """Return the key of NaN or NaT, if a dtype has one."""
-    return _bits(np.nan, dtype) if dtype.kind == "f" else MOST if dtype.kind in "mM" else None
+    if dtype.kind == "f":
+        return _bits(np.nan, dtype)
+    return MOST if dtype.kind in "mM" else None
 
 
 def key_of(builder: Builder, bits: Value, dtype: DType, keys: DType = WIDE, signed_zeros: bool = False) -> Value:

@@ -19,7 +19,7 @@ from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache, host
 from lazyops_scheduler.kernels.llvm.ordering import keys
 from lazyops_scheduler.kernels.llvm.ordering.keys import WIDE, integer
 from lazyops_scheduler.kernels.llvm.ordering.networks import GROUP, SKEW, merging_pairs, network, sorting_pairs
-from lazyops_scheduler.kernels.llvm.routines import Routine, lanes_of, run
+from lazyops_scheduler.kernels.llvm.routines import Routine, aligned_bytes, lanes_of, run
 from lazyops_scheduler.kernels.reducers.base import DOUBLE
 from lazyops_scheduler.program import Block, DType
 
@@ -31,7 +31,9 @@ _LEAST_TILES = 2
 _ARRAYS = 3
 """The lines, the result for each of their places, and a number for each line."""
 _TILES_AHEAD = 2
+"""How far ahead lines are fetched into the cache."""
 _MOST_INSERTED = 8
+"""So few places at one end of a line are found sooner by insertion than by sorting all of it."""
 
 Layout = Literal["across", "along", "scattered"]
 """Whether neighbouring lines, the places of a line, or neither, are next to each other in memory."""
@@ -55,7 +57,7 @@ def workspace(lines: int, length: int) -> int:
 def sort(lines: Block, out: Block | None = None) -> tuple[Block, bool]:
     """Return the lines sorted, in `out` if there is one, and whether they have a -0.0. It is put before 0.0."""
     out = _laid_out_as(lines, lines.shape[-1], lines.dtype) if out is None else out
-    return out, bool(_call(_sorting, keys.narrowest(lines.dtype), (lines, out, out), 0))
+    return out, bool(_call(_sorting, keys.narrowest(lines.dtype), (lines, out, out)))
 
 
 def order(lines: Block, places: range, later_first: bool = False, out: Block | None = None) -> Block:
@@ -64,8 +66,13 @@ def order(lines: Block, places: range, later_first: bool = False, out: Block | N
     bits, doubts = (lines.shape[-1] - 1).bit_length(), _laid_out_as(lines, 1, np.dtype(np.uint8))
     # Wide keys lose bits, and only a whole sort shows whether that mattered.
     is_few = lines.itemsize < 8 and len(places) <= min(_MOST_INSERTED, lines.shape[-1] // 4)
-    end = is_few * (len(places) if places.start == 0 else -len(places) if places.stop == lines.shape[-1] else 0)
-    if _call(_ordering, WIDE, (lines, out, doubts), places.start, bits, (2**bits - 1) * later_first, end=end):
+    end = 0
+    if is_few and places.start == 0:
+        end = len(places)
+    elif is_few and places.stop == lines.shape[-1]:
+        end = -len(places)
+    flipped_bits = 2**bits - 1 if later_first else 0
+    if _call(_ordering, WIDE, (lines, out, doubts), places.start, bits, flipped_bits, end=end):
         again = np.nonzero(doubts[..., 0])
         found = np.argsort(lines[again][:, :: -1 if later_first else 1], kind="stable")[:, places.start : places.stop]
         out[again] = lines.shape[-1] - 1 - found if later_first else found
@@ -81,7 +88,8 @@ def mean_ranks(lines: Block) -> tuple[Block, Block | None]:
 
 def at_ranks(lines: Block, ranks: Block) -> tuple[Block, Block]:
     """Return some elements of each sorted line, and how many of it are not NaN: it takes that row of `ranks`."""
-    found, counts = (_laid_out_as(lines, *each, across=True) for each in ((ranks.shape[1], lines.dtype), (1, WIDE)))
+    found = _laid_out_as(lines, ranks.shape[1], lines.dtype, across=True)
+    counts = _laid_out_as(lines, 1, WIDE, across=True)
     ranks = np.ascontiguousarray(ranks, WIDE)
     _call(_picking, keys.narrowest(lines.dtype), (lines, found, counts), ranks.ctypes.data)
     return found, counts
@@ -117,15 +125,14 @@ def _call(
     layouts = tuple(_layout(array, step, lanes) for array, step in zip(arrays, steps, strict=True))
     code = make(_Form(tuple(array.dtype for array in arrays), layouts, key, min(length, GROUP), end))
     groups, unsorted, padding = network(length)
-    memory = np.empty((2 * padding + 5) * vector, np.uint8)
-    tiles = memory[-memory.ctypes.data % vector :]
+    tiles = aligned_bytes(2 * (padding + 2) * vector).reshape(2, -1)
     shapes = [
         number
         for array, step in zip(arrays, steps, strict=True)
         for number in (array.shape[-1], array.strides[-1], step)
     ]
     sizes = len(offsets), inner, len(groups), unsorted, padding
-    return run(code, (*sizes, *shapes, *numbers), (*arrays, offsets, groups, tiles, tiles[(padding + 2) * vector :]))
+    return run(code, (*sizes, *shapes, *numbers), (*arrays, offsets, groups, *tiles))
 
 
 _Loop = tuple[int, list[int]]
@@ -165,21 +172,23 @@ class _Tiles(Routine):
     """A routine that goes through its arrays a tile at a time."""
 
     def __init__(self, form: _Form, numbers: int) -> None:
+        """Its arguments are those that `_call` packs, which end with so many `numbers` of the routine's own."""
         super().__init__(5 + 3 * _ARRAYS + numbers, _ARRAYS + 4)
         self.form, self.lanes, self.element = form, lanes_of(form.keys), integer(form.keys)
-        self.length, self.own_numbers = self.numbers[5], self.numbers[5 + 3 * _ARRAYS :]
-        self.tile, self.second_tile = self.arrays[-2:]
-        self.store(self._row(self.tile, self.numbers[4]), np.iinfo(form.keys).max)
+        self._outer, self._inner, self._group_count, self._unsorted, padding, *rest = self.numbers
+        self._shapes = [rest[3 * at : 3 * at + 3] for at in range(_ARRAYS)]
+        self.length, self.own_numbers = self._shapes[0][0], rest[3 * _ARRAYS :]
+        self._offsets, self._groups, self.tile, self.second_tile = self.arrays[_ARRAYS:]
+        self.store(self._row(self.tile, padding), np.iinfo(form.keys).max)
 
     @contextmanager
     def each_tile(self) -> Iterator[list[_Lines]]:
         """The last tile overlaps the one before it, so that all are full."""
-        outer, inner = self.numbers[:2]
-        with self.loop(outer) as turn, self.loop(inner, 0, self.lanes) as line:
-            first = self.intrinsic("smin", line, self.binary("sub", inner, self.lanes))
-            offsets, found = self.offset(self.arrays[_ARRAYS], self.binary("mul", turn, _ARRAYS), "i64"), []
+        with self.loop(self._outer) as turn, self.loop(self._inner, 0, self.lanes) as line:
+            first = self.intrinsic("smin", line, self.binary("sub", self._inner, self.lanes))
+            offsets, found = self.offset(self._offsets, self.binary("mul", turn, _ARRAYS), "i64"), []
             for at, (dtype, layout) in enumerate(zip(self.form.dtypes, self.form.layouts, strict=True)):
-                length, along, across = self.numbers[5 + 3 * at : 8 + 3 * at]
+                length, along, across = self._shapes[at]
                 start = self.stepped(self.offset(self.arrays[at], self.item(offsets, at)), first, across)
                 found.append(_Lines(start, length, along, across, integer(dtype), layout))
             yield found
@@ -201,11 +210,9 @@ class _Tiles(Routine):
 
     def _pointers(self, lines: _Lines, place: Value) -> list[Value]:
         first = self.stepped(lines.start, place, lines.along)
-        return (
-            [first]
-            if lines.layout == "across"
-            else [self.stepped(first, constant(lane), lines.across) for lane in range(self.lanes)]
-        )
+        if lines.layout == "across":
+            return [first]
+        return [self.stepped(first, constant(lane), lines.across) for lane in range(self.lanes)]
 
     @contextmanager
     def _each_step(self, lines: _Lines) -> Iterator[tuple[list[Value], list[Value]]]:
@@ -236,22 +243,21 @@ class _Tiles(Routine):
             vectors: Sequence[Value] = list(map(vector_at, places))
             vectors = self.transposed(vectors) if len(vectors) > 1 else vectors
             vectors = list(map(bits_of, vectors)) if bits_of else vectors
-            for pointer, value in zip(
-                pointers, self.scalars(vectors[0]) if lines.layout == "scattered" else vectors, strict=True
-            ):
+            values = self.scalars(vectors[0]) if lines.layout == "scattered" else vectors
+            for pointer, value in zip(pointers, values, strict=True):
                 self.store(Cell(pointer, value.element, value.lanes), value)
 
     def sort(self) -> None:
-        groups, unsorted = self.numbers[2:4]
         if self.form.end:
             self._insert(abs(self.form.end), self.form.end > 0)
             return
         if self.form.group < GROUP:
             self._compare(sorting_pairs(self.form.group), lambda at, _: constant(at))
             return
-        for first, stop, pairs in ((constant(0), unsorted, sorting_pairs), (unsorted, groups, merging_pairs)):
+        phases = (constant(0), self._unsorted, sorting_pairs), (self._unsorted, self._group_count, merging_pairs)
+        for first, stop, pairs in phases:
             with self.loop(stop, first) as group:
-                rows = self.offset(self.arrays[_ARRAYS + 1], self.binary("mul", group, 2 * GROUP), "i16")
+                rows = self.offset(self._groups, self.binary("mul", group, 2 * GROUP), "i16")
                 self._compare(pairs(GROUP), functools.partial(self._listed, rows))
 
     def _insert(self, count: int, least: bool) -> None:
@@ -281,7 +287,7 @@ class _Tiles(Routine):
 
 @code_cache
 def _sorting(form: _Form) -> MachineCode:
-    routine, dtype = _Tiles(form, 1), form.dtypes[0]
+    routine, dtype = _Tiles(form, 0), form.dtypes[0]
     zeros = keys.NegativeZeros(routine, dtype, routine.lanes)
     with routine.each_tile() as (lines, out, _):
         for place, key in routine.read(lines, zeros.key_of):

@@ -66,11 +66,8 @@ def along_lines(lines: Block, positions: Block, out: Block | None = None) -> Blo
     """
     positions, count = np.ascontiguousarray(positions, WIDE), positions.shape[-1]
     out = np.empty((len(lines), count), lines.dtype) if out is None else out
-    run(
-        _taking(lines.itemsize),
-        (len(lines), count, count * (positions.ndim - 1), *lines.strides),
-        (lines, positions, out),
-    )
+    listed = count if positions.ndim == 2 else 0
+    run(_taking(lines.itemsize), (len(lines), count, listed, *lines.strides), (lines, positions, out))
     return out
 
 
@@ -79,10 +76,8 @@ def _taking(itemsize: int) -> MachineCode:
     routine, element = Routine(5, 3), f"i{8 * itemsize}"
     (lines, count, listed, down, across), (values, positions, out) = routine.numbers, routine.arrays
     with routine.loop(lines) as line:
-        own, places = (
-            routine.stepped(values, line, down),
-            routine.offset(positions, routine.binary("mul", line, listed), "i64"),
-        )
+        own = routine.stepped(values, line, down)
+        places = routine.offset(positions, routine.binary("mul", line, listed), "i64")
         taken, following = routine.offset(out, routine.binary("mul", line, count), element), routine.offset(own, down)
         for first, lanes in routine.vectors(count, _UNROLLED):
             # Positions may jump about, which hides from the processor that the next line will be wanted.
@@ -134,7 +129,8 @@ def first_in_order(lines: Block, count: int, descending: bool) -> Block:
     """Return the positions of the first `count` of each line's stable sort. Lines must be at least that long."""
     found, best = np.empty((len(lines), count), np.int64), np.full((2, count + 1), LEAST)
     code = _inserting(lines.dtype, abs(lines.strides[1]) == lines.itemsize)
-    run(code, (*lines.shape, *lines.strides, count, -descending), (lines, found, *best))
+    flipped_bits = -1 if descending else 0
+    run(code, (*lines.shape, *lines.strides, count, flipped_bits), (lines, found, *best))
     return found
 
 
@@ -148,7 +144,7 @@ def _inserting(dtype: DType, is_dense: bool) -> MachineCode:
     def key_at(pointer: Value, width: int = 0) -> Value:
         key = key_of(routine, routine.load(Cell(pointer, integer(dtype), width)), dtype, narrow)
         flips = routine.convert("trunc", flip, key.element)
-        return routine.binary("xor", key, routine.splat(flips, width) if width else flips)
+        return routine.binary("xor", key, routine.splat(flips, width))
 
     def consider(own: Value, position: Value) -> None:
         key = routine.convert("sext", key_at(routine.stepped(own, position, across)), "i64")
@@ -168,9 +164,9 @@ def _inserting(dtype: DType, is_dense: bool) -> MachineCode:
 
     with routine.loop(lines) as line:
         own = routine.stepped(values, line, down)
-        head = routine.binary(
-            "sub", length, routine.binary("and", routine.binary("sub", length, count), -lanes * is_dense)
-        )
+        head = length
+        if is_dense:  # Whole vectors follow a head, which holds at least the first `count`.
+            head = routine.binary("sub", length, routine.binary("and", routine.binary("sub", length, count), -lanes))
         with routine.loop(head) as position:
             consider(own, position)
         with routine.loop(length, head, lanes) as first:

@@ -78,5 +78,7 @@ def _merges(length: int, level: int) -> Iterator[tuple[Block, Block]]:
         if is_first:  # Two ascending runs are bitonic if the second is read backwards.
             lower = loaded[:, : GROUP // 2]
             loaded, stored = (np.hstack([lower, half ^ (size - 1)]) for half in (lower, lower[:, ::-1]))
-        yield np.stack([loaded, stored], axis=1), (((starts | (size - 1)) << 8 | level) << 24) + starts // span * span
+        # Groups go by where their run ends, then by level, and then by where their span starts.
+        turns = (((starts | (size - 1)) << 8 | level) << 24) + starts // span * span
+        yield np.stack([loaded, stored], axis=1), turns
         span = stride

@@ -38,11 +38,8 @@ def at_ranks(lines: Block, ranks: Block) -> tuple[Block, Block, Block]:
     """Return what sorting each line puts at some ranks, what it puts next or else last, and `counts_of` it."""
     *loop, length = lines.shape
     ranks = np.ascontiguousarray(np.broadcast_to(ranks, (*loop, ranks.shape[-1])), WIDE)
-    lines, found, counts = (
-        lines.reshape(-1, length),
-        np.empty((2, *ranks.shape), lines.dtype),
-        np.empty((*loop, 1), WIDE),
-    )
+    lines = lines.reshape(-1, length)
+    found, counts = np.empty((2, *ranks.shape), lines.dtype), np.empty((*loop, 1), WIDE)
     held, tables = np.empty((2, length), keys.narrowest(lines.dtype)), np.empty((2, 2**_MOST_BITS), np.int32)
     code = _selecting(lines.dtype, lines.strides[1] == lines.itemsize)
     run(code, (*lines.shape, *lines.strides, ranks.shape[-1]), (lines, ranks, *found, counts, *held, *tables))
@@ -77,9 +74,6 @@ class _Selection(Routine):
         self.length, self.source = self.numbers[1], self.variable(self.all)
         self.size, self.rank = (self.variable(constant(0)) for _ in range(2))
         self.low, self.high, self.next = (self.variable(constant(0, self.element)) for _ in range(3))
-
-    def spread(self, scalar: Value, lanes: int) -> Value:
-        return self.splat(scalar, lanes) if lanes else scalar
 
     def extremes(self) -> tuple[_Extreme, _Extreme]:
         least, most = (constant(bound, self.element) for bound in (np.iinfo(self.keys).min, np.iinfo(self.keys).max))
@@ -125,12 +119,12 @@ class _Selection(Routine):
         shift = self.intrinsic("smax", self.binary("sub", self.bit_length(span), bits), 0)
 
         def bucket_of(key: Value) -> Value:
-            offset = self.binary("sub", key, self.spread(low, key.lanes))
-            return self.binary("lshr", offset, self.spread(shift, key.lanes))
+            offset = self.binary("sub", key, self.splat(low, key.lanes))
+            return self.binary("lshr", offset, self.splat(shift, key.lanes))
 
         is_whole = self.compare("eq", source, self.all)
         table = self.select(is_whole, self.first_table, self.later_table)
-        with self.when(self.binary("xor", self.binary("and", is_whole, is_counted), True)):
+        with self.when(self.invert(self.binary("and", is_whole, is_counted))):
             last = self.convert("zext", self.binary("lshr", span, shift), "i64")
             with self.loop(self.binary("add", last, 1), 0, 2**_FEWEST_BITS) as at:
                 self.store(self.at(table, at, "i32", 2**_FEWEST_BITS), 0)
@@ -151,14 +145,14 @@ class _Selection(Routine):
             following = _Extreme(self, "smin", self.load(self.next), self.lanes)
             for at, lanes in self.vectors(size, self.lanes):
                 key = self.load(self.at(source, at, self.element, lanes))
-                is_later = self.compare("sgt", bucket_of(key), self.spread(chosen, lanes))
-                following.add(self.select(is_later, key, self.spread(self.load(self.next), lanes)))
+                is_later = self.compare("sgt", bucket_of(key), self.splat(chosen, lanes))
+                following.add(self.select(is_later, key, self.splat(self.load(self.next), lanes)))
             self.store(self.next, following.value())
         bounds = self.extremes()
         self.store(self.size, 0)
         for first, lanes in self.vectors(size, _MASK_LANES):
             buckets = bucket_of(self.load(self.at(source, first, self.element, lanes)))
-            with each_true(self, self.compare("eq", buckets, self.spread(chosen, lanes)), first) as at:
+            with each_true(self, self.compare("eq", buckets, self.splat(chosen, lanes)), first) as at:
                 key = self.item(source, at, self.element)
                 self.store(self.at(self.some, self.load(self.size), self.element), key)
                 self.increment(self.size, 1)

@@ -28,7 +28,7 @@ _SMALL_TABLE = 1024
 _FEW_STEPS = 3
 _BATCH = 256
 _SCALES = 1e-300, 1e300
-"""Neither zero nor infinite, which could make NaN of a value."""
+"""Bounds on the buckets in each unit of value. Zero or infinity could make NaN of a value."""
 
 Kind = Literal["left", "right", "isin", "bin"]
 """`searchsorted` on either side; whether the table has the value; or its bin between the table's edges, else -1."""
@@ -101,7 +101,7 @@ class _Buckets(Routine):
             x = on.cast(on.load(pointer, self.reads), DOUBLE).value
         if self.reads != self.compares:
             key = keys.key_of(self, self.convert("bitcast", x, "i64"), DOUBLE)
-        low, scale, last = (self.splat(each, lanes) if lanes else each for each in self.line)
+        low, scale, last = (self.splat(each, lanes) for each in self.line)
         x = self.binary(
             "fmul", self.binary("fsub", self.convert("sitofp", key, "double") if self.by_keys else x, low), scale
         )

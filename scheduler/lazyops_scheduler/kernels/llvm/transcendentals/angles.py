@@ -79,10 +79,8 @@ def _divide_huge(ir: Builder, angle: Value, halvings: Value, shifted: Value) -> 
     table = ir.data("inverse_pi", int(2 ** (1024 - 52 + 191) / _PI).to_bytes(_PI_BITS // 8, "little"))
     start = ir.binary("sub", constant(2047), ir.binary("add", ir.binary("lshr", code, 52), halvings))
     # Those that are loaded begin at a whole byte, and the significand is shifted to make up for it.
-    byte, spare = (
-        ir.binary("lshr", ir.binary("add", start, 7), 3),
-        ir.binary("and", ir.binary("sub", constant(0), start), 7),
-    )
+    byte = ir.binary("lshr", ir.binary("add", start, 7), 3)
+    spare = ir.binary("and", ir.binary("sub", constant(0), start), 7)
     window = ir.load(Cell(ir.offset(table, byte), "i192"))
     quotient = ir.binary("mul", ir.convert("zext", ir.binary("shl", significand, spare), "i192"), window)
     quotient = ir.select(ir.compare("ne", shifted, 0), ir.binary("add", quotient, 2**190), quotient)

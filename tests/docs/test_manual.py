@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import subprocess
@@ -47,3 +48,22 @@ def test_readme_and_contents_list_every_page():
     assert [
         page.name for page in pages if f"docs/{page.name}" not in readme or f"\n{page.stem}\n" not in contents
     ] == []
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_into_the_manual_lead_somewhere(name):
+    """Sphinx checks the manual's own links."""
+    links = re.findall(r"\]\((docs/[\w-]+\.md)#?([\w-]*)\)", (ROOT / name).read_text("utf-8"))
+    assert links
+    for page, anchor in links:
+        headings = re.findall(r"^#+ (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)], page
+
+
+@pytest.mark.parametrize("module", ["lazyops", "lazyops.linalg", "lazyops.fft", "lazyops.da", "lazyops.da.ma"])
+def test_reference_lists_every_function(module):
+    namespace, reference = importlib.import_module(module), (ROOT / "docs/reference.md").read_text("utf-8")
+    part = reference.partition(f".. currentmodule:: {module}\n")[2].partition(".. currentmodule::")[0]
+    functions = {name for name in namespace.__all__ if inspect.isfunction(getattr(namespace, name))}
+    ours = {name for name in functions if getattr(namespace, name).__module__.startswith("lazyops")}
+    assert ours and ours - set(re.findall(r"^   (\w+)$", part, re.MULTILINE)) == set()

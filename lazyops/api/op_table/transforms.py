@@ -137,7 +137,7 @@ def scalar_op(op: str | int | Op, x: ArrayLike, /, scalar: Any = None) -> Array:
     The result's dtype follows the op, so comparisons give bool. `rsubtract`, `rdivide`, `rpow` and `rremainder` put the
     scalar on the left. It may also be a symbolic dimension.
 
-    - Text such as " 25e-1 ", "+.5", "-inf", "NaN", "−3", "1+2j" and "true" is read as written. For an integer array,
+    - Text such as "25e-1", "+.5", "-inf", "NaN", "−3", "1+2j" and "true" is read as written. For an integer array,
       "2.0" and "1e3" are read exactly, at any length.
     - In "1_000", "1 000", "1'000", "1,234.5" and "1,234,567" the marks group thousands. A point always marks decimals.
     - "1,5", "1,234" and "1.234,5" are ambiguous, and "two", "50%", "1/2" and "" are no numbers. They raise ValueError.

@@ -382,7 +382,8 @@ class Generator:
         size
             The shape of the sample.
         replace
-            Whether an element may be drawn twice.
+            Whether an element may be drawn twice. If not, a key is drawn for each element of a population of up to
+            2**32, in one pass that keeps only the best. From a larger one the positions are drawn directly.
         p
             Each element's probability. A lazy array is checked when it is computed.
         axis

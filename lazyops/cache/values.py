@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, ref
 
@@ -135,7 +136,9 @@ class Remembered:
         """Remove a node's entry, if it has one."""
         self._drop(ref(node))
 
-    def _drop(self, key: ref[Any]) -> None:
+    def _drop(self, key: ref[Any], is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_exiting():  # This module's globals may be None by now.
+            return
         with self._lock:
             for which, pool in enumerate(self._pools):
                 if (entry := pool.pop(key, None)) is not None:

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import subprocess
+import sys
 
 import dask
 import h5py
@@ -383,3 +385,17 @@ def test_it_can_be_turned_off(x, passes, off):
 def test_bad_limit_is_refused(bad):
     with dask.config.set({"lazyops.remember": bad}), pytest.raises(ValueError, match=r"lazyops\.remember must be"):
         xp.ones(3).compute()
+
+
+def test_a_value_that_outlives_its_module_is_dropped_quietly():
+    # Python empties the modules that are still held as it exits, names with an underscore first.
+    program = """
+import sys, lazyops as xp, lazyops.cache.values as values
+x = xp.sum(xp.random.default_rng(0).random((400, 500)), axis=0)
+x.compute()
+assert values.REMEMBERED.nbytes
+sys.held, values.held = values, x
+del x
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")

@@ -56,7 +56,7 @@ class StoredFile:
         """Return its present version."""
         version = file_version(self.label) if isinstance(self.place, str) else wait(self.place.version(self.key))
         if version is None:
-            raise FileNotFoundError("it is no longer there")
+            raise FileNotFoundError("there is no such file")
         return version
 
     def parts(self) -> WholeFile | WholeObject:

@@ -282,7 +282,10 @@ def to_hdf5(filename: Any, *args: Any, chunks: Any = True, **kwargs: Any) -> Non
 
 
 def to_npy_stack(dirname: Any, x: Any, axis: int = 0) -> None:
-    """Compute x into the folder `dirname`, in dask.array's format: one .npy file for each chunk along an axis."""
+    """Compute x into the folder `dirname`, in dask.array's format: one .npy file for each chunk along an axis.
+
+    The files are written aside and renamed at the end, so x may read those that it replaces.
+    """
     array = lazy(x)
     axis = normalize_axis_index(axis, array.ndim)
     whole = array.rechunk([sizes if each == axis else -1 for each, sizes in enumerate(array.chunks)])

@@ -16,7 +16,7 @@ from lazyops.ir.node import Facts, Node, Planner
 from lazyops.ir.rewrite import rewrite
 from lazyops.ir.walk import topological
 from lazyops_scheduler.operators.base import Operator
-from lazyops_scheduler.operators.ordering.distinct import ENTRY_BYTES, ROWS, Census, Occurrences
+from lazyops_scheduler.operators.ordering.distinct import ENTRY_BYTES, ROWS, DistinctCounts, Occurrences
 from lazyops_scheduler.program import Block
 
 _MOST_VALUES = 2**17
@@ -65,7 +65,7 @@ class Distinct(Node):
         return "it counts the distinct values"
 
     def lower(self, inputs: Sequence[Operator], planner: Planner) -> Operator:
-        fold = Census(self.extents[1], self.params.equal_nan)
+        fold = DistinctCounts(self.extents[1], self.params.equal_nan)
         return planner.folded(Occurrences(inputs[0], fold, planner.engine_for(inputs[0])))
 
 

@@ -21,7 +21,8 @@ from lazyops_scheduler.errors import IndexingError, ShapeError
 from lazyops_scheduler.geometry.grids import Cuts, Region, with_axis
 from lazyops_scheduler.kernels.llvm.ordering import compaction
 from lazyops_scheduler.operators.base import Operator
-from lazyops_scheduler.operators.movement.gather import Compacted, Gathered, Positions
+from lazyops_scheduler.operators.movement.gather import Gathered
+from lazyops_scheduler.operators.movement.positions import Compacted, Positions
 from lazyops_scheduler.program import Block
 
 _DENSE = 16

@@ -16,8 +16,8 @@ from lazyops_scheduler.geometry.grids import Cuts
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.linalg.matmul import MatrixProducts, ShortProducts
+from lazyops_scheduler.operators.ordering.lines import engine_of
 from lazyops_scheduler.operators.ordering.lookup import Lookups, Searched
-from lazyops_scheduler.operators.ordering.sort import engine_of
 from lazyops_scheduler.operators.reduction.reduce import Folded
 
 _LEAST_SIDE = 256

@@ -60,7 +60,10 @@ def positions_in_array(device: Device, local: Block, spans: Sequence[range], len
     result: Any = ravel([span.start for span in spans], lengths)
     weight = 1
     for axis, span in reversed(list(enumerate(spans))):
-        local, position = (outer := local // len(span), local - outer * len(span)) if axis else (local, local)
+        position = local
+        if axis:
+            local = position // len(span)
+            position = position - local * len(span)
         result += position if span.step * weight == 1 else position * (span.step * weight)
         weight *= lengths[axis]
     return cast("Block", result) if spans else device.xp.zeros_like(local)

@@ -126,11 +126,11 @@ class Fused(Operator):
         self, region: Region, context: Context, into: Sequence[Block | None]
     ) -> tuple[list[Block], list[State]]:
         device, shape = self.device, extents(region)
-        tables = self.computes and self.engine == "cuda"
+        takes_batches = self.computes and self.engine == "cuda"
         operands: list[Any] = []
         for operator, feed in zip(self.inputs, self.feeds, strict=True):
             reader = operator.reader if isinstance(operator, Read) and not operator.window else None
-            if tables and isinstance(reader, GpuBatchReader) and feed.is_identity(self.shape):
+            if takes_batches and isinstance(reader, GpuBatchReader) and feed.is_identity(self.shape):
                 operands.append(reader.batch_region(region))
             else:
                 hull = feed.hull(region)
@@ -138,7 +138,9 @@ class Fused(Operator):
         if not self.computes:
             return [device.xp.broadcast_to(operands[0] if operands else device.upload(self.scalars[0]), shape)], []
         outputs = [
-            device.empty(shape, dtype) if memory is None or (isinstance(memory, BatchRegion) and not tables) else memory
+            device.empty(shape, dtype)
+            if memory is None or (isinstance(memory, BatchRegion) and not takes_batches)
+            else memory
             for dtype, memory in zip(self.dtypes, [*into, *[None] * len(self.dtypes)], strict=False)
         ]
         kernel = kernels.device_kernel(self.program, self.engine, device)

@@ -15,7 +15,7 @@ from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.reduction.folds import PlainFold
 from lazyops_scheduler.program import Block, DType, Engine, State
 
-_SLIGHT_RATIO = 8
+_SMALL_FACTOR_RATIO = 8
 """A factor this many times smaller than the product is cheap to cut through, and does not shape its blocks."""
 _HOLDS_GIL = 500
 """NumPy keeps the GIL through a ufunc whose result has at most this many elements, however long it takes."""
@@ -78,13 +78,14 @@ class MatrixProducts(Operator):
         self, region: Region, context: Context, into: Sequence[Block | None]
     ) -> tuple[list[Block], list[State]]:
         mirrored = self.mirrored if region[-3] == region[-2] and self.device is HOST else None
+        skipped = None if mirrored is None else 1 - mirrored
         blocks = [
             context.pull(operator, self.followed(position, region))
             for position, operator in enumerate(self.inputs)
-            if mirrored != 1 - position
+            if position != skipped
         ]
-        if mirrored is not None:  # BLAS then does half the work, too.
-            blocks.insert(1 - mirrored, np.swapaxes(blocks[0], -1, -2))
+        if skipped is not None:  # BLAS then does half the work, too.
+            blocks.insert(skipped, np.swapaxes(blocks[0], -1, -2))
         left, right, *masks = blocks
         if masks:
             left, right = self._selected(left, right, masks[0])
@@ -140,8 +141,8 @@ class ShortProducts(Placing):
         super().__init__(shape, left.dtype, operands, [(*batch, rows, None), (*batch, None, columns)])
 
     def inherited(self, position: int, alignment: Hints) -> Iterable[tuple[int, Cuts | None]]:
-        is_slight = position == 1 and self.inputs[1].nbytes * _SLIGHT_RATIO <= self.nbytes
-        return () if is_slight else super().inherited(position, alignment)
+        is_small = position == 1 and self.inputs[1].nbytes * _SMALL_FACTOR_RATIO <= self.nbytes
+        return () if is_small else super().inherited(position, alignment)
 
     def preferred(self, alignment: Hints) -> Hints:
         return (*alignment[:-1], Cuts.whole(self.shape[-1]))

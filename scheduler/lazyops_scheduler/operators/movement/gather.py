@@ -1,4 +1,4 @@
-"""Operators in which data decide where elements go."""
+"""The operator that takes elements at indices."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from lazyops_scheduler.devices import HOST, Device
-from lazyops_scheduler.errors import IndexingError, ShapeError
+from lazyops_scheduler.errors import IndexingError
 from lazyops_scheduler.geometry.grids import (
     Cuts,
     Extents,
@@ -19,10 +19,6 @@ from lazyops_scheduler.geometry.grids import (
     Region,
     cell_count,
     is_in_one_cell,
-    overlap,
-    placed,
-    shifted,
-    slices,
 )
 from lazyops_scheduler.kernels.llvm.ordering import compaction
 from lazyops_scheduler.kernels.llvm.ordering.lines import along_lines
@@ -32,6 +28,7 @@ from lazyops_scheduler.operators.base import Operator, Placing, operators_under,
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.estimates import AxisMap
 from lazyops_scheduler.operators.fused import Fused
+from lazyops_scheduler.operators.movement.positions import Positions
 from lazyops_scheduler.operators.movement.transfer import Transferred
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.program import Block, Engine
@@ -41,7 +38,7 @@ _Part = tuple[Block | slice, Sequence[range] | None]
 """Which of a block's indices name one cell, and what they span if that is known."""
 
 
-def checked(device: Device, indices: Block, axis: int, length: int) -> tuple[Block, range]:
+def checked_indices(device: Device, indices: Block, axis: int, length: int) -> tuple[Block, range]:
     """Return non-empty indices, flat and counted from the front, and the range that they span."""
     flat = device.reshape(indices, (-1,))
     low, high = _bounds(device, flat)
@@ -51,7 +48,7 @@ def checked(device: Device, indices: Block, axis: int, length: int) -> tuple[Blo
         )
     if low >= 0:
         return flat, range(low, high + 1)
-    return checked(device, device.xp.where(flat < 0, flat + length, flat), axis, length)
+    return checked_indices(device, device.xp.where(flat < 0, flat + length, flat), axis, length)
 
 
 def _bounds(device: Device, indices: Block) -> tuple[int, int]:
@@ -63,102 +60,6 @@ def _bounds(device: Device, indices: Block) -> tuple[int, int]:
 def along(axis: int, *indices: Block | slice) -> Any:
     """Return the key that indexes the axes from `axis` on."""
     return (*[slice(None)] * axis, *indices)
-
-
-class Positions(Placing):
-    """For each element that a mask selects or a repeat makes, the position that it comes from."""
-
-    label = "selection"
-    cost = 4
-
-    def __init__(self, counts: Operator, counted: Cuts, made: Cuts) -> None:
-        self.counted, self.made = counted, made
-        super().__init__((made.length,), np.dtype(np.int64), [counts], [(None,)])
-
-    def preferred(self, alignment: Hints) -> Hints:
-        # Any part of a cell goes through all of that cell's counts.
-        return (Cuts.of_sizes(list(filter(None, self.made.sizes()))),)
-
-    def piecewise(self, position: int) -> Hints:
-        return (self.counted,)
-
-    def reach(self, positions: range) -> range:
-        """Return a range that holds the values at these positions."""
-        return self.counted.covering(self.made.locate(positions[0]), self.made.locate(positions[-1]))
-
-    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
-        return [(0, (self.reach(region[0]),))]
-
-    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        return [(0, (self.counted.widest,))]
-
-    def scratch(self, block: Extents) -> int:
-        return array_api.workspace(self.device, self.counted.widest, 0) + 8 * (
-            2 * block[0]
-            + min(self.counted.widest, self.made.widest if self.inputs[0].dtype == bool else self.counted.widest)
-        )
-
-    def make(self, region: Region, context: Context, out: Block | None) -> Block:
-        device, masking, result = self.device, self.inputs[0].dtype == bool, self.room_for(region, out)
-        for cell in self.made.touched(region[0]):
-            source, made = self.counted.span(cell), self.made.span(cell)
-            wanted = overlap(region[0], made)
-            first, stop = wanted.start - made.start, wanted[-1] + 1 - made.start
-            counts = context.pull(self.inputs[0], (source,))
-            running = device.xp.nonzero(counts)[0] if masking else device.xp.cumulative_sum(counts)
-            _require_count(running.shape[0] if masking else int(running[-1]), made)
-            if masking:
-                found = running[first : stop : wanted.step]
-            else:
-                found = device.xp.searchsorted(running, device.arange(first, stop, wanted.step), side="right")
-            at = slices((placed(wanted, region[0]),))
-            if device is HOST:
-                np.add(found, source.start, out=result[at])
-            else:
-                result[at] = device.cast(found, self.dtype) + source.start
-        return result
-
-
-class Compacted(Positions):
-    """The compiled form for a mask: the positions that it selects, or those elements of a vector of its length."""
-
-    cost = 2
-
-    def __init__(self, mask: Operator, counted: Cuts, made: Cuts, vector: Operator | None = None) -> None:
-        super().__init__(mask, counted, made)
-        if vector is not None:
-            self.dtype, self.inputs, self.maps = vector.dtype, [mask, vector], [(None,)] * 2
-
-    def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
-        return [(position, (self.reach(region[0]),)) for position in range(len(self.inputs))]
-
-    def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        return [(position, (self.counted.widest,)) for position in range(len(self.inputs))]
-
-    def scratch(self, block: Extents) -> int:
-        copies = sum(operator.dtype.itemsize for operator in self.inputs) * self.counted.widest
-        return copies + (block[0] + self.made.widest) * self.dtype.itemsize
-
-    def make(self, region: Region, context: Context, out: Block | None) -> Block:
-        result = self.room_for(region, out)
-        for cell in self.made.touched(region[0]):
-            source, made = self.counted.span(cell), self.made.span(cell)
-            wanted = overlap(region[0], made)
-            place = result[slices((placed(wanted, region[0]),))]
-            kept = place if wanted == made and place.flags.c_contiguous else np.empty(len(made), self.dtype)
-            mask, *values = (context.pull(operator, (source,)) for operator in self.inputs)
-            _require_count(compaction.compact(mask, values[0] if values else source.start, kept), made)
-            if kept is not place:
-                place[...] = kept[slices((shifted(wanted, -made.start),))]
-        return result
-
-
-def _require_count(count: int, made: range) -> None:
-    if count != len(made):
-        raise ShapeError(
-            "a mask or its counts changed between being counted and being used: "
-            "a source changed during the run, or a function gave two answers."
-        )
 
 
 class Gathered(Placing):
@@ -201,18 +102,14 @@ class Gathered(Placing):
         return position == 0 and not _is_ascending(self.inputs[1])
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
-        before, own, after = (
-            block[: self.axis],
-            block[self.axis : self.axis + self.rank],
-            block[self.axis + self.rank :],
-        )
-        piece = (*before, *(cuts.widest for cuts in self.cells), *after)
+        own = block[self.axis : self.axis + self.rank]
+        piece = (*block[: self.axis], *(cuts.widest for cuts in self.cells), *block[self.axis + self.rank :])
         return [(0, piece), *((position, own) for position in range(1, len(self.inputs)))]
 
     def named_spans(self, region: Region) -> Sequence[Sequence[range]] | None:
         """Return what a region pulls along the indexed axes, piece by piece, if the indices are at hand in memory."""
         own = region[self.axis : self.axis + self.rank]
-        if self._latest[0] != own and all(map(_is_at_hand, operators_under(self.inputs[1:]))):
+        if self._latest[0] != own and all(map(_is_cheap_to_compute, operators_under(self.inputs[1:]))):
             indices = [
                 Context().pull(index, own).reshape(-1).astype(np.int64) % max(cuts.length, 1)
                 for index, cuts in zip(self.inputs[1:], self.cells, strict=True)
@@ -261,12 +158,12 @@ class Gathered(Placing):
         return out if out is not None and result is offered else self.device.reshape(result, shape)
 
     def _checked(self, at: int, own: Region, context: Context) -> tuple[Block, range]:
-        """Return what `checked` does for one index. A GPU is not made to wait for bounds that the host has."""
+        """Return what `checked_indices` does for one index. A GPU is not made to wait for bounds that the host has."""
         index, length = self.inputs[1 + at], self.cells[at].length
         block, known = context.pull(index, own), None if self.device is HOST else _known_span(index, own)
         if known and known.start >= 0 and known.stop <= length:
             return self.device.reshape(block, (-1,)), known
-        return checked(self.device, block, self.axis + at, length)
+        return checked_indices(self.device, block, self.axis + at, length)
 
     def _ascending_parts(self, index: Block) -> list[_Part]:
         """Return, for each cell that ascending indices name, which of them name it and what they span."""
@@ -304,11 +201,7 @@ class Gathered(Placing):
         device, xp = self.device, self.device.xp
         numbers = xp.zeros_like(indices[0])
         for index, cuts in zip(indices, self.cells, strict=True):
-            if cuts.edges:
-                cells = xp.searchsorted(device.upload(np.array(cuts.edges, np.int64)), index, side="right") - 1
-            else:
-                cells = (index + cuts.offset) // cuts.step
-            numbers = numbers * cuts.cells + cells
+            numbers = numbers * cuts.cells + _cells_of(device, index, cuts)
         order = array_api.argsort(device, numbers)
         numbers = numbers[order]
         changes = device.download(xp.nonzero(numbers[1:] != numbers[:-1])[0] + 1)
@@ -324,10 +217,7 @@ class Gathered(Placing):
         numbers = np.zeros(len(indices[0]), np.min_scalar_type(cell_count(self.cells)))
         for index, cuts in zip(indices, self.cells, strict=True):
             numbers *= cuts.cells
-            cells = (
-                np.searchsorted(cuts.edges, index, "right") - 1 if cuts.edges else (index + cuts.offset) // cuts.step
-            )
-            numbers += cells.astype(numbers.dtype)
+            numbers += _cells_of(HOST, index, cuts).astype(numbers.dtype)
         order = None
         if (numbers[1:] < numbers[:-1]).any():
             order = np.argsort(numbers, kind="stable")
@@ -335,6 +225,14 @@ class Gathered(Placing):
         edges = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
         for start, stop in itertools.pairwise(edges):
             yield slice(start, stop) if order is None else order[start:stop]
+
+
+def _cells_of(device: Device, index: Block, cuts: Cuts) -> Block:
+    """Return the cell that holds each of some positions."""
+    if cuts.edges is None:
+        return (index + cuts.offset) // cuts.step
+    cells: Block = device.xp.searchsorted(device.upload(np.array(cuts.edges, np.int64)), index, side="right") - 1
+    return cells
 
 
 def _is_ascending(index: Operator) -> TypeGuard[Positions]:
@@ -345,7 +243,7 @@ def _spans(indices: Sequence[Block]) -> list[range]:
     return [range(int(index.min()), int(index.max()) + 1) for index in indices]
 
 
-def _is_at_hand(operator: Operator) -> bool:
+def _is_cheap_to_compute(operator: Operator) -> bool:
     if isinstance(operator, Read):
         return isinstance(operator.reader, MemoryReader)
     return isinstance(operator, Fused | Arange) and operator.device is HOST

@@ -22,7 +22,7 @@ from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator, Placing
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.estimates import AxisMap
-from lazyops_scheduler.operators.movement.gather import along, checked
+from lazyops_scheduler.operators.movement.gather import along, checked_indices
 from lazyops_scheduler.program import Block
 
 
@@ -67,7 +67,7 @@ class Scattered(Placing):
                 continue
             part = cell_region(self.cells, cell)
             found = [
-                checked(device, context.pull(operator, part), axis, self.shape[axis])
+                checked_indices(device, context.pull(operator, part), axis, self.shape[axis])
                 for axis, operator in enumerate(self.inputs[2:], self.axis)
             ]
             spanned[cell] = tuple(span for _, span in found)

@@ -24,7 +24,7 @@ ENTRY_BYTES = 256
 """The most that a task holds for each value that it has room for: a hash table, two states and their merge."""
 
 
-class Census(Fold):
+class DistinctCounts(Fold):
     """A state has ascending values, their first positions and their counts. Once they are too many, all are empty.
 
     The zeros are one value, which is whichever comes first. So are all NaN if `equal_nan`; otherwise one is too many.
@@ -64,9 +64,9 @@ class Occurrences(Operator):
     """The distinct values of each block. Its domain is the input's axes, and then those of the table."""
 
     label = "distinct values"
-    folds: Sequence[Census]
+    folds: Sequence[DistinctCounts]
 
-    def __init__(self, operand: Operator, fold: Census, engine: Engine) -> None:
+    def __init__(self, operand: Operator, fold: DistinctCounts, engine: Engine) -> None:
         rank = len(operand.shape)
         self.axes, self.folds, self.engine = tuple(range(rank)), [fold], engine
         self.cost = (4 if engine == "llvm" else 30) / (ROWS * fold.room)

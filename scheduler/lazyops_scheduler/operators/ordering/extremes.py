@@ -18,7 +18,7 @@ from lazyops_scheduler.kernels.reducers.base import INDEX
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
-from lazyops_scheduler.operators.ordering.sort import along_lines, engine_of, order_bytes, stable_order, tile_bytes
+from lazyops_scheduler.operators.ordering.lines import along_lines, engine_of, order_bytes, stable_order, tile_bytes
 from lazyops_scheduler.operators.reduction.folds import Fold
 from lazyops_scheduler.program import Block, DType, Engine, State
 
@@ -31,7 +31,7 @@ _MOST_CANDIDATES = 1 / 16
 """The share of a block past which sorting its candidates is slower than partitioning it."""
 _MOST_INSERTED = 16
 """Inserting an element among the best so far may move them all."""
-_LEAST_PASSED = 128
+_LENGTH_PER_INSERTED = 128
 """Inserting beats a network if a contiguous line has so many elements for each that is wanted."""
 
 
@@ -54,11 +54,8 @@ class Best(Fold):
     def kept(self, device: Device, values: Block, ties: Block) -> tuple[Block, Block]:
         """Return the best of some candidates that are in the order of their `ties`."""
         order = stable_order(device, values, self.engine)
-        order = (
-            order[..., max(order.shape[-1] - self.count, 0) :]
-            if self.largest
-            else order[..., : min(self.count, order.shape[-1])]
-        )
+        count = min(self.count, order.shape[-1])
+        order = order[..., order.shape[-1] - count :] if self.largest else order[..., :count]
         return along_lines(device, values, order, self.engine), along_lines(device, ties, order, self.engine)
 
     def merge(self, earlier: State, later: State, overwrite: bool) -> State:
@@ -152,8 +149,10 @@ def _compiled(lines: Block, fold: Best) -> Block | None:
     """Return the positions of each line's best, in the order of a state, unless NumPy would be quicker."""
     length, later_wins = lines.shape[-1], fold.largest != fold.descending
     count = min(fold.count, length)
-    is_passed = count <= _MOST_INSERTED and lines.strides[-1] == lines.itemsize and length >= _LEAST_PASSED * count
-    if not is_passed and lanes.suits(lines, positions=True):
+    suits_insertion = (
+        count <= _MOST_INSERTED and lines.strides[-1] == lines.itemsize and length >= _LENGTH_PER_INSERTED * count
+    )
+    if not suits_insertion and lanes.suits(lines, positions=True):
         return lanes.order(lines, range(length - count, length) if fold.largest else range(count), fold.descending)
     if count > _MOST_INSERTED:
         return None

@@ -14,7 +14,7 @@ from lazyops_scheduler.kernels.llvm.ordering import search as compiled
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator, Placing
 from lazyops_scheduler.operators.context import Context
-from lazyops_scheduler.operators.ordering.sort import engine_of
+from lazyops_scheduler.operators.ordering.lines import engine_of
 from lazyops_scheduler.operators.reduction.folds import PlainFold
 from lazyops_scheduler.program import Block, DType, Engine, State
 

@@ -10,7 +10,7 @@ import numpy as np
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.kernels.llvm.ordering import lanes
 from lazyops_scheduler.kernels.llvm.ordering import lines as compiled
-from lazyops_scheduler.operators.ordering.sort import along_lines, engine_of, stable_order
+from lazyops_scheduler.operators.ordering.lines import along_lines, engine_of, stable_order
 from lazyops_scheduler.program import Block, Engine
 
 _SLAB = 2**16

@@ -9,7 +9,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import Device, holding
 from lazyops_scheduler.operators.calls import takes_engine
-from lazyops_scheduler.operators.ordering.sort import engine_of, sorted_values, stable_order
+from lazyops_scheduler.operators.ordering.lines import engine_of, sorted_values, stable_order
 from lazyops_scheduler.program import Block, DType, Engine
 
 

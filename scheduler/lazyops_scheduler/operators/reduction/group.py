@@ -207,7 +207,10 @@ class Grouped(Operator):
 
     def _check(self, largest: int) -> None:
         if largest >= (size := self.shape[self.group_axis]):
-            raise IndexingError(f"label {largest} is out of range for {size} groups.")
+            raise IndexingError(
+                f"{self.label}: label {largest} is out of range for {size} groups. "
+                "Give a larger size, or make the label negative to leave its elements out."
+            )
 
     def _positions(self, region: Region) -> tuple[int, tuple[int, ...]]:
         """Return where a block starts, in C order among the reduced axes, and how far a step along each axis goes."""

@@ -38,23 +38,26 @@ _decoded_so_far: Counter[tuple[Step, ...]] = Counter()
 class BatchDecoder:
     """Fills dense arrays with regions of chunks that have one codec."""
 
-    def __init__(self, grid: Grid, codec: ChunkCodec, steps: tuple[Step, ...], opens: bool) -> None:
-        self._grid, self._codec, self._steps, self._opens = grid, codec, steps, opens
+    def __init__(self, grid: Grid, codec: ChunkCodec, steps: tuple[Step, ...], opens_files: bool) -> None:
+        self._grid, self._codec, self._steps, self._opens_files = grid, codec, steps, opens_files
         self._most_stored = codec.size + codec.size // 64 + 2**10
 
     @staticmethod
-    def of(grid: Grid, codec: ChunkCodec, opens: bool) -> BatchDecoder | None:
-        """Return a decoder for chunks that are each a file which it `opens`, or else ranges of one, if there is any."""
+    def of(grid: Grid, codec: ChunkCodec, opens_files: bool) -> BatchDecoder | None:
+        """Return a decoder, if there is any. If it `opens_files` each chunk is a file, or else a range of one."""
         layout, steps = codec.layout, tuple(filter(None, codec.steps))
         is_plain = layout.dtype.isnative and layout == layout.dense(0, layout.shape, layout.dtype)
-        is_known = 0 < len(steps) == len(codec.filters) <= 2 and not any(codec.size % (n or 1) for _, n in steps)
-        return BatchDecoder(grid, codec, steps, opens) if is_plain and is_known and grid else None
+        has_every_step = 0 < len(steps) == len(codec.filters) <= 2
+        shuffles_whole_elements = all(codec.size % width == 0 for _, width in steps if width)
+        if is_plain and has_every_step and shuffles_whole_elements and grid:
+            return BatchDecoder(grid, codec, steps, opens_files)
+        return None
 
     def suits(self, region: Region, nbytes: int) -> bool:
         """Return whether a read of some bytes is worth a compiled call, and can have one."""
         if _decoded_so_far[self._steps] < WORTH_COMPILING:
             _decoded_so_far[self._steps] += max(nbytes, self._codec.size)
-        if _decoded_so_far[self._steps] < WORTH_COMPILING or not decoding.compiles(self._steps, self._opens):
+        if _decoded_so_far[self._steps] < WORTH_COMPILING or not decoding.compiles(self._steps, self._opens_files):
             return False
         last, layout = self._rank(region) - 1, self._codec.layout
         run = min(len(region[last]), layout.shape[last]) * layout.strides[last]
@@ -111,5 +114,5 @@ class BatchDecoder:
         spares: Sequence[int] = [stored + self._most_stored + at * codec.size for at in range(2)]
         numbers = [descriptor, codec.size, self._most_stored, strides[rank - 1], is_alike, *axes, *parts]
         addresses = struct.pack("6P", rows.buffer_info()[0], names.buffer_info()[0], address_of(into), stored, *spares)
-        decoding.compiled(self._steps, self._opens, rank).run(array.array("q", numbers).tobytes(), addresses, b"")
+        decoding.compiled(self._steps, self._opens_files, rank).run(array.array("q", numbers).tobytes(), addresses, b"")
         codec.count_decoded(sum(rows[IS_DONE::ROW_FIELDS]))

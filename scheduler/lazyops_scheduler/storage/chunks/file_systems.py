@@ -26,4 +26,6 @@ def file_system_of(path: str) -> Literal["disk", "memory", "other", "unknown"]:
     facts = (ctypes.c_ulong * 32)()
     if sys.platform != "linux" or libc().statfs(os.fsencode(path), facts):
         return "unknown"
-    return "disk" if facts[0] in _DISKS else "memory" if facts[0] == _TMPFS else "other"
+    if facts[0] in _DISKS:
+        return "disk"
+    return "memory" if facts[0] == _TMPFS else "other"

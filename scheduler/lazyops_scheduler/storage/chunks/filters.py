@@ -163,7 +163,9 @@ class Numcodec(Filter):
     def encoding_state(self) -> int:
         # Match tables grow with the level. Blosc's stay small, as it compresses a block at a time.
         if self.compressor == "zstd" and (level := self.codec.level) > 4:
-            return 2**24 if level <= 9 else 2**27 if level <= 19 else 2**30
+            if level <= 9:
+                return 2**24
+            return 2**27 if level <= 19 else 2**30
         return 2**25 if self.compressor == "blosc" and self.codec.clevel > 5 else super().encoding_state()
 
 

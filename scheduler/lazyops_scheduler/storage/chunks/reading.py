@@ -151,7 +151,7 @@ class IndexedChunks:
         self.decodes = self.fetcher is not None or not index.codec.raw
         """Whether a read costs whole chunks, rather than the pages that it touches."""
         self.grain = index.codec.layout.shape if self.decodes else index.codec.layout.page()
-        self._batches = BatchDecoder.of(index.grid, index.codec, opens=not index.is_packed)
+        self._batches = BatchDecoder.of(index.grid, index.codec, opens_files=not index.is_packed)
 
     def read(self, region: Region) -> Block:
         """Return a region, holding one decoded chunk at a time besides."""

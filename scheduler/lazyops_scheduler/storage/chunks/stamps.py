@@ -66,7 +66,9 @@ def evidence_for(reader: Reader) -> Evidence | None:
             return "files"
         decoded = size_of(reader.shape, reader.dtype) if reader.decodes else 0
         return "bytes" if stored_bytes(reader) < decoded * _CHECKS_A_DECODING else "values"
-    return "listing" if reader.remote else "files" if reader.paths() else None
+    if reader.remote:
+        return "listing"
+    return "files" if reader.paths() else None
 
 
 def _parts_of(reader: Reader) -> Parts | None:

@@ -52,7 +52,10 @@ class Answer(NamedTuple):
 def _version_in(facts: Mapping[str, Any]) -> Version:
     """Return the version that a reply or a listing gives: its ETag, or else its date."""
     date = next(filter(None, map(facts.get, _DATES)), None)
-    date = date.timestamp() if isinstance(date, datetime) else date if isinstance(date, int | float) else None
+    if isinstance(date, datetime):
+        date = date.timestamp()
+    elif not isinstance(date, int | float):
+        date = None
     etag = next(filter(None, map(facts.get, _TAGS)), None)
     # obstore gives the year 1970 for a date that is missing.
     return Version(etag.removeprefix("W/").strip('"') if etag else date or None, date or None)

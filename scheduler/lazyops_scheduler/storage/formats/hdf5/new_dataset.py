@@ -74,7 +74,7 @@ class NewHDF5(NewFile):
                 self._check_existing(intent.overwrite)
             self._is_final = self._chunks is None
             attributes_in_full = {key: np.asarray(value).tolist() for key, value in self._attributes.items()}
-            settings = (name, self._options, attributes_in_full, self._original, *[True] * self._refills)
+            settings = (name, self._options, attributes_in_full, self._original, self._refills)
             super().__init__(self._path, shape, dtype, intent, settings)
         self._attempt = uuid.uuid4().hex
         if self._packing is not None:

@@ -121,7 +121,9 @@ class ZarrWriter(ChunkWriter):
         self.label = label_of(self._place)
         self._folder = folder_of(self._place)
         if array.read_only or (self._folder and os.path.isdir(self._folder) and not os.access(self._folder, os.W_OK)):
-            raise StorageError(f"the target {self.label} is read-only")
+            raise StorageError(
+                f"cannot write {self.label}: it is read-only. Open it with mode='r+', or check its permissions."
+            )
         refuse_pickle(array, self.label)
         self._window = window_of(array.shape, region)
         self.shape = extents(self._window)

@@ -103,7 +103,7 @@ class NewZarr(ChunkWriter):
         self._target = locate(store, path, storage_options, read_only=False)
         self.label = label_of(self._target)
         if self._target.store.read_only:
-            raise StorageError(f"the target {self.label} is read-only")
+            raise StorageError(f"cannot write {self.label}: its store is read-only. Pass a path, or a writable store.")
         self.portable = is_shared(self._target)
         settings = {"chunks": tuple(max(1, step) for step in chunks), **(options or {})}
         with reporting(f"write {self.label}"):

@@ -141,10 +141,7 @@ def from_zarr(
 
 
 def from_npy_stack(dirname: Any, mmap_mode: str | None = "r") -> Array:
-    """Return the array that `to_npy_stack` wrote in the folder `dirname`. `mmap_mode` makes no difference.
-
-    The folder's index is a pickle, so open only one that you trust.
-    """
+    """Return the array that `to_npy_stack` wrote in the folder `dirname`. `mmap_mode` makes no difference."""
     readers, chunks, dtype, axis = npy_stack.open_stack(dirname)
     if dtype.hasobject:
         return xp.from_dask(importlib.import_module("dask.array").from_npy_stack(dirname, mmap_mode))

@@ -1,6 +1,7 @@
 """dask.array's forms of reading and writing."""
 
 import os
+import pickle
 import threading
 from types import SimpleNamespace
 
@@ -130,6 +131,24 @@ def test_a_stack_of_npy_files_is_that_of_dask_array(tmp_path, dtype, chunks, axi
     assert np.load(tmp_path / "ours" / "0.npy").dtype == np.load(tmp_path / "theirs" / "0.npy").dtype
     np.testing.assert_array_equal(theirs.compute(), values)
     np.testing.assert_array_equal(ours.compute(), values)
+
+
+def test_the_index_of_a_stack_runs_no_code(tmp_path):
+    class Making:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    (tmp_path / "info").write_bytes(pickle.dumps({"chunks": Making()}))
+    with pytest.raises(xp.StorageError, match=r"would run \w+\.mkdir"):
+        da.from_npy_stack(tmp_path)
+    assert not (tmp_path / "made").exists()
+
+
+def test_the_index_of_a_stack_may_hold_records_and_numpy_integers(tmp_path):
+    values = np.rec.fromarrays([np.arange(4), np.arange(4).astype("M8[s]")], names="a,b")
+    np.save(tmp_path / "0.npy", values)
+    (tmp_path / "info").write_bytes(pickle.dumps({"chunks": ((np.int64(4),),), "dtype": values.dtype, "axis": 0}))
+    np.testing.assert_array_equal(da.from_npy_stack(tmp_path).compute(), values)
 
 
 def test_a_stack_may_replace_its_source_and_a_failed_write_leaves_it(tmp_path):

@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,23 @@ from lazyops_scheduler.storage.publish.names import unique_name
 from lazyops_scheduler.storage.sharing import patiently
 
 _INDEX = "info"
+_IN_AN_INDEX = {
+    ("numpy", "dtype"),
+    ("numpy", "record"),
+    ("numpy._core.multiarray", "scalar"),
+    ("numpy.core.multiarray", "scalar"),
+}
+"""The classes and functions that make a dtype and NumPy's integers."""
 Sizes = tuple[tuple[int, ...], ...]
+
+
+class _IndexUnpickler(pickle.Unpickler):
+    """A pickle can call any function that it names, and an index needs very few."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _IN_AN_INDEX:
+            raise ValueError(f"its index would run {module}.{name}. Open its files with from_npy, and concat them.")
+        return super().find_class(module, name)
 
 
 def _member(folder: str, number: int) -> str:
@@ -36,9 +53,10 @@ def open_stack(path: PathLike) -> tuple[Iterator[Reader], Sizes, DType, int]:
     """Return the readers of a stack's files, and its chunks, dtype and axis."""
     folder = local_path(path)
     with reporting(f"open {folder}"), open(os.path.join(folder, _INDEX), "rb") as file:
-        index = pickle.load(file)
-    chunks, axis = index["chunks"], index["axis"]
-    return (_open_member(folder, n) for n in range(len(chunks[axis]))), chunks, np.dtype(index["dtype"]), axis
+        index = _IndexUnpickler(file).load()
+        chunks, dtype, axis = index["chunks"], np.dtype(index["dtype"]), index["axis"]
+        count = len(chunks[axis])
+    return (_open_member(folder, number) for number in range(count)), chunks, dtype, axis
 
 
 class NewNpyStack(Writer):

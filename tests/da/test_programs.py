@@ -319,3 +319,18 @@ def test_a_block_function_sees_one_stacked_array_at_a_time(axis):
     assert stacked.chunks[axis] == (1, 1, 1)
     centred = stacked.map_blocks(lambda block: block - block.mean())
     np.testing.assert_allclose(centred.compute(), np.stack([a - a.mean() for a in frames], axis), atol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", ["interpreter", "llvm"])
+@pytest.mark.parametrize(("ufunc", "ident"), [(np.maximum, 0), (np.minimum, 255)])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "i8"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_running_extremes_are_numpys(kernel, ufunc, ident, dtype, axis):
+    values = np.random.default_rng(0).integers(0, 256, (150, 140)).astype(dtype)
+    if values.dtype.kind == "f":
+        values[[0, 70, 149], [3, 70, 0]] = np.nan
+    x = lazyops.da.from_array(values, 40)
+    with dask.config.set({"lazyops.kernel": kernel, "lazyops.block-size": "8kB"}):
+        running = lazyops.da.reductions.cumreduction(ufunc.accumulate, ufunc, ident, x, axis, dtype)
+        assert "map_blocks" not in str(xp.explain(running))
+        assert_same(running.compute(), ufunc.accumulate(values, axis))

@@ -15,11 +15,13 @@ from lazyops.api.numpy.arguments import assign_to_out, axes_of, flat_or_along, l
 from lazyops.api.standard.manipulation import broadcast_to
 from lazyops.array_object.arranging import key_along
 from lazyops.array_object.array import Array
-from lazyops.array_object.operands import object_array
+from lazyops.array_object.operands import node_of, object_array
+from lazyops.primitives.scan import Scan, ScanKind
 from lazyops_scheduler.program import Block
 
 _FAN_IN = 16
 """How many partial results one call combines, unless `split_every` says."""
+_EXTREMES: dict[Any, ScanKind] = {np.maximum: "max", np.minimum: "min"}
 
 
 def _joined_partials(boxes: Block, axes: Sequence[int], concatenate: bool) -> Any:
@@ -155,6 +157,12 @@ def cumreduction(
     array([2, 2, 5, 5, 7])
     """
     array, place = flat_or_along("cumreduction", x, axis)
+    kind = _EXTREMES.get(binop) if isinstance(binop, np.ufunc) and func == binop.accumulate else None
+    if kind and array.dtype.kind in "iuf" and np.dtype(dtype or array.dtype) == array.dtype:
+        running = Array(Scan.of(node_of("cumreduction", array), kind, place))
+        if array.numblocks[place] > 1:
+            running = binop(np.full((), ident, array.dtype), running)
+        return assign_to_out("cumreduction", out, running)
     array = array.rechunk({place: without_empty(array.chunks[place])})
     scan = func if dtype is None else with_dtype_keyword(func, dtype)
     local = map_blocks(functools.partial(scan, axis=place), array, dtype=dtype)

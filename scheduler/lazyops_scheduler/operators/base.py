@@ -11,6 +11,7 @@ from lazyops_scheduler.geometry.grids import Extents, Hints, Region, extents, vo
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.estimates import AxisMap, Estimates
 from lazyops_scheduler.program import Block, DType, State
+from lazyops_scheduler.storage.chunks import recycling
 
 _SHORT_ROW = 3
 """NumPy starts a loop for each row that it copies, so rows this short are quicker copied column by column."""
@@ -90,8 +91,12 @@ class Placing(Operator):
         return [self.make(region, context, into[0] if into and self.device is HOST else None)], []
 
     def room_for(self, region: Region, out: Block | None) -> Block:
-        """Return the memory that was offered, or else new memory."""
-        return self.device.empty(extents(region), self.dtype) if out is None else out
+        """Return the memory that was offered, or else some of its own."""
+        if out is not None:
+            return out
+        if self.device is HOST:
+            return recycling.empty(extents(region), self.dtype, "computing")
+        return self.device.empty(extents(region), self.dtype)
 
 
 def reshaped_view(block: Block | None, shape: Sequence[int]) -> Block | None:

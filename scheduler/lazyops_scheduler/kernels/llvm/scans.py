@@ -1,4 +1,4 @@
-"""Compiled running sums and products, and the filling of gaps."""
+"""Compiled running sums, products and extremes, and the filling of gaps."""
 
 from __future__ import annotations
 
@@ -12,19 +12,31 @@ from lazyops_scheduler.kernels.llvm.routines import Routine, run
 from lazyops_scheduler.program import Block, DType
 
 _NEUTRAL = {"sum": -0.0, "prod": 1, "last": np.nan}
+"""The other folds start from their first element."""
 
 
 def compiles(kind: str, dtype: DType) -> bool:
     """Return whether there is machine code for a running fold of a dtype."""
-    return kind in _NEUTRAL and registers.holds(dtype) and dtype.kind in ("f" if kind == "last" else "iuf")
+    return registers.holds(dtype) and dtype.kind in ("f" if kind == "last" else "iuf")
 
 
 def scan(kind: str, data: Block, carry: Block | None, carried: DType, out: Block) -> None:
     """Put the running fold along the middle of three axes into `out`. It goes on from the `carry`, if there is one."""
     running = np.empty((data.shape[0], 1, data.shape[2]), carried)
-    running[...] = _NEUTRAL[kind] if carry is None else carry.reshape(running.shape)
+    running[...] = _NEUTRAL.get(kind, data[:, :1]) if carry is None else carry.reshape(running.shape)
     code = _compiled(kind, data.dtype, carried, data.shape[2] == 1)
     run(code, (*data.shape, *data.strides, *out.strides), (data, out, running))
+
+
+def _combined(on: registers.OnRegisters, kind: str, before: Register, x: Register) -> Register:
+    if kind == "sum":
+        return before + x
+    if kind == "prod":
+        return before * x
+    if kind == "last":
+        return on.where(x == x, x, before)
+    extreme = on.where(before < x if kind == "max" else x < before, x, before)
+    return on.where(x != x, x, extreme)
 
 
 @code_cache
@@ -38,12 +50,7 @@ def _compiled(kind: str, dtype: DType, carried: DType, by_line: bool) -> Machine
 
     def step(pointers: list[Value], before: Register) -> Register:
         x = on.cast(on.load(pointers[0], dtype), carried)
-        if kind == "last":
-            after = on.where(x == x, x, before)
-        elif kind == "sum":
-            after = before + x
-        else:
-            after = before * x
+        after = _combined(on, kind, before, x)
         on.store(pointers[1], on.cast(after, dtype))
         return after
 

@@ -113,7 +113,11 @@ def _unknown(op: str, key: Any, known: Unknowns) -> dims.Symbol | Placeholder:
         if len(named) != 1:
             raise TypeError(f"{op}: {'more than one' if named else 'no'} symbol or placeholder is named {key!r}.")
         return named[0]  # type: ignore[return-value]
-    found = key._node if isinstance(key, Handle) else dims.as_atom(key) if isinstance(key, Expr) else None
+    found: Node | Atom | None = None
+    if isinstance(key, Handle):
+        found = key._node
+    elif isinstance(key, Expr):
+        found = dims.as_atom(key)
     if not isinstance(found, (dims.Symbol, Placeholder)):
         raise TypeError(f"{op}: only a symbol or a placeholder can be given a value, not {key!r}.")
     return found

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lazyops.ir import dims
+from lazyops.ir.chunks import request_for
 from lazyops.ir.dims import Dim, Expr, Shape
 from lazyops.ir.errors import DTypeError
 from lazyops.ir.leaves import Const
 from lazyops.ir.node import Node
-from lazyops.ir.view import span as span
 from lazyops.ops import OPS, apply
 from lazyops.primitives import build
 from lazyops_scheduler.geometry.grids import Hints
@@ -66,10 +66,7 @@ def chunked_as(node: Node, grid: Hints) -> Node:
     """Return the array under the grid of another of the same shape."""
     if node.grid == grid or not any(grid):
         return node
-    request = [
-        None if cuts is None else cuts.step if cuts.edges is None and not cuts.offset else cuts.sizes() for cuts in grid
-    ]
-    return build.rechunk(node, request)
+    return build.rechunk(node, request_for(grid))
 
 
 def true_positions(op: str, mask: Node) -> list[Node]:

@@ -26,6 +26,7 @@ from lazyops.ir import dims
 from lazyops.ir.dims import Shape
 from lazyops.ir.errors import DeviceError, DTypeError, ShapeError
 from lazyops.ir.node import CPU, Node
+from lazyops.ir.view import unpermute
 from lazyops.primitives import build
 from lazyops_scheduler.devices import named
 from lazyops_scheduler.geometry.grids import Grid
@@ -151,7 +152,7 @@ class Array(Methods, DaskCollection):
     def _permuted(self, order: Sequence[int]) -> Array:
         return self._viewed(
             lambda node: build.permute(node, order),
-            lambda _, new: build.permute(new, [order.index(axis) for axis in range(len(order))]),
+            lambda _, new: unpermute(new, order),
         )
 
     @property
@@ -274,7 +275,9 @@ class Array(Methods, DaskCollection):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Block:
         if copy is False:
-            raise ValueError("a lazy array has no memory to share, so converting it cannot honour copy=False.")
+            raise ValueError(
+                "a lazy array has no memory to share, so converting it needs a copy. Leave out copy=False."
+            )
         if self.device != CPU:
             raise DeviceError(
                 f"an array on {self.device} does not convert to NumPy by itself. Move it with to_device('cpu')."

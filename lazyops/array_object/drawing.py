@@ -52,7 +52,9 @@ def _label(x: float, y: float, length: int, turn: int = 0) -> str:
 def _box(grid: Grid, longest: int) -> str:
     """Return a drawing of up to three axes. Sides grow as the square root of lengths, so that short ones show."""
     pixels = [max(_SHORTEST, _LONGEST * math.sqrt(cuts.length / longest)) for cuts in grid]
-    depth, height, width = (0, _SHORTEST)[: 3 - len(grid)] + tuple(pixels)
+    width = pixels[-1]
+    height = pixels[-2] if len(grid) > 1 else _SHORTEST
+    depth = pixels[-3] if len(grid) > 2 else 0
     layers, rows, columns = (Cuts.whole(1),) * (3 - len(grid)) + grid
     shift = depth * _SLANT * math.sqrt(2)
     x, y = _MARGIN + shift, 2 + shift

@@ -18,8 +18,8 @@ from lazyops.ir.chunks import Chunks
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import Const, Source
 from lazyops.ir.marks import Rechunk
+from lazyops.ir.node import CPU, Node
 from lazyops.ir.node import Handle as Handle
-from lazyops.ir.node import Node
 from lazyops.ops.promotion import SCALAR_TYPES, Operand, Scalar, ScalarOverflowError, as_dtype, default_dtype
 from lazyops.primitives import build
 from lazyops_scheduler import storage
@@ -181,7 +181,7 @@ def node_of(op: str, value: Any) -> Node:
     operand = value._node if isinstance(value, Handle) else operand_of(op, value)
     if isinstance(operand, Node):
         return operand
-    return as_dtype(op, operand, default_dtype(type(operand)), "cpu")
+    return as_dtype(op, operand, default_dtype(type(operand)), CPU)
 
 
 def viewed(op: str, value: Any) -> Node:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyops.array_object.arranging import key_along
+from lazyops.array_object.arranging import key_along, with_length
 from lazyops.ir.errors import DeviceError, DTypeError, ShapeError
 from lazyops.ir.node import CPU, Node, Opaque
 from lazyops.primitives import build
@@ -36,7 +36,12 @@ def is_sparse(value: Any) -> bool:
 
 def _weights(matrix: Any, axis: int, dtype: DType) -> Any:
     """Return a CSR copy whose columns are along an axis. A loop that uses one matrix unchanged shares one copy."""
-    oriented = matrix.reshape((1, -1)) if matrix.ndim == 1 else matrix if axis else matrix.T
+    if matrix.ndim == 1:
+        oriented = matrix.reshape((1, -1))
+    elif axis == 1:
+        oriented = matrix
+    else:
+        oriented = matrix.T
     if is_pydata_sparse(type(matrix)):
         oriented = oriented.asformat("coo").to_scipy_sparse()
     wide = np.float32 if dtype == np.float16 else dtype  # SciPy has no half precision.
@@ -61,7 +66,7 @@ def contracted(op: str, node: Node, axis: int, matrix: Any, matrix_axis: int) ->
     if node.device != CPU:
         raise DeviceError(f"{op}: a sparse matrix is on the host, and the array on {node.device}. Use to_device.")
     message = op + ": cannot contract axis {} of shape {} with axis {} of a sparse matrix of shape {}."
-    wanted = (*node.shape[:axis], int(matrix.shape[matrix_axis]), *node.shape[axis + 1 :])
+    wanted = with_length(node.shape, axis, int(matrix.shape[matrix_axis]))
     node = build.conform(node, wanted, message, axis, node.shape, matrix_axis, matrix.shape)
     dtype = np.promote_types(node.dtype, matrix.dtype)
     weights = Opaque(_weights(matrix, matrix_axis, dtype))

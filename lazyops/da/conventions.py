@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +22,7 @@ from lazyops.da.likeness import with_chunks_of_reshape, with_chunks_of_selection
 from lazyops.driver.results import CHUNKS_IN_ROOM, LEAST_CHUNK
 from lazyops.interop.acceleration import is_accelerated
 from lazyops.ir import dims
-from lazyops.ir.chunks import MOST_RAGGED_CELLS, parse
+from lazyops.ir.chunks import MOST_RAGGED_CELLS, parse, with_every_cut
 from lazyops.ir.config import byte_count, setting
 from lazyops.ir.errors import DTypeError
 from lazyops.ir.foreign import is_foreign
@@ -35,13 +34,12 @@ from lazyops_scheduler.quiet import ignoring
 Function = Callable[..., Any]
 
 
-def _with_every_cut(result: Any, candidates: Mapping[int, set[Cuts]]) -> Any:
+def _cut_by_all(result: Any, candidates: Mapping[int, set[Cuts]]) -> Any:
     """Return a result that is cut, along some axes, wherever any of the candidates is."""
     chunks = {}
     for axis, cuts in candidates.items():
         if cuts != {result._node.grid[axis]} and 1 < sum(each.cells for each in cuts) <= MOST_RAGGED_CELLS:
-            edges = sorted({0}.union(*(itertools.accumulate(each.sizes()) for each in cuts)))
-            chunks[axis] = tuple(stop - start for start, stop in itertools.pairwise(edges)) or (0,)
+            chunks[axis] = with_every_cut(each.sizes() for each in cuts)
     return result.rechunk(chunks) if chunks else result
 
 
@@ -53,7 +51,7 @@ def _cuts_along(nodes: Sequence[Node], axis: int, length: Any) -> set[Cuts]:
 
 def _cut_as(result: Array, nodes: Sequence[Node]) -> Any:
     shape = result.symbolic_shape
-    return _with_every_cut(result, {axis: _cuts_along(nodes, axis, shape[axis]) for axis in range(-len(shape), 0)})
+    return _cut_by_all(result, {axis: _cuts_along(nodes, axis, shape[axis]) for axis in range(-len(shape), 0)})
 
 
 def with_cuts_of_operands(function: Function) -> Function:
@@ -99,7 +97,7 @@ def _joining(function: Function) -> Function:
         if result._node.grid[axis] is None and shape[axis] == len(nodes):
             result = result.rechunk({axis: 1})
         others = (other for other in range(-len(shape), 0) if other != axis)
-        return _with_every_cut(
+        return _cut_by_all(
             result, {other: _cuts_along(nodes, other + (is_new and other < axis), shape[other]) for other in others}
         )
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from lazyops.ir.config import byte_count, setting
+from lazyops.ir.config import byte_count, chunk_bytes
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.errors import AxisError, ShapeError
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, regular_grid
@@ -19,6 +20,7 @@ Request: TypeAlias = tuple[int | str | tuple[int, ...] | None, ...]
 """Per axis: a size, -1 for the whole axis, every chunk's size, "auto" or a size in bytes, or None to leave it be."""
 
 MOST_RAGGED_CELLS = 100_000
+"""Uneven cuts are listed one by one, so beyond this many an axis gets even ones."""
 
 
 def parse(chunks: Chunks, ndim: int) -> Request:
@@ -97,7 +99,7 @@ def complete(
     if None not in hints:
         return hints  # type: ignore[return-value]
     if limit is None:
-        limit = byte_count("lazyops.chunk-size", setting("chunk-size"))
+        limit = chunk_bytes()
     units = units or (1,) * len(shape)
     steps = [
         max(1, min(unit, n) if cuts is None else cuts.widest) for cuts, unit, n in zip(hints, units, shape, strict=True)
@@ -111,7 +113,26 @@ def complete(
 
 def fits_one_chunk(reader: Reader) -> bool:
     """Return whether all of a source is within the size of an automatic chunk."""
-    return math.prod(reader.shape) * reader.dtype.itemsize <= byte_count("lazyops.chunk-size", setting("chunk-size"))
+    return math.prod(reader.shape) * reader.dtype.itemsize <= chunk_bytes()
+
+
+def request_for(grid: Hints) -> Request:
+    """Return the request that gives a grid. Even cuts are one size, so that it stays short however many there are."""
+    request: list[int | tuple[int, ...] | None] = []
+    for cuts in grid:
+        if cuts is None:
+            request.append(None)
+        elif cuts.edges is None and not cuts.offset:
+            request.append(cuts.step)
+        else:
+            request.append(cuts.sizes())
+    return tuple(request)
+
+
+def with_every_cut(candidates: Iterable[Sequence[int]]) -> tuple[int, ...]:
+    """Return the sizes of the chunks of an axis that is cut wherever any of some lists of sizes cuts it."""
+    edges = sorted({0}.union(*map(itertools.accumulate, candidates)))
+    return tuple(stop - start for start, stop in itertools.pairwise(edges)) or (0,)
 
 
 def finest(candidates: Iterable[Cuts | None]) -> Cuts | None:

@@ -51,6 +51,11 @@ def overriding(settings: Mapping[str, Any]) -> Iterator[None]:
         _overrides.reset(token)
 
 
+def chunk_bytes() -> int:
+    """Return the size of an automatic chunk."""
+    return byte_count("lazyops.chunk-size", setting("chunk-size"))
+
+
 def byte_count(what: str, size: Any) -> int:
     """Return a positive size, given as a number or as text such as "2GB", in bytes."""
     try:

@@ -226,10 +226,7 @@ def bounds(dim: Dim) -> Interval:
 
 def total(dims: Iterable[Dim]) -> Dim:
     """Return the sum of dimensions."""
-    result: Dim = 0
-    for dim in dims:
-        result = result + dim
-    return result
+    return sum(dims, 0)
 
 
 def product(dims: Iterable[Dim]) -> Dim:

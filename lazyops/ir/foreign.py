@@ -39,8 +39,11 @@ def foreign_contents(node: Node) -> Contents | None:
     return contents if node.grid == contents.placement.grid else None
 
 
-def _listed(node: Node) -> tuple[Contents, list[int | None]] | None:
-    """Return the contents of a source whose keys are listed, and which of its axes each of a node's is, if any."""
+def _contents_and_axes(node: Node) -> tuple[Contents, list[int | None]] | None:
+    """Return the contents of a foreign source that a node is all of, but for added axes of length one.
+
+    With them comes the source's axis for each of the node's, or None for an added one. The keys must be listed.
+    """
     source, axes = node, list[int | None](range(node.ndim))
     if type(node) is View:
         (source,), axes = node.inputs, []
@@ -63,7 +66,7 @@ def joined_source(parts: Sequence[Node], axis: int) -> Node | None:
     sizes: list[int] = []
     layouts = set()
     for part in parts:
-        if (found := _listed(part)) is None or 0 in part.shape:
+        if (found := _contents_and_axes(part)) is None or 0 in part.shape:
             return None
         contents, axes = found
         assert contents.foreign is not None

@@ -139,7 +139,7 @@ def _position(value: Any) -> Dim:
         return operator.index(value)
     except TypeError:
         raise IndexingError(
-            "an index must be an integer, a slice of integers, an ellipsis, None, "
+            "indexing: an index must be an integer, a slice of integers, an ellipsis, None, "
             f"or an array of integers or booleans, not {value!r}."
         ) from None
 
@@ -152,7 +152,7 @@ def _resolve_slice(key: slice, length: Dim) -> tuple[Dim, int, Dim]:
     """Return a slice's first position, step and length."""
     start, stop, step = (None if bound is None else _position(bound) for bound in (key.start, key.stop, key.step))
     if step == 0 or isinstance(step, Expr):
-        raise ShapeError(f"a slice's step must be a known integer other than zero, not {step}.")
+        raise ShapeError(f"indexing: a slice's step must be a known integer other than zero, not {step}.")
     step = step or 1
     if isinstance(length, int) and not isinstance(start, Expr) and not isinstance(stop, Expr):
         positions = range(length)[start:stop:step]
@@ -180,9 +180,9 @@ def locate(node: Node, key: Sequence[Any]) -> tuple[Node, ViewParams]:
     ellipses = [place for place, item in enumerate(key) if item is Ellipsis]
     used = len(key) - len(ellipses) - sum(item is None for item in key)
     if len(ellipses) > 1:
-        raise IndexingError("an index may hold only one ellipsis.")
+        raise IndexingError("indexing: an index may hold only one ellipsis.")
     if used > len(shape):
-        raise IndexingError(f"too many indices: {used} for shape {shape}.")
+        raise IndexingError(f"indexing: too many indices: {used} for shape {shape}.")
     gap = ellipses[0] if ellipses else len(key)
     starts: list[Dim] = []
     axes: list[ViewAxis] = []
@@ -197,7 +197,7 @@ def locate(node: Node, key: Sequence[Any]) -> tuple[Node, ViewParams]:
         else:
             given = _position(item)
             position = _from_front(given, shape[axis])
-            message = "index {} is out of range for axis {} of shape {}."
+            message = "indexing: index {} is out of range for axis {} of shape {}."
             margin = minimum(position, shape[axis] - 1 - position)
             node = require_at_least(node, margin, 0, message, given, axis, shape, error=IndexingError)
             starts.append(position)
@@ -225,6 +225,11 @@ def flip(node: Node, axes: Sequence[int]) -> Node:
 def permute(node: Node, order: Sequence[int]) -> Node:
     """Return the array with its axes in this order."""
     return _view(node, [ViewAxis(axis, 1, node.shape[axis]) for axis in order])
+
+
+def unpermute(node: Node, order: Sequence[int]) -> Node:
+    """Return the array that `permute` with this order would turn into the node."""
+    return permute(node, [order.index(axis) for axis in range(node.ndim)])
 
 
 def move_axis(node: Node, source: int, destination: int) -> Node:

@@ -97,6 +97,11 @@ class Call:
             named |= value if is_keywords else {name: value}
         return named
 
+    def first_and_others(self) -> tuple[Any, dict[str, Any]]:
+        """Return the first argument, and the others by name."""
+        (_, first), *others = self.named().items()
+        return first, dict(others)
+
 
 class Assigned(NamedTuple):
     """The result of a rule that changes its first argument."""

@@ -45,10 +45,10 @@ def parse(op: str, text: str) -> Decimal | complex:
     with contextlib.suppress(ValueError, ArithmeticError):
         float(plain)  # Stricter than Decimal, which takes '1__0' and 'sNaN7'.
         return Decimal(plain)
-    try:
-        return complex(re.sub(r" *([+-]) *", r"\1", plain) if plain.lower().rstrip(")").endswith("j") else "")
-    except ValueError:
-        raise ScalarValueError(f"{op}: {text!r} is not a number.") from None
+    if plain.lower().rstrip(")").endswith("j"):
+        with contextlib.suppress(ValueError):
+            return complex(re.sub(r" *([+-]) *", r"\1", plain))
+    raise ScalarValueError(f"{op}: {text!r} is not a number.")
 
 
 def frozen(op: str, value: Any) -> Any:

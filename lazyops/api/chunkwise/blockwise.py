@@ -152,7 +152,9 @@ def blockwise(
         nodes, reaches = [build.constant(0, INDEX)], [()]
     build.same_device(op, nodes)
     params = BlockwiseParams(op, Opaque(call), tuple(reaches), grid, normalize_dtype(op, returned))
-    return Array(arguments.ordered(Blockwise.intern(tuple(nodes), params), returned, is_declared=dtype is not None))
+    return Array(
+        arguments.in_byte_order(Blockwise.intern(tuple(nodes), params), returned, is_declared=dtype is not None)
+    )
 
 
 def _reach(op: str, label: Any, cuts: Cuts, outputs: Sequence[Any], blocks: int) -> Reach:

@@ -16,6 +16,7 @@ from lazyops.array_object.array import Array
 from lazyops.array_object.comparable import promoted
 from lazyops.array_object.operands import node_of
 from lazyops.ir import dims
+from lazyops.ir.config import chunk_bytes
 from lazyops.ir.errors import ShapeError
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
@@ -100,7 +101,7 @@ def lstsq(a: Array, b: Array, /, rcond: float | None = None) -> LstsqResult:
     results = ((columns, count), left.dtype), ((count,), real), ((), INDEX), ((dims.minimum(rows, columns),), real)
     cutoff = None if rcond is None else float(rcond)
     x, *others = (
-        build.deferred(_least_squares, operands, (cutoff, tsqr.block_bytes(), place), shape, dtype)
+        build.deferred(_least_squares, operands, (cutoff, chunk_bytes(), place), shape, dtype)
         for place, (shape, dtype) in enumerate(results)
     )
     return LstsqResult(Array(x if right.ndim == 2 else build.index(x, (..., 0))), *map(Array, others))

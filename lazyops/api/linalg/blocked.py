@@ -83,14 +83,16 @@ def _downdated(
 def solve_triangular(tiling: Tiling, a: Node, b: Node, lower: bool) -> list[Node]:
     side = tiling.side(a)
     a, b = _decoded(tiling, a, side, 0), _decoded(tiling, b, side, 0)
-    spans = _spans(a.extents[0], side)[:: 1 if lower else -1]
+    spans = _spans(a.extents[0], side)
+    if not lower:  # Back substitution starts at the last row.
+        spans.reverse()
     solved: list[Node] = []
     for span in spans:
         known = [_part(a, span, earlier) for earlier in spans[: len(solved)]]
         # Few right-hand sides are one task's work to substitute, so the products are shared out by rows beforehand.
         sides = _downdated(tiling, _part(b, span), known, solved, stored=b.extents[1] < side)
         solved.append(_step(tiling, Substituted, [_part(a, span, span), sides], lower))
-    return [build.concat(tiling.op, solved[:: 1 if lower else -1], 0)]
+    return [build.concat(tiling.op, solved if lower else solved[::-1], 0)]
 
 
 class _Panel(NamedTuple):
@@ -136,7 +138,7 @@ def _factorised(tiling: Tiling, a: Node, action: Action) -> tuple[list[_Panel], 
         if columns <= width:
             panel = (_lu_panel if action == "eliminate" else _qr_panel)(tiling, tall)
             return [panel], _part(panel.packed, slice(columns))
-        half = -(-columns // width) // 2 * width
+        half = len(_spans(columns, width)) // 2 * width
         first, top_left = halved(_part(tall, slice(None), slice(half)))
         right = _transformed(tiling, _part(tall, slice(None), slice(half, None)), first, action)
         second, bottom_right = halved(_part(right, slice(half, None)))

@@ -11,6 +11,7 @@ from lazyops.api.linalg import lapack, tsqr
 from lazyops.api.linalg.matrices import adjoint, any_matrices, eye, real_dtype, square_matrices, triangle
 from lazyops.array_object.array import Array
 from lazyops.ir import dims
+from lazyops.ir.config import chunk_bytes
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.marks import note_siblings
 from lazyops.ir.node import Node
@@ -176,7 +177,7 @@ def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
     *stack, rows, columns = node.shape
     inner = rows if complete else dims.minimum(rows, columns)
     q, r = (
-        build.deferred(_qr_factor, [node], (tsqr.block_bytes(), complete, place), (*stack, *core), node.dtype)
+        build.deferred(_qr_factor, [node], (chunk_bytes(), complete, place), (*stack, *core), node.dtype)
         for place, core in enumerate([(rows, inner), (inner, columns)])
     )
     note_siblings([q, r])
@@ -197,7 +198,7 @@ def singular_factors(op: str, node: Node, complete: bool) -> list[Node]:
         ((columns if complete else rank, columns), node.dtype),
     )
     factors = [
-        build.deferred(_svd_factor, [node], (op, tsqr.block_bytes(), complete, place), (*stack, *core), dtype)
+        build.deferred(_svd_factor, [node], (op, chunk_bytes(), complete, place), (*stack, *core), dtype)
         for place, (core, dtype) in enumerate(results)
     ]
     note_siblings(factors)
@@ -207,7 +208,7 @@ def singular_factors(op: str, node: Node, complete: bool) -> list[Node]:
 def singular_values(op: str, node: Node) -> Node:
     """Return S alone."""
     shape = (*node.shape[:-2], dims.minimum(*node.shape[-2:]))
-    return build.deferred(tsqr.svdvals, [node], (op, tsqr.block_bytes()), shape, real_dtype(node.dtype))
+    return build.deferred(tsqr.svdvals, [node], (op, chunk_bytes()), shape, real_dtype(node.dtype))
 
 
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:

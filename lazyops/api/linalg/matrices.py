@@ -74,6 +74,8 @@ def eye(rows: Dim, columns: Dim, like: Node, below: Dim = 0) -> Node:
 def triangle(node: Node, *, lower: bool, diagonal: bool = True) -> Node:
     """Return matrices with zeros beyond one triangle, which may leave out the diagonal."""
     rows, columns = node.shape[-2:]
-    positions = build.expand(build.iota(rows, node.device), (1,)), build.iota(columns, node.device)
-    inside = build.elementwise("greater_equal" if diagonal else "greater", positions[:: 1 if lower else -1], BOOL)
+    row, column = build.expand(build.iota(rows, node.device), (1,)), build.iota(columns, node.device)
+    inside = build.elementwise(
+        "greater_equal" if diagonal else "greater", (row, column) if lower else (column, row), BOOL
+    )
     return build.elementwise("where", (inside, node, build.constant(0, node.dtype, node.device)), node.dtype)

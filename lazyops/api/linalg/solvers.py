@@ -15,6 +15,7 @@ from lazyops.array_object.array import Array
 from lazyops.array_object.comparable import promoted
 from lazyops.array_object.operands import node_of
 from lazyops.ir import dims
+from lazyops.ir.config import chunk_bytes
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
@@ -146,7 +147,7 @@ def solve(x1: Array, x2: Array, /) -> Array:
     >>> xp.linalg.solve(xp.asarray([[0.0, 2.0], [4.0, 0.0]]), xp.asarray([6.0, 8.0])).compute()
     array([2., 3.])
     """
-    limit = tsqr.block_bytes()
+    limit = chunk_bytes()
     return _solve_checked(
         "solve", x1, x2, lambda a, b: build.deferred(_solve_in_blocks, [a, b], (limit,), b.shape, b.dtype)
     )

@@ -6,21 +6,17 @@ values. That repeats until one block is left, and the Qs are then multiplied bac
 
 from __future__ import annotations
 
+import math
+
 from lazyops.api.linalg import lapack
 from lazyops.api.linalg.matrices import adjoint, eye, real_dtype, row_range
 from lazyops.api.standard.linear_algebra import transposed
-from lazyops.ir.config import byte_count, setting
 from lazyops.ir.node import CPU, Node
 from lazyops.plan.algorithms.matrices import LAST_RESULT
 from lazyops.primitives import build
 
 _MOST_ROWS = 2**15
 """The compiled QR of a block updates R for each few rows, so its rounding errors grow with the root of their number."""
-
-
-def block_bytes() -> int:
-    """Return the size that a block of rows should not exceed."""
-    return byte_count("lazyops.chunk-size", setting("chunk-size"))
 
 
 def block_height(node: Node, limit: int) -> int:
@@ -32,7 +28,11 @@ def block_height(node: Node, limit: int) -> int:
     height = max(limit // (columns * double_itemsize), 1)
     if height < rows and (cuts := node.grid[-2]) is not None:
         chunk = cuts.widest
-        height = height // chunk * chunk if chunk <= height else -(-chunk // -(-chunk // height))
+        if chunk <= height:
+            height -= height % chunk
+        else:
+            parts = math.ceil(chunk / height)
+            height = math.ceil(chunk / parts)
     return max(height, 2 * columns)
 
 

@@ -194,7 +194,7 @@ def _map(
     else:
         shape = tuple(_length(mapping, nodes, axis) for axis in range(len(axes)))
         result = build.deferred(_blockwise_node, nodes, (Opaque(mapping),), shape, mapping.dtype)
-    return Array(arguments.ordered(result, given, is_declared=dtype is not None))
+    return Array(arguments.in_byte_order(result, given, is_declared=dtype is not None))
 
 
 def map_blocks(

@@ -56,7 +56,7 @@ class Arguments:
         swapped = {key: dtype for key, dtype in dtypes.items() if dtype is not None and not dtype.isnative}
         return Arguments(function, fixed, tuple(lazy), frozenset(pending), swapped, *wanted), list(lazy.values())
 
-    def ordered(self, result: Node, dtype: Any, *, is_declared: bool) -> Node:
+    def in_byte_order(self, result: Node, dtype: Any, *, is_declared: bool) -> Node:
         """Return a result of the function in the byte order of the dtype that was declared or inferred for it."""
         # `dtype=x.dtype` says native for a big-endian x too, whichever order the function returns.
         inputs = [each.newbyteorder("=") for each in self.swapped.values()]

@@ -18,6 +18,7 @@ from lazyops.array_object.operands import are_operands, in_memory, is_lazy, node
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.errors import AxisError, DeviceError, DTypeError, ShapeError
 from lazyops.ir.node import CPU, Node
+from lazyops.ir.view import unpermute
 from lazyops.primitives import build
 from lazyops.primitives.apply import UserFunction
 from lazyops_scheduler.program import Block, DType
@@ -110,7 +111,7 @@ def _cores_last(label: str, node: Node, places: Sequence[int]) -> Node:
 def _cores_placed(label: str, node: Node, places: Sequence[int]) -> Node:
     core = build.normalize_axes(label, places, node.shape)
     destinations = [*(axis for axis in range(node.ndim) if axis not in core), *core]
-    return build.permute(node, [destinations.index(axis) for axis in range(node.ndim)])
+    return unpermute(node, destinations)
 
 
 def _core_lengths(
@@ -131,6 +132,7 @@ def _core_lengths(
 
 
 def _unbroadcast(node: Node, core: int, rank: int) -> tuple[Any, ...]:
+    """Return the index that gives a block, broadcast over `rank` loop axes, the axes of its argument again."""
     loop = node.shape[: node.ndim - core]
     return (*[0] * (rank - len(loop)), *(slice(1) if length == 1 else slice(None) for length in loop), ...)
 
@@ -232,5 +234,5 @@ def apply_gufunc(
     for pick, own, dtype in zip(picks, places[len(args) :], given, strict=True):
         kept = build.index(pick, (..., *[None] * len(own))) if keepdims else pick
         placed = _cores_placed(label, kept, own)
-        results.append(Array(arguments.ordered(placed, dtype, is_declared=output_dtypes is not None)))
+        results.append(Array(arguments.in_byte_order(placed, dtype, is_declared=output_dtypes is not None)))
     return results[0] if len(results) == 1 else tuple(results)

@@ -19,6 +19,7 @@ CHECK_TRIAL: ContextVar[Callable[[Any], None]] = ContextVar("check_trial", defau
 
 _LONGEST_SIDE = 32
 _MOST_ELEMENTS = 1 << 16
+"""Bounds on the arrays of ones with which a function is tried."""
 
 
 def function_name(op: str, function: Any) -> str:

@@ -63,7 +63,9 @@ def _parse(subscripts: str, nodes: Sequence[Node]) -> tuple[list[_Term], str]:
     spare = "".join(letter for letter in _LETTERS if letter not in subscripts)
     terms, unnamed = [], ""
     for labels, node in zip(inputs, nodes, strict=True):
-        own = spare[: max(node.ndim - len(labels.replace("...", "")), 0)][::-1]
+        # The axes under "..." broadcast from the last, so they take the spare letters from the last too.
+        count = max(node.ndim - len(labels.replace("...", "")), 0)
+        own = spare[:count][::-1]
         terms.append(_Term(node, labels.replace("...", own)))
         if len(terms[-1].labels) != node.ndim:
             raise ShapeError(f"{_OP}: the subscripts {labels!r} do not fit an operand of shape {node.shape}.")
@@ -194,7 +196,8 @@ def einsum(
     terms = [_Term(build.broadcast_to(_OP, node, tuple(map(lengths.__getitem__, own))), own) for node, own in terms]
 
     for group in _order(terms, output, lengths):
-        result, *others = [terms.pop(place) for place in sorted(group, reverse=True)][::-1]
+        result, *others = [terms[place] for place in sorted(group)]
+        terms = [term for place, term in enumerate(terms) if place not in group]
         while others:
             other = others.pop()
             result = _product(result, other, output + "".join(term.labels for term in terms + others), lengths)

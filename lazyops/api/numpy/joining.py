@@ -122,7 +122,7 @@ def _positions(op: str, obj: Any, length: int, last: int) -> Any:
         return np.flatnonzero(given)
     if given.size and (given.dtype.kind not in "iu" or not -length <= given.min() <= given.max() <= last):
         raise IndexingError(f"{op}: positions must be integers from {-length} to {last}, not {obj!r}.")
-    return given.astype(np.intp) + length * (given < 0)
+    return given.astype(np.intp) + np.where(given < 0, length, 0)
 
 
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from lazyops.api.standard.statistical import Axes
-from lazyops.array_object.arranging import dimension, span
+from lazyops.array_object.arranging import dimension
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import ArrayLike, as_list, holds_lazy, node_of, operand_of
 from lazyops.ir.dims import Dim
 from lazyops.ir.errors import AxisError, DTypeError, ShapeError
 from lazyops.ir.node import Node
+from lazyops.ir.view import span
 from lazyops.primitives import build
 from lazyops.primitives.reductions import floating
 
@@ -71,13 +72,15 @@ def _slope(node: Node, axis: int, spacing: Any, edge_order: int) -> Node:
                 return _slope(node, axis, steps[0], edge_order)
         places = build.expand(build.cast(places, floating(places.dtype)), range(1, node.ndim - axis))
 
+    coordinates = places if isinstance(places, Node) and places.ndim else None
+
     def value(start: Dim, count: Dim) -> Array:
         return Array(span(node, axis, start, count))
 
     def gap(start: Dim, count: Dim) -> Any:
-        if not isinstance(places, Node) or not places.ndim:
+        if coordinates is None:
             return spacing
-        return Array(span(places, 0, start + 1, count)) - Array(span(places, 0, start, count))
+        return Array(span(coordinates, 0, start + 1, count)) - Array(span(coordinates, 0, start, count))
 
     def secant(start: Dim, count: Dim) -> Array:
         return (value(start + 1, count) - value(start, count)) / gap(start, count)  # type: ignore[no-any-return]
@@ -88,7 +91,7 @@ def _slope(node: Node, axis: int, spacing: Any, edge_order: int) -> Node:
         share = (-left, left, left + 2 * right)[through] / (left + right)
         return secant(start, count) * (1 - share) + secant(start + 1, count) * share  # type: ignore[no-any-return]
 
-    if gap(0, 1) is spacing:
+    if coordinates is None:
         inside = (value(2, length - 2) - value(0, length - 2)) / (2 * spacing)
     else:
         inside = parabola(0, length - 2, 1)

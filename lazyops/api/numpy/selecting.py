@@ -167,7 +167,9 @@ def argtopk(a: Any, k: int, axis: int = -1, split_every: Any = None) -> Array:
 def lexsort(keys: Any) -> Array:
     """Return the positions that sort vectors together, by the last and then by those before it."""
     if not 0 < len(keys) <= MOST_SORT_KEYS:
-        raise ShapeError(f"a lexicographic order takes from 1 to {MOST_SORT_KEYS} keys, not {len(keys)}.")
+        raise ShapeError(
+            f"lexsort: there must be from 1 to {MOST_SORT_KEYS} keys, each of which is a sort, not {len(keys)}."
+        )
     first, *others = map(lazy, keys)
     order = sorting.argsort(first)
     for key in others:

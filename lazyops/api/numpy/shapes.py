@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from lazyops.api.mapping.gufunc import apply_gufunc
 from lazyops.api.numpy.arguments import at_least_rank, axes_of, axis_of, is_fortran, lazy
 from lazyops.api.standard import manipulation
 from lazyops.array_object.array import Array
-from lazyops.ir.chunks import Chunks
+from lazyops.ir.chunks import Chunks, with_every_cut
 from lazyops.ir.config import overriding
 from lazyops.ir.errors import AxisError, ShapeError
 from lazyops.primitives import build
@@ -110,7 +109,7 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
     x = lazy(a)
     axis = axis_of("rollaxis", axis, x)
     before = x.ndim if start == x.ndim else axis_of("rollaxis", start, x)
-    return manipulation.moveaxis(x, axis, before - (axis < before))
+    return manipulation.moveaxis(x, axis, before - 1 if axis < before else before)
 
 
 def flip(m: Any, axis: Any = None) -> Array:
@@ -203,8 +202,14 @@ def rechunk(
         result = Array(build.rechunk(lazy(x)._node, chunks))
     if not balance:
         return result
-    counts = [max(1, len(sizes) - (2 * min(sizes) <= max(sizes))) for sizes in result.chunks]
-    return result.rechunk([-(-length // count) for length, count in zip(result._node.extents, counts, strict=True)])
+    return result.rechunk(list(map(_balanced_size, result.chunks)))
+
+
+def _balanced_size(sizes: tuple[int, ...]) -> int:
+    count = len(sizes)
+    if count > 1 and 2 * min(sizes) <= max(sizes):
+        count -= 1
+    return -(-sum(sizes) // count)
 
 
 def unify_chunks(*args: Any, warn: bool = True) -> tuple[dict[Any, tuple[int, ...]], list[Any]]:
@@ -238,12 +243,12 @@ def unify_chunks(*args: Any, warn: bool = True) -> tuple[dict[Any, tuple[int, ..
             for label, sizes in zip(labels, x.chunks, strict=True):
                 candidates.setdefault(label, set()).add(sizes)
     common = {label: _common_sizes(label, each - {(1,)} or each) for label, each in candidates.items()}
-    return common, [
-        x
-        if labels is None
-        else x.rechunk([common[label] if n != 1 else None for label, n in zip(labels, x.shape, strict=True)])
-        for x, labels in pairs
-    ]
+    arrays = []
+    for x, labels in pairs:
+        if labels is not None:
+            x = x.rechunk([common[label] if n != 1 else None for label, n in zip(labels, x.shape, strict=True)])
+        arrays.append(x)
+    return common, arrays
 
 
 def _common_sizes(label: Any, candidates: set[tuple[int, ...]]) -> tuple[int, ...]:
@@ -251,5 +256,4 @@ def _common_sizes(label: Any, candidates: set[tuple[int, ...]]) -> tuple[int, ..
         return next(iter(candidates))
     if len(lengths := set(map(sum, candidates))) > 1:
         raise ShapeError(f"unify_chunks: the axes labelled {label!r} have different lengths: {sorted(lengths)}.")
-    edges = sorted({0}.union(*map(itertools.accumulate, candidates)))
-    return tuple(stop - start for start, stop in itertools.pairwise(edges)) or (0,)
+    return with_every_cut(candidates)

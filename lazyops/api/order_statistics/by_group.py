@@ -42,7 +42,7 @@ def quantiles_by(
     starts = np.cumsum(sizes) - sizes
     across = math.prod(node.extents[axis] for axis in axes[labels.ndim :])
     parts, members = [], []
-    for groups in _alike(sizes if across else sizes[:0], node, across):
+    for groups in _sets_of_like_size(sizes if across else sizes[:0], node, across):
         widths = sizes[groups, None]
         places = order[starts[groups, None] + np.minimum(np.arange(widths.max()), widths - 1)]
         lines = _side_by_side(op, node, axes, np.unravel_index(places, labels.shape))
@@ -63,7 +63,7 @@ def quantiles_by(
     return Array(select(joined, (..., places, slice(None))))
 
 
-def _alike(sizes: Block, node: Node, across: int) -> Iterator[Block]:
+def _sets_of_like_size(sizes: Block, node: Node, across: int) -> Iterator[Block]:
     """Yield the groups that have elements, in sets that need little padding. One that is too long to sort is alone."""
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     while len(order):
@@ -85,7 +85,8 @@ def _side_by_side(op: str, node: Node, axes: Sequence[int], places: Sequence[Blo
     else:
         taken = select(moved, (*[slice(None)] * at, *places))
     now = {axis: position + 2 * (position >= at) for position, axis in enumerate(others)}
-    kept, reduced = ([now[axis] for axis in others if (axis in axes) == wanted] for wanted in (False, True))
+    kept = [now[axis] for axis in others if axis not in axes]
+    reduced = [now[axis] for axis in others if axis in axes]
     return build.permute(taken, (*kept, at, at + 1, *reduced))
 
 

@@ -17,7 +17,7 @@ from lazyops.api.standard.statistical import Axes, nan_mask
 from lazyops.array_object.arranging import flatten
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import ArrayLike, holds_lazy, node_of
-from lazyops.ir.config import byte_count, setting
+from lazyops.ir.config import chunk_bytes
 from lazyops.ir.errors import DTypeError
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.transfer import transfer
@@ -155,7 +155,7 @@ interned_quantiles = functools.lru_cache(256)(Quantiles)
 def are_short(length: int, array: Node) -> bool:
     """Return whether lines of so many of an array's elements are best handed whole to NumPy."""
     size = length * array.dtype.itemsize
-    return array.device == CPU and size * _LINES_IN_A_CHUNK <= byte_count("lazyops.chunk-size", setting("chunk-size"))
+    return array.device == CPU and size * _LINES_IN_A_CHUNK <= chunk_bytes()
 
 
 def _line_quantiles(lines: Node, op: str, quantiles: Quantiles) -> Node:

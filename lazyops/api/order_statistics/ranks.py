@@ -87,10 +87,10 @@ def argtopk(x: Array, /, k: int, axis: int = -1) -> Array:
 
 def _sorts_after(x: Node, pivot: Node, or_equal: bool) -> Node:
     """Return where x comes after a pivot in a sort, in which NaN is last."""
-    x, pivot = (pivot, x) if or_equal else (x, pivot)
+    if or_equal:
+        return apply(OPS["logical_not"], _sorts_after(pivot, x, or_equal=False))
     only_x_is_nan = apply(OPS["greater"], apply(OPS["not_equal"], x, x), apply(OPS["not_equal"], pivot, pivot))
-    after = apply(OPS["logical_or"], apply(OPS["greater"], x, pivot), only_x_is_nan)
-    return apply(OPS["logical_not"], after) if or_equal else after
+    return apply(OPS["logical_or"], apply(OPS["greater"], x, pivot), only_x_is_nan)
 
 
 def _partition_lines(lines: Node, op: str, asked: tuple[int, ...], positions: bool) -> Node:

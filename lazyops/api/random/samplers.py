@@ -12,7 +12,7 @@ from lazyops_scheduler.kernels.llvm import draws
 from lazyops_scheduler.kernels.llvm.draws import Sampler
 from lazyops_scheduler.program import DType
 
-_TRIAL = 1024
+_TRIAL_DRAWS = 1024
 _MOST_COUNTED_MEAN = 10
 """From this mean, NumPy draws Poisson counts by another method."""
 
@@ -21,9 +21,9 @@ def sampler_for(method: str, keywords: Mapping[str, Any], dtype: DType) -> Sampl
     """Return the sampler for a call, if it has one and a trial shows that this machine's NumPy rounds as that does."""
     if (sampler := _candidate(method, keywords, dtype)) is None:
         return None
-    seed, trial = np.random.SeedSequence(0), np.empty((1, 1, _TRIAL), dtype)
+    seed, trial = np.random.SeedSequence(0), np.empty((1, 1, _TRIAL_DRAWS), dtype)
     draws.fill(sampler, [seed], [trial])
-    wanted = getattr(np.random.Generator(np.random.PCG64(seed)), method)(**keywords, size=_TRIAL)
+    wanted = getattr(np.random.Generator(np.random.PCG64(seed)), method)(**keywords, size=_TRIAL_DRAWS)
     return sampler if trial.tobytes() == wanted.tobytes() else None
 
 

@@ -61,7 +61,9 @@ class _Tile:
     def __call__(self, blocks: Sequence[Block], cell: Cell) -> Block:
         draw = self.draw
         method = getattr(np.random.Generator(np.random.PCG64(self._seed(cell))), draw.method)
-        size = extents(cell_region(self.grid, cell))[: -1 if isinstance(draw, VectorDraw) else None]
+        size = extents(cell_region(self.grid, cell))
+        if isinstance(draw, VectorDraw):  # NumPy adds the last axis itself.
+            size = size[:-1]
         return np.asarray(method(**draw.keywords, **dict(zip(draw.varying, blocks, strict=False)), size=size))
 
     @functools.cached_property
@@ -72,12 +74,18 @@ class _Tile:
 
     def compiled_fill(self, cells: Sequence[Cell], targets: Sequence[Block]) -> bool:
         """Fill some whole tiles by machine code, if there is any for this draw and for that memory."""
-        tiles = [reshaped_view(target, (-1, *(1, 1, *target.shape)[-2:])) for target in targets]
+        tiles = [reshaped_view(target, _as_matrices(target.shape)) for target in targets]
         usable = [tile for tile in tiles if tile is not None and tile.strides[2] == tile.itemsize]
         if len(usable) < len(tiles) or self._sampler is None:
             return False
         draws.fill(self._sampler, list(map(self._seed, cells)), usable)
         return True
+
+
+def _as_matrices(shape: Extents) -> Extents:
+    """Return the shape of a stack of matrices with the same last two axes."""
+    *_, rows, columns = 1, 1, *shape
+    return -1, rows, columns
 
 
 def _tile_extents(shape: Extents) -> Extents:
@@ -104,4 +112,4 @@ def drawn(*operands: Any) -> Node:
     params = BlockwiseParams(f"random.{draw.method}", Opaque(_Tile(draw, grid)), (*reaches, ()), grid, draw.dtype)
     node = Blockwise.intern((*parameters, build.constant(0, INDEX)), params)  # a node takes its device from an input
     wanted = chunking.resolve(draw.chunks, shape, draw.dtype.itemsize, units=steps)
-    return build.rechunk(node, [cuts and (cuts.sizes() if cuts.edges or cuts.offset else cuts.step) for cuts in wanted])
+    return build.rechunk(node, chunking.request_for(wanted))

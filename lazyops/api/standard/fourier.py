@@ -15,6 +15,7 @@ from lazyops.ir import dims
 from lazyops.ir.dims import Dim, Expr
 from lazyops.ir.errors import DTypeError, ShapeError
 from lazyops.ir.node import CPU, Node
+from lazyops.ir.view import unpermute
 from lazyops.primitives import build
 from lazyops.primitives.apply import pure
 from lazyops_scheduler.devices import HOST, holding
@@ -63,7 +64,7 @@ def _transform_frames(frames: Block, op: str, rank: int, norm: Norm) -> Any:
     return getattr(_scipy_fft(), op)(frames, axes=tuple(range(-rank, 0)), norm=norm)
 
 
-_bound = functools.lru_cache(maxsize=1024)(functools.partial)
+_interned_partial = functools.lru_cache(maxsize=1024)(functools.partial)
 """Gives the same object for the same transform, so that equal calls share a node."""
 
 
@@ -84,12 +85,13 @@ def _checked_length(op: str, n: Any) -> Dim:
     return points
 
 
-def _input_dtype(op: str, kind: str, dtype: DType, takes_halves: bool = False) -> DType:
+def _input_dtype(op: str, kind: str, dtype: DType, may_stay_real: bool = False) -> DType:
+    """Return the dtype in which a transform reads. SciPy's complex ones take real numbers, for half the work."""
     if dtype.kind not in ("biuf" if kind in _FROM_REAL else "biufc"):
         raise DTypeError(f"{op}: the input must hold {'real ' if kind in _FROM_REAL else ''}numbers, not {dtype}.")
     if dtype.kind in "biu":
         dtype = np.dtype(np.float64)
-    stays_real = kind in _FROM_REAL or (takes_halves and kind in ("fft", "ifft"))
+    stays_real = kind in _FROM_REAL or (may_stay_real and kind in ("fft", "ifft"))
     return np.promote_types(dtype, np.float32 if stays_real else np.complex64)
 
 
@@ -107,7 +109,7 @@ def _apply(lines: Node, op: str, kind: str, n: int | None, norm: Norm) -> Node:
     if n is not None:
         lines = build.slice_axis(lines, lines.ndim - 1, stop=n // 2 + 1 if kind in _TO_REAL else n)
     points, length, dtype = _points_length_and_dtype(kind, lines, n)
-    function = _bound(_transform_lines, kind=kind, n=n, norm=norm)
+    function = _interned_partial(_transform_lines, kind=kind, n=n, norm=norm)
     return build.apply(op, function, [lines], [1], [((length,), dtype)], _workspace(points), _COST)[0]
 
 
@@ -160,13 +162,13 @@ def _many_axes(op: str, x: Array, s: Sequence[Dim] | None, axes: Sequence[int] |
 def _by_frames(op: str, node: Node, axes: Sequence[int], norm: Norm, by_lines: Node) -> Node:
     """Return what `by_lines` computes, from one call for all the axes."""
     order = [*(axis for axis in range(node.ndim) if axis not in axes), *axes]
-    function = _bound(_transform_frames, op=op, rank=len(axes), norm=norm)
+    function = _interned_partial(_transform_frames, op=op, rank=len(axes), norm=norm)
     core = tuple(by_lines.shape[axis] for axis in axes)
     workspace = max(_workspace(node.shape[axis]) for axis in axes)
     (frames,) = build.apply(
         op, function, [build.permute(node, order)], [len(axes)], [(core, by_lines.dtype)], workspace, _COST * len(axes)
     )
-    return build.permute(frames, [order.index(axis) for axis in range(node.ndim)])
+    return unpermute(frames, order)
 
 
 def fft(x: Array, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "backward") -> Array:

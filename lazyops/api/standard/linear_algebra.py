@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from lazyops.array_object.arranging import with_length
 from lazyops.array_object.array import Array
 from lazyops.array_object.comparable import promoted
 from lazyops.array_object.operands import node_of
@@ -59,7 +60,7 @@ def _checked_contraction(op: str, left: Node, right: Node, pairs: Sequence[tuple
     message = op + ": cannot contract axis {} of shape {} with axis {} of shape {}: their lengths are {} and {}."
     shape = right.shape
     for one, other in pairs:
-        wanted = (*right.shape[:other], left.shape[one], *right.shape[other + 1 :])
+        wanted = with_length(right.shape, other, left.shape[one])
         right = build.conform(right, wanted, message, one, left.shape, other, shape, left.shape[one], shape[other])
     return right
 

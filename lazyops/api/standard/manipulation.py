@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lazyops.array_object import implicit
-from lazyops.array_object.arranging import dimension, flatten, key_along, repeat_each, span, with_length
+from lazyops.array_object.arranging import dimension, flatten, key_along, repeat_each, with_length
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import ArrayLike, holds_lazy, in_memory, node_of, wrap
 from lazyops.ir import dims
@@ -17,6 +17,7 @@ from lazyops.ir.errors import AxisError, DTypeError, ShapeError
 from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
 from lazyops.ir.transfer import transfer
+from lazyops.ir.view import span
 from lazyops.ops.promotion import promote
 from lazyops.primitives import build
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from lazyops.api.guards import out_refused
 from lazyops.api.standard.statistical import Axes, reduction
-from lazyops.array_object.arranging import integer, span, with_length
+from lazyops.array_object.arranging import integer, with_length
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import ArrayLike, node_of, operand_beside
 from lazyops.ir import dims
 from lazyops.ir.errors import ShapeError
+from lazyops.ir.view import span
 from lazyops.ops import OPS, apply
 from lazyops.ops.promotion import BOOL, as_dtype, kind_of, promote
 from lazyops.primitives import build

@@ -24,6 +24,7 @@ from lazyops.ir.elementwise import with_scalars_placed
 from lazyops.ir.errors import DTypeError, IndexingError, ShapeError
 from lazyops.ir.node import Node
 from lazyops.ir.transfer import transfer
+from lazyops.ir.view import unpermute
 from lazyops.ops.promotion import as_dtype
 from lazyops.primitives import build
 from lazyops_scheduler.program import DType
@@ -43,9 +44,11 @@ def assign(node: Node, key: Any, value: Any) -> Node:
         updated = _scattered(*integer_indices(view, subscript), subscript.axis, values)
     else:
         updated = fit_value(values, view.shape)
-    updated = build.conform(updated, view.shape, "a mask does not match shape {}.", view.shape, error=IndexingError)
+    updated = build.conform(
+        updated, view.shape, OP + ": a mask does not match shape {}.", view.shape, error=IndexingError
+    )
     if subscript.order is not None:
-        updated = build.permute(updated, [subscript.order.index(axis) for axis in range(view.ndim)])
+        updated = unpermute(updated, subscript.order)
     return chunked_as(put_region(node, subscript.basic, updated), node.grid)
 
 

@@ -22,9 +22,9 @@ def names_fields(node: Node, key: Any) -> bool:
 def _checked_names(node: Node, key: str | list[str]) -> list[str]:
     names, known = [key] if isinstance(key, str) else key, node.dtype.names or ()
     if missing := [name for name in names if name not in known]:
-        raise IndexingError(f"there is no field {missing[0]!r} among {list(known)}.")
+        raise IndexingError(f"indexing: there is no field {missing[0]!r} among {list(known)}.")
     if len(set(names)) < len(names):
-        raise IndexingError(f"{names} names a field twice.")
+        raise IndexingError(f"indexing: {names} names a field twice.")
     return names
 
 

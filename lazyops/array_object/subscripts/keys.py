@@ -46,9 +46,9 @@ def parse(node: Node, key: Any) -> Subscript:
         return Subscript(tuple(items))
     used = sum(map(_axes_used, items))
     if used > node.ndim:
-        raise IndexingError(f"too many indices: {used} for shape {node.shape}.")
+        raise IndexingError(f"{OP}: too many indices: {used} for shape {node.shape}.")
     if sum(item is Ellipsis for item in items) > 1:
-        raise IndexingError("an index may hold only one ellipsis.")
+        raise IndexingError(f"{OP}: an index may hold only one ellipsis.")
     # Beside an array, NumPy counts an integer as an array too when it decides where the new axes go.
     advanced = [place for place, item in enumerate(items) if not _is_separator(item)]
     adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
@@ -92,7 +92,7 @@ def fit_mask(view: Node, mask: Index, axis: int) -> Node:
         if length == 0:
             view = build.slice_axis(view, covered, 0, 0)
     shape = (*view.shape[:axis], *mask.shape, *view.shape[axis + mask.ndim :])
-    message = "a mask of shape {} does not match the axes from {} on of shape {}."
+    message = OP + ": a mask of shape {} does not match the axes from {} on of shape {}."
     return build.conform(view, shape, message, *shown, error=IndexingError)
 
 
@@ -126,7 +126,7 @@ def _item(item: Any) -> Any:
     else:
         return item
     if array.dtype.kind not in "biu":
-        raise IndexingError(f"an array that indexes must hold integers or booleans, not {array.dtype}.")
+        raise IndexingError(f"{OP}: an array that indexes must hold integers or booleans, not {array.dtype}.")
     return int(array) if isinstance(array, np.ndarray) and not array.ndim and not _is_mask(array) else array
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazyops.array_object.arranging import chunked_as, positions_along, repeat_each, span
+from lazyops.array_object.arranging import chunked_as, positions_along, repeat_each
 from lazyops.ir import dims
 from lazyops.ir.dims import Dim, Shape
 from lazyops.ir.marks import Rechunk
 from lazyops.ir.node import Node
-from lazyops.ir.view import View, ViewAxis, ViewParams
+from lazyops.ir.view import View, ViewAxis, ViewParams, span
 from lazyops.ops import OPS, apply
 from lazyops.primitives import build
 from lazyops.primitives.concat import Concat, ConcatParams

@@ -19,7 +19,9 @@ MOST_LISTED = 1 << 16
 """A concrete mask that selects no more than this becomes a list of positions, which needs no counting phase."""
 _BASIC = (int, np.integer, slice, NoneType, EllipsisType)
 _MOST_RUNS = 256
+"""An index with more runs of consecutive positions is gathered, since each run would be a part of a concatenation."""
 _LEAST_RUN = 1 << 15
+"""The elements that a run must select, on average, to be worth a slice of its own."""
 
 
 def is_basic(key: Any) -> bool:

@@ -13,7 +13,7 @@ from lazyops.api.standard.manipulation import broadcast_to
 from lazyops.array_object.array import Array
 from lazyops.kinds.base import Call, NoRule, Rule
 from lazyops.kinds.csr.chunks import at_entries, is_csc, is_csr, on_csr, storable, with_values
-from lazyops.kinds.csr.elementwise import beside, is_scalar, turned
+from lazyops.kinds.csr.elementwise import beside_transpose, is_scalar, paired_with
 from lazyops.kinds.csr.moves import transposed
 from lazyops.kinds.opaque.array import Boxed, Operand, format_of, plain_operand, to_boxed
 from lazyops_scheduler.geometry.grids import Cell
@@ -33,8 +33,8 @@ def _where(given: list[Any]) -> Boxed:
     if (x := next(filter(is_csr, given), None)) is None:
         if not any(map(is_csc, given)):
             raise NoRule("lazyops has where for sparse chunks only in SciPy's CSR and CSC formats.")
-        return transposed(_where(list(map(turned, given))))
-    given = [beside(x, each) for each in given]
+        return transposed(_where(list(map(beside_transpose, given))))
+    given = [paired_with(x, each) for each in given]
     is_zero = [is_csr(each) or (is_scalar(each) and each == 0) for each in given]
     if not (is_zero[2] and (is_zero[0] or is_zero[1])):
         raise NoRule("where would give values to the zeros of a sparse array.")

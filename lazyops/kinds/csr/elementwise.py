@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyops.api.numpy.arguments import lazy
+from lazyops.api.numpy.arguments import at_least_rank, lazy
 from lazyops.api.standard.manipulation import broadcast_to
 from lazyops.array_object.array import Array
 from lazyops.kinds.base import Call, NoRule, Rule
@@ -18,6 +18,7 @@ from lazyops.kinds.csr.chunks import at_entries, is_csc, is_csr, on_csr, require
 from lazyops.kinds.csr.moves import transposed
 from lazyops.kinds.csr.products import matmul
 from lazyops.kinds.opaque.array import Boxed, format_of, plain_operand, to_boxed
+from lazyops.kinds.operators import OPERATORS, UFUNCS, operator_rules
 from lazyops_scheduler.geometry.grids import Cell, cell_region, slices
 from lazyops_scheduler.operators.calls import Reach
 from lazyops_scheduler.program import Block, DType
@@ -76,7 +77,8 @@ def _with_factors(ufunc: np.ufunc, x: Boxed, factors: Array, *axes: int) -> Boxe
 
 
 def _scaled(ufunc: np.ufunc, x: Boxed, factors: Array) -> Boxed:
-    op, shape = ufunc.__name__, (1, 1, *factors.symbolic_shape)[-2:]
+    op = ufunc.__name__
+    shape = at_least_rank(2, factors).symbolic_shape
     if factors.symbolic_shape == x.shape and 1 not in shape:
         return _with_factors(ufunc, x, factors, 0, 1)
     if factors.ndim > 2 or 1 not in shape:
@@ -103,7 +105,7 @@ def is_scalar(value: Any) -> bool:
     )
 
 
-def turned(operand: Any) -> Any:
+def beside_transpose(operand: Any) -> Any:
     """Return what an operand beside CSC chunks becomes beside their transpose."""
     if is_csc(operand):
         return transposed(operand)
@@ -113,10 +115,10 @@ def turned(operand: Any) -> Any:
         return operand.T
     if type(operand) not in (np.ndarray, Array) or operand.ndim > 2:
         raise NoRule(f"lazyops does not pair CSC chunks with such a {type(operand).__name__}.")
-    return lazy(operand)[(None,) * (2 - operand.ndim)].T
+    return at_least_rank(2, operand).T
 
 
-def beside(x: Boxed, operand: Any) -> Any:
+def paired_with(x: Boxed, operand: Any) -> Any:
     """Return an operand in the form that pairs with the CSR chunks of x, if it has one."""
     if is_csc(operand):
         return to_boxed(
@@ -136,9 +138,9 @@ def _ufunc(ufunc: Any, given: Sequence[Any], keywords: Any) -> Boxed:
     if not isinstance(ufunc, np.ufunc) or ufunc.signature or (len(given), 1) != (ufunc.nin, ufunc.nout) or keywords:
         raise NoRule("lazyops applies only plain calls of elementwise ufuncs to sparse arrays.")
     if rows := next(filter(is_csr, given), None):
-        given = [beside(rows, x) for x in given]
+        given = [paired_with(rows, x) for x in given]
     elif any(map(is_csc, given)):
-        return transposed(_ufunc(ufunc, list(map(turned, given)), keywords))
+        return transposed(_ufunc(ufunc, list(map(beside_transpose, given)), keywords))
     op = ufunc.__name__
     place = next((place for place, x in enumerate(given) if isinstance(x, Boxed)), 0)
     x, others = require_csr(op, given[place]), [*given[:place], *given[place + 1 :]]
@@ -173,41 +175,22 @@ def _clip(call: Call) -> Boxed:
     if call.args and is_csc(call.args[0]):
         return transposed(_clip(replace(call, args=[transposed(call.args[0]), *call.args[1:]])))
     x = require_csr(call.name, call.args[0] if call.args else None)
-    _, *others = call.named().items()
-    bounds = {key.removeprefix("a_"): value for key, value in others if value is not None}
+    _, given = call.first_and_others()
+    bounds = {key.removeprefix("a_"): value for key, value in given.items() if value is not None}
     if bounds.keys() - {"min", "max"} or not all(map(is_scalar, bounds.values())):
         raise NoRule("clip: lazyops takes only scalars as the bounds of a sparse array.")
     return _of_values(call.name, x, functools.partial(np.clip, **bounds))
 
 
-def _operator(ufunc: np.ufunc, step: int, call: Call) -> Boxed:
-    return _ufunc(ufunc, call.args[::step], call.kwargs)
+def _call_of(ufunc: np.ufunc, call: Call) -> Boxed:
+    return _ufunc(ufunc, call.args, call.kwargs)
 
 
-_UFUNCS = {name: value for name, value in vars(np).items() if isinstance(value, np.ufunc) and not value.signature}
-_OPERATORS = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "neg": np.negative,
-    "pos": np.positive,
-    "abs": np.absolute,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
+_NATIVE_OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs eq ne lt le gt ge"
 
 RULES: dict[str, Rule] = {
-    **{name: functools.partial(_operator, ufunc, 1) for name, ufunc in _UFUNCS.items()},
-    **{f"__{name}__": functools.partial(_operator, ufunc, 1) for name, ufunc in _OPERATORS.items()},
-    **{f"__r{name}__": functools.partial(_operator, ufunc, -1) for name, ufunc in _OPERATORS.items()},
+    **{name: functools.partial(_call_of, ufunc) for name, ufunc in UFUNCS.items()},
+    **operator_rules({name: functools.partial(_call_of, OPERATORS[name]) for name in _NATIVE_OPERATORS.split()}),
     "__array_ufunc__": _array_ufunc,
     "elemwise": lambda call: _ufunc(call.args[0], call.args[1:], call.kwargs),
     "astype": _astype,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ def _gram(left: Any, right: Any) -> Block:
     return total
 
 
-def _of_two(left: Boxed, right: Boxed) -> Array:
+def _transpose_times(left: Boxed, right: Boxed) -> Array:
     """Return `left.T @ right`."""
     if left.grid[0] != right.grid[0]:
         raise NoRule("matmul: lazyops multiplies two sparse arrays only if their rows are cut alike.")
@@ -101,7 +100,7 @@ def matmul(left: Any, right: Any) -> Array | Boxed:
         return _rows_by_columns(x, right)
     if not is_csr(right):
         return transposed(_rows_by_columns(_by_rows(right)[0], x))
-    return _of_two(x, right)
+    return _transpose_times(x, right)
 
 
 def _on_plain_arrays(call: Call) -> Any:
@@ -114,14 +113,14 @@ def _on_plain_arrays(call: Call) -> Any:
         raise NoRule(str(error)) from None
 
 
-def _product(step: int, call: Call) -> Any:
+def _product(call: Call) -> Any:
     if len(call.args) != 2 or call.kwargs or not any(isinstance(x, Boxed) for x in call.args):
         return _on_plain_arrays(call)
-    return matmul(*call.args[::step])
+    first, second = call.args
+    return matmul(second, first) if call.name == "__rmatmul__" else matmul(first, second)
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(["matmul", "dot", "__matmul__"], functools.partial(_product, 1)),
-    "__rmatmul__": functools.partial(_product, -1),
+    **dict.fromkeys(["matmul", "dot", "__matmul__", "__rmatmul__"], _product),
     **dict.fromkeys(["tensordot", "einsum"], _on_plain_arrays),
 }

@@ -93,8 +93,7 @@ def _matrix(call: Call) -> Boxed:
 
 def _reduction(call: Call) -> Array:
     op, x = call.name, _matrix(call)
-    _, *others = call.named().items()
-    given = dict(others)
+    _, given = call.first_and_others()
     axes = tuple(sorted(axes_of(op, given.get("axis"), x.outline)))
     if not axes or given.keys() - {"axis", "dtype", "keepdims", "ddof", "correction", "split_every", "out"}:
         raise NoRule(f"lazyops has no such form of {op} for sparse arrays.")

@@ -45,15 +45,21 @@ def _chunk(label: str, offsets: Sequence[int], width: int, parts: list[Any], cel
 
 def from_group(group: Any, chunks: Chunks) -> Boxed:
     """Return the matrix in a group. Its index is read now, and gives the size of each chunk."""
-    if missing := [name for name in _NAMES if name not in group] + ["shape"] * ("shape" not in group.attrs):
+    missing = [name for name in _NAMES if name not in group]
+    if "shape" not in group.attrs:
+        missing.append("shape")
+    if missing:
         raise StorageError(f"from_array: the sparse matrix {group.name!r} has no {missing[0]}.")
     readers = [reader_for(group[name]) for name in _NAMES]
     data, indices, indptr = map(build.source, readers)
-    label, step = f"the sparse matrix {group.name!r}", -1 if group.attrs["encoding-type"] == "csc_matrix" else 1
-    shape, entry_bytes = tuple(map(int, group.attrs["shape"]))[::step], data.dtype.itemsize + indices.dtype.itemsize
-    grid = grid_for(shape, data.extents[0] * entry_bytes, chunking.parse(chunks, 2)[::step])
+    label, is_csc = f"the sparse matrix {group.name!r}", group.attrs["encoding-type"] == "csc_matrix"
+    shape, request = tuple(map(int, group.attrs["shape"])), chunking.parse(chunks, 2)
+    if is_csc:  # Its arrays are those of its transpose in CSR.
+        shape, request = shape[::-1], request[::-1]
+    entry_bytes = data.dtype.itemsize + indices.dtype.itemsize
+    grid = grid_for(shape, data.extents[0] * entry_bytes, request)
     if grid[1].cells > 1:
-        raise ShapeError(f"from_array: {label} is stored in whole lines along axis {int(step > 0)}. Give that -1.")
+        raise ShapeError(f"from_array: {label} is stored in whole lines along axis {0 if is_csc else 1}. Give that -1.")
     if indptr.shape != (shape[0] + 1,) or data.shape != indices.shape:
         raise StorageError(f"{label} is damaged: the lengths of its arrays do not fit its shape.")
     offsets = Array(indptr)[np.array([0, *itertools.accumulate(grid[0].sizes())])].compute().tolist()
@@ -67,4 +73,4 @@ def from_group(group: Any, chunks: Chunks) -> Boxed:
     function = functools.partial(_chunk, label, offsets, shape[1])
     nbytes = max(counts) * entry_bytes + grid[0].widest * indptr.dtype.itemsize
     rows = to_boxed("from_array", function, operands, grid, meta, nbytes=nbytes)
-    return rows if step > 0 else transposed(rows)
+    return transposed(rows) if is_csc else rows

@@ -66,19 +66,28 @@ def _pads_with_constant(boundary: Any) -> bool:
     return boundary is not None and not isinstance(boundary, str)
 
 
+def _has_rule(call: Call, place: int) -> bool:
+    """Return whether a call, whose function is at some place among its arguments, can run on packed chunks."""
+    if len(call.args) <= place:
+        return False
+    if call.name == "apply_gufunc":
+        has_one_result = call.args[1].partition("->")[2].count("(") == 1
+        if call.kwargs.get("vectorize") or not has_one_result:
+            return False
+    by_position = call.args[3:4] if place and "overlap" in call.name else None  # x.map_overlap(func, depth, boundary)
+    return not _pads_with_constant(call.kwargs.get("boundary", by_position))
+
+
 def _mapped(call: Call) -> Masked | Array:
     """Serve a call with one result. That is masked if `meta` is, or a trial, or with only a dtype if an argument is."""
     keywords, args = dict(call.kwargs), list(call.args)
-    is_gufunc, place = call.name == "apply_gufunc", int(isinstance(args[0], (Masked, Array)))
+    is_gufunc = call.name == "apply_gufunc"
+    place = 1 if isinstance(args[0], (Masked, Array)) else 0  # In a method, the function follows the array.
     dtype_key = "output_dtypes" if is_gufunc else "dtype"
     meta, dtype = keywords.pop("meta", None), keywords.pop(dtype_key, None)
     if isinstance(dtype, (list, tuple)) and is_gufunc and len(dtype) == 1:
         (dtype,) = dtype
-    if (
-        len(args) <= place
-        or _pads_with_constant(keywords.get("boundary", args[3:4] if place and "overlap" in call.name else None))
-        or (is_gufunc and (keywords.get("vectorize") or args[1].partition("->")[2].count("(") != 1))
-    ):
+    if not _has_rule(call, place):
         raise NoRule(f"{call.name}: lazyops has no such form of it for masked arrays.")
 
     fill_values: dict[DType, Any] = {}

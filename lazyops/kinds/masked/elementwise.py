@@ -19,6 +19,7 @@ from lazyops.array_object.array import Array
 from lazyops.array_object.operands import are_operands
 from lazyops.kinds.base import Call, NoRule, Rule
 from lazyops.kinds.masked.array import Masked, as_masked, is_masked_array, values_of
+from lazyops.kinds.operators import OPERATORS, UFUNCS, operator_rules
 
 
 def _overflows(dividend: Array, divisor: Array) -> Array:
@@ -118,36 +119,18 @@ def _comparison(ufunc: np.ufunc, *given: Any) -> Masked:
     return result
 
 
-_OPERATORS: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
-    "add": (_arithmetic, np.add),
-    "sub": (_arithmetic, np.subtract),
-    "mul": (_arithmetic, np.multiply),
-    "truediv": (division, np.divide),
-    "floordiv": (division, np.floor_divide),
-    "pow": (_power, np.power),
-    "eq": (_comparison, np.equal),
-    "ne": (_comparison, np.not_equal),
-    "lt": (_comparison, np.less),
-    "le": (_comparison, np.less_equal),
-    "gt": (_comparison, np.greater),
-    "ge": (_comparison, np.greater_equal),
-    "mod": (ufunc_of, np.remainder),
-    "divmod": (ufunc_of, np.divmod),
-    "and": (ufunc_of, np.bitwise_and),
-    "or": (ufunc_of, np.bitwise_or),
-    "xor": (ufunc_of, np.bitwise_xor),
-    "lshift": (ufunc_of, np.left_shift),
-    "rshift": (ufunc_of, np.right_shift),
-    "neg": (ufunc_of, np.negative),
-    "pos": (ufunc_of, np.positive),
-    "abs": (ufunc_of, np.absolute),
-    "invert": (ufunc_of, np.invert),
+_OWN_OPERATORS: dict[str, Callable[..., Masked]] = {
+    **dict.fromkeys(["add", "sub", "mul"], _arithmetic),
+    **dict.fromkeys(["truediv", "floordiv"], division),
+    "pow": _power,
+    **dict.fromkeys(["eq", "ne", "lt", "le", "gt", "ge"], _comparison),
 }
+"""The operators that `numpy.ma` defines for itself. Each of the others is its ufunc."""
 
 
-def _operator(name: str, step: int, call: Call) -> Any:
-    apply, ufunc = _OPERATORS[name]
-    return apply(ufunc, *call.args[::step])
+def _operator(name: str, call: Call) -> Any:
+    apply = _OWN_OPERATORS.get(name, ufunc_of)
+    return apply(OPERATORS[name], *call.args)
 
 
 def _array_ufunc(call: Call) -> Any:
@@ -167,14 +150,8 @@ _WITHOUT_DOMAIN = """
     sinc
 """
 RULES: dict[str, Rule] = {
-    # The standard's functions are named as ufuncs are.
-    **{
-        name: lambda call: ufunc_of(getattr(np, call.name), *call.args, **call.kwargs)
-        for name, value in vars(np).items()
-        if isinstance(value, np.ufunc) and not value.signature
-    },
-    **{f"__{name}__": functools.partial(_operator, name, 1) for name in _OPERATORS},
-    **{f"__r{name}__": functools.partial(_operator, name, -1) for name in _OPERATORS},
+    **dict.fromkeys(UFUNCS, lambda call: ufunc_of(UFUNCS[call.name], *call.args, **call.kwargs)),
+    **operator_rules({name: functools.partial(_operator, name) for name in OPERATORS}),
     "__array_ufunc__": _array_ufunc,
     "elemwise": lambda call: ufunc_of(*call.args, **call.kwargs),
     **dict.fromkeys(_WITHOUT_DOMAIN.split(), _of_values),

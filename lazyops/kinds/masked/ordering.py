@@ -17,8 +17,8 @@ from lazyops.kinds.masked.reductions import count
 
 def _arguments(call: Call, *taken: str) -> tuple[Masked, dict[str, Any]]:
     """Return the array of real numbers that a call orders, and its other arguments."""
-    (_, first), *others = call.named().items()
-    x, options = as_masked(first), {key: value for key, value in others if value is not None or key == "axis"}
+    first, others = call.first_and_others()
+    x, options = as_masked(first), {key: value for key, value in others.items() if value is not None or key == "axis"}
     if not call.args or options.keys() - set(taken) or x.values.dtype.kind not in "biuf":
         raise NoRule(f"{call.name}: lazyops has no such form of it for masked arrays.")
     return x, options

@@ -67,8 +67,8 @@ def _running(name: str, x: Masked, axis: int | None = None, dtype: Any = None) -
 
 
 def _reduce(reduce: Callable[..., Any], name: str, call: Call) -> Any:
-    (_, first), *given = call.named().items()
-    options = {key: value for key, value in given if value is not None and key not in _HINTS}
+    first, given = call.first_and_others()
+    options = {key: value for key, value in given.items() if value is not None and key not in _HINTS}
     if unknown := [key for key in options if key not in _OPTIONS]:
         raise NoRule(f"{name}: lazyops takes no {unknown[0]} for a masked array.")
     x = as_masked(first)

@@ -70,8 +70,8 @@ def from_source(
 
 
 def _from_array(call: Call) -> Masked:
-    (_, source), *given = call.named().items()
-    options = {key: value for key, value in given if key in ("chunks", "lock", "getitem", "meta", "device")}
+    source, given = call.first_and_others()
+    options = {key: value for key, value in given.items() if key in ("chunks", "lock", "getitem", "meta", "device")}
     chunks = options.pop("chunks", "auto")
     if options.pop("device", None) not in (None, "cpu"):
         raise NoRule("from_array: masked arrays are kept on the host.")

@@ -64,7 +64,8 @@ def _store(call: Call) -> Any:
             pairs.append((Array(x.packed), _MaskedTarget(target, x)))
         else:
             pairs.append((_plain(source), target))
-    rest, (sources, targets) = options.pop("rest", ()), map(list, zip(*pairs, strict=True)) if several else pairs[0]
+    sources, targets = map(list, zip(*pairs, strict=True)) if several else pairs[0]
+    rest = options.pop("rest", ())
     return call.plain(sources, targets, *rest, **options)
 
 

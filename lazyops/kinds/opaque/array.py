@@ -119,7 +119,7 @@ class Boxed(Kind):
 
 
 @dataclass(frozen=True, eq=False)
-class Changing:
+class MayChangeChunks:
     """A function that may change its chunks, as a user's may. It is given copies of those that others can see."""
 
     function: ChunkFunction
@@ -155,7 +155,7 @@ class _Call:
     @property
     def copies_inputs(self) -> bool:
         """Whether the function gets chunks of its own."""
-        return isinstance(self.function, Changing)
+        return isinstance(self.function, MayChangeChunks)
 
     @property
     def boxed_bytes(self) -> int:

@@ -20,7 +20,7 @@ from lazyops.api.numpy.arguments import axes_of
 from lazyops.array_object.array import Array
 from lazyops.ir.node import Node
 from lazyops.kinds.base import Call, Kind, NoRule, Rule
-from lazyops.kinds.opaque.array import Boxed, Changing, Operand, plain_operand, to_boxed, to_plain
+from lazyops.kinds.opaque.array import Boxed, MayChangeChunks, Operand, plain_operand, to_boxed, to_plain
 from lazyops.kinds.opaque.boxes import is_data_frame
 from lazyops.primitives.blockwise import Blockwise
 from lazyops_scheduler.quiet import ignoring
@@ -59,7 +59,7 @@ def _with_boxes(node: Node, arrays: Sequence[Any], meta: Any) -> Boxed | Array:
         Operand(x, reaches) if isinstance(x, Boxed) else plain_operand(own, *reaches)
         for x, own, reaches in zip(arrays, node.inputs, params.reaches, strict=False)
     ]
-    function = Changing(params.function.value)
+    function = MayChangeChunks(params.function.value)
     if Boxed.has_chunks_of(type(meta)):
         return to_boxed(label, function, operands, params.grid, meta, node.dtype)
     if type(meta) is not np.ndarray and not isinstance(meta, np.generic):
@@ -87,14 +87,15 @@ def _mapped(
 
 def _map_blocks(call: Call) -> Boxed | Array:
     kwargs, args = dict(call.kwargs), list(call.args)
-    function = kwargs.pop("func") if "func" in kwargs else args.pop(int(isinstance(args[0], (Kind, Array))))
+    is_method = bool(args) and isinstance(args[0], (Kind, Array))
+    function = kwargs.pop("func") if "func" in kwargs else args.pop(1 if is_method else 0)
     layout = {key: kwargs.pop(key, None) for key in (*_LAYOUT, "meta", "dtype")}
     name, token, _ = (kwargs.pop(key, None) for key in ("name", "token", "enforce_ndim"))
     return _mapped(function, args, kwargs, name=name or token, **layout)
 
 
-def _reduced_at_once(first: Any, last: Any, axes: tuple[int, ...], keepdims: bool, chunk: Any) -> Any:
-    return last(first(chunk, axis=axes, keepdims=True), axis=axes, keepdims=keepdims)
+def _reduced_at_once(first: Any, last: Any, axes: tuple[int, ...], chunk: Any) -> Any:
+    return last(first(chunk, axis=axes, keepdims=True), axis=axes, keepdims=False)
 
 
 def _reduction(call: Call) -> Boxed | Array:
@@ -107,8 +108,9 @@ def _reduction(call: Call) -> Boxed | Array:
     axes, keepdims = axes_of("reduction", given.get("axis"), x.outline), given.get("keepdims", False)
     if all(x.grid[axis].cells == 1 for axis in axes) and not keepdims:
         first, last = (with_dtype_keyword(given[name], dtype) for name in ("chunk", "aggregate"))
-        function = functools.partial(_reduced_at_once, first, last, axes, keepdims)
+        function = functools.partial(_reduced_at_once, first, last, axes)
         return _mapped(function, [x], {}, meta, dtype, drop_axis=axes, name=given.get("name") or "reduction")
+    # Build the tree for the outline. Then give its first step the boxes, and rebuild the later steps on that.
     steps_down = [call.plain(**{**given, "x": x.outline})._node]
     while steps_down[-1].inputs:
         steps_down.append(steps_down[-1].inputs[0])

@@ -50,8 +50,7 @@ def from_sparse(source: Any, chunks: Chunks) -> Boxed:
 
 
 def _from_array(call: Call) -> Boxed:
-    (_, source), *others = call.named().items()
-    given = dict(others)
+    source, given = call.first_and_others()
     if not (Boxed.has_chunks_of(type(source)) and hasattr(source, "dtype")):
         raise NoRule("from_array: lazyops takes sparse chunks only from a sparse array.")
     if given.get("getitem") is not None or given.get("device") not in (None, "cpu"):

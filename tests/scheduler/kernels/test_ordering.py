@@ -80,6 +80,14 @@ def test_searches(dtype):
         np.testing.assert_array_equal(_found(table, values, "isin", bool), (values[..., None] == table).any(-1))
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i8", "u8"])
+def test_integers_of_a_short_range_are_looked_up_as_bits(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = np.array([start + step for start in (least, 0, most - 99) for step in range(100)], dtype)
+    for table in (values[3:99:5], values[-16::3], values[100:108], values[:1]):
+        np.testing.assert_array_equal(_found(table, values, "isin", bool), np.isin(values, table))
+
+
 def _found(table, values, kind, dtype="i8"):
     search.search(table, values, kind, out := np.empty(values.shape, dtype))
     return out

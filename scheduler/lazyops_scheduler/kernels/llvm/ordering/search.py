@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lazyops_scheduler.kernels.llvm import registers
-from lazyops_scheduler.kernels.llvm.builder import Value, constant, like, stored_element
+from lazyops_scheduler.kernels.llvm.builder import Cell, Value, constant, like, stored_element
 from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache
 from lazyops_scheduler.kernels.llvm.ordering import keys
 from lazyops_scheduler.kernels.llvm.ordering.keys import WIDE, integer
@@ -42,11 +42,51 @@ def finds_bins(values: DType, edges: DType) -> bool:
 
 def search(table: Block, values: Block, kind: Kind, out: Block) -> None:
     """Fill a contiguous array. The table is not empty, and has the dtype of the values or else is of doubles."""
+    if kind == "isin" and table.dtype.kind in "iu" and (span := int(table[-1]) - int(table[0]) + 1) <= _bits_for(table):
+        bits = np.zeros(span // 8 + 1, np.uint8)
+        run(
+            _marking(table.dtype),
+            (len(table), values.size, span),
+            (*map(np.ascontiguousarray, (table, values)), bits, out),
+        )
+        return
     is_large = len(table) > _SMALL_TABLE
     index = _index(table) if is_large else _small_index(table.tobytes(), table.dtype)
     code = _searching(values.dtype, table.dtype, index.by_keys, index.steps, is_large, kind, out.dtype)
     arrays = np.ascontiguousarray(values), index.line, np.empty(2 * _BATCH, WIDE), index.keys, index.starts, out
     run(code, (values.size, len(table)), arrays)
+
+
+def _bits_for(table: Block) -> int:
+    """Return how many bits take no more memory than the index of a table."""
+    return 8 * max(ENTRY_BYTES * len(table), 4 * _LEAST_BUCKETS)
+
+
+@code_cache
+def _marking(dtype: DType) -> MachineCode:
+    """Give each integer in the table's range a bit. One more, which is never set, stands for all the others."""
+    routine = Routine(3, 4)
+    (length, size, span), (table, values, bits, out) = routine.numbers, routine.arrays
+
+    def widened(array: Value, at: Value | int) -> Value:
+        return routine.convert("sext" if dtype.kind == "i" else "zext", routine.item(array, at, integer(dtype)), "i64")
+
+    first = widened(table, 0)
+
+    def bit_of(array: Value, at: Value) -> tuple[Cell, Value]:
+        place = routine.intrinsic("umin", routine.binary("sub", widened(array, at), first), span)
+        byte = routine.at(bits, routine.binary("lshr", place, 3), "i8")
+        return byte, routine.convert("trunc", routine.binary("and", place, 7), "i8")
+
+    with routine.loop(length) as at:
+        byte, bit = bit_of(table, at)
+        routine.store(byte, routine.binary("or", routine.load(byte), routine.binary("shl", like(bit, 1), bit)))
+    with routine.loop(size) as at:
+        byte, bit = bit_of(values, at)
+        routine.store(
+            routine.at(out, at, "i8"), routine.binary("and", routine.binary("lshr", routine.load(byte), bit), 1)
+        )
+    return routine.compiled()
 
 
 class _Index(NamedTuple):

@@ -136,7 +136,7 @@ class _Stream(Routine):
         entry = self.offset(self.arrays[3], self.binary("mul", layer, 3), "double")
         width, sure = (self.item(entry, field, "double") for field in (0, 1))
         x, is_under = self.variable(self.binary("fmul", self._real(units), width)), self.variable(constant(True, "i1"))
-        with self.when(self.compare("oge", self._real(units), sure)):
+        with self.when(self.compare("oge", self._real(units), sure), rarely=True):
             with self.when(self.compare("eq", layer, 0)):
                 self.store(x, tail())
             with self.when(self.compare("ne", layer, 0)):
@@ -202,7 +202,7 @@ class _Stream(Routine):
             unit, square = self._unit(), self.binary("fmul", x, x)
             squeeze = self.binary("fsub", one, self.binary("fmul", self.binary("fmul", square, 0.0331), square))
             self.store(is_kept, True)
-            with self.when(self.compare("oge", unit, squeeze)):
+            with self.when(self.compare("oge", unit, squeeze), rarely=True):
                 rest = self.binary("fadd", self.binary("fsub", one, cube), self._libm("log", cube))
                 bound = self.binary("fadd", self.binary("fmul", square, 0.5), self.binary("fmul", d, rest))
                 self.store(is_kept, self.compare("olt", self._libm("log", unit), bound))

@@ -13,39 +13,42 @@ from contextlib import contextmanager
 import numpy as np
 
 from lazyops_scheduler.kernels.llvm.builder import Cell, Value, constant, stored_element
-from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache
+from lazyops_scheduler.kernels.llvm.jit import MachineCode, code_cache, host
 from lazyops_scheduler.kernels.llvm.routines import Routine, run
 from lazyops_scheduler.program import Block, DType
 
-_SLAB = 64
-"""Rows in a slab. One column of them fits the registers."""
 _MOST_COLUMNS = 256
 _LEAST_ELEMENTS = 2**14
 _NEGLIGIBLE = 1e-140
 """A column of a slab whose norm is under this counts as zero, since its square would lose precision."""
 
 
+def _slab() -> int:
+    """Return the rows in a slab. Two columns of them fit the registers."""
+    return 64 if host().vector_bits == 512 else 32
+
+
 def compiles(stack: Block) -> bool:
     """Return whether there is machine code that beats LAPACK on the matrices of a stack."""
     (rows, columns), dtype = stack.shape[-2:], stack.dtype
-    is_tall = rows >= 2 * (columns + _SLAB) and rows * columns >= _LEAST_ELEMENTS
+    is_tall = rows >= 2 * (columns + _slab()) and rows * columns >= _LEAST_ELEMENTS
     return is_tall and columns <= _MOST_COLUMNS and dtype.isnative and dtype.char in "fd"
 
 
 def factorise(a: Block, q: Block | None) -> Block | None:
     """Return a matrix's R, and put its Q into `q`. None if its values are too large or too small to be squared."""
     rows, columns = a.shape
-    slabs = (rows - columns) // _SLAB
-    head = rows - slabs * _SLAB
+    slabs = (rows - columns) // _slab()
+    head = rows - slabs * _slab()
     first, r = np.linalg.qr(a[:head].astype(np.float64))
     r, kept = np.ascontiguousarray(r), 1 if q is None else slabs
-    reflectors, weights = _aligned(kept * columns * _SLAB), np.empty(kept * columns)
+    reflectors, weights = _aligned(kept * columns * _slab()), np.empty(kept * columns)
     run(_reducing(a.dtype), (slabs, columns, *a.strides, q is not None), (a[head:], r, reflectors, weights))
     largest = np.abs(r).max(axis=0)
     if not (np.isfinite(largest).all() and largest.min() * np.finfo(np.float64).eps ** 2 > _NEGLIGIBLE):
         return None
     if q is not None:
-        top, slab = np.eye(columns), _aligned(columns * _SLAB)
+        top, slab = np.eye(columns), _aligned(columns * _slab())
         run(_expanding(q.dtype), (slabs, columns, *q.strides, True), (q[head:], top, reflectors, weights, slab))
         q[:head] = first @ top
     return r
@@ -67,7 +70,7 @@ class _Pass(Routine):
         return self.at(start, index, "double")
 
     def column(self, slab: Value, index: Value) -> Cell:
-        return self.at(slab, self.binary("mul", index, _SLAB), "double", _SLAB)
+        return self.at(slab, self.binary("mul", index, _slab()), "double", _slab())
 
     def reflectors_of(self, slab: Value) -> tuple[Value, Value]:
         """Return where a slab's reflectors and their weights lie."""
@@ -80,8 +83,8 @@ class _Pass(Routine):
     @contextmanager
     def elements(self, slab: Value, held: Value, dtype: DType) -> Iterator[list[tuple[Cell, Cell]]]:
         """Go through a slab, some rows of a column at a time, giving their places in the matrix and in `held`."""
-        corner = self.stepped(self.arrays[0], self.binary("mul", slab, _SLAB), self.down)
-        with self.loop(constant(_SLAB), step=8) as top, self.loop(self.columns) as index:
+        corner = self.stepped(self.arrays[0], self.binary("mul", slab, _slab()), self.down)
+        with self.loop(constant(_slab()), step=8) as top, self.loop(self.columns) as index:
             start, column = self.stepped(corner, index, self.across), self.column(held, index).pointer
             rows = [self.binary("add", top, further) for further in range(8)]
             yield [
@@ -103,7 +106,7 @@ class _Pass(Routine):
             share = self.binary("fmul", self.binary("fadd", top, self.dot(vector, rest)), weight)
             self.store(above, self.binary("fsub", top, share))
             self.store(
-                below, self.intrinsic("fmuladd", vector, self.splat(self.binary("fmul", share, -1), _SLAB), rest)
+                below, self.intrinsic("fmuladd", vector, self.splat(self.binary("fmul", share, -1), _slab()), rest)
             )
 
 
@@ -123,7 +126,7 @@ def _reducing(dtype: DType) -> MachineCode:
                 norm = ir.intrinsic("sqrt", ir.intrinsic("fmuladd", old, old, squares))
                 signed = ir.intrinsic("copysign", norm, old)
                 pivot = ir.binary("fadd", old, signed)
-                vector = ir.binary("fmul", column, ir.splat(ir.binary("fdiv", constant(1, "double"), pivot), _SLAB))
+                vector = ir.binary("fmul", column, ir.splat(ir.binary("fdiv", constant(1, "double"), pivot), _slab()))
                 weight = ir.binary("fdiv", pivot, signed)
                 ir.store(ir.double(row, index), ir.binary("fmul", signed, -1))
                 ir.store(ir.column(held, index), vector)

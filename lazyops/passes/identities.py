@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 from lazyops.ir.leaves import Const
 from lazyops.ir.node import Node
@@ -14,7 +15,7 @@ _NEUTRAL = {"add": -0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0, "pow":
 
 
 def drop_identities(node: Node) -> Node:
-    """Return the operand of an op that leaves it unchanged, and take the first few powers by multiplying."""
+    """Return the operand of an op that leaves it unchanged, or simpler ops for some constant exponents and divisors."""
     op, operands = node.params.op, node.inputs
     kept = None
     if op in _NEUTRAL and node.dtype.kind in "iuf":
@@ -28,6 +29,8 @@ def drop_identities(node: Node) -> Node:
         elif op == "pow" and node.dtype.itemsize >= 4 and (_is(right, 3.0) or _is(right, 4.0)):
             square = build.elementwise("multiply", (left, left), node.dtype)  # With the next, within 3 ULP.
             return build.elementwise("multiply", (square, left if _is(right, 3.0) else square), node.dtype)
+    elif op in ("floor_divide", "remainder") and node.dtype.kind in "iu" and isinstance(operands[1], Const):
+        return _by_bits(node)
     elif op in ("positive", "astype"):
         kept = operands[0]
     elif op in _INVOLUTIONS and operands[0].params == node.params:
@@ -35,6 +38,21 @@ def drop_identities(node: Node) -> Node:
     elif op == "where" and isinstance(operands[0], Const):
         kept = operands[1] if operands[0].value else operands[2]
     return kept if kept is not None and (kept.shape, kept.dtype) == (node.shape, node.dtype) else node
+
+
+def _by_bits(node: Node) -> Node:
+    """Return a division of integers by a power of two as a shift, or its remainder as a mask."""
+    left, right = node.inputs
+    divisor = int(cast(Const, right).value)
+    if (
+        divisor < 1
+        or divisor.bit_count() > 1
+        or not (left.dtype == right.dtype == node.dtype and left.shape == node.shape)
+    ):
+        return node
+    is_rest = node.params.op == "remainder"
+    bits = build.constant(divisor - 1 if is_rest else divisor.bit_length() - 1, node.dtype, node.device)
+    return build.elementwise("bitwise_and" if is_rest else "bitwise_right_shift", (left, bits), node.dtype)
 
 
 def _is(node: Node, number: float) -> bool:

@@ -21,6 +21,7 @@ from lazyops.driver.options import RunOptions, configure, option
 from lazyops.ir.config import setting
 from lazyops.ir.errors import MemoryBudgetError, ShapeError
 from lazyops.ir.leaves import Source, SourceParams
+from lazyops.ir.marks import Rechunk
 from lazyops.ir.node import CPU, Node
 from lazyops.ir.transfer import transfer
 from lazyops.ir.walk import topological
@@ -139,6 +140,7 @@ class Session(Run):
         wanted = self.recall.wanted_under([*nodes, *(one.node for one in counted)], self.phased)
         local = self.settings.local
         given = {node: to for node, to, place in outputs if type(to) is MemoryWriter or (local and place == "memory")}
+        given |= {node.inputs[0]: to for node, to in given.items() if type(node) is Rechunk}
         copied = {node: given[node] for node in wanted if node in given}
         # The graph of a `function` is optimised already, and more outputs would undo that.
         further = [] if nodes and all(map(optimised_already, nodes)) else [node for node in wanted if node not in given]

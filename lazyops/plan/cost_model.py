@@ -186,6 +186,8 @@ def repaid_tasks(work: float) -> int:
 
 def useful_workers(work: float, settings: Settings) -> int:
     """Return how many threads some seconds of work finish soonest on, given that tasks are started one at a time."""
+    if settings.local and work < 2 * STAGE:  # Cutting work up and handing it to threads costs about one more stage.
+        return 1
     return max(min(settings.workers, round(math.sqrt(work / (task_seconds(settings) + BLOCK)))), 1)
 
 

@@ -86,7 +86,7 @@ class Scatter(Node):
 
     __slots__ = ()
     params: ScatterParams
-    runs_unplanned = True
+    runs_unplanned = plan_is_reusable = True
     fallible = True
 
     def infer(self) -> Facts:

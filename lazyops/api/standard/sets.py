@@ -28,7 +28,7 @@ from lazyops.primitives.reinterpret import Reinterpret, ReinterpretParams
 from lazyops.primitives.scan import Scan, ScanParams
 from lazyops_scheduler.program import DType
 
-_LEAST_COUNTED = 2**14
+_LEAST_COUNTED = 2**17
 """Fewer elements are sorted in less time than it takes to plan a count."""
 _MOST_COMPARED = 8
 """Comparing with so few members fuses, and is quicker than a search."""

@@ -50,13 +50,13 @@ def choose_blocks(outline: Outline) -> Outline:
     depths = _depths(outline.jobs)
     abreast = Counter(depths)
     kinds = [(depth, type(job.operator), job.operator.shape) for job, depth in zip(outline.jobs, depths, strict=True)]
-    similar = Counter(kinds)
+    together, similar = Counter(kinds), Counter(kind[1:] for kind in kinds)
     for job, kind in zip(outline.jobs, kinds, strict=True):
         blocking.abreast = abreast[kind[0]]
-        if similar[kind] < _LEAST_SIMILAR:
+        if similar[kind[1:]] < _LEAST_SIMILAR:
             blocking.add(job)
         else:
-            blocking.add_one_of(similar[kind], job)
+            blocking.add_one_of(together[kind], job)
     pipelines, exchanged = tuple(blocking.pipelines), frozenset(blocking.exchanged)
     return replace(outline, jobs=(), pipelines=pipelines, exchanged=exchanged, placements=blocking.placements)
 
@@ -89,12 +89,12 @@ class Blocking:
         self._like: dict[Hashable, Pipeline] = {}
 
     def add_one_of(self, count: int, job: Job) -> None:
-        """Add one of so many jobs that can run at once. If an earlier one was like it, it is cut as that was."""
+        """Add one of so many jobs that can run at once. If any earlier job was like it, it is cut as that was."""
         settings, before = self.settings, len(self.pipelines)
         if not (settings.local and settings.block) or any(0 in op.shape for op in operators_under([job.operator])):
             self.add(job)
             return
-        key = self.abreast, likeness(job, self.placements)
+        key = self.abreast, count, likeness(job, self.placements)
         if key in self._like:
             self._append(for_like_job(self._like[key], job))
             return

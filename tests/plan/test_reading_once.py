@@ -74,3 +74,15 @@ def test_no_file_of_many_is_stored_for_being_among_the_sampled_blocks(tmp_path):
     files = [xp.from_zarr(zarr.create_array(tmp_path / str(number), **layout)) for number in range(40)]
     plan = xp.explain(xp.concat([file * 0.5 for file in files]).sum(axis=1), num_workers=2)
     assert len(plan.stages) == 1
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_reduction_by_day_is_not_repeated_for_each_year_that_takes_from_it(tmp_path, workers):
+    values, days = np.random.default_rng(0).random((720, 2000), "f4"), np.arange(720) // 2 % 90
+    x = xp.from_zarr(zarr.create_array(tmp_path, data=values, chunks=(6, 2000)))
+    with dask.config.set({"lazyops.block-size": "256KiB"}):
+        highest = xp.reduce_by(x.T, days, func="max", size=90).T
+        gaps = (highest[days] - x).max(axis=0)
+        assert "a gather would reduce it 8.0 times" in str(xp.explain(gaps, num_workers=workers))
+        got = gaps.compute(num_workers=workers)
+    np.testing.assert_array_equal(got, (values.reshape(4, 90, 2, -1).max(axis=(0, 2))[days] - values).max(axis=0))

@@ -149,6 +149,8 @@ class _Builder:
     def _fits(self, job: Job) -> bool:
         """Return whether a job fits the budget with every thread at work."""
         settings, placements = self.job_list.settings, self.job_list.placements
+        if memory.block_cost(job, job.operator.shape, placements).memory <= settings.share:
+            return True
         grid = choose_grid(job, settings, placements)
         each = memory.block_cost(job, memory.block_of(grid), placements).memory
         return each * min(cell_count(grid), settings.lanes) <= settings.room

@@ -14,7 +14,7 @@ unset PYTHONDONTWRITEBYTECODE PYTHONPYCACHEPREFIX VIRTUAL_ENV
 install_from_debian() {
     local package=$1 program=$2
     [[ -x $program ]] || DEBIAN_FRONTEND=noninteractive flock /var/lib/apt \
-        sh -c "apt-get update -qq && apt-get install -qq --no-install-recommends $package" >/dev/null
+        sh -c "apt-get update -qq && apt-get install -qq -o DPkg::Lock::Timeout=300 --no-install-recommends $package" >/dev/null
 }
 
 # Install packages of conda-forge, for another platform, in $home/python.

@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import dask.array
@@ -39,7 +40,7 @@ from lazyops_scheduler.plan.pipelines import Pipeline
 from lazyops_scheduler.plan.reads import regions_of
 from lazyops_scheduler.plan.stages import PhysicalPlan
 from lazyops_scheduler.runtime.backends import worker_budget
-from lazyops_scheduler.runtime.graph import RemoteGraph
+from lazyops_scheduler.runtime.remote_graph import ClusterGraph
 from lazyops_scheduler.storage import writer_for
 
 
@@ -135,7 +136,9 @@ def planned(job: str, side: int, chunks: int, workers: int, folder: Path) -> str
     result = JOBS[job](xp, x) if job == "anomaly" else x.rechunk(target.chunks)
     session = Session({"scheduler": "processes", "num_workers": workers, "memory": "2GB"}, dry=True)
     prepared, planning = timed(session.plan, [Output(result._node, writer_for(target))])
-    graph = RemoteGraph(prepared.store, sealed=True)
+    graph = ClusterGraph(
+        prepared.store, session.backend, SimpleNamespace(key="scratch"), persists=False, profiled=False
+    )
     _, building = timed(graph.add, prepared.plan.stages)
     pickled, pickling = timed(pickle.dumps, graph.tasks)
     return (

@@ -5,7 +5,7 @@ from lazyops.driver.export import export
 from lazyops.driver.new_target import Layout
 from lazyops.driver.options import RunOptions
 from lazyops.driver.profile import Profile, profile
-from lazyops.driver.results import Write, compute, counted, persist, store, write
+from lazyops.driver.results import Write, compute, counted, persist, start_computing, start_persisting, store, write
 from lazyops.driver.summaries import Measured, Plan, StageSummary
 
 __all__ = [
@@ -22,6 +22,8 @@ __all__ = [
     "export",
     "persist",
     "profile",
+    "start_computing",
+    "start_persisting",
     "store",
     "write",
 ]

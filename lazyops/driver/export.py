@@ -23,7 +23,7 @@ from lazyops.plan.outline import Output
 from lazyops.primitives.blockwise import Blockwise
 from lazyops_scheduler.geometry.grids import cell_count, cell_region, slices, whole
 from lazyops_scheduler.runtime.backends import active_client
-from lazyops_scheduler.runtime.graph import RemoteGraph
+from lazyops_scheduler.runtime.remote_graph import RemoteGraph
 from lazyops_scheduler.runtime.store import Key
 from lazyops_scheduler.storage import MemoryReader
 
@@ -105,7 +105,7 @@ def export(arrays: Mapping[str, Node]) -> Exported:
         outputs = [Output(*pair, "workers") for pair in zip(nodes, buffers, strict=True)]
         plan, store, *_ = session.with_enough_memory(lambda: session.plan(outputs))
         session.hand_over_spills(store.values())
-    graph = RemoteGraph(store, sealed=False)
+    graph = RemoteGraph(store)
     graph.add(plan.stages)
     made = {named[0]: graph.chunk_tasks(*named) for named in zip(arrays, buffers, grids, strict=True)}
     stages = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
@@ -21,9 +21,11 @@ from lazyops.plan.outline import Output
 from lazyops.primitives import build
 from lazyops.primitives.byte_order import ordered_dtype, with_byte_order
 from lazyops_scheduler.buffers import Buffer
+from lazyops_scheduler.geometry.grids import Grid
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.backends import usable_memory
-from lazyops_scheduler.runtime.store import Store
+from lazyops_scheduler.runtime.gathering import gathering
+from lazyops_scheduler.runtime.store import Contents, Key, Store
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
 from lazyops_scheduler.storage.chunks.stamps import private
 
@@ -126,20 +128,48 @@ def _persisted(nodes: Sequence[Node], writes: Sequence[Write], run: RunOptions) 
     with Session(run) as session:
         session.persists = True
         nodes, targets = _resolved(session, nodes, writes)
-        grids = [chunks.complete(node.grid, node.extents, node.dtype.itemsize) for node in nodes]
         if session.backend.client is None:
             readers = map(reader_for, map(private, in_memory(session, nodes, targets)))
             return [
-                Source.intern((), SourceParams(reader, grid, None, node.device))
-                for reader, grid, node in zip(readers, grids, nodes, strict=True)
+                Source.intern((), SourceParams(reader, _chunks_of(node), None, node.device))
+                for reader, node in zip(readers, nodes, strict=True)
             ]
         buffers = list(map(buffer_for, nodes))
         _, store = _made(session, lambda: _outputs_on_workers(session, nodes, buffers), targets)
         session.hand_over([store[buffer] for buffer in buffers])
-        return [
-            node if 0 in node.shape else buffer_source(store[buffer], grid)
-            for buffer, grid, node in zip(buffers, grids, nodes, strict=True)
-        ]
+        return list(map(_backed_by, nodes, map(store.__getitem__, buffers)))
+
+
+def _backed_by(node: Node, contents: Contents) -> Node:
+    return node if 0 in node.shape else buffer_source(contents, _chunks_of(node))
+
+
+def _chunks_of(node: Node) -> Grid:
+    return chunks.complete(node.grid, node.extents, node.dtype.itemsize)
+
+
+def _started(nodes: Sequence[Node], client: Any, gathered: bool = False) -> tuple[list[Node], list[Contents]]:
+    """Have a cluster fill a buffer for each node. Return the nodes with their lengths counted, and those buffers."""
+    with Session({"scheduler": client}) as session:
+        session.persists = True
+        nodes = session.resolve(nodes, recalls=False)
+        buffers = list(map(buffer_for, nodes))
+        if gathered:
+            _refuse_results(sum(buffer.nbytes for buffer in buffers), usable_memory())
+        prepared = session.with_enough_memory(lambda: session.plan(_outputs_on_workers(session, nodes, buffers)))
+        session.start(prepared)
+        return nodes, [prepared.store[buffer] for buffer in buffers]
+
+
+def start_persisting(nodes: Sequence[Node], client: Any) -> list[Node]:
+    """Return the same arrays, backed by the futures of their chunks. Only counting their lengths is waited for."""
+    return list(map(with_byte_order, map(_backed_by, *_started(nodes, client)), map(ordered_dtype, nodes)))
+
+
+def start_computing(nodes: Mapping[str, Node], client: Any, key: str) -> dict[Key, Any]:
+    """Start to compute named arrays. Return tasks and futures, of which that under `key` gives the values by name."""
+    _, buffers = _started(list(nodes.values()), client, gathered=True)
+    return gathering(dict(zip(nodes, buffers, strict=True)), key)
 
 
 def counted(node: Node) -> Node:

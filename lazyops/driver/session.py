@@ -265,7 +265,13 @@ class Session(Run):
     def hand_over(self, owners: Sequence[Contents]) -> None:
         """Keep what is needed to make some persisted chunks again, with the same values, for as long as they live."""
         self.hand_over_spills(owners)
-        self.hand_over_reads(owners, self._sources.all_reads())
+        self.hand_over_reads(self._sources.all_reads())
+
+    def start(self, prepared: Prepared) -> None:
+        """Have the cluster run a plan that fills buffers on its workers, and check its sources. This does not wait."""
+        self._sources.begin()
+        self.launch(prepared.plan, prepared.store, self._sources)
+        self.hand_over_spills(())
 
     def keep(self, nodes: Sequence[Node]) -> dict[Node, Node]:
         """Compute some nodes for the rest of the run, and return a source for each."""

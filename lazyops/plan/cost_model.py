@@ -138,6 +138,11 @@ def spills_remotely(nbytes: int, settings: Settings) -> bool:
     return settings.remote_spills and not fits_in_memory(nbytes, settings)
 
 
+def is_worth_going_to(nbytes: int, chunks: int, blocks: int, settings: Settings) -> bool:
+    """Return whether blocks have chunks of their own of an array on a cluster, which cost more to fetch than a task."""
+    return settings.expected is not None and 2 * chunks > blocks and nbytes * NETWORK_BYTE > chunks * REMOTE_TASK
+
+
 def spill_byte(settings: Settings) -> float:
     """Return the time that spilling one byte and loading it again takes."""
     return SPILL_BYTE + 2 * NETWORK_BYTE * settings.remote_spills

@@ -63,6 +63,11 @@ class Settings:
         return self.processes is None
 
     @property
+    def spills_to_workers(self) -> bool:
+        """Whether spill files stay with the worker that writes them."""
+        return self.remote_spills and self.spill_directory is None
+
+    @property
     def hosts(self) -> int:
         """The processes that will run tasks."""
         return max(self.processes or 1, self.expected or 1)

@@ -4,11 +4,15 @@ import contextlib
 import os
 import signal
 import time
+import uuid
 
 import dask
 import numpy as np
 import zarr
 from distributed import Client, SchedulerPlugin, WorkerPlugin
+
+IMPATIENT = {"distributed.comm.timeouts.connect": "5s", "distributed.deploy.lost-worker-timeout": "600s"}
+"""How long a dead worker is called for its chunks, and how long a LocalCluster waits for it to be restarted."""
 
 
 def two_workers(**options):
@@ -19,9 +23,7 @@ def two_workers(**options):
 @contextlib.contextmanager
 def mortal_workers():
     """Give the Client of two processes that may be killed."""
-    # How long a dead worker is called for its chunks, and how long a LocalCluster waits for it to be restarted.
-    waits = {"distributed.comm.timeouts.connect": "5s", "distributed.deploy.lost-worker-timeout": "600s"}
-    with dask.config.set(waits), two_workers() as client:
+    with dask.config.set(IMPATIENT), two_workers() as client:
         yield client
 
 
@@ -47,6 +49,47 @@ def in_process(workers, threads_per_worker=1, **options):
     """Return the default Client of a new cluster whose workers are threads of this process, and talk over TCP."""
     network = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
     return Client(n_workers=workers, threads_per_worker=threads_per_worker, processes=False, **network, **options)
+
+
+def kill(client, address=None):
+    """Stop a worker of this process without handing anything over."""
+    address = address or min(client.nthreads())
+    client.sync(client.cluster.scheduler.remove_worker, address, stimulus_id="killed")
+    (worker,) = [worker for worker in client.cluster.workers.values() if worker.address == address]
+    client.sync(worker.finished)
+
+
+def retire(client):
+    assert client.retire_workers([min(client.nthreads())])
+
+
+class Tally:
+    """The calls of some block functions, on workers in this process."""
+
+    every = {}  # noqa: RUF012
+
+    def __init__(self):
+        self.name, self.calls, self.at = uuid.uuid4().hex, [], (None, None)
+        self.every[self.name] = self
+
+    def __reduce__(self):
+        return _tally, (self.name,)
+
+    def counting(self, label, seconds=0.01):
+        """Return a function that notes its label, and sets the event of `at` when so many have been noted."""
+
+        def count(block):
+            self.calls.append(label)
+            if self.at[1] and len(self.calls) >= self.at[0]:
+                self.at[1].set()
+            time.sleep(seconds)
+            return block
+
+        return count
+
+
+def _tally(name):
+    return Tally.every[name]
 
 
 def wait_until(condition):

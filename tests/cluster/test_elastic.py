@@ -8,11 +8,12 @@ import dask
 import numpy as np
 import pytest
 import zarr
-from distributed import get_worker
+from distributed import Client, get_worker
 
 import lazyops as xp
+from lazyops_scheduler.runtime import admission
 from lazyops_scheduler.runtime.backends import worker_budget
-from tests.cluster.support import in_process, keys_on, recorded, wait_until
+from tests.cluster.support import Tally, in_process, keys_on, recorded, wait_until
 
 
 def slowly(x, seconds):
@@ -74,6 +75,30 @@ def test_tasks_without_memory_wait_in_no_thread():
         assert max(x.compute(memory="1GB")[:, 0]) > 1
         client.cluster.scale(3)
         wait_until(lambda: len(client.cluster.scheduler.resources["lazyops-memory"]) == 3)
+
+
+def test_plugin_that_shares_out_memory_goes_with_its_client_and_its_arrays():
+    x = xp.map_blocks(lambda block: block[:, :2], xp.zeros((8, 2**20), chunks=(1, -1)), dtype=float, chunks=(1, 2))
+    alone = xp.explain(x, memory="1GB", scheduler="processes", num_workers=2).peak_memory
+    with in_process(2, threads_per_worker=4) as client:
+        plugins = client.cluster.scheduler.worker_plugins
+        before = set(plugins)
+        with Client(client.scheduler.address) as owner:
+            owner.publish_dataset(kept=x.persist(memory=alone + 2**20))
+        time.sleep(1.5 * admission._BETWEEN_LOOKS)
+        assert set(plugins) > before
+        client.unpublish_dataset("kept")
+        wait_until(lambda: not keys_on(client))
+        wait_until(lambda: set(plugins) == before)
+
+
+def test_adaptive_cluster_shrinks_under_a_persisted_array():
+    with in_process(3) as client:
+        tally = Tally()
+        kept = xp.map_blocks(tally.counting(""), xp.arange(30, chunks=1), dtype=int).persist()
+        client.cluster.adapt(minimum=1, maximum=3, interval="50ms", wait_count=2)
+        wait_until(lambda: len(client.nthreads()) == 1)
+        assert xp.sum(kept).compute() == 435 and len(tally.calls) == 30
 
 
 def test_closing_the_client_ends_the_wait_for_a_worker():

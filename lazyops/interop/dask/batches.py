@@ -20,6 +20,7 @@ from lazyops.driver import RunOptions
 from lazyops.interop.dask.internals import UnfusedTask
 from lazyops.ir.config import DEFAULTS, overriding, setting
 from lazyops.ir.node import Node
+from lazyops_scheduler.runtime.on_worker import current_key
 
 _PROCESS = uuid.uuid4().hex
 
@@ -59,7 +60,7 @@ class _Caller:
     def run_options(self) -> Iterator[RunOptions]:
         """Yield the options under which a task's own run uses the scheduler that the task is on."""
         with overriding(self.settings):
-            if _on_worker():
+            if current_key():
                 # This gives up the task's thread while it waits, so even a cluster of one thread makes progress.
                 with sys.modules["distributed"].worker_client() as client:
                     yield {"scheduler": client}
@@ -67,13 +68,6 @@ class _Caller:
                 yield {"scheduler": "sync"}
             else:
                 yield {"scheduler": "threads"}
-
-
-def _on_worker() -> bool:
-    try:
-        return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
-    except ValueError:
-        return False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,9 +81,14 @@ class Batch:
         with self.caller.run_options() as run:
             return serve(self.requests, run)
 
-    def task(self) -> Task:
-        """Return its task. The key is new, lest a cluster answer with what an earlier run read."""
-        return UnfusedTask(f"lazyops-run-{uuid.uuid4().hex}", self)
+    def tasks(self, key: str) -> dict[Any, Task]:
+        """Return its task, under a key."""
+        return {key: UnfusedTask(key, self)}
+
+
+def batch_key() -> str:
+    """Return a key for the task of a batch. It is new, lest a cluster answer with what an earlier run read."""
+    return f"lazyops-run-{uuid.uuid4().hex}"
 
 
 def serve(requests: Mapping[str, Request], run: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,7 +101,7 @@ def serve(requests: Mapping[str, Request], run: Mapping[str, Any]) -> dict[str, 
     if computed:
         turns.append((driver.compute, computed, {}))
     # On a worker the chunks would belong to its client and not the user's, so the array's `rebuild` persists them.
-    if persisted and not _on_worker():
+    if persisted and not current_key():
         turns.append((_persist, persisted, {}))
     waiting = {token: each for token, each in requests.items() if isinstance(each, DeferredWrite)}
     while turns or waiting:
@@ -126,6 +125,5 @@ def _persist(nodes: Sequence[Node], writes: Sequence[driver.Write], **run: Any) 
 def tasks_for(requests: Mapping[str, Request]) -> dict[Any, Task]:
     """Return the task of one batch, and under each request's key a task that picks its answer."""
     tokens = {key: uuid.uuid4().hex for key in requests}
-    batch = Batch({tokens[key]: request for key, request in requests.items()}).task()
-    picks = {key: Task(key, operator.getitem, TaskRef(batch.key), token) for key, token in tokens.items()}
-    return {batch.key: batch, **picks}
+    batch = Batch({tokens[key]: request for key, request in requests.items()}).tasks(own := batch_key())
+    return batch | {key: Task(key, operator.getitem, TaskRef(own), token) for key, token in tokens.items()}

@@ -1,12 +1,14 @@
 """One run for all the lazy results and writes of one call of Dask's, however they are wrapped.
 
 Dask optimises the collections of a call by kind, and xarray's objects and plain Delayeds bring optimisers that are not
-ours. So four of Dask's functions are wrapped, by `install`. Calls that hold nothing of ours go on to Dask's own.
+ours. So four of Dask's functions are wrapped, by `install`, and one of a Client's once there may be one.
+Calls that hold nothing of ours go on to Dask's own.
 """
 
 from __future__ import annotations
 
 import functools
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,13 +19,18 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias
 
+from lazyops import driver
 from lazyops.array_object.array import Array
 from lazyops.driver import RunOptions
 from lazyops.interop.dask import internals
-from lazyops.interop.dask.batches import Batch, DeferredWrite, Request, Result, serve, tasks_for
-from lazyops.interop.dask.internals import CallGraph, Operand
+from lazyops.interop.dask.batches import Batch, DeferredWrite, Request, Result, batch_key, serve, tasks_for
+from lazyops.interop.dask.dispatching import Dispatcher
+from lazyops.interop.dask.internals import CallGraph, Operand, Send
 from lazyops.interop.dask.layers import ArrayLayer, expanded, in_layers
 from lazyops.ir.config import overriding
+
+Serving = Callable[[Batch, str], Mapping[Any, Any]]
+"""Gives the tasks that serve a batch. That under the given key has the answers."""
 
 
 def _batches(graph: HighLevelGraph) -> Iterator[tuple[str, Any, Batch]]:
@@ -92,16 +99,13 @@ def _computed_whole(graph: HighLevelGraph, keys: Any) -> tuple[HighLevelGraph, A
     return HighLevelGraph({**layers, name: tasks_for(requests)}, {**needs, name: set()}), keys
 
 
-def _persisted_layers(operands: Sequence[Operand], is_local: bool) -> dict[str, Mapping[Any, Any]]:
-    """Return layers for the lazy arrays that a call persists, in which each key's value is the persisted array.
-
-    Chunks keep their own values where other tasks need them, or where a cluster would go on knowing their keys.
-    """
+def _persisted(operands: Sequence[Operand], chunked_too: bool) -> list[ArrayLayer]:
+    """Return the layers of the lazy arrays that a call persists, but for those whose keys other tasks need."""
     found: dict[str, ArrayLayer] = {}
     others: set[Any] = set()
 
     def note(layer: ArrayLayer) -> list[Any]:
-        if is_local or not layer.chunked:
+        if chunked_too or not layer.chunked:
             found[layer.name] = layer
         return []
 
@@ -109,15 +113,17 @@ def _persisted_layers(operands: Sequence[Operand], is_local: bool) -> dict[str, 
         others |= _named(_replaced(operand.keys, operand.graph, note))
     if found:
         others.update(*(needs for operand in operands for needs in operand.graph.dependencies.values()))
-    layers: dict[str, Mapping[Any, Any]] = {}
-    for name in found.keys() - others:
-        own = f"lazyops-{uuid.uuid4().hex}"
-        aliases = {key: Alias(key, own) for key in flatten(found[name].nested_keys())}
-        layers[name] = MaterializedLayer(tasks_for({own: Result(found[name].node, persisted=True)}) | aliases)
-    return layers
+    return [layer for name, layer in found.items() if name not in others]
 
 
-def _joined(graph: HighLevelGraph, keys: Sequence[Any]) -> HighLevelGraph:
+def _persisting(layer: ArrayLayer) -> Mapping[Any, Any]:
+    """Return a layer in which the value of each of an array's keys is the persisted array."""
+    own = f"lazyops-{uuid.uuid4().hex}"
+    aliases = {key: Alias(key, own) for key in flatten(layer.nested_keys())}
+    return MaterializedLayer(tasks_for({own: Result(layer.node, persisted=True)}) | aliases)
+
+
+def _joined(graph: HighLevelGraph, keys: Sequence[Any], serving: Serving) -> HighLevelGraph:
     """Return a graph in which one batch serves the requests of all those that some keys need."""
     found = list(_batches(graph))
     if len(found) > 1:
@@ -125,12 +131,12 @@ def _joined(graph: HighLevelGraph, keys: Sequence[Any]) -> HighLevelGraph:
         found = [each for each in found if each[1] in needed]
     if not found:
         return graph
-    task = Batch({token: request for *_, batch in found for token, request in batch.requests.items()}).task()
+    own = batch_key()
+    tasks = serving(Batch({token: each for *_, batch in found for token, each in batch.requests.items()}), own)
     aliases: dict[str, dict[Any, Alias]] = {}
     for name, key, _ in found:
-        aliases.setdefault(name, {})[key] = Alias(key, task.key)
-    own = str(task.key)
-    layers: dict[str, Any] = {**graph.layers, own: {own: task}}
+        aliases.setdefault(name, {})[key] = Alias(key, own)
+    layers: dict[str, Any] = {**graph.layers, own: tasks}
     needs = {**graph.dependencies, own: set()}
     for name, changed in aliases.items():
         layers[name] = MaterializedLayer({**graph.layers[name], **changed}, graph.layers[name].annotations)
@@ -140,9 +146,16 @@ def _joined(graph: HighLevelGraph, keys: Sequence[Any]) -> HighLevelGraph:
 
 def _graph_of_call(operands: Sequence[Operand], is_local: bool) -> HighLevelGraph:
     """Return the optimised graph of all of a call's collections."""
+    # A cluster would go on knowing the keys of chunks, so there they keep their own values.
+    layers = {layer.name: _persisting(layer) for layer in _persisted(operands, chunked_too=is_local)}
+    return _optimized(operands, layers, Batch.tasks)
+
+
+def _optimized(operands: Sequence[Operand], layers: Mapping[str, Any], serving: Serving) -> HighLevelGraph:
+    """Return the same, with other `layers` in the place of some, and with what `serving` gives for its batch."""
     merged = HighLevelGraph.merge(*(operand.graph for operand in operands))
-    merged = HighLevelGraph({**merged.layers, **_persisted_layers(operands, is_local)}, merged.dependencies)
-    whole = _joined(expanded(merged), [operand.keys for operand in operands])
+    merged = HighLevelGraph({**merged.layers, **layers}, merged.dependencies)
+    whole = _joined(expanded(merged), [operand.keys for operand in operands], serving)
     kinds: dict[Any, list[Operand]] = {}
     for operand in operands:
         kinds.setdefault(operand.optimizer, []).append(operand)
@@ -158,8 +171,29 @@ def _as_call(group: Callable[[Any], Any], sequence: Any) -> Any:
     operands = internals.operands_of(sequence)
     if not _is_ours(HighLevelGraph.merge(*(operand.graph for operand in operands))):
         return group(sequence)
-    build = functools.partial(_graph_of_call, operands)
-    return CallGraph(build, [operand.keys for operand in operands])  # type: ignore[no-untyped-call]
+    if "distributed" in sys.modules:
+        internals.around_sending(_sent)
+    return CallGraph(_graph_of_call, [operand.keys for operand in operands], operands)  # type: ignore[no-untyped-call]
+
+
+def _sent(client: Any, call: CallGraph, keys: Sequence[Any], send: Send) -> dict[Any, Any]:
+    """Start a call on a cluster, and return its futures. In the place of a persisted array's stands that array."""
+    if client.asynchronous:  # Planning cannot ask it anything.
+        return send(call.built(is_local=False), keys)
+    layers, operands = _persisted(call.collections, chunked_too=True), []
+    nodes = driver.start_persisting([layer.node for layer in layers], client) if layers else []
+    arrays = {layer.name: Array(node) for layer, node in zip(layers, nodes, strict=True)}
+    found = {key: arrays[layer.name] for layer in layers for key in flatten(layer.nested_keys())}
+    for operand in call.collections:
+        rest = [key for key in flatten(operand.keys) if key not in found]
+        operands += [operand._replace(keys=rest if found else operand.keys)] if rest else []
+    if operands:
+        dispatcher = Dispatcher(client)
+        graph = _optimized(operands, {name: {} for name in arrays}, dispatcher.tasks)
+        futures = send(internals.expression_of(graph, [each.keys for each in operands]), [*set(keys) - found.keys()])
+        dispatcher.follow(list(futures.values()))
+        found |= futures
+    return found
 
 
 def _schedule(get: Callable[..., Any], graph: Any, keys: Any, **keywords: Any) -> Any:
@@ -167,8 +201,9 @@ def _schedule(get: Callable[..., Any], graph: Any, keys: Any, **keywords: Any) -
     given = [name for name in RunOptions.__optional_keys__ if keywords.get(name) is not None]
     strictness = {"strict-memory": True} if "memory" in given else {}
     with overriding({name.replace("_", "-"): keywords[name] for name in given} | strictness):
-        if isinstance(graph, CallGraph):
-            graph = graph.built(is_local=not hasattr(get, "__self__"))
+        owner = getattr(get, "__self__", None)
+        if isinstance(graph, CallGraph) and not hasattr(owner, "scheduler_info"):
+            graph = graph.built(is_local=owner is None)
         return get(graph, keys, **keywords)
 
 

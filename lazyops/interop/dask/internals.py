@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+import dask
 from dask._expr import Expr, HLGExpr, ProhibitReuse, _HLGExprGroup, _HLGExprSequence
 from dask._task_spec import convert_legacy_graph, cull
 from dask.blockwise import fuse_roots, optimize_blockwise
@@ -18,13 +19,16 @@ from dask.utils import ensure_dict
 __all__ = [
     "CallGraph",
     "Operand",
+    "Send",
     "UnfusedTask",
     "around_grouping",
+    "around_sending",
     "array_of_graph",
     "before_collecting",
     "before_finalizing",
     "concatenated",
     "convert_legacy_graph",
+    "expression_of",
     "function_of",
     "has_layers",
     "meta_of",
@@ -85,9 +89,9 @@ def has_layers(collection: Any) -> bool:
 
 
 class CallGraph(Expr):
-    """The expression of a call, with a list of keys for each collection. `build(is_local)` gives its graph."""
+    """The expression of a call, with a list of keys for each collection. `build` gives its graph."""
 
-    _parameters = ["build", "output_keys"]  # noqa: RUF012
+    _parameters = ["build", "output_keys", "collections"]  # noqa: RUF012
 
     @property
     def deterministic_token(self) -> str:
@@ -96,16 +100,13 @@ class CallGraph(Expr):
 
     def built(self, is_local: bool) -> Any:
         """Return an expression of Dask's own with the same keys."""
-        return _HLGExprSequence(_HLGExprGroup(dsk=self.build(is_local), output_keys=self.output_keys))
+        return expression_of(self.build(self.collections, is_local), self.output_keys)
 
     @cached_property
     def _anywhere(self) -> Any:
         return self.built(False)
 
     def __dask_keys__(self) -> Any:
-        # A Client asks for this first, and then pickles under a lock that would stop planning from talking to it.
-        if "distributed" in sys.modules and sys.modules["distributed"].Client._instances:
-            _ = self._anywhere
         return self.output_keys
 
     def __dask_graph__(self) -> Any:
@@ -116,6 +117,32 @@ class CallGraph(Expr):
 
     def __reduce__(self) -> Any:
         return self._anywhere.__reduce__()
+
+
+def expression_of(graph: HighLevelGraph, keys: Sequence[Any]) -> Any:
+    """Return the expression of an optimised graph, given a list of keys for each collection."""
+    return _HLGExprSequence(_HLGExprGroup(dsk=graph, output_keys=keys))
+
+
+Send = Callable[[Any, Sequence[Any]], dict[Any, Any]]
+"""Gives a Client's scheduler an expression, and returns the futures of some keys."""
+
+
+@cache
+def around_sending(wrapper: Callable[[Any, CallGraph, Sequence[Any], Send], dict[Any, Any]]) -> None:
+    """Have `wrapper(client, call, keys, send)` give the futures of a call, under the annotations that it asks for."""
+    client_class = sys.modules["distributed"].Client
+    send = client_class._graph_to_futures
+
+    def _graph_to_futures(self: Any, expr: Any, keys: Any, *arguments: Any, **options: Any) -> Any:
+        if not isinstance(expr, CallGraph):
+            return send(self, expr, keys, *arguments, **options)
+        asked = {name: options.get(name) for name in ("workers", "allow_other_workers", "resources", "retries")}
+        asked["priority"] = options.get("user_priority")
+        with dask.annotate(**{name: value for name, value in asked.items() if value}):
+            return wrapper(self, expr, keys, lambda *own: send(self, *own, *arguments, **options))
+
+    client_class._graph_to_futures = _graph_to_futures
 
 
 def before_collecting(instead: Callable[[Any], tuple[HighLevelGraph, Any] | None]) -> None:

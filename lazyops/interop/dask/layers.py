@@ -20,7 +20,10 @@ from lazyops.array_object.array import Array
 from lazyops.driver.export import Exported, sharing_groups
 from lazyops.interop.dask.batches import Result, tasks_for
 from lazyops.interop.dask.internals import needed_tasks
+from lazyops.ir.leaves import Source
 from lazyops.ir.node import Node
+from lazyops.ir.walk import topological
+from lazyops_scheduler.runtime.store import BufferReader
 
 
 @dataclass
@@ -64,7 +67,7 @@ class ArrayLayer(Layer):
 
     @cached_property
     def _tasks(self) -> dict[Any, Any]:
-        return ensure_dict(expanded(self.graph()))
+        return ensure_dict(expanded(self.graph())) | _futures_under(self.node)
 
     def __getitem__(self, key: Any) -> Any:
         return self._tasks[key]
@@ -92,6 +95,13 @@ class ArrayLayer(Layer):
                 own, bound = Task(own.key, chunks.bind, own, TaskRef(bind_to)), True
             tasks[own.key] = own
         return MaterializedLayer(tasks), bound
+
+
+def _futures_under(node: Node) -> dict[Any, Any]:
+    """Return all the futures of the persisted arrays that a node is made of, for `wait`, `who_has` and the like."""
+    readers = (each.params.reader for each in topological([node]) if isinstance(each, Source))
+    layers = (reader.contents.layer for reader in readers if isinstance(reader, BufferReader))
+    return {key: future for layer in layers if layer for key, future in layer.futures.items()}
 
 
 def _nested(prefix: tuple[Any, ...], counts: Sequence[int]) -> list[Any]:

@@ -20,7 +20,7 @@ from lazyops.plan.outline import Placements
 from lazyops.plan.settings import Settings
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.devices import HOST
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, cell_count
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.plan.pipelines import Pipeline, Sink
 from lazyops_scheduler.storage import Reader, Writer
@@ -181,12 +181,26 @@ class _Partitioning:
         held = [buffer for buffer in whole.reads if memory.may_be_held(buffer, self.placements, settings)]
         if not settings.block or sum(buffer.nbytes for buffer in held) > settings.share * _MOST_FETCHED:
             return everywhere
+        if any(map(self._is_worth_going_to, held)):
+            return everywhere
         return {
             axis
             for sink, target in self._held_targets()
             for axis, link in enumerate(sink.links)
             if (target in sink.arrays or link.axis not in sink.operator.axes) and not self._shared(axis)
         }
+
+    def _is_worth_going_to(self, buffer: Buffer) -> bool:
+        chunks = cell_count(self.placements[buffer].grid) if buffer in self.placements else 1
+        return cost_model.is_worth_going_to(buffer.nbytes, chunks, math.prod(self.cells), self.settings)
+
+    def _least_tasks(self) -> int:
+        """Return how many tasks keep what each has on workers' disks small enough to move whole, or to do again."""
+        settings, buffers = self.settings, (*self.whole.reads, *self.whole.writes)
+        if not settings.spills_to_workers:
+            return 0
+        spilled = (one.nbytes for one in buffers if not memory.may_be_held(one, self.placements, settings))
+        return math.ceil(max(spilled, default=0) / max(settings.share * _MOST_FETCHED, 1))
 
     def _held_targets(self) -> list[tuple[Sink, Buffer]]:
         return [
@@ -201,11 +215,13 @@ class _Partitioning:
         start = tuple([count if axis in single else 1 for axis, count in enumerate(self.cells)])
         work = self.work + self._reading(start)
         wanted = cost_model.wanted_tasks(work, self.settings, self.remote and bool(self.ahead))
+        wanted = max(wanted, least := self._least_tasks())
         options = list(self._ever_finer(start, (), wanted))
         for crew in (crews := list(self._crews(start, wanted))):
             options += self._ever_finer(tuple(map(max, start, crew)), crew, wanted)
         if not (fitting := [option for option in options if option.seconds < math.inf]):
             return min(options, key=self._least_room)
+        fitting = [option for option in fitting if option.pipeline.tasks >= least] or fitting
         if crews:  # Then more reading has to repay itself in proportion, unless it is slight beside the other arrays.
             slight = max(op.nbytes for op in self.whole.operators if not op.folds) * cost_model.MEMORY_BYTE
             fitting = _near_least(fitting, lambda option: option.seconds * max(option.reading, slight))
@@ -213,7 +229,7 @@ class _Partitioning:
         fitting = [option for option in fitting if option.pipeline.tasks >= self.settings.workers] or fitting
         # Spare tasks shorten the tail by half of the variation at most, so they may add no more than that to reading.
         best = min(_near_least(fitting, lambda option: option.reading, cost_model.VARIATION / 2), key=_rank)
-        if best.pipeline.crew or best.pipeline.tasks > self.settings.workers:
+        if least or best.pipeline.crew or best.pipeline.tasks > self.settings.workers:
             return best
         # In a single round, tasks that do not shorten the longest only add borders.
         fewer = self._priced(_fewest(best.parts, self.cells), (), wanted)

@@ -188,7 +188,8 @@ def _searched(space: Space, operators: Sequence[Operator], settings: Settings, a
     if settings.block and search.is_product and _tiles_every_worker(space.roots[0], settings):
         last = len(space.shape) - 1
         search.grid[last] = search.grid[last].merged(search.widened(last, BlockCost(allowed, STRETCH * settings.block)))
-    if settings.block and not _maps_chunks(operators, search.grid, space.reduced):
+    stays_put = not search.is_product and _goes_to_chunks(operators, search.grid, settings)
+    if settings.block and not stays_put and not _maps_chunks(operators, search.grid, space.reduced):
         search.grow(BlockCost(allowed, max(target, search.cost().bulk)), min(settings.workers, wanted))
     for root in space.roots:
         if settings.block and isinstance(root, Fused) and root.shape == space.shape:
@@ -326,6 +327,15 @@ def _join_of_large_parts(operators: Sequence[Operator], space: Space) -> Concate
     are_plain = all(isinstance(part, Read) and not part.reader.decodes for part in joined.inputs)
     are_large = all(math.prod(part.shape) >= _LEAST_MAPPED for part in joined.inputs)
     return joined if is_free and are_plain and are_large and joined.parts.widest >= _LEAST_FOLDED else None
+
+
+def _goes_to_chunks(operators: Sequence[Operator], grid: Sequence[Cuts], settings: Settings) -> bool:
+    """Return whether blocks are large chunks that a cluster's workers hold, which joining would make them exchange."""
+    held = (op for op in operators if isinstance(op, Load) and any(op.grain))
+    return any(
+        cost_model.is_worth_going_to(op.nbytes, cell_count(filter(None, op.grain)), cell_count(grid), settings)
+        for op in held
+    )
 
 
 def _tiles_every_worker(product: Operator, settings: Settings) -> bool:

@@ -14,21 +14,36 @@ from distributed import WorkerPlugin
 RESOURCE = "lazyops-memory"
 _BUDGET = 1_000_000
 """A worker's whole budget. Shares of it are whole numbers, so that giving them back leaves no rounding error."""
+_BETWEEN_LOOKS = 2.0
+"""Seconds."""
 
 
 def offer_budgets(client: Any) -> None:
-    """Give the resource to every worker, and to those that join later."""
-    resources = {RESOURCE: _BUDGET}
+    """Give the resource to every worker, and to those that join while the client lives or a task has a claim on it."""
+    resource, budget, name, owner = RESOURCE, _BUDGET, f"{RESOURCE}-{client.id}", client.id
 
-    # Local, so that it is pickled by value and a worker without lazyops can still start.
+    # Both are local, so that they are pickled by value and a process without lazyops can run them.
     class OfferBudget(WorkerPlugin):
         idempotent = True
 
         async def setup(self, worker: Any) -> None:
-            await worker.set_resources(**resources)
+            if resource not in worker.state.total_resources:  # The scheduler would forget what is in use.
+                await worker.set_resources(**{resource: budget})
+
+    async def withdraw_at_last(dask_scheduler: Any, seconds: float) -> None:
+        import asyncio
+
+        if name in dask_scheduler.worker_plugins:  # An earlier run has seen to it.
+            return
+        tasks = dask_scheduler.tasks.values()
+        while owner in dask_scheduler.clients or any(resource in (one.resource_restrictions or ()) for one in tasks):
+            await asyncio.sleep(seconds)
+        if name in dask_scheduler.worker_plugins:
+            await dask_scheduler.unregister_worker_plugin(None, name)
 
     with contextlib.suppress(OSError):  # A worker has died meanwhile. The others have been told.
-        client.register_plugin(OfferBudget(), name=RESOURCE)
+        client.run_on_scheduler(withdraw_at_last, seconds=_BETWEEN_LOOKS, wait=False)
+        client.register_plugin(OfferBudget(), name=name)
 
 
 def limited(annotations: Mapping[str, Any], lanes: int, address: str | None) -> dict[str, Any]:

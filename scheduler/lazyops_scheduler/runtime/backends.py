@@ -17,6 +17,7 @@ import psutil
 from dask.system import CPU_COUNT
 
 from lazyops_scheduler.runtime.background import stop_flag
+from lazyops_scheduler.runtime.on_worker import current_key
 from lazyops_scheduler.runtime.probes import check_workers, members_of, shares_temporary_folder
 from lazyops_scheduler.storage.paths import is_url
 
@@ -89,7 +90,7 @@ def choose_backend(scheduler: Any, workers: int | None, spills: Spills, waits: b
     """
     if scheduler is None:
         # A task that waited for tasks of its own could leave the cluster with no thread to run them.
-        scheduler = "sync" if _in_worker_task() else dask.config.get("scheduler", None) or active_client() or "threads"
+        scheduler = "sync" if current_key() else dask.config.get("scheduler", None) or active_client() or "threads"
     if hasattr(client := getattr(scheduler, "__self__", scheduler), "scheduler_info"):
         return _cluster(client, workers, spills, waits)
     scheduler = _GETS.get(getattr(scheduler, "__module__", ""), scheduler) if callable(scheduler) else scheduler
@@ -115,10 +116,6 @@ def choose_backend(scheduler: Any, workers: int | None, spills: Spills, waits: b
     if kind == "processes":
         return Backend(1, count, budget // count, spills, executor=executor, get=get)
     return Backend(count, None, budget, spills, executor=executor)
-
-
-def _in_worker_task() -> bool:
-    return "distributed.worker" in sys.modules and hasattr(sys.modules["distributed.worker"].thread_state, "key")
 
 
 def active_client() -> Any:

@@ -15,11 +15,12 @@ from dask.base import get_annotations
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from distributed import Future, KilledWorker
 
-from lazyops_scheduler.runtime import admission, probes, worker
+from lazyops_scheduler.runtime import admission, on_worker, probes, worker
 from lazyops_scheduler.runtime.backends import Backend
+from lazyops_scheduler.runtime.cancelling import release_on_cancel
 from lazyops_scheduler.runtime.delivery import Receiver
-from lazyops_scheduler.runtime.graph import RemoteGraph
 from lazyops_scheduler.runtime.progress import Progress
+from lazyops_scheduler.runtime.remote_graph import RemoteGraph
 from lazyops_scheduler.runtime.store import Key
 
 _POLL = 0.2
@@ -61,6 +62,10 @@ class Submission:
         finally:
             self._futures = {}
 
+    def start(self, kept: list[Key]) -> dict[Key, Future[Any]]:
+        """Hand the graph to the cluster, and return the futures of the kept keys at once."""
+        return self._send(self._foreign(), kept, ())
+
     def halt(self) -> None:
         """Make sure that no task runs from now on, not even one that makes good the loss of a worker."""
         with contextlib.suppress(OSError):  # The cluster is gone, or too busy to answer in time.
@@ -70,32 +75,39 @@ class Submission:
 
     def _cancel(self) -> None:
         if self._client.status == "running":
-            self._client.cancel(list(self._futures.values()))
+            release_on_cancel(futures := list(self._futures.values()))
+            self._client.cancel(futures)
             self.halt()
 
     def _run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> None:
         graph, places = self._graph, self._receiver.places
-        if self._limited:
-            admission.offer_budgets(self._client)
-        foreign = {key: value for key, value in graph.borrowed().items() if not self._is_here(value)}
+        foreign = self._foreign()
         ahead = _AHEAD * self._backend.threads * (self._backend.processes or 1)
         late = [] if foreign else self._late()
         self._anchors = {need for key in late for need in graph.tasks[key].dependencies if need in graph.tasks}
-        self._anchors = (self._anchors - graph.supplied).union(kept, graph.ends)
-        self._submit(foreign, [*self._anchors, *places.keys() - set(late)], ())
+        self._anchors = (self._anchors - graph.supplied).union(kept, {*graph.ends} - graph.receipts, graph.spilled)
+        self._submit(foreign, [*self._anchors | graph.receipts | (places.keys() - set(late))], ())
         late.reverse()
         check_joiners = probes.checking_joiners(self._client)
-        batch = max(_MOST_FETCHED * len(places) // max(self._receiver.nbytes, 1), 1)
+        batch = max(_MOST_FETCHED * len(places) // max(self._receiver.nbytes, 1), 1) if places else len(self._pending)
         while self._pending or late:
             if stop.is_set():
                 raise CancelledError
-            if late and len(self._pending - self._anchors) <= ahead // 2:
+            on_worker.stop_if_cancelled()
+            if late and len((self._pending - self._anchors) & places.keys()) <= ahead // 2:
                 self._submit({}, [late.pop() for _ in range(min(ahead // 2, len(late)))], self._anchors)
                 continue
             self._collect(batch, progress)
             check_joiners()
             if progress and progress.visible and time.monotonic() - self._polled > _POLL:
                 self._poll(progress)
+        if graph.spilled:  # The end of a stage is made again after a loss, and then tells of more reads.
+            reports = list(self._receiver.reports & self._anchors)
+            for key, made in zip(reports, self._client.gather([self._futures[key] for key in reports]), strict=True):
+                self._receiver.receive(key, made)
+
+    def _foreign(self) -> dict[Key, Any]:
+        return {key: value for key, value in self._graph.borrowed().items() if not self._is_here(value)}
 
     def _is_here(self, value: Any) -> bool:
         """Return whether a borrowed value is a future of this cluster, which a graph has only to name."""
@@ -113,15 +125,20 @@ class Submission:
         return [key for key in self._receiver.places if key not in needed]
 
     def _submit(self, foreign: Mapping[Key, Any], keys: list[Key], known: Collection[Key]) -> None:
-        if not keys:
-            return
-        tasks = {**foreign, **_upstream(self._graph.tasks, keys, known)}
-        futures = self._client.get(self._annotated(tasks), keys, sync=False)
-        self._futures.update(zip(keys, futures, strict=True))
+        futures = self._send(foreign, keys, known)
+        self._futures.update(futures)
         self._pending.update(keys)
         put = self._finished.put
-        for future in futures:
+        for future in futures.values():
             future.add_done_callback(lambda future: put(future.key))
+
+    def _send(self, foreign: Mapping[Key, Any], keys: list[Key], known: Collection[Key]) -> dict[Key, Future[Any]]:
+        if not keys:
+            return {}
+        if self._limited and not known:
+            admission.offer_budgets(self._client)
+        tasks = {**foreign, **_upstream(self._graph.tasks, keys, known)}
+        return dict(zip(keys, self._client.get(self._annotated(tasks), keys, sync=False), strict=True))
 
     def _annotated(self, tasks: dict[Key, Any]) -> Any:
         """Return tasks in layers that carry the user's annotations, and those that keep a worker within its budget."""
@@ -162,10 +179,10 @@ class Submission:
         values = self._client.gather([self._futures[key] for key in fetched]) if fetched else []
         for key, made in zip(fetched, values, strict=True):
             self._receiver.receive(key, made)
-            if key not in self._anchors:
-                self._futures.pop(key).release()
             if progress and key[0] in self._graph.stages:
                 progress.advance(self._graph.stages[key[0]])
+        for key in set(keys) - self._anchors:
+            self._futures.pop(key).release()
 
     def _poll(self, progress: Progress) -> None:
         for name, count in self._client.run_on_scheduler(_counter(), list(self._graph.stages)).items():

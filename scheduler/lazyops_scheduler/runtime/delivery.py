@@ -12,7 +12,7 @@ from lazyops_scheduler.plan.stages import Delivery, Stage
 from lazyops_scheduler.runtime.execute import READS
 from lazyops_scheduler.runtime.scratch import Scratch
 from lazyops_scheduler.runtime.store import Chunk, Contents, Key, Store
-from lazyops_scheduler.runtime.worker import MEASURES
+from lazyops_scheduler.runtime.worker import MEASURES, rest_of
 from lazyops_scheduler.storage.base import Writer
 from lazyops_scheduler.storage.chunks.versions import ReadLog
 
@@ -50,8 +50,8 @@ class Receiver:
     def receive(self, key: Key, made: dict[Any, Any]) -> None:
         """Write the chunks in a key's value, and note what was read for it."""
         if key in self.places or key in self.reports:
-            self.log.merge(made.get(READS, {}))
-            self.measures.update(made.get(MEASURES, ()))
+            self.log.merge(rest_of(made).get(READS, {}))
+            self.measures.update(rest_of(made).get(MEASURES, ()))
         for chunk, region, target in self.places.get(key, ()):
             target.write(region, made[chunk])
 

@@ -25,7 +25,7 @@ from lazyops_scheduler.runtime import blas
 from lazyops_scheduler.runtime.cache import ChunkCache
 from lazyops_scheduler.runtime.crew import Crew
 from lazyops_scheduler.runtime.scratch import Scratch
-from lazyops_scheduler.runtime.store import Chunk, Contents, Store
+from lazyops_scheduler.runtime.store import Chunk, Contents, Part, Store
 from lazyops_scheduler.storage.base import Reader, Writer
 from lazyops_scheduler.storage.chunks.leases import leasing
 from lazyops_scheduler.storage.chunks.recycling import Spares, recycling, release
@@ -33,8 +33,8 @@ from lazyops_scheduler.storage.chunks.versions import ReadLog
 
 Made = dict[Any, Any]
 """What a task hands to Dask: chunks by buffer name and cell, and unfinished states by sink number and cell."""
-Wiring = Sequence[tuple[Chunk, int, bool]]
-"""For each chunk that a task needs, the argument that holds it, and whether that is a mapping."""
+Wiring = Sequence[tuple[Chunk, int, bool | Region]]
+"""For each chunk that a task needs, the argument that holds it, and whether that is a mapping, or else which box."""
 Work = list[tuple[int, Cell, Region]]
 """The cells to make in one block, each with its sink's number and its region."""
 
@@ -115,8 +115,11 @@ def assemble(contents: Contents, region: Region, wiring: Wiring, *arguments: Any
     return contents.read(region, _chunks(wiring, arguments))
 
 
-def _chunks(wiring: Wiring, arguments: Sequence[Any]) -> dict[Chunk, Block]:
-    return {chunk: arguments[at][chunk] if mapped else arguments[at] for chunk, at, mapped in wiring}
+def _chunks(wiring: Wiring, arguments: Sequence[Any]) -> dict[Chunk, Block | Part]:
+    return {
+        chunk: Part(form, arguments[at]) if isinstance(form, tuple) else arguments[at][chunk] if form else arguments[at]
+        for chunk, at, form in wiring
+    }
 
 
 @dataclass
@@ -130,7 +133,9 @@ class _Folding:
 class _Task(Context):
     """One task's walk through its blocks of a pipeline."""
 
-    def __init__(self, stage: Stage, pipeline: Pipeline, environment: Environment, chunks: dict[Chunk, Block]) -> None:
+    def __init__(
+        self, stage: Stage, pipeline: Pipeline, environment: Environment, chunks: Mapping[Chunk, Block | Part]
+    ) -> None:
         super().__init__(pipeline.shared)
         self.stage, self.pipeline, self.environment, self.chunks = stage, pipeline, environment, chunks
         self.made: Made = {}

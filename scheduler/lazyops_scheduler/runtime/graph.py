@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import itertools
 import logging
-import operator
-import pickle
 import re
 import time
 import uuid
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dask.highlevelgraph import HighLevelGraph, Layer
@@ -17,18 +15,19 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.geometry.grids import Cell, Grid, Region, cell_region, touched_cells, volume
+from lazyops_scheduler.geometry.grids import Cell, Grid, Region, cell_region, pieces, volume
 from lazyops_scheduler.operators.base import visits
 from lazyops_scheduler.operators.read import Load
 from lazyops_scheduler.plan.pipelines import Cells, Pipeline, Sink, Target
 from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime import execute
-from lazyops_scheduler.runtime.backends import Backend
-from lazyops_scheduler.runtime.joining import Terms
 from lazyops_scheduler.runtime.store import Contents, Holder, Key, Store
-from lazyops_scheduler.runtime.worker import Parcel
 
-_BARRIER_FAN_IN = 256
+Needs = dict[tuple[Contents, Cell], Region]
+"""The chunks that a task loads, each with the box of it that it may load."""
+Pieces = Mapping[tuple[Contents, Cell, Region], Key]
+"""The keys that give only some box of a chunk."""
+
 _SLOW_TO_DELETE = 2**24
 """Bytes of spill files from which threads share the work of freeing their pages."""
 _DELETING_TASKS = 8
@@ -82,6 +81,25 @@ class Graph:
         """Return keys to depend on for what tasks give apart from their chunks."""
         return keys
 
+    def _pieces(self, needs: Sequence[Needs]) -> Pieces:
+        """Add tasks that cut out what some tasks need of chunks, where that is worth it."""
+        return {}
+
+    def _checks(self, buffers: Iterable[Buffer]) -> list[Key]:
+        """Return the checks of their sources that some persisted buffers have yet to pass, for readers to wait for."""
+        layers = {contents: contents.layer for contents in map(self.store.__getitem__, buffers) if contents.layer}
+        waiting = {
+            contents: layer.check
+            for contents, layer in layers.items()
+            if layer.check and layer.held[layer.check].status != "finished"
+        }
+        for contents, check in waiting.items():
+            self._borrow(contents, check)
+        return list(dict.fromkeys(waiting.values()))
+
+    def _borrow(self, contents: Contents, key: Key) -> None:
+        self._borrowed.setdefault(contents, {})[key] = None
+
     def add(self, stages: Iterable[Stage]) -> None:
         """Add the tasks of stages, each of which comes after those that it reads from."""
         for stage in stages:
@@ -93,8 +111,12 @@ class Graph:
 
     def computed(self) -> dict[Key, Any]:
         """Return the futures or the values of the chunks that are read here, and that earlier runs made."""
-        graphs = [contents.layer(list(keys)) for contents, keys in self._borrowed.items() if contents.layer]
-        return _alive({key: value for graph in graphs for key, value in graph.items()})
+        held = {key: one.layer.held[key] for one, keys in self._borrowed.items() if one.layer for key in keys}
+        return _alive(held) | self.inherited()
+
+    def inherited(self) -> dict[Key, Any]:
+        """Return the futures that keep the spill files behind those chunks."""
+        return {key: future for one in self._borrowed if one.layer for key, future in one.layer.anchors.items()}
 
     def foreign_collections(self) -> list[Any]:
         """Return the dask arrays and Delayeds whose chunks may be read here."""
@@ -120,20 +142,23 @@ class Graph:
         tasks = {}
         for cell in itertools.product(*(range(cuts.cells) for cuts in grid)):
             region = cell_region(grid, cell)
-            arguments = self._wired([(buffer, region)] if volume(region) else [])
-            tasks[name, *cell] = Task((name, *cell), execute.assemble, self.store[buffer], region, *arguments)
+            arguments = self._wired(self._needs([(buffer, region)] if volume(region) else []))
+            checks = map(TaskRef, self._checks([buffer]))
+            tasks[name, *cell] = Task((name, *cell), execute.assemble, self.store[buffer], region, *arguments, *checks)
         return tasks
 
     def _is_held(self, target: Target) -> bool:
         return isinstance(target, Buffer) and self.store[target].placement.place == "workers"
 
     def _add_tasks(self, name: str, stage: Stage) -> list[Key]:
-        waits = list(map(TaskRef, self._begin(name, stage)))
+        waits = list(map(TaskRef, (*self._begin(name, stage), *self._checks(stage.reads))))
         reads, holds = any(map(self._is_held, stage.reads)), any(map(self._is_held, stage.writes))
         keys: list[Key] = [(name, number) for number in range(stage.tasks)]
-        for number, key in enumerate(keys):
-            parts = list(_parts(*stage.share(number))) if reads or holds else []
-            wiring, *chunks = self._wired(self._loads(parts)) if reads else ((),)
+        shares = [list(_parts(*stage.share(number))) if reads or holds else [] for number in range(stage.tasks)]
+        needs = [self._needs(self._loads(parts)) if reads else {} for parts in shares]
+        cut = self._pieces(needs)
+        for number, (key, parts) in enumerate(zip(keys, shares, strict=True)):
+            wiring, *chunks = self._wired(needs[number], cut)
             self.tasks[key] = Task(
                 key,
                 *self._call(name, "run", number),
@@ -159,16 +184,23 @@ class Graph:
             if isinstance(target, Buffer) and self._is_held(target):
                 self.store[target].holders.update(dict.fromkeys(sink.chunks(target, cells), (key, True)))
 
-    def _wired(self, loads: Iterable[tuple[Buffer, Region]]) -> tuple[Any, ...]:
+    def _needs(self, loads: Iterable[tuple[Buffer, Region]]) -> Needs:
+        needs: Needs = {}
+        for buffer, region in loads:
+            for cell, part, _ in pieces((contents := self.store[buffer]).placement.grid, region):
+                spans = zip(part, needs.get((contents, cell), part), strict=True)
+                needs[contents, cell] = tuple([range(min(a[0], b[0]), max(a[-1], b[-1]) + 1) for a, b in spans])
+        return needs
+
+    def _wired(self, needs: Needs, cut: Pieces | None = None) -> tuple[Any, ...]:
         """Return a task's wiring, and then the references that it counts on."""
-        needs = {
-            (buffer.name, cell): self._holder(self.store[buffer], cell)
-            for buffer, region in loads
-            for cell in touched_cells(self.store[buffer].placement.grid, region)
-        }
-        arguments = {held: at for at, held in enumerate(dict.fromkeys(held for held, _ in needs.values()))}
-        wiring = tuple((chunk, arguments[held], mapped) for chunk, (held, mapped) in needs.items())
-        return wiring, *map(TaskRef, arguments)
+        arguments: dict[Key, int] = {}
+        wiring = []
+        for (contents, cell), box in needs.items():
+            piece = cut and cut.get((contents, cell, box))
+            held, form = (piece, box) if piece else self._holder(contents, cell)
+            wiring.append(((contents.buffer.name, cell), arguments.setdefault(held, len(arguments)), form))
+        return tuple(wiring), *map(TaskRef, arguments)
 
     def _holder(self, contents: Contents, cell: Cell) -> Holder:
         if contents.supply is not None:
@@ -179,7 +211,7 @@ class Graph:
             return key, False
         holder = contents.holders[cell]
         if contents.layer is not None or contents.foreign:
-            self._borrowed.setdefault(contents, {})[holder[0]] = None
+            self._borrow(contents, holder[0])
         return holder
 
     def _add_combines(self, name: str, pipeline: Pipeline, keys: Sequence[Key]) -> list[Key]:
@@ -193,8 +225,10 @@ class Graph:
             lasts, is_last = level, False
             while not is_last:
                 is_last = len(level) <= pipeline.fan_in
-                level = [self._add(*call, is_last, *map(TaskRef, parts)) for parts in _batches(level, pipeline.fan_in)]
-                lasts = [parts[-1] for parts in _batches(lasts, pipeline.fan_in)]
+                level = [
+                    self._add(*call, is_last, *map(TaskRef, parts)) for parts in in_batches(level, pipeline.fan_in)
+                ]
+                lasts = [parts[-1] for parts in in_batches(lasts, pipeline.fan_in)]
                 for last, key in zip(lasts, level, strict=True):
                     self._merges.setdefault(last, []).append(key)
             finals[key := level[0]] = None
@@ -299,81 +333,6 @@ class LocalGraph(Graph):
         )
 
 
-class RemoteGraph(Graph):
-    """Tasks for other processes. A stage waits only for what it reads, and its program is one key.
-
-    With `sealed`, programs are pickled at once, so that the scheduler of a cluster does not need lazyops.
-    If it `reports`, tasks hand on which versions they read. See `Parcel` for `record` and `profiled`.
-    """
-
-    def __init__(
-        self, store: Store, sealed: bool, reports: bool = False, record: str | None = None, profiled: bool = False
-    ) -> None:
-        super().__init__(store)
-        self._reports, self._record, self._profiled = reports, record, profiled
-        self._reporting: dict[str, list[Key]] = {}
-        """For each stage that reads versions, the last keys whose values tell them."""
-        self.token = uuid.uuid4().hex
-        self.cluster: Backend | None = None
-        """What the stages were planned for, if other workers may join it."""
-        self._sealed = sealed
-        self._written: dict[Target, Key] = {}
-
-    def _call(self, name: str, method: str, which: Any) -> tuple[Any, ...]:
-        return *self._parcel(name, method), which
-
-    def _parcel(self, name: str, method: str) -> tuple[Any, ...]:
-        return operator.call, TaskRef(f"program-{name}"), method
-
-    def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
-        store = {buffer: self.store[buffer] for buffer in (*stage.reads, *stage.writes)}
-        key, parcel = f"program-{name}", Parcel(stage, store, self.token, self._reports, self._record, self._profiled)
-        parcel.terms = Terms(self.cluster, stage, store) if self.cluster else None
-        self.tasks[key] = Task(key, pickle.loads, pickle.dumps(parcel)) if self._sealed else DataNode(key, parcel)
-        return [*dict.fromkeys(self._written[read] for read in stage.reads if read in self._written)]
-
-    def _without_chunks(self, name: str, stage: Stage, keys: list[Key]) -> list[Key]:
-        unfinished = {number for members in stage.pipelines[0].unfinished.values() for number, _ in members}
-        sinks = [sink for pipeline in stage.pipelines for sink in pipeline.sinks]
-        complete = [t for at, sink in enumerate(sinks) for t in (sink.arrays if at in unfinished else sink.targets)]
-        if not (any(map(self._is_held, complete)) and (unfinished or self._stored(stage))):
-            return keys
-        return [self._pick(name, key) for key in keys]
-
-    def _pick(self, name: str, key: Key) -> Key:
-        # Whatever depends on a task fetches all that it made, so the rest is first picked out where it lies.
-        return self._add(f"pick-{name}", *self._parcel(name, "states"), TaskRef(key))
-
-    def _stored(self, stage: Stage) -> list[Target]:
-        """Return the targets that a stage's tasks fill as a side effect."""
-        return [t for t in stage.targets if not isinstance(t, Buffer) or self.store[t].placement.place == "spill"]
-
-    def _end(self, name: str, stage: Stage, finals: list[Key]) -> None:
-        if stored := self._stored(stage):
-            finals = [self._add_end(name, finals)]
-            self._written.update(dict.fromkeys(stored, finals[0]))
-        if self._profiled or any(reader.parts is not None for reader in stage.readers):
-            self._reporting[name] = finals
-
-    def _add_end(self, name: str, keys: list[Key]) -> Key:
-        call = (f"done-{name}", *self._parcel(name, "done"))
-        while len(keys) > 1 or keys[0][0] != call[0]:
-            keys = [self._add(*call, *map(TaskRef, part)) for part in _batches(keys, _BARRIER_FAN_IN)]
-        self.ends += keys
-        return keys[0]
-
-    def add_reports(self, received: Container[Key]) -> set[Key]:
-        """Return the ends that tell the client what was read, beyond what the keys that it receives anyway do."""
-        reports = set()
-        for name, finals in self._reporting.items():
-            if finals[0][0] == f"done-{name}":
-                reports.add(finals[0])
-            elif rest := [key for key in finals if key not in received]:
-                picked = [key if key[0] == f"pick-{name}" else self._pick(name, key) for key in rest]
-                reports.add(self._add_end(name, picked))
-        return reports
-
-
 def _parts(pipelines: Iterable[Pipeline], task: int) -> Iterable[tuple[Pipeline, Sink, Cells]]:
     """Yield the cells of each sink that a task makes."""
     for pipeline in pipelines:
@@ -398,7 +357,8 @@ def _nothing(*_: Any) -> None:
     return None
 
 
-def _batches(keys: list[Key], size: int) -> list[list[Key]]:
+def in_batches(keys: list[Key], size: int) -> list[list[Key]]:
+    """Return keys in runs of some length."""
     return [keys[first : first + size] for first in range(0, len(keys), size)]
 
 

@@ -1,34 +1,35 @@
-"""What a run that persisted an array has read, kept by the cluster's scheduler for tasks that must run again."""
+"""What a run has read, kept by a cluster's scheduler for tasks that must run again.
+
+A record is the metadata of a key, so it outlives every worker and client, and goes when Dask forgets that key.
+"""
 
 from __future__ import annotations
 
 import pickle
-import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
+
+import cloudpickle
 
 from lazyops_scheduler.storage.chunks.versions import Reads
 
-
-class Record:
-    """Keeps a run's reads under a name until it is no longer referred to."""
-
-    def __init__(self, client: Any, name: str, reads: Mapping[str, Reads]) -> None:
-        client.set_metadata([name], pickle.dumps(reads))
-        weakref.finalize(self, _erase, weakref.ref(client), name)
+Programs = Mapping[Any, Collection[str]]
+"""The keys of stages' programs, each with the tokens of the sources that it reads."""
 
 
-def _erase(client_ref: weakref.ref[Any], name: str) -> None:
-    # Garbage is collected in any thread, even that of the client's event loop, so this must not wait.
-    if (client := client_ref()) is not None and client.status == "running":
-        client.loop.add_callback(client.scheduler.set_metadata, keys=[name], value=None)
+async def write_record(scheduler: Any, key: Any, value: object) -> None:
+    """Keep a value for as long as a key is known."""
+    if (await scheduler.get_task_status(keys=[key]))[key] is not None:
+        await scheduler.set_metadata(keys=[key], value=cloudpickle.dumps(value))
 
 
-def read_record(name: str) -> Mapping[str, Reads]:
-    """Return, in a worker's task, the reads under a name. There are none until their run has ended."""
-    from distributed import get_worker
-    from distributed.utils import sync
+async def read_record(scheduler: Any, key: Any) -> Any:
+    """Return what is kept for a key, or None."""
+    stored = await scheduler.get_metadata(keys=[key], default=None)
+    return stored and pickle.loads(stored)
 
-    worker = get_worker()
-    stored = sync(worker.loop, worker.scheduler.get_metadata, keys=[name], default=None)
-    return {} if stored is None else dict(pickle.loads(stored))
+
+async def record_reads(scheduler: Any, programs: Programs, reads: Mapping[str, Reads]) -> None:
+    """Have the tasks of some stages raise from now on, unless they read the same versions."""
+    for key, tokens in programs.items():
+        await write_record(scheduler, key, {token: reads[token] for token in tokens if token in reads})

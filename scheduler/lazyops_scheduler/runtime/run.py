@@ -5,10 +5,8 @@ from __future__ import annotations
 import functools
 import threading
 import time
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack
 from typing import Any, Self
 
 from lazyops_scheduler.measuring import Measures
@@ -18,18 +16,21 @@ from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime import heap, local, probes
 from lazyops_scheduler.runtime.backends import Backend
 from lazyops_scheduler.runtime.background import stop_flag
+from lazyops_scheduler.runtime.cancelling import release_on_cancel
 from lazyops_scheduler.runtime.delivery import Receiver
 from lazyops_scheduler.runtime.execute import Environment
 from lazyops_scheduler.runtime.executors import Borrowed
-from lazyops_scheduler.runtime.graph import LOG, RemoteGraph
+from lazyops_scheduler.runtime.graph import LOG
 from lazyops_scheduler.runtime.progress import PATIENCE, Progress, is_watched
-from lazyops_scheduler.runtime.records import Record
+from lazyops_scheduler.runtime.records import record_reads
+from lazyops_scheduler.runtime.remote_graph import ClusterGraph, RemoteGraph
 from lazyops_scheduler.runtime.restarts import explaining_restarts
 from lazyops_scheduler.runtime.scratch import Bucket, Folder, Lease, Scratch
-from lazyops_scheduler.runtime.store import BufferReader, Computed, Contents, Store
+from lazyops_scheduler.runtime.store import BufferReader, Computed, Contents, Key, Store
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.chunks.pages import return_free_memory
 from lazyops_scheduler.storage.chunks.versions import ReadLog, Reads
+from lazyops_scheduler.storage.chunks.watch import SourceWatch
 from lazyops_scheduler.storage.paths import is_url
 
 
@@ -39,7 +40,8 @@ class Run:
     def __init__(self, backend: Backend, progress: bool | None) -> None:
         self.backend, self._progress = backend, progress
         self._shared: Lease | None = None
-        self._disks: Lease | None = None
+        self._keeper: Any = None
+        """On a cluster, the future that keeps those files."""
         self._pool: Executor | None = None
         self._watch: heap.Watch | None = None
         self.arguments: dict[Reader, Reader] = {}
@@ -48,20 +50,18 @@ class Run:
         """Whether its tasks may run again after it has ended, to make good the loss of a worker."""
         self.measures: Measures | None = None
         """Where its tasks leave their measures, if it is profiled."""
-        self._record: str | None = None
-        self._inherited: list[Record] = []
-        self._closing = ExitStack()
+        self._programs: dict[Key, list[str]] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._closing:
-            self._close_pool()
-            if self._watch is not None:
-                self._watch.close()
-            for lease in filter(None, (self._shared, self._disks)):
-                lease.end()
+        self._close_pool()
+        if self._watch is not None:
+            self._watch.close()
+        if self._shared is not None:
+            self._shared.end()
+        self._keeper = None
 
     def _close_pool(self) -> None:
         if self._pool is not None:
@@ -73,11 +73,10 @@ class Run:
         store: Store = {}
         # What is to overwrite its own source cannot be made again, so it must outlive any worker.
         overwrites = len(plan.rounds) > 1
-        scratch = self._own_disks if self.backend.spills.own_disks and not overwrites else self._shared_scratch
+        scratch = _worker_disks if self.backend.spills.own_disks and not overwrites else self._shared_scratch
         for buffer, placement in plan.placements.items():
             if isinstance(reader := plan.borrowed.get(buffer), BufferReader):
                 store[buffer] = reader.contents
-                self._inherited += reader.contents.records
                 continue
             store[buffer] = Contents(buffer, placement, scratch() if placement.place == "spill" and not dry else None)
             store[buffer].overwrites = overwrites and self.backend.processes is not None
@@ -93,25 +92,33 @@ class Run:
         self._shared = self._shared or Folder.new(directory)
         return self._shared.scratch
 
-    def _own_disks(self) -> Scratch:
-        from lazyops_scheduler.runtime.worker_disks import WorkerDisks, keeping_workers
-
-        if self._disks is None:
-            self._disks = WorkerDisks.new(self.backend.client)
-            self._closing.enter_context(keeping_workers(self.backend.client))
-        return self._disks.scratch
-
     def hand_over_spills(self, owners: Iterable[Contents]) -> None:
         """Keep what was spilled for as long as any of these contents lives, since making their chunks may need it."""
-        for contents in owners:
-            contents.leases = contents.leases or tuple(filter(None, (self._shared, self._disks)))
-        self._shared = self._disks = None
+        if self._shared is not None and self._keeper is not None:
+            from lazyops_scheduler.runtime.scratch_keeper import leave_to_cluster
 
-    def hand_over_reads(self, owners: Iterable[Contents], reads: Mapping[str, Reads]) -> None:
-        """While any of these contents lives, have a task that runs again raise unless it reads the same versions."""
-        own = [Record(self.backend.client, self._record, reads)] if self._record and reads else []
-        for contents in owners:
-            contents.records = contents.records or tuple(dict.fromkeys([*self._inherited, *own]))
+            leave_to_cluster(self.backend.client, self._shared)  # The key is among their anchors.
+        elif self._shared is not None:
+            for contents in owners:
+                contents.leases = contents.leases or (self._shared,)
+        self._shared = None
+
+    def hand_over_reads(self, reads: Mapping[str, Reads]) -> None:
+        """Have a task that runs again from now on raise, unless it reads the same versions."""
+        self.backend.client.sync(record_reads, self.backend.client.scheduler, self._programs, reads)
+
+    def launch(self, plan: PhysicalPlan, store: Store, sources: SourceWatch) -> None:
+        """Hand a plan that only fills buffers to the cluster, with a task that checks its sources, and return."""
+        from lazyops_scheduler.runtime.cluster import Submission
+
+        self._check_cluster(plan, store)
+        graph = ClusterGraph(store, self.backend, self._keeper, persists=True, profiled=False)
+        with (log := ReadLog()).recording():  # The client reads what workers cannot.
+            graph.add(plan.stages)
+        sources.check(log)
+        graph.programs = self._programs | graph.programs
+        left = _Left(graph, plan, plan.stages, self._keeper, graph.add_check(sources))
+        left.note(Submission(self.backend, graph, Receiver((), (), store, self._shared_scratch)).start(left.keys))
 
     def execute(self, plan: PhysicalPlan, store: Store) -> ReadLog:
         """Run a plan to its end, filling the store that was prepared for it. Return what it read."""
@@ -149,22 +156,21 @@ class Run:
         if self._watch is not None and stage.headroom is not None:
             self._watch.check(stage.headroom, stage.task_bytes)
 
+    def _check_cluster(self, plan: PhysicalPlan, store: Store) -> None:
+        """Raise unless the workers see a plan's paths, and have them look after what is spilled to a shared place."""
+        from lazyops_scheduler.runtime.scratch_keeper import keep
+
+        probes.check_paths(self.backend.client, probes.paths_of(plan.stages, store))
+        used = [store[buffer].scratch for stage in plan.stages for buffer in stage.writes]
+        if self._keeper is None and self._shared is not None and self._shared.scratch in used:
+            self._keeper = keep(self.backend.client, self._shared.scratch)
+
     def _elsewhere(
         self, plan: PhysicalPlan, store: Store, stop: threading.Event, progress: Progress | None, log: ReadLog
     ) -> None:
         if self.backend.client is not None:
-            if self.persists:
-                self._record = self._record or f"lazyops-reads-{uuid.uuid4().hex}"
-            probes.check_paths(self.backend.client, probes.paths_of(plan.stages, store))
-        receivers = []
-        for stages in plan.rounds:
-            attempt = functools.partial(self._round, plan, stages, store, stop, progress)
-            if self._disks is None:
-                receivers.append(attempt())
-            else:
-                from lazyops_scheduler.runtime.worker_disks import repeated_after_losses
-
-                receivers.append(repeated_after_losses(attempt, self.backend.client, stages, store))
+            self._check_cluster(plan, store)
+        receivers = [self._round(plan, stages, store, stop, progress) for stages in plan.rounds]
         for receiver in receivers:
             log.merge(receiver.log)
             if self.measures is not None:
@@ -181,22 +187,25 @@ class Run:
     ) -> Receiver:
         """Run one round in other processes, and return what has taken its deliveries."""
         backend, deliveries = self.backend, plan.deliveries
-        sealed, profiled = backend.client is not None, self.measures is not None
-        graph = RemoteGraph(store, sealed, reports=True, record=self._record, profiled=profiled)
-        graph.cluster = backend if sealed else None
+        profiled = self.measures is not None
+        graph = RemoteGraph(store, reports=True, profiled=profiled)
+        if backend.client is not None:
+            graph = ClusterGraph(store, backend, self._keeper, self.persists, profiled)
         graph.add(stages)
         started = time.perf_counter()
-        written = (buffer for stage in stages for buffer in stage.writes)
-        held = {buffer for buffer in written if buffer in plan.kept and plan.placements[buffer].place == "workers"}
-        arriving = [delivery for delivery in deliveries if delivery.buffer in held]
+        written = {buffer for stage in stages for buffer in stage.writes}
+        arriving = [
+            one for one in deliveries if one.buffer in written and store[one.buffer].placement.place == "workers"
+        ]
         receiver = Receiver(arriving, stages, store, self._shared_scratch)
         receiver.reports = graph.add_reports(receiver.places)
-        left = [store[buffer] for buffer in held - {delivery.buffer for delivery in deliveries}]
-        keys = list(dict.fromkeys(key for contents in left for key, _ in contents.holders.values()))
+        left = _Left(graph, plan, stages, self._keeper)
+        keys = left.keys
         values: dict[Any, Any]
-        if backend.client is not None:
+        if isinstance(graph, ClusterGraph):
             from lazyops_scheduler.runtime.cluster import Submission
 
+            self._programs |= graph.programs
             submission = Submission(backend, graph, receiver)
             values = submission.run(keys, stop, progress)
             if len(plan.rounds) > 1 or any(delivery.staging for delivery in deliveries):
@@ -210,18 +219,50 @@ class Run:
         for stage in stages:  # They overlap, so only the round has a time.
             facts = stage.label, stage.description, stage.tasks, time.perf_counter() - started
             LOG.debug("stage %s over %s: %d tasks, in a round of %.4f s", *facts)
-        for contents in left:
-            contents.layer = Computed({key: values[key] for key, _ in contents.holders.values()})
+        left.note(values)
         return receiver
 
     def fetch(self, contents: Contents) -> Block:
         """Return the whole of a small buffer that an earlier plan has kept."""
         if contents.layer is None:
             return contents.memory()
-        held = contents.layer([key for key, _ in contents.holders.values()])
+        held = {key: contents.layer.held[key] for key, _ in contents.holders.values()}
         client, name = self.backend.client, contents.buffer.name
         with explaining_restarts(client):
             values = client.gather(list(held.values())) if client else [node() for node in held.values()]
         made = dict(zip(held, values, strict=True))
         chunks = {(name, cell): made[key][name, cell] for cell, (key, _) in contents.holders.items()}
         return contents.read(tuple(map(range, contents.buffer.shape)), chunks)
+
+
+class _Left:
+    """The buffers that some stages leave with Dask for later plans, and the keys that must be kept for them."""
+
+    def __init__(
+        self, graph: RemoteGraph, plan: PhysicalPlan, stages: Sequence[Stage], keeper: Any, check: Key = None
+    ) -> None:
+        self._graph, self._keeper, self._check = graph, keeper, check
+        kept = plan.kept - {delivery.buffer for delivery in plan.deliveries}
+        written = [graph.store[buffer] for stage in stages for buffer in stage.writes]
+        spills = [one.buffer for one in written if one.placement.place == "spill" and isinstance(graph, ClusterGraph)]
+        self._contents = [one for one in written if one.buffer in kept and (one.holders or one.buffer in spills)]
+        self._anchors = [*graph.spilled, *map(graph.barriers.__getitem__, spills)] if self._contents else []
+        holders = (key for contents in self._contents for key, _ in contents.holders.values())
+        self.keys = list(dict.fromkeys([*holders, *self._anchors, *filter(None, [check])]))
+
+    def note(self, values: Mapping[Key, Any]) -> None:
+        """Give the buffers' contents the futures or the values of those keys."""
+        anchors = self._graph.inherited() | {key: values[key] for key in self._anchors}
+        if self._keeper is not None:
+            anchors[self._keeper.key] = self._keeper
+        release_on_cancel([*values.values(), self._keeper])
+        for contents in self._contents:
+            barrier = self._graph.barriers.get(contents.buffer)
+            keys = (*(key for key, _ in contents.holders.values()), barrier, self._check)
+            contents.layer = Computed({key: values[key] for key in keys if key}, anchors, barrier, self._check)
+
+
+def _worker_disks() -> Scratch:
+    from lazyops_scheduler.runtime.worker_disks import WorkerDisks
+
+    return WorkerDisks()

@@ -53,6 +53,8 @@ class Scratch(ABC):
 
     remote = True
     """Whether reading takes requests, which are worth making together."""
+    in_results = False
+    """Whether files are part of the results of the tasks that write them, and so last as long as Dask keeps those."""
 
     @abstractmethod
     def write(self, buffer: str, file: str, parts: Iterable[Block], size: int) -> None:
@@ -66,9 +68,14 @@ class Scratch(ABC):
     def read(self, buffer: str, ranges: Sequence[ByteRange], room: int) -> Generator[Block]:
         """Yield some ranges in turn, holding one of them or else at most `room` bytes at a time."""
 
-    @abstractmethod
-    def delete(self, buffer: str, files: Iterable[str]) -> None:
-        """Delete some files, if they exist."""
+    def delete(self, buffer: str, files: Iterable[str]) -> None:  # noqa: B027
+        """Delete some files ahead of the rest, if they exist."""
+
+    def remove(self) -> None:  # noqa: B027
+        """Remove all the files. What cannot be removed is no reason to lose a result, or to hide an earlier error."""
+
+    def restore(self) -> None:  # noqa: B027
+        """Let files be written again after `remove`."""
 
     def write_behind(self, nbytes: int) -> contextlib.AbstractContextManager[object]:
         """Return a context in which this thread's `write` may return early. See `Writer.write_behind`."""
@@ -82,14 +89,21 @@ class Scratch(ABC):
 class Lease:
     """Keeps a run's spill files until it is ended or no longer referred to."""
 
-    def __init__(self, scratch: Scratch, remove: Callable[[], None]) -> None:
-        self.scratch, self._remove = scratch, remove
+    def __init__(self, scratch: Scratch, remove: Callable[[], None], claim: BinaryIO | None = None) -> None:
+        self.scratch, self._remove, self._claim = scratch, remove, claim
         self._finalizer = weakref.finalize(self, _off_any_loop, remove)
 
     def end(self) -> None:
         """Remove the files now."""
         if self._finalizer.detach():
             self._remove()
+
+    def disown(self) -> None:
+        """Leave the files to someone else, so that they outlive this process."""
+        if self._finalizer.detach() and self._claim is not None:
+            self._claim.close()
+            with contextlib.suppress(OSError):
+                os.unlink(os.path.join(os.path.dirname(self._claim.name), _claim_name()))
 
 
 def _off_any_loop(remove: Callable[[], None]) -> None:
@@ -121,7 +135,14 @@ class Folder(Scratch):
             claim = _claim(path)
         except OSError as error:
             raise StorageError(f"cannot spill to {parent}: {error.strerror}. Set lazyops.spill-directory.") from error
-        return Lease(Folder(path), lambda: _remove_claimed(claim))
+        return Lease(Folder(path), lambda: _remove_claimed(claim), claim)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def restore(self) -> None:
+        with contextlib.suppress(OSError):  # It is there already, or else the first write says what is wrong.
+            os.mkdir(self.path, 0o700)
 
     def paths(self) -> tuple[str, ...]:
         return (self.path,)
@@ -219,10 +240,9 @@ class Bucket(Scratch):
             raise StorageError(
                 f"cannot spill: {error}. Check lazyops.spill-directory and lazyops.spill-storage-options."
             ) from error
-        return Lease(bucket, bucket._remove)
+        return Lease(bucket, bucket.remove)
 
-    def _remove(self) -> None:
-        # As with a folder, what cannot be removed is no reason to lose the result, or to hide an earlier error.
+    def remove(self) -> None:
         with contextlib.suppress(Exception):
             self.objects.delete(self.objects.keys())
 

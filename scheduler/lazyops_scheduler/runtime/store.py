@@ -11,10 +11,20 @@ import numpy as np
 from lazyops_scheduler.buffers import Buffer, Placement
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.errors import DTypeError, ShapeError
-from lazyops_scheduler.geometry.grids import Cell, Extents, Region, cell_region, extents, pieces, slices, subscript
+from lazyops_scheduler.geometry.grids import (
+    Cell,
+    Extents,
+    Region,
+    cell_region,
+    extents,
+    pieces,
+    shifted,
+    slices,
+    subscript,
+)
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime import spill
-from lazyops_scheduler.runtime.records import Record
+from lazyops_scheduler.runtime.cancelling import release_on_cancel
 from lazyops_scheduler.runtime.scratch import Lease, Scratch
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.blocks import conformed
@@ -39,6 +49,13 @@ class Foreign(NamedTuple):
     """The axes that its chunks lack, as planes lack that of their stack."""
 
 
+class Part(NamedTuple):
+    """A box of a chunk, which is all that a task was sent of it."""
+
+    box: Region
+    values: Block
+
+
 class Contents:
     """What a buffer holds: an array, spill files in `scratch`, or the Dask keys in `holders`."""
 
@@ -48,19 +65,21 @@ class Contents:
         """Whether its source may be overwritten from it, so that a task which runs again must not replace a file."""
         self.array: Block | None = None
         self.holders: dict[Cell, Holder] = {}
-        self.layer: Callable[[Sequence[Key]], Mapping[Key, Any]] | None = None
-        """Gives the futures or the values of some holders, if an earlier run made them."""
+        self.layer: Computed | None = None
+        """What stands for it in a later graph, if an earlier plan made it."""
         self.foreign: Foreign | None = None
         self.leases: Sequence[Lease] = ()
         """Spill files that have to last as long as it does."""
-        self.records: Sequence[Record] = ()
-        """What was read to make its chunks, if a cluster may have to make them again."""
         self.supply: Callable[[Region], Block] | None = None
         """Reads, on the client, the chunks of an array that workers cannot read for themselves."""
 
     def __getstate__(self) -> dict[str, Any]:
-        stripped: dict[str, Any] = {"holders": {}, "layer": None, "supply": None, "leases": (), "records": ()}
+        stripped: dict[str, Any] = {"holders": {}, "layer": None, "supply": None, "leases": ()}
         return self.__dict__ | stripped | {"foreign": self.foreign and Foreign((), None, self.foreign.new_axes)}
+
+    @property
+    def is_on_worker_disks(self) -> bool:
+        return self.scratch is not None and self.scratch.in_results
 
     def memory(self) -> Block:
         """Return the array of a buffer that is kept in memory, allocating it on first use."""
@@ -94,7 +113,7 @@ class Contents:
             once = self.overwrites or not files.scratch.remote
             spill.write_cell(files, self.locate(region)[1], device.download(data), once)
 
-    def read(self, region: Region, chunks: Mapping[Chunk, Block], room: int = 0) -> Block:
+    def read(self, region: Region, chunks: Mapping[Chunk, Block | Part], room: int = 0) -> Block:
         """Return a non-empty region. `chunks` has those that Dask holds, and requests for a spill may take `room`."""
         if self.placement.place == "memory":
             return self.memory()[subscript(region)]
@@ -102,10 +121,10 @@ class Contents:
             return self.buffer.device.upload(spill.read_region(self._files(), region, room))
         return self.assembled(region, chunks)
 
-    def assembled(self, region: Region, chunks: Mapping[Chunk, Block]) -> Block:
+    def assembled(self, region: Region, chunks: Mapping[Chunk, Block | Part]) -> Block:
         """Return a non-empty region, cut from chunks that are at hand."""
         found = pieces(self.placement.grid, region)
-        parts = [(self._chunk(cell, chunks)[subscript(part)], at) for cell, part, at in found]
+        parts = [(self._part(cell, part, chunks), at) for cell, part, at in found]
         if len(parts) == 1:
             return parts[0][0]
         result = self.buffer.device.empty(extents(region), self.buffer.dtype)
@@ -113,8 +132,15 @@ class Contents:
             result[slices(at)] = part
         return result
 
-    def _chunk(self, cell: Cell, chunks: Mapping[Chunk, Block]) -> Block:
-        chunk, dtype = chunks[self.buffer.name, cell], self.buffer.dtype
+    def _part(self, cell: Cell, part: Region, chunks: Mapping[Chunk, Block | Part]) -> Block:
+        if isinstance(chunk := chunks[self.buffer.name, cell], Part):
+            box, chunk = chunk
+            assert all(span[0] in outer and span[-1] in outer for span, outer in zip(part, box, strict=True))
+            part = tuple([shifted(span, -outer.start) for span, outer in zip(part, box, strict=True)])
+        return self._checked(cell, chunk)[subscript(part)]
+
+    def _checked(self, cell: Cell, chunk: Block) -> Block:
+        dtype = self.buffer.dtype
         if self.foreign:
             if np.ma.is_masked(chunk):
                 raise DTypeError(f"chunk {cell} of a dask array has masked elements, and its meta is not masked.")
@@ -149,11 +175,21 @@ class Contents:
 Store = dict[Buffer, Contents]
 
 
-class Computed(dict[Key, Any]):
-    """The futures, or the values, of the holders that an earlier run has left."""
+class Computed(NamedTuple):
+    """What an earlier plan has left of a buffer, by key: futures, or without a cluster values."""
 
-    def __call__(self, keys: Sequence[Key]) -> Mapping[Key, Any]:
-        return {key: self[key] for key in keys}
+    held: Mapping[Key, Any]
+    """Its holders, and the keys named below."""
+    anchors: Mapping[Key, Any]
+    """What keeps the spill files that it is in, or that making its chunks again would read."""
+    barrier: Key = None
+    """The end of the stage that spilled it."""
+    check: Key = None
+    """The task that raises if a source changed while it was made, where the client did not wait to see."""
+
+    @property
+    def futures(self) -> dict[Key, Any]:
+        return {**self.held, **self.anchors}
 
 
 class BufferReader(Reader):
@@ -175,6 +211,7 @@ class BufferReader(Reader):
         contents = state["contents"]
         contents.holders, contents.layer, contents.foreign = state.pop("chunks_at")
         self.__dict__.update(state)
+        release_on_cancel(contents.layer.futures.values() if contents.layer else ())
 
     def read(self, region: Region) -> Block:
         return self.contents.read(region, {})

@@ -6,9 +6,9 @@ import collections
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -16,15 +16,25 @@ import lazyops_scheduler
 from lazyops_scheduler.errors import LazyopsError
 from lazyops_scheduler.measuring import Measures
 from lazyops_scheduler.plan.stages import Stage
-from lazyops_scheduler.runtime import execute
+from lazyops_scheduler.runtime import execute, on_worker
 from lazyops_scheduler.runtime.joining import Terms
-from lazyops_scheduler.runtime.records import read_record
+from lazyops_scheduler.runtime.records import Programs, read_record, record_reads, write_record
 from lazyops_scheduler.runtime.store import Store
 from lazyops_scheduler.storage.chunks.versions import ReadLog, Reads
-from lazyops_scheduler.storage.chunks.watch import require_as_before
+from lazyops_scheduler.storage.chunks.watch import SourceWatch, require_as_before
 
 MEASURES = (-2, ())
 """The key under which a task hands on its measure, and those of the tasks that it stands for."""
+_FILES = (-3, ())
+"""The same for the catalog of what they spilled to their workers' disks."""
+REST = (-4, ())
+"""The key under which a result that has chunks or files keeps all else, so that this can be picked out."""
+
+
+def rest_of(made: execute.Made) -> execute.Made:
+    """Return a task's states and reports, whether or not they have been picked out of its result."""
+    rest: execute.Made = made.get(REST, made)
+    return rest
 
 
 class Presence:
@@ -77,7 +87,8 @@ class Parcel:
     """A stage that is pickled once and unpickled once in each process, by the first task that needs it.
 
     So a function that a worker cannot import is an error of that task, and the scheduler only ever sees bytes.
-    If it `reports`, its tasks hand on what they read. `record` names what the whole run read, once that has ended.
+    If it `reports`, its tasks hand on what they read. The key `record` has what the whole run read, once that
+    has ended.
     If it is `profiled`, they hand on their measures too.
     """
 
@@ -124,37 +135,85 @@ class Parcel:
         with self.terms.met() if self.terms and computes else contextlib.nullcontext():
             return getattr(self, method)(*arguments)
 
-    def run(self, number: int, *arguments: Any) -> execute.Made:
+    def run(self, number: int, wiring: execute.Wiring, *arguments: Any) -> execute.Made:
         """Run one of the stage's tasks."""
-        return self._counted(execute.run_task, number, *arguments)
+        catalogs = [made[_FILES] for made in arguments if type(made) is dict and _FILES in made]
+        return self._result(execute.run_task, number, (wiring, *arguments), catalogs=catalogs)
 
-    def combine(self, sinks: Sequence[int], *arguments: Any) -> execute.Made:
+    def combine(self, sinks: Sequence[int], finish: bool, *parts: execute.Made) -> execute.Made:
         """Merge the states of some sinks."""
-        made = self._counted(execute.combine, sinks, *arguments)
-        return made | self.done(made, *arguments[1:])
+        states = list(map(rest_of, parts))
+        return self._result(execute.combine, sinks, (finish, *states), earlier=states)
 
-    def _counted(self, function: Callable[..., execute.Made], which: Any, *arguments: Any) -> execute.Made:
-        (stage, store), presence = self._opened(), _presence(self._token)
-        environment = execute.Environment(store, presence.stop, notes=self._notes)
+    def _result(
+        self,
+        function: Callable[..., execute.Made],
+        which: Any,
+        arguments: Sequence[Any],
+        catalogs: Sequence[Any] = (),
+        earlier: Sequence[execute.Made] = (),
+    ) -> execute.Made:
+        """Return what a function makes, with its reports and those of the `earlier` tasks that it stands for."""
+        (stage, store), presence, files = self._opened(), _presence(self._token), None
+        environment = execute.Environment(store, presence.stop, on_worker.stop_if_cancelled, notes=self._notes)
         environment.measures = None if self._profiled_as is None else set()
-        with presence.entered():
-            made = function(stage, which, environment, *arguments)
-        if environment.measures:
-            made[MEASURES] = {(self._profiled_as, measure) for _, measure in environment.measures}
-        if environment.log and self._record is not None:
-            self._before = self._before or read_record(self._record)
-            require_as_before(stage.readers, environment.log, self._before)
-        return made | {execute.READS: environment.log} if self._reports and environment.log else made
+        if on_worker.current_key() is not None and any(contents.is_on_worker_disks for contents in store.values()):
+            from lazyops_scheduler.runtime.worker_disks import TaskFiles
 
-    def states(self, made: execute.Made) -> execute.Made:
-        """Return what a task made, without its chunks."""
-        return {key: value for key, value in made.items() if isinstance(key[0], int)}
+            files = TaskFiles(catalogs)
+        with presence.entered(), files.current() if files else contextlib.nullcontext():
+            made = function(stage, which, environment, *arguments)
+        if environment.log and self._record is not None:
+            self._before = self._before or _recorded(self._record)
+            require_as_before(stage.readers, environment.log, self._before or {})
+        own: execute.Made = {
+            execute.READS: environment.log if self._reports else {},
+            MEASURES: {(self._profiled_as, measure) for _, measure in environment.measures or ()},
+            _FILES: files and files.catalog(),
+        }
+        chunks = {key: made.pop(key) for key in list(made) if not isinstance(key[0], int)}
+        made |= _merged([own, *earlier])
+        if files and files.sizes:
+            return files.attached_to(chunks | {REST: made})
+        return chunks | {REST: made} if chunks else made
 
     def done(self, *parts: execute.Made) -> execute.Made:
-        """Stand for the end of some tasks, and hand on what they read and measured."""
-        log = ReadLog()
-        measures: Measures = set()
-        for made in parts:
-            log.merge(made.get(execute.READS, {}))
-            measures.update(made.get(MEASURES, ()))
-        return {key: value for key, value in ((execute.READS, log), (MEASURES, measures)) if value}
+        """Stand for the end of some tasks, and hand on what they read, measured and spilled."""
+        made = _merged(map(rest_of, parts))
+        if _FILES in made:
+            made[_FILES].barrier = key = on_worker.current_key()
+            if execute.READS in made:
+                # It is made again when files are lost, and the run may have used what was read for those.
+                made[execute.READS].merge(_recorded(key) or {})
+                on_worker.wait_for(write_record, on_worker.current_worker().scheduler, key, made[execute.READS])
+        return made
+
+
+def _recorded(key: Any) -> Any:
+    return on_worker.wait_for(read_record, on_worker.current_worker().scheduler, key)
+
+
+def _merged(parts: Iterable[execute.Made]) -> execute.Made:
+    log, catalog = ReadLog(), None
+    measures: Measures = set()
+    for made in parts:
+        log.merge(made.get(execute.READS, {}))
+        measures.update(made.get(MEASURES, ()))
+        if files := made.get(_FILES):
+            (catalog := catalog or type(files)()).update(files)
+    return {key: value for key, value in ((execute.READS, log), (MEASURES, measures), (_FILES, catalog)) if value}
+
+
+class SourceCheck(NamedTuple):
+    """The task that does what the client would after a plan, for one that the client does not wait for."""
+
+    watch: SourceWatch
+    programs: Programs
+
+    def __call__(self, *reports: execute.Made | None) -> None:
+        """Raise unless each source was read in one version, and have later tasks hold to that version."""
+        key, scheduler = on_worker.current_key(), on_worker.current_worker().scheduler
+        if not _recorded(key):  # If it runs again, the sources may have changed since it passed.
+            self.watch.check(_merged(filter(None, reports)).get(execute.READS, ReadLog()))
+            on_worker.wait_for(record_reads, scheduler, self.programs, self.watch.all_reads())
+            on_worker.wait_for(write_record, scheduler, key, True)

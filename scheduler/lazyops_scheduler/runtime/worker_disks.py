@@ -1,178 +1,324 @@
-"""Spill files on a cluster that shares no place: each stays on the worker that wrote it, which serves its ranges."""
+"""Spill files on a cluster that shares no place: each is part of the result of the task that wrote it.
+
+So Dask makes them again when a worker is lost, moves them when it retires, and tells when they may go. A reader does
+not depend on those results, which Dask would fetch whole. It depends on their stage's end, whose `Catalog` says which
+key has each file, and asks a worker that holds that key for the ranges that it needs.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import collections
 import contextlib
+import functools
+import itertools
 import os
 import shutil
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn
 
-import dask.config
 import numpy as np
-from distributed import SchedulerPlugin, get_client, get_worker
-from distributed.protocol.serialize import to_serialize
+from dask.sizeof import sizeof
+from distributed import Reschedule
+from distributed.protocol import dask_deserialize, dask_serialize, deserialize, pickle, serialize, to_serialize
+from distributed.worker import WORKER_ANY_RUNNING
 
 from lazyops_scheduler.errors import StorageError
-from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.runtime.scratch import ByteRange, Folder, Lease, Scratch, batches
-from lazyops_scheduler.runtime.store import Store
+from lazyops_scheduler.runtime import on_worker
+from lazyops_scheduler.runtime.scratch import ByteRange, Folder, Scratch, batches
+from lazyops_scheduler.runtime.store import Key
 from lazyops_scheduler.storage.transport.objects import together
 
-T = TypeVar("T")
-
 _ADVICE = "Set lazyops.spill-directory to a shared folder or an object store, which outlives the workers."
+_HANDLER = "lazyops_read"
+_SWEEP = 0.1
+"""Seconds between looks for files whose key has gone."""
+_RETRY = 0.1
+"""Seconds for the scheduler to hear of a worker that has stopped answering."""
+_SLOW_ANSWER = 1.0
+"""Seconds after which the scheduler is asked whether a worker that has not answered is still there."""
+_MOST_TRIES = 20
+"""How often readers may miss files while no worker is lost. So many timeouts outlast a silent worker's expiry."""
 
-_holders: dict[tuple[str, str], dict[str, str]] = {}
-"""For a run's folder and a buffer, the address of a worker that has each file, as this process last heard."""
-_asking = threading.Lock()
+File = tuple[str, str]
+"""A buffer's name, and that of one of its files."""
 
 
-class LostSpillError(StorageError):
-    """A spill file went with its worker."""
+class Origin(NamedTuple):
+    """One run of a task. Its files have a folder of this name on any worker that holds its result."""
+
+    key: Key
+    folder: str
+
+
+class Catalog(dict[File, Origin]):
+    """Which task wrote each file."""
+
+    barrier: Key = None
+    """The key of the stage's end that gives it, if it lists the files of a whole stage."""
+    holders: dict[Key, list[str]] | None = None
+    """The workers that hold each key, as this process last heard."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"barrier": self.barrier}
+
+
+class Spilled(dict[Any, Any]):
+    """A task's result with the files that it wrote. They count in its size, and travel with it between workers.
+
+    A plain pickle only names them, so that it costs Dask nothing to move the result out of a worker's memory.
+    """
+
+    def __init__(self, made: dict[Any, Any], origin: Origin, sizes: dict[File, int]) -> None:
+        super().__init__(made)
+        self.origin, self.sizes = origin, sizes
+
+
+@sizeof.register(Spilled)
+def _size(spilled: Spilled) -> int:
+    return int(sizeof(dict(spilled))) + sum(spilled.sizes.values())
+
+
+@dask_serialize.register(Spilled)
+def _send(spilled: Spilled, context: Any = None) -> tuple[dict[str, Any], list[Any]]:
+    if context is None:  # It is not going to another process.
+        raise NotImplementedError
+    header, frames = serialize((dict(spilled), spilled.origin, spilled.sizes), ("pickle",), on_error="raise")
+    for (buffer, file), size in spilled.sizes.items():
+        frames += [data.data for data in _copy_of(spilled.origin).read(buffer, [ByteRange(file, 0, size)], 0)]
+    return {"header": header, "count": len(frames) - len(spilled.sizes)}, frames
+
+
+@dask_deserialize.register(Spilled)
+def _receive(header: dict[str, Any], frames: list[Any]) -> Spilled:
+    made, origin, sizes = deserialize(header["header"], frames[: header["count"]])
+    spilled = Spilled(made, origin, sizes)
+    for worker in on_worker.receiving_workers(origin.key):
+        folder = _shelve(worker, origin, spilled)
+        for (buffer, file), frame in zip(sizes, frames[header["count"] :], strict=True):
+            folder.write(buffer, file, [np.frombuffer(frame, np.uint8)], sizes[buffer, file])
+    return spilled
+
+
+_shelves: weakref.WeakKeyDictionary[Any, dict[Origin, weakref.ref[Any]]] = weakref.WeakKeyDictionary()
+"""For each worker of this process, its folders, each with the object that it was made for."""
+_shelving = threading.Lock()
+
+
+def _folder(worker: Any, name: str) -> Folder:
+    return Folder(os.path.join(worker.local_directory, name))
+
+
+def _shelve(worker: Any, origin: Origin, owner: object) -> Folder:
+    """Make a folder that a worker serves for as long as it has the key, or the owner lives."""
+    with _shelving:
+        if not (shelf := _shelves.setdefault(worker, {})):
+            worker.handlers[_HANDLER] = _server(worker)
+            worker.loop.add_callback(_sweep, worker, shelf)
+        shelf[origin] = weakref.ref(owner)
+        os.makedirs((folder := _folder(worker, origin.folder)).path, mode=0o700, exist_ok=True)
+    return folder
+
+
+async def _sweep(worker: Any, shelf: dict[Origin, weakref.ref[Any]]) -> None:
+    """Remove folders until none is left. A finaliser would not do, since Dask drops a value that it moves to disk."""
+    is_empty = False
+    while not is_empty and worker.status in WORKER_ANY_RUNNING:
+        await asyncio.sleep(_SWEEP)
+        with _shelving:
+            gone = [origin for origin, owner in shelf.items() if owner() is None and origin.key not in worker.data]
+            # Out of the way at once, since the same result may come back while its files are being removed.
+            paths = [_folder(worker, origin.folder).path for origin in gone]
+            for origin, path in zip(gone, paths, strict=True):
+                del shelf[origin]
+                with contextlib.suppress(OSError):
+                    os.rename(path, f"{path}-gone")
+            is_empty = not shelf
+        for path in paths:
+            await asyncio.to_thread(shutil.rmtree, f"{path}-gone", ignore_errors=True)
+
+
+def _copy_of(origin: Origin) -> Folder:
+    """Return a folder of this process's with a task's files."""
+    with _shelving:
+        holders = [worker for worker, shelf in _shelves.items() if origin in shelf]
+    return _folder(max(holders, key=lambda worker: origin.key in worker.data), origin.folder)
+
+
+Wanted = tuple[str, str, int, int]
+"""A folder, a file, and the start and size of a range."""
+
+
+def _server(worker: Any) -> Callable[..., Any]:
+    async def serve(buffer: str, ranges: Sequence[Wanted]) -> dict[str, Any]:
+        data = await asyncio.to_thread(_joined, worker, buffer, ranges)
+        return {} if data is None else {"data": to_serialize(data)}
+
+    return serve
+
+
+def _joined(worker: Any, buffer: str, ranges: Sequence[Wanted]) -> Block | None:
+    """Return ranges of a worker's files end to end, or None if it lacks one of their folders."""
+    data, end = np.empty(sum(size for *_, size in ranges), np.uint8), 0
+    for name, own in itertools.groupby(ranges, lambda wanted: wanted[0]):
+        folder = _folder(worker, name)
+        wanted = [ByteRange(file, start, size, data[end : (end := end + size)]) for _, file, start, size in own]
+        try:
+            collections.deque(folder.read(buffer, wanted, 0), maxlen=0)
+        except StorageError:
+            if os.path.isdir(folder.path):
+                raise
+            return None
+    return data
+
+
+class TaskFiles:
+    """What one run of a task knows of the files that it may read, and those that it has written."""
+
+    def __init__(self, catalogs: Iterable[Catalog]) -> None:
+        self.catalogs = [catalog for catalog in catalogs if catalog.barrier is not None]
+        self.origin = Origin(on_worker.current_key(), f"lazyops-{uuid.uuid4().hex}")
+        self.sizes: dict[File, int] = {}
+
+    @functools.cached_property
+    def folder(self) -> Folder:
+        return _shelve(on_worker.current_worker(), self.origin, self)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Have this thread's reads and writes be the task's."""
+        outer = _TASK.set(self)
+        try:
+            yield
+        finally:
+            _TASK.reset(outer)
+
+    def catalog(self) -> Catalog:
+        """Return the list of what it has written."""
+        return Catalog(dict.fromkeys(self.sizes, self.origin))
+
+    def attached_to(self, made: dict[Any, Any]) -> Spilled:
+        """Return its result, with the files."""
+        _shelve(on_worker.current_worker(), self.origin, spilled := Spilled(made, self.origin, self.sizes))
+        return spilled
+
+
+_TASK: ContextVar[TaskFiles] = ContextVar("task")
 
 
 class WorkerDisks(Scratch):
-    """A folder of one name in each worker's local directory."""
+    """Folders in the workers' local directories."""
 
-    def __init__(self) -> None:
-        self.name = f"lazyops-{uuid.uuid4().hex}"
+    in_results = True
 
-    @staticmethod
-    def new(client: Any) -> Lease:
-        """Return a place for one run. A worker makes its folder when it first writes."""
-        disks = WorkerDisks()
-        return Lease(disks, lambda: disks.clear(client))
-
-    def clear(self, client: Any, buffer: str = "") -> None:
-        """Remove the files of one buffer, or all, from every worker."""
-        if client.status == "running":
-            with contextlib.suppress(OSError):
-                client.run(_clear, self.name, buffer, on_error="ignore")
-
-    def _here(self) -> Folder:
-        try:
-            return Folder(os.path.join(get_worker().local_directory, self.name))
-        except ValueError:
-            raise StorageError(f"only the cluster's workers can read what they have spilled. {_ADVICE}") from None
+    def _task(self) -> TaskFiles:
+        if (task := _TASK.get(None)) is None:
+            raise StorageError(f"only the cluster's workers can read what they have spilled. {_ADVICE}")
+        return task
 
     def exists(self, buffer: str, file: str) -> bool:
-        return self._here().exists(buffer, file)
+        return (buffer, file) in self._task().sizes
 
     def write(self, buffer: str, file: str, parts: Iterable[Block], size: int) -> None:
-        here = self._here()
-        os.makedirs(here.path, mode=0o700, exist_ok=True)
-        here.write(buffer, file, parts, size)
-
-    def delete(self, buffer: str, files: Iterable[str]) -> None:
-        self._here().delete(buffer, files)
+        task = self._task()
+        task.folder.write(buffer, file, parts, size)
+        task.sizes[buffer, file] = size
 
     def read(self, buffer: str, ranges: Sequence[ByteRange], room: int) -> Generator[Block]:
-        self._here()
+        catalogs = self._task().catalogs
         for batch in batches(ranges, room):
-            holders = self._holders(buffer, outdated=None)
-            found = self._fetched(buffer, batch, holders)
-            # A task may have run again elsewhere since the workers were asked.
-            found = found or self._fetched(buffer, batch, self._holders(buffer, outdated=holders))
-            if not found:
-                raise LostSpillError(f"a worker was lost, and with it part of what the run had spilled. {_ADVICE}")
+            catalog = next(catalog for catalog in catalogs if (buffer, batch[0].file) in catalog)
+            found = on_worker.wait_for(_fetch, on_worker.current_worker(), catalog, buffer, batch)
+            if found is None:
+                _wait_for_writers(catalog, {catalog[buffer, wanted.file].key for wanted in batch})
             found.reverse()
             while found:
                 yield found.pop()
 
-    def _holders(self, buffer: str, outdated: dict[str, str] | None) -> dict[str, str]:
-        with _asking:
-            if _holders.get((self.name, buffer)) is outdated:
-                listed = get_client().run(_offer, self.name, buffer, on_error="ignore")
-                _holders[self.name, buffer] = {file: address for address, files in listed.items() for file in files}
-            return _holders[self.name, buffer]
 
-    def _fetched(self, buffer: str, batch: Sequence[ByteRange], holders: dict[str, str]) -> list[Block] | None:
-        """Return some ranges, with one request to each worker that has any, or None if one cannot be had."""
-        worker: Any = get_worker()
-        asked: dict[str, list[tuple[str, int, int]]] = {}
-        for file, start, size, _ in batch:
-            if file not in holders:
+async def _fetch(worker: Any, catalog: Catalog, buffer: str, batch: Sequence[ByteRange]) -> list[Block] | None:
+    """Return some ranges, or None if one is lost. Where they are not found, the scheduler is asked anew."""
+    origins = [catalog[buffer, wanted.file] for wanted in batch]
+    if catalog.holders and (found := await _fetch_from(worker, catalog.holders, buffer, batch, origins)):
+        return found
+    if catalog.holders:
+        await asyncio.sleep(_RETRY)
+    catalog.holders = await worker.scheduler.who_has(keys=list({origin.key for origin in catalog.values()}))
+    return await _fetch_from(worker, catalog.holders, buffer, batch, origins)
+
+
+async def _fetch_from(
+    worker: Any, holders: dict[Key, list[str]], buffer: str, batch: Sequence[ByteRange], origins: Sequence[Origin]
+) -> list[Block] | None:
+    """Return some ranges, with one request to each worker that has any, or None if one cannot be had."""
+    if not all(holders[origin.key] for origin in origins):
+        return None
+    addresses = [worker.address if worker.address in holders[key] else holders[key][0] for key, _ in origins]
+    asked: dict[str, list[Wanted]] = {}
+    for address, origin, (file, start, size, _) in zip(addresses, origins, batch, strict=True):
+        asked.setdefault(address, []).append((origin.folder, file, start, size))
+
+    async def ask(address: str) -> Any:
+        if address == worker.address:
+            return await asyncio.to_thread(_joined, worker, buffer, asked[address])
+        return await _ask_another(worker, address, origins[addresses.index(address)].key, buffer, asked[address])
+
+    answers = await together(map(ask, asked))
+    if any(data is None for data in answers):
+        return None
+    parts = {
+        address: iter(np.split(data, np.cumsum([size for *_, size in own])))
+        for (address, own), data in zip(asked.items(), answers, strict=True)
+    }
+    return [next(parts[address]) for address in addresses]
+
+
+async def _ask_another(worker: Any, address: str, key: Key, buffer: str, ranges: Sequence[Wanted]) -> Any:
+    """Return ranges from a worker that holds a key, or None. Dask would go on calling a dead one until its timeout."""
+    request = asyncio.ensure_future(getattr(worker.rpc(address), _HANDLER)(buffer=buffer, ranges=ranges))
+    try:
+        while not (await asyncio.wait([request], timeout=_SLOW_ANSWER))[0]:
+            if address not in (await worker.scheduler.who_has(keys=[key]))[key]:
                 return None
-            asked.setdefault(holders[file], []).append((file, start, size))
-
-        async def ask(address: str) -> Any:
-            if address == worker.address:
-                return await asyncio.to_thread(_joined, worker, self.name, buffer, asked[address])
-            answer = await worker.rpc(address).lazyops_read(name=self.name, buffer=buffer, ranges=asked[address])
-            return answer["data"]
-
-        try:
-            answers = asyncio.run_coroutine_threadsafe(together(map(ask, asked)), worker.loop.asyncio_loop).result()
-        except OSError:
-            return None
-        parts = {
-            address: iter(np.split(data, np.cumsum([size for _, _, size in own])))
-            for (address, own), data in zip(asked.items(), answers, strict=True)
-        }
-        return [next(parts[holders[wanted.file]]) for wanted in batch]
-
-
-def _joined(worker: Any, name: str, buffer: str, ranges: Sequence[tuple[str, int, int]]) -> Block:
-    sizes = [size for _, _, size in ranges]
-    data = np.empty(sum(sizes), np.uint8)
-    places = np.split(data, np.cumsum(sizes[:-1], dtype=np.intp))
-    wanted = [ByteRange(*one, place) for one, place in zip(ranges, places, strict=True)]
-    for _ in Folder(os.path.join(worker.local_directory, name)).read(buffer, wanted, 0):
-        pass
-    return data
-
-
-def _offer(name: str, buffer: str, dask_worker: Any) -> list[str]:
-    """Return the files that a worker has of a buffer, having made it answer for their ranges."""
-
-    async def serve(name: str, buffer: str, ranges: Sequence[tuple[str, int, int]]) -> dict[str, Any]:
-        return {"data": to_serialize(await asyncio.to_thread(_joined, dask_worker, name, buffer, ranges))}
-
-    dask_worker.handlers["lazyops_read"] = serve
-    try:
-        return os.listdir(os.path.join(dask_worker.local_directory, name, buffer))
-    except FileNotFoundError:
-        return []
-
-
-async def _clear(name: str, buffer: str, dask_worker: Any) -> None:
-    for key in [key for key in list(_holders) if key[0] == name]:
-        _holders.pop(key, None)
-    await asyncio.to_thread(shutil.rmtree, os.path.join(dask_worker.local_directory, name, buffer), ignore_errors=True)
-
-
-def repeated_after_losses(attempt: Callable[[], T], client: Any, stages: Sequence[Stage], store: Store) -> T:
-    """Run a round, and start it again if spill files are lost that it makes itself, as often as Dask retries a task."""
-    written = {buffer for stage in stages for buffer in stage.writes}
-    read = (buffer for stage in stages for buffer in stage.reads)
-    spilled = {buffer: disks for buffer in read if isinstance(disks := store[buffer].scratch, WorkerDisks)}
-    for _ in range(dask.config.get("distributed.scheduler.allowed-failures") if spilled.keys() <= written else 0):
-        with contextlib.suppress(LostSpillError):
-            return attempt()
-        for buffer, disks in spilled.items():
-            disks.clear(client, buffer.name)
-    return attempt()
-
-
-@contextlib.contextmanager
-def keeping_workers(client: Any) -> Iterator[None]:
-    """Keep an adaptive cluster from retiring workers that look idle, since they may hold spill files."""
-    owner, name = client.id, f"lazyops-keep-workers-{uuid.uuid4().hex}"
-
-    # Local, so that it is pickled by value and the scheduler does not need lazyops.
-    class KeepWorkers(SchedulerPlugin):
-        def valid_workers_downscaling(self, scheduler: Any, workers: list[Any]) -> list[Any]:
-            return [] if owner in scheduler.clients else workers
-
-    client.register_plugin(KeepWorkers(), name=name)
-    try:
-        yield
+        return request.result().get("data")
+    except StorageError:
+        raise
+    except OSError:
+        return None
     finally:
-        if client.status == "running":
-            with contextlib.suppress(OSError):
-                client.unregister_scheduler_plugin(name)
+        request.cancel()
+
+
+def _wait_for_writers(catalog: Catalog, keys: Iterable[Key]) -> NoReturn:
+    """Leave this task, and have the scheduler hold it and the other readers back until their files are all there."""
+    on_worker.stop_if_cancelled()
+    ask = on_worker.current_worker().scheduler.run_function
+    arguments = catalog.barrier, [*keys], _MOST_TRIES
+    answer = on_worker.wait_for(ask, function=pickle.dumps(_releaser()), args=pickle.dumps(arguments))
+    if trouble := answer.get("result", answer.get("exception_text")):
+        raise StorageError(f"part of what the run has spilled cannot be read: {trouble}. {_ADVICE}")
+    raise Reschedule
+
+
+def _releaser() -> Callable[..., str | None]:
+    # Local, so that it is pickled by value and the scheduler does not need lazyops.
+    def release_barrier(barrier: Any, keys: list[Any], most: int, dask_scheduler: Any) -> str | None:
+        """Have Dask make a stage's end again, as if that had been lost. Or else return why that would not help."""
+        tasks, workers = dask_scheduler.tasks, set(dask_scheduler.workers)
+        if not all(key in tasks and (tasks[key].who_wants or tasks[key].waiters) for key in keys):
+            return "a worker was lost, and the persisted array that kept these files has been released"
+        if (end := tasks[barrier]).state == "memory":
+            end.metadata = end.metadata or {}
+            before, tries = end.metadata.get("lazyops-tries", (workers, 0))
+            if (tries := tries + 1 if before <= workers else 1) > most:
+                return "the worker that has it does not give it"
+            end.metadata["lazyops-tries"] = workers, tries
+            dask_scheduler.transitions({barrier: "released"}, f"lazyops-lost-spills-{barrier}")
+        return None
+
+    return release_barrier

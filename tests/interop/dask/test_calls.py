@@ -142,11 +142,8 @@ def test_calls_without_lazy_arrays_get_dasks_own_scheduler():
 
 def test_a_graph_is_planned_before_a_client_locks_itself_to_send_it(monkeypatch):
     with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
-        monkeypatch.setattr(
-            client,
-            "_graph_to_futures",
-            lambda *a, **k: monkeypatch.delattr(driver, "export") or Client._graph_to_futures(client, *a, **k),
-        )
-        kept = client.persist(da.arange(6, chunks=2) + 1)
-        monkeypatch.undo()
+        export, locked = driver.export, []
+        monkeypatch.setattr(driver, "export", lambda *a: locked.append(client._refcount_lock._is_owned()) or export(*a))
+        kept = client.persist(xp.to_dask(xp.arange(6, chunks=2) + 1))
         assert kept.sum().compute() == 21
+        assert locked == [False]

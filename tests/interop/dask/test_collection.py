@@ -10,7 +10,7 @@ import dask
 import dask.array
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, wait
 
 import lazyops as xp
 from tests.oracle import Watched, assert_eq, assert_same
@@ -110,7 +110,7 @@ def test_a_client_of_one_thread_computes_and_persists(tmp_path):
         total, low = client.gather(client.compute([x.sum(), x.min(0)]))
         assert total == 2 * VALUES.sum()
         assert_same(low, 2 * VALUES[0])
-        kept = client.persist(x)
+        wait(kept := client.persist(x))
         assert isinstance(kept, xp.Array) and any(client.has_what().values())
         assert_same(dask.compute(kept + 1)[0], 2 * VALUES + 1)
         client.gather(client.compute([(x + n).to_zarr(tmp_path / str(n), compute=False) for n in range(2)]))

@@ -13,7 +13,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.geometry.grids import Region, whole
@@ -132,7 +132,7 @@ class _Source:
 
 
 class SourceWatch:
-    """What one run has read of its sources. It lives on the client.
+    """What one run has read of its sources. It lives on the client, unless that does not wait for the run.
 
     A run that is `stepwise` hands out results as it goes, and so is checked many times before its end.
     """
@@ -189,6 +189,12 @@ class SourceWatch:
     def all_reads(self) -> dict[str, Reads]:
         """Return what has been read of each source that the run does not write."""
         return {token: source.reads for token, source in self._sources.items() if not source.written}
+
+    def only(self, tokens: Container[str]) -> SourceWatch:
+        """Return a watch of some of the sources, which another process can finish."""
+        watch = SourceWatch()
+        watch._sources = {token: source for token, source in self._sources.items() if token in tokens}
+        return watch
 
     def adopt(self, reader: Reader, reads: Reads) -> None:
         """Count as this run's own the reads of an earlier one, on whose values it builds."""

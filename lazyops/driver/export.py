@@ -70,7 +70,7 @@ def _copies_from_memory(name: str, node: Node) -> Tasks | None:
     if reader.copies or node.annotations or source.annotations or node.device != CPU or 0 in node.shape:
         return None
     grid, window = chunks.complete(node.grid, node.extents, node.dtype.itemsize), source.params.window
-    values = reader.read(window or whole(node.extents))
+    values: Any = reader.read(window or whole(node.extents))
     cells = {(name, *cell): cell for cell in itertools.product(*(range(cuts.cells) for cuts in grid))}
     return {
         key: Task(key, np.array, values[(*slices(cell_region(grid, cell)), ...)], order="C")

@@ -205,7 +205,7 @@ class _Loop:
         below = {at: axis for at, operand in enumerate(operands) if (axis := self.axes[operand]) is not None}
         varying = [axis for axis in range(first.ndim) if len({node.shape[axis] for node in step}) > 1]
         if step in self.selections:
-            axes = {self.selections[step][0] if varying or first.shape[self.selections[step][0]] > 1 else None}
+            axes = {self.selections[step][0] if varying or first.extents[self.selections[step][0]] > 1 else None}
         elif below and type(first) is View:
             widest = step[self.lengths.index(max(self.lengths))]
             axes = {at for at, own in enumerate(widest.params.axes) if own.source == below[0]}
@@ -300,8 +300,8 @@ class _Loop:
         if axis is not None:
             inputs = [self._spread(operand, first, at, axis) for at, operand in enumerate(operands)]
             return _Form(remade(first, tuple(inputs), first.params), axis)
-        if (along := operands[0].axis) is not None:
-            return _Form(self._by_label(first, operands[0].node, along))
+        if (reduced := operands[0].axis) is not None:
+            return _Form(self._by_label(first, operands[0].node, reduced))
         batched = [build.broadcast_to(OP, x, (count, *x.shape)) if is_shared else x for x, _, is_shared in operands]
         return _Form(batching.applied(first, batched, count))
 

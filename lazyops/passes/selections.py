@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def _of_slice(node: Node, axis: int) -> Selection:
         if along is not None and along not in others:
             every = (*axes[:axis], ViewAxis(along, 1, x.shape[along]), *axes[axis + 1 :])
             whole = View.make((x,), ViewParams((*starts[:along], 0, *starts[along + 1 :]), every))
-            return Selection(whole, starts[along] + step * np.arange(length))
+            return Selection(whole, cast(int, starts[along]) + cast(int, step) * np.arange(length))
     return Selection(node, np.arange(length))
 
 

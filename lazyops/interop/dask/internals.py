@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-import dask
 from dask._expr import Expr, HLGExpr, ProhibitReuse, _HLGExprGroup, _HLGExprSequence
 from dask._task_spec import convert_legacy_graph, cull
+from dask.base import annotate
 from dask.blockwise import fuse_roots, optimize_blockwise
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
@@ -139,7 +139,7 @@ def around_sending(wrapper: Callable[[Any, CallGraph, Sequence[Any], Send], dict
             return send(self, expr, keys, *arguments, **options)
         asked = {name: options.get(name) for name in ("workers", "allow_other_workers", "resources", "retries")}
         asked["priority"] = options.get("user_priority")
-        with dask.annotate(**{name: value for name, value in asked.items() if value}):
+        with annotate(**{name: value for name, value in asked.items() if value}):
             return wrapper(self, expr, keys, lambda *own: send(self, *own, *arguments, **options))
 
     client_class._graph_to_futures = _graph_to_futures

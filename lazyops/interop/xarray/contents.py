@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import xarray as xr
 
 from lazyops.array_object.array import Array
+from lazyops.ir.node import Node
 
 
 def variables_of(labelled: Any) -> Iterator[xr.Variable]:
@@ -29,3 +30,8 @@ def variables_of(labelled: Any) -> Iterator[xr.Variable]:
 def holds_lazy(*args: Any, **kwargs: Any) -> bool:
     """Return whether any argument has a lazy variable."""
     return any(isinstance(variable._data, Array) for variable in variables_of([*args, *kwargs.values()]))
+
+
+def node_in(variable: xr.Variable) -> Node:
+    """Return the node of a variable that is known to be lazy."""
+    return cast(Array, variable._data)._node

@@ -19,6 +19,7 @@ from lazyops.api.order_statistics.by_group import quantiles_by
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import node_of
 from lazyops.interop.xarray import group_scans
+from lazyops.interop.xarray.contents import node_in
 from lazyops.ir.elementwise import Elementwise
 from lazyops.ir.leaves import Source
 from lazyops.ir.node import Node
@@ -188,7 +189,7 @@ class _Reduction(NamedTuple):
 
     def _as_for(self, model: Node, result: xr.Variable, node: Node, variable: xr.Variable) -> xr.Variable:
         """Return a variable's reduction, given the result for another of its kind. That is quicker than building it."""
-        (reduced,) = replace([result._data._node], {model: node})
+        (reduced,) = replace([node_in(result)], {model: node})
         return result._replace(data=da.Array(Array(reduced)), attrs=variable.attrs.copy() if self.keeps_attrs else {})
 
     def _surviving(self, dataset: xr.Dataset) -> list[Hashable]:

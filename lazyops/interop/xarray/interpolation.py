@@ -17,6 +17,7 @@ from xarray.core.duck_array_ops import timedelta_to_numeric
 from lazyops import da
 from lazyops.array_object.array import Array
 from lazyops.array_object.operands import is_dask_array, known_values
+from lazyops.interop.xarray.contents import node_in
 from lazyops.ir.config import setting
 from lazyops.ir.node import CPU
 from lazyops.ir.view import View
@@ -111,7 +112,7 @@ def _interpolate_from_corners(variable: xr.Variable, places: Places, nearest: bo
 
 def _in_memory_order(variable: xr.Variable) -> xr.Variable:
     """Undo the transposing of a variable, so that what is taken from it has whole rows."""
-    node = unmarked(variable._data._node)
+    node = unmarked(node_in(variable))
     if type(node) is not View:
         return variable
     turns = {dim: axis.source or 0 for dim, axis in zip(variable.dims, node.params.axes, strict=True)}
@@ -123,7 +124,7 @@ def _interpolate_along(
 ) -> xr.Variable:
     """Interpolate along one dimension as `scipy.interpolate.interp1d` does, from each place's two neighbours."""
     (grid, at), variable = _as_numbers(coordinate, wanted), _in_memory_order(variable)
-    node, axis = variable._data._node, variable.get_axis_num(dim)
+    node, axis = node_in(variable), variable.get_axis_num(dim)
     dims = [wanted.dims[0] if own == dim else own for own in variable.dims]
 
     def values(positions: Block) -> Any:
@@ -187,7 +188,7 @@ def fill_gaps(
 ) -> xr.DataArray:
     """Interpolate linearly across NaN in compiled code. xarray makes the checks and the labels."""
     result: xr.DataArray = original(array, dim, use_coordinate, method, limit, max_gap, keep_attrs, **kwargs)
-    data = array.variable._data
+    data: Any = array.variable._data
     compiles = isinstance(data, Array) and data.device == CPU and is_large([data._node])
     if (
         not compiles

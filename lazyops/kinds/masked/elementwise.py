@@ -129,7 +129,7 @@ _OWN_OPERATORS: dict[str, Callable[..., Masked]] = {
 
 
 def _operator(name: str, call: Call) -> Any:
-    apply = _OWN_OPERATORS.get(name, ufunc_of)
+    apply: Callable[..., Any] = _OWN_OPERATORS.get(name, ufunc_of)
     return apply(OPERATORS[name], *call.args)
 
 

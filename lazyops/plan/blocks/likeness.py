@@ -22,7 +22,7 @@ def likeness(job: Job, placements: Placements) -> Hashable:
     """Return all that the choice of a job's blocks and tasks goes by."""
     operators = operators_under([job.operator])
     numbers: dict[object, int] = {operator: number for number, operator in enumerate(operators)}
-    rows: list[Hashable] = [_of_target(target, placements) for target in job.targets]
+    rows: list[object] = [_of_target(target, placements) for target in job.targets]
     for each in operators:
         corner = (1,) * len(each.shape)  # What one element pulls shows the halos.
         costs = each.cost, each.user_calls, each.scratch(each.shape), each.state_bytes(each.shape)

@@ -189,6 +189,7 @@ def _in_unit(x: Term, source: int, target: int) -> Term:
     if source == target:
         return x
     missing, factor = x.equals(_NAT), max(source, target) // min(source, target)
+    count: Term
     if source > target:
         count, wraps = x * factor, abs(x) >= (-_NAT - 1) // factor + 1
     else:  # NumPy rounds a negative count down by taking from it first.

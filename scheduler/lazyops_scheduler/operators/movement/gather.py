@@ -229,9 +229,11 @@ class Gathered(Placing):
 
 def _cells_of(device: Device, index: Block, cuts: Cuts) -> Block:
     """Return the cell that holds each of some positions."""
+    cells: Block
     if cuts.edges is None:
-        return (index + cuts.offset) // cuts.step
-    cells: Block = device.xp.searchsorted(device.upload(np.array(cuts.edges, np.int64)), index, side="right") - 1
+        cells = (index + cuts.offset) // cuts.step
+    else:
+        cells = device.xp.searchsorted(device.upload(np.array(cuts.edges, np.int64)), index, side="right") - 1
     return cells
 
 

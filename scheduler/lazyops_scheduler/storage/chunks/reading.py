@@ -65,7 +65,7 @@ class _LocalFiles:
             try:
                 with self._opened(cell) as (file, size, table):
                     for cell, part, place in itertools.chain([first], wanted):
-                        yield cell, part, place, file and _chunk_at(file, size, table(cell))
+                        yield cell, part, place, None if file is None else _chunk_at(file, size, table(cell))
             except Exception:
                 with reporting(self.reading(cell)):
                     raise

@@ -25,7 +25,7 @@ FUSED = 0.1
 USER_CALL = 10e-3
 """One call of a user's function. It may open a file or fit a model, so it is taken to be slow."""
 BLOCK = 50e-6
-"""The Python round one block of one sink."""
+"""The Python code that runs for one block of one sink."""
 PIECE = 200e-6
 """One more piece of a fold within a block, with its loads from spill files."""
 TASK = 100e-6
@@ -65,7 +65,7 @@ MOST_REREADING = 1 / 3
 """The part of a pass that may be read again, where blocks cut through chunks, without counting as one more pass."""
 
 _MOST_KEPT = 0.5
-"""Of the room. The rest is for the tasks."""
+"""The part of the room that a stored array may take. The rest is for the tasks."""
 _LEAST_TASK = 2 * TASK
 """The work that repays a task."""
 _SHORT_WORK = 10 * REQUEST
@@ -139,7 +139,10 @@ def spills_remotely(nbytes: int, settings: Settings) -> bool:
 
 
 def is_worth_going_to(nbytes: int, chunks: int, blocks: int, settings: Settings) -> bool:
-    """Return whether blocks have chunks of their own of an array on a cluster, which cost more to fetch than a task."""
+    """Return whether tasks should go to the workers that hold an array's chunks, rather than fetch the chunks.
+
+    That is so on a cluster if most blocks have a chunk of their own, and fetching one costs more than a task.
+    """
     return settings.expected is not None and 2 * chunks > blocks and nbytes * NETWORK_BYTE > chunks * REMOTE_TASK
 
 
@@ -213,11 +216,12 @@ def wanted_tasks(work: float, settings: Settings, remote: bool) -> int:
 
 
 def is_one_task_among(count: int, work: float, settings: Settings) -> bool:
-    """Return whether so many jobs, each of some seconds, are as many tasks as all their work wants."""
+    """Return whether `count` jobs of `work` seconds each keep the workers busy with only one task for each job."""
     return count >= max(wanted_tasks(count * work, settings, False), _BLOCKS_PER_WORKER * settings.workers)
 
 
 def _tasks_each(work: float, workers: int, overhead: float) -> int:
+    """Return how many tasks each worker can take before their overhead passes `_TASK_OVERHEAD` of the work."""
     return max(int(work * _TASK_OVERHEAD / (overhead * workers)), 1)
 
 

@@ -38,10 +38,10 @@ from lazyops_scheduler.program import Block, DType
 from lazyops_scheduler.storage import MemoryReader, Reader
 from lazyops_scheduler.storage.arrays.memory import Parameter
 
-_LARGEST = 2**13
-"""Elements of an array. An operation on so few takes about as long as the Python round it, so fusing saves nothing."""
+_MOST_ELEMENTS = 2**13
+"""The size of a tiny array. An operation on so few takes about as long as calling it, so fusing saves nothing."""
 _MOST_BYTES = 2**24
-"""Of all the nodes' values together, which are held until the end."""
+"""What all the nodes' values may take together. They are held until the end."""
 _MOST_OPERATORS = 256
 
 
@@ -52,7 +52,7 @@ def evaluated(roots: Sequence[Node], settings: Settings, vector_math: bool) -> d
     """
     if not settings.local or settings.kernel != "auto":
         return None
-    largest, room = min(_LARGEST, settings.piece), min(_MOST_BYTES, settings.room // 2)
+    largest, room = min(_MOST_ELEMENTS, settings.piece), min(_MOST_BYTES, settings.room // 2)
     order = topological(roots)
     for node in order:
         if not _is_plain(node, vector_math):
@@ -60,7 +60,8 @@ def evaluated(roots: Sequence[Node], settings: Settings, vector_math: bool) -> d
         # A tiny part of a large array in memory costs no more than a tiny array.
         if type(node) not in (Source, View) or node in roots:
             room -= math.prod(node.extents) * node.dtype.itemsize
-            if room < 0 or any(math.prod(each.extents) > largest for each in (node, *_looked_through(node))):
+            touched = (node,) if type(node) is View else (node, *node.inputs)
+            if room < 0 or any(math.prod(each.extents) > largest for each in touched):
                 return None
     forms, values = rewrite(order, local=RULES), dict[Node, Block]()
     try:
@@ -72,10 +73,6 @@ def evaluated(roots: Sequence[Node], settings: Settings, vector_math: bool) -> d
         # A plan says where the error arose, or finds that no result needs that part of the array.
         return None
     return values | {node: values[form] for node, form in forms.items() if form in values}
-
-
-def _looked_through(node: Node) -> Sequence[Node]:
-    return () if type(node) is View else node.inputs
 
 
 def _is_plain(node: Node, vector_math: bool) -> bool:

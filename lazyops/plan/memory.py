@@ -56,7 +56,7 @@ class _Pulled:
     """What has been worked out, with the `decoding` that it left as it was. An operator may have many consumers."""
 
 
-def _pulling(
+def _pull_cost(
     operator: Operator,
     block: Extents,
     placements: Placements,
@@ -64,14 +64,18 @@ def _pulling(
     in_place: bool = False,
     filling: bool = False,
 ) -> BlockCost:
-    """Return the cost of an operator and its inputs, short of decoding."""
+    """Return the cost of one block of an operator with its inputs. What decoding holds is noted in `pulled` instead.
+
+    `in_place` says that the result goes straight into its target's memory, and `filling` that the consumer offers its
+    own memory for the result.
+    """
     if 0 in block:
         return BlockCost(0, 0)
     decoding, key = pulled.decoding, (operator, block, filling)
     if (known := pulled.costs.get(key)) is not None and known[1] == decoding:
         return known[0]
     pulls = [(operator.inputs[position], part) for position, part in operator.pulls(block)]
-    below = [_pulling(operand, part, placements, pulled, filling=operator.fills) for operand, part in pulls]
+    below = [_pull_cost(operand, part, placements, pulled, filling=operator.fills) for operand, part in pulls]
     held = [cost.memory for cost in below]
     if isinstance(operator, Load) and not any(operator.grain) and operator.buffer in placements:
         own = placements[operator.buffer].touched(block) * operator.dtype.itemsize
@@ -97,6 +101,7 @@ def _pulling(
 
 
 def _offers_memory(target: Target, placements: Placements) -> bool:
+    """Return whether a block can be computed straight into a target."""
     if isinstance(target, Buffer):
         return placements.get(target, _UNPLACED).place == "memory"
     return isinstance(target, MemoryWriter)
@@ -106,25 +111,26 @@ def _chunk_bytes(target: Target, block: Extents) -> int:
     return math.prod((*block, *target.shape[len(block) :])) * target.dtype.itemsize
 
 
-def _writing(target: Target, block: Extents, placements: Placements) -> int:
+def _write_bytes(target: Target, block: Extents, placements: Placements) -> int:
     if isinstance(target, Buffer):
         return 0 if placements.get(target, _UNPLACED).place in ("memory", "block") else _chunk_bytes(target, block)
     return target.footprint((*block, *target.shape[len(block) :]))
 
 
-def _working(
+def _working_cost(
     job: Job | Sink, block: Extents, placements: Placements, pulled: _Pulled, buffered: bool = False
 ) -> BlockCost:
+    """Return what computing one block and writing it takes, without the states of folds."""
     arrays = job.targets[: len(job.targets) - len(job.operator.folds)]
     in_place = not buffered and all(_offers_memory(target, placements) for target in arrays)
-    own = _pulling(job.operator, block, placements, pulled, in_place)
-    writing = max((_writing(target, block, placements) for target in arrays), default=0)
+    own = _pull_cost(job.operator, block, placements, pulled, in_place)
+    writing = max((_write_bytes(target, block, placements) for target in arrays), default=0)
     return BlockCost(own.memory + pulled.decoding + writing, own.bulk)
 
 
 def block_cost(job: Job | Sink, block: Extents, placements: Placements) -> BlockCost:
     """Return what one block of a job needs at most. Everything that it touches is counted as held at once."""
-    working = _working(job, block, placements, _Pulled())
+    working = _working_cost(job, block, placements, _Pulled())
     return BlockCost(working.memory + job.operator.state_bytes(block), working.bulk)
 
 
@@ -143,7 +149,7 @@ def result_bytes(sink: Sink, target: Target, made: Extents) -> int:
     return _chunk_bytes(target, made if target in sink.arrays else tuple([made[axis] for axis in sink.kept(made)]))
 
 
-def _accumulating(pipeline: Pipeline, sink: Sink) -> int:
+def _open_state_bytes(pipeline: Pipeline, sink: Sink) -> int:
     """Return the bytes of the states that a task has begun and not finished."""
     operator, share = sink.operator, block_of(pipeline.shares)
     if not operator.folds or all(sink.grid[axis].cells == 1 for axis in operator.axes):
@@ -181,7 +187,10 @@ def merged_bytes(pipeline: Pipeline) -> int:
 
 
 def state_bytes(pipeline: Pipeline) -> int:
-    """Return the most of those that are held at once: all, or if they are merged in turn one for each level."""
+    """Return the most bytes of unfinished states that exist at once.
+
+    That is all of them, or one for each level of the tree if they are merged in turn.
+    """
     if pipeline.merges_in_turn:
         return sum(nbytes * (count - 1).bit_length() for nbytes, count in _states(pipeline))
     return merged_bytes(pipeline)
@@ -190,7 +199,7 @@ def state_bytes(pipeline: Pipeline) -> int:
 def handed_bytes(pipeline: Pipeline) -> int:
     """Return the bytes of the unfinished states that one task hands to Dask."""
     return sum(
-        _accumulating(pipeline, s) for s in pipeline.sinks if s.operator.folds and _state_copies(pipeline, s) > 1
+        _open_state_bytes(pipeline, s) for s in pipeline.sinks if s.operator.folds and _state_copies(pipeline, s) > 1
     )
 
 
@@ -201,7 +210,7 @@ def block_bytes(pipeline: Pipeline, placements: Placements) -> int:
     users: Counter[Operator] = Counter()
     for sink in pipeline.sinks:
         pulled = _Pulled()
-        working = max(working, _working(sink, block_of(sink.grid), placements, pulled, pipeline.buffered).memory)
+        working = max(working, _working_cost(sink, block_of(sink.grid), placements, pulled, pipeline.buffered).memory)
         if len(pipeline.sinks) == 1 and not pipeline.buffered:
             return working
         users.update(pulled.results.keys() & pipeline.shared)
@@ -235,7 +244,7 @@ def batch_bytes(batch: Sequence[Pipeline], placements: Placements, settings: Set
 
 def carried_bytes(pipeline: Pipeline) -> int:
     """Return the most that a task holds from one block to the next."""
-    states = sum(_accumulating(pipeline, sink) for sink in pipeline.sinks)
+    states = sum(_open_state_bytes(pipeline, sink) for sink in pipeline.sinks)
     return states + pipeline.cache_bytes - pipeline.released_bytes + pipeline.common_bytes + pipeline.ahead_bytes
 
 
@@ -254,7 +263,7 @@ def lane_bytes(pipeline: Pipeline, placements: Placements, settings: Settings, b
     for sink in pipeline.sinks if settings.local else ():
         folds = sink.operator.folds
         if folds and all(fold.merges_in_place for fold in folds) and _state_copies(pipeline, sink) > 1:
-            counted += 0 if pipeline.merges_in_turn else _accumulating(pipeline, sink)
+            counted += 0 if pipeline.merges_in_turn else _open_state_bytes(pipeline, sink)
             finishing = max(finishing, sum(result_bytes(sink, to, block_of(sink.grid)) for to in sink.folded))
     block = block_bytes(pipeline, placements) if block is None else block
     return max(block + carried_bytes(pipeline) - counted, finishing)

@@ -32,7 +32,7 @@ class _Candidate:
         self.outline, self.stages = outline, outline.stages
         self.pipelines = [pipeline for stage in self.stages for pipeline in stage.pipelines]
         self.sinks = [sink for pipeline in self.pipelines for sink in pipeline.sinks]
-        self.planning = _WORTH_PLANNING * cost_model.STAGE * len(self.sinks)
+        self.least_saving = _WORTH_PLANNING * cost_model.STAGE * len(self.sinks)
 
     @cached_property
     def seconds(self) -> float:
@@ -94,7 +94,7 @@ def best_width(outlined: Callable[[Settings], Outline], settings: Settings) -> O
 
     attempt(settings)
     widest = found[0] if found else None
-    if widest and (widest.seconds < widest.planning or not (widest.rereads or widest.is_short_of_memory)):
+    if widest and (widest.seconds < widest.least_saving or not (widest.rereads or widest.is_short_of_memory)):
         return widest.outline
     narrowest = replace(settings, most_workers=1)
     for workers in (2**power for power in reversed(range((settings.workers - 1).bit_length()))):
@@ -106,7 +106,7 @@ def best_width(outlined: Callable[[Settings], Outline], settings: Settings) -> O
             best = _quickest(found)
             could_read_less = _could_read_less(best, found)
             least_seconds = best.least_work / workers / (cost_model.WORTH_A_PASS if could_read_less else 1)
-            if best.seconds <= least_seconds + best.planning:
+            if best.seconds <= least_seconds + best.least_saving:
                 break
             if best.outline.settings.most_workers is None and not (could_read_less or best.is_short_of_memory):
                 break

@@ -30,11 +30,11 @@ _STRIPS_HELD = 3
 """Strips in a task: the one that is worked on, and the copies that load and spill it."""
 _MOST_OF_ROOM = 0.75
 """What one task's tiles may take. The rest is for computing the matrix, and for conjugates of complex tiles."""
-_FULL_SPEED = 256
+_FULL_SPEED_SIDE = 256
 """The side from which BLAS runs at nearly its full speed. Fewer tasks at once are better than narrower tiles."""
 _LEAST_PANELS = 8
 """The work on the diagonal is not shared out, and with this many panels it is a small part."""
-_WORTH_SPREADING = 4096
+_LEAST_SIDE_TO_SPREAD = 4096
 """The side from which a cluster's other processes save more than moving the tiles costs."""
 
 
@@ -64,9 +64,10 @@ class Tiling:
         """Return a width that gives each worker as many strips, unless they would be too narrow for BLAS."""
         columns, workers = matrix.extents[1], self.settings.workers
         count = -(-columns // (widest * workers)) * workers
-        return _aligned(max(-(-columns // count), min(_FULL_SPEED // 4, widest)), matrix)
+        return _aligned(max(-(-columns // count), min(_FULL_SPEED_SIDE // 4, widest)), matrix)
 
     def _width(self, matrix: Node, fitting: Callable[[int], int]) -> int:
+        """Return the width of tiles. `fitting` gives the largest that fits in so many bytes."""
         length, settings = min(matrix.extents), self.settings
         least, most = -(-length // MOST_PANELS), fitting(int(settings.room * _MOST_OF_ROOM))
         if most < least:
@@ -75,7 +76,7 @@ class Tiling:
                 f"cut into more than {MOST_PANELS} panels. Raise memory=."
             )
         shared = min(fitting(settings.share), -(-length // _LEAST_PANELS))
-        width = min(max(shared, _FULL_SPEED, least), most)
+        width = min(max(shared, _FULL_SPEED_SIDE, least), most)
         return aligned if (aligned := _aligned(width, matrix)) >= least else width
 
 
@@ -93,7 +94,10 @@ def decoded_chunk(matrix: Node, axis: int) -> int:
 def _aligned(width: int, matrix: Node) -> int:
     """Return at most `width` columns that are whole chunks, or an equal part of one."""
     chunk = decoded_chunk(matrix, 1)
-    return width // chunk * chunk if chunk <= width else -(-chunk // -(-chunk // width))
+    if chunk <= width:
+        return width // chunk * chunk
+    parts = -(-chunk // width)
+    return -(-chunk // parts)
 
 
 Algorithm = Callable[..., Sequence[Node]]
@@ -142,6 +146,7 @@ def block_large_matrices(outline: Outline) -> Outline:
 
 
 def _is_large(call: Node, settings: Settings) -> bool:
+    """Return whether a call has a blocked algorithm, and is too large for a task or would leave processes idle."""
     function = call.params.function.value
     if call.device != CPU or not any(function is known for known in BLOCKED):
         return False
@@ -150,10 +155,11 @@ def _is_large(call: Node, settings: Settings) -> bool:
     # Beside its workspace, a task holds the operands and results, and about as much again to load and store them.
     if held * (call.params.workspace + 2) > settings.room:
         return True
-    return math.prod(call.extents) < (settings.processes or 1) and min(cores[0][0]) >= _WORTH_SPREADING
+    return math.prod(call.extents) < (settings.processes or 1) and min(cores[0][0]) >= _LEAST_SIDE_TO_SPREAD
 
 
 def _blocked(call: Node, operands: Sequence[Node], settings: Settings) -> list[Node]:
+    """Return the results of a call, made by its blocked algorithm for each matrix of the stack."""
     label, algorithm = call.params.label, BLOCKED[call.params.function.value]
     each = [
         algorithm(Tiling(label, settings), *(build.index(operand, place) for operand in operands))

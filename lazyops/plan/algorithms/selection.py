@@ -69,10 +69,11 @@ def select_ranks(outline: Outline) -> Outline:
 
 
 def _found_together(selections: Sequence[Node], settings: Settings) -> list[Node]:
+    """Return the results of several selections from one array, as slices of a single selection."""
     first = selections[0]
     (x, _, *weights), last = first.inputs, first.ndim - 1
     places = build.concat(_OP, [each.inputs[1] for each in selections], last)
-    found = _written_out(Select.intern((x, places, *weights), first.params), settings)
+    found = _expanded(Select.intern((x, places, *weights), first.params), settings)
     ends = itertools.accumulate((each.extents[-1] for each in selections), initial=0)
     return [build.slice_axis(found, last, start, stop) for start, stop in itertools.pairwise(ends)]
 
@@ -89,7 +90,8 @@ def digit_widths(bits: int, ranks: int, cells: int) -> list[int]:
     return [first, *((bits - first + turn) // later for turn in range(later))]
 
 
-def _written_out(node: Node, settings: Settings) -> Node:
+def _expanded(node: Node, settings: Settings) -> Node:
+    """Return a `Select` in terms of other primitives: one call for a short line, and sweeps of counting otherwise."""
     x, places, *weights = node.inputs
     axes, count = node.params.axes, node.extents[-1]
     length = math.prod(x.extents[axis] for axis in axes)
@@ -101,8 +103,10 @@ def _written_out(node: Node, settings: Settings) -> Node:
     if count > MOST_RANKS:
         parts = [build.slice_axis(places, node.ndim - 1, at, at + MOST_RANKS) for at in range(0, count, MOST_RANKS)]
         selections = [Select.intern((x, part, *weights), SelectParams(axes)) for part in parts]
-        return build.concat(_OP, [_written_out(part, settings) for part in selections], node.ndim - 1)
-    counter = FLOAT64 if places.dtype.kind == "f" else np.dtype(np.uint32) if length < 2**32 else INDEX
+        return build.concat(_OP, [_expanded(part, settings) for part in selections], node.ndim - 1)
+    counter: DType = np.dtype(np.uint32) if length < 2**32 else INDEX
+    if places.dtype.kind == "f":  # The places are shares of a total weight, so weights are summed.
+        counter = FLOAT64
     cell_bytes = counter.itemsize * (2 if counter.kind == "f" else 1)
     cells = min(int(settings.share * _TABLE_SHARE) // (cell_bytes * math.prod(node.extents[:-1])), length)
     widths = digit_widths(8 * x.dtype.itemsize, count, cells)

@@ -14,19 +14,20 @@ from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.plan.pipelines import Pipeline, Target
 from lazyops_scheduler.storage import MemoryReader, Reader
 
-_MOST_COMPARED = 2**16
-"""Integers in memory, which may be indices or labels that decide what is read, that are told apart by their values."""
+_MOST_COMPARED_INTEGERS = 2**16
+"""Integer arrays up to this size are compared by value: they may be indices or labels that decide what is read."""
 
 
 def likeness(job: Job, placements: Placements) -> Hashable:
-    """Return all that the choice of a job's blocks and tasks goes by."""
+    """Return a key that is equal for two jobs if the planner would give them the same blocks and tasks."""
     operators = operators_under([job.operator])
     numbers: dict[object, int] = {operator: number for number, operator in enumerate(operators)}
     rows: list[object] = [_of_target(target, placements) for target in job.targets]
     for each in operators:
         corner = (1,) * len(each.shape)  # What one element pulls shows the halos.
         costs = each.cost, each.user_calls, each.scratch(each.shape), each.state_bytes(each.shape)
-        pulled = *[(numbers[operand], *each.follows(at)) for at, operand in enumerate(each.inputs)], *each.pulls(corner)
+        inputs = [(numbers[operand], *each.follows(at)) for at, operand in enumerate(each.inputs)]
+        pulled = (*inputs, *each.pulls(corner))
         rows.append((type(each), each.shape, each.dtype, each.grain, each.alignment, each.axes, costs, pulled))
         if isinstance(each, Read):
             rows.append((numbers.setdefault(each.reader, len(numbers)), each.window, _of_reader(each.reader)))
@@ -38,7 +39,7 @@ def likeness(job: Job, placements: Placements) -> Hashable:
 def _of_reader(reader: Reader) -> Hashable:
     if type(reader) is MemoryReader and reader.dtype.kind in "iu" and reader.shape:
         size = math.prod(reader.shape)
-        if 0 < size <= _MOST_COMPARED:
+        if 0 < size <= _MOST_COMPARED_INTEGERS:
             return reader.shape, reader.dtype, reader.read(whole(reader.shape)).tobytes()
     kind = type(reader), reader.decodes, reader.codec, reader.remote, reader.opaque, reader.ahead_bytes, reader.device
     return kind, reader.shape, reader.chunks, reader.grain, reader.cells

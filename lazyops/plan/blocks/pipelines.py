@@ -35,13 +35,13 @@ from lazyops_scheduler.plan.pipelines import Link, Pipeline, Sink, Target
 from lazyops_scheduler.storage import Reader, Writer
 
 _MOST_PAGE_WASTE = 4
-"""How many times the pages that blocks need of an uncompressed file they may touch."""
-_SLIGHT_RATIO, _SLIGHT_SHARE = 64, 1 / 8
+"""Blocks may touch this many times the pages that they need of an uncompressed file, before it is copied instead."""
+_SMALL_RATIO, _SMALL_FRACTION = 64, 1 / 8
 """An array this many times smaller than another, in this much of a task's memory, may go whole to every worker."""
 _SAMPLES = 16
 _MOST_HALVINGS = 6
 _LEAST_SIMILAR = 4
-"""Jobs of one shape from which looking for like ones repays itself."""
+"""With this many jobs of one shape, it pays to look for equal ones and plan those only once."""
 
 
 def choose_blocks(outline: Outline) -> Outline:
@@ -49,14 +49,14 @@ def choose_blocks(outline: Outline) -> Outline:
     blocking = Blocking(outline.settings.beside(outline.set_aside), outline.placements)
     depths = _depths(outline.jobs)
     abreast = Counter(depths)
-    kinds = [(depth, type(job.operator), job.operator.shape) for job, depth in zip(outline.jobs, depths, strict=True)]
-    together, similar = Counter(kinds), Counter(kind[1:] for kind in kinds)
-    for job, kind in zip(outline.jobs, kinds, strict=True):
-        blocking.abreast = abreast[kind[0]]
-        if similar[kind[1:]] < _LEAST_SIMILAR:
+    kinds = [(type(job.operator), job.operator.shape) for job in outline.jobs]
+    similar, together = Counter(kinds), Counter(zip(depths, kinds, strict=True))
+    for job, depth, kind in zip(outline.jobs, depths, kinds, strict=True):
+        blocking.abreast = abreast[depth]
+        if similar[kind] < _LEAST_SIMILAR:
             blocking.add(job)
         else:
-            blocking.add_one_of(together[kind], job)
+            blocking.add_one_of(together[depth, kind], job)
     pipelines, exchanged = tuple(blocking.pipelines), frozenset(blocking.exchanged)
     return replace(outline, jobs=(), pipelines=pipelines, exchanged=exchanged, placements=blocking.placements)
 
@@ -81,7 +81,7 @@ class Blocking:
         self.pipelines: list[Pipeline] = []
         self.exchanged: set[Buffer] = set()
         self.abreast = 1
-        """How many jobs can run beside each other, and so keep threads busy that the one at hand leaves idle."""
+        """How many jobs can run at the same time as the one being added, itself included."""
         self._found: Found = {}
         self._loads: dict[Operator, Load] = {}
         self._aligned: dict[Operator, Operator] = {}
@@ -89,7 +89,7 @@ class Blocking:
         self._like: dict[Hashable, Pipeline] = {}
 
     def add_one_of(self, count: int, job: Job) -> None:
-        """Add one of so many jobs that can run at once. If any earlier job was like it, it is cut as that was."""
+        """Add one of `count` jobs that can run at once. It takes the blocks of an earlier job with its `likeness`."""
         settings, before = self.settings, len(self.pipelines)
         if not (settings.local and settings.block) or any(0 in op.shape for op in operators_under([job.operator])):
             self.add(job)
@@ -113,18 +113,22 @@ class Blocking:
     def add(self, job: Job, grid: Grid | None = None) -> None:
         """Add a job's pipeline, after pipelines for whatever it should not compute itself."""
         if not (self.settings.local and self.settings.block) or self._folds_a_spill(job.operator):
-            job = job._replace(operator=rewritten(job.operator, self._following, self._aligned))
-        if self.settings.block and not self.settings.local and (slight := self._slight_loads(job.operator)):
-            job = job._replace(operator=rewritten(job.operator, slight.get, self._unaligned))
-        pipeline = self._pipeline(job, grid)
+            job = job._replace(operator=rewritten(job.operator, self._following_chunks, self._aligned))
+        if self.settings.block and not self.settings.local and (small := self._small_loads(job.operator)):
+            job = job._replace(operator=rewritten(job.operator, small.get, self._unaligned))
+        job, pipeline = self._with_exchanges(job, self._pipeline(job, grid))
+        self._append(self._with_stored_inputs(job, pipeline))
+
+    def _with_exchanges(self, job: Job, pipeline: Pipeline) -> tuple[Job, Pipeline]:
+        """Store the operators that a job's blocks would pull wastefully. Return the job and pipeline that load them."""
         is_settled = False
-        while not is_settled and (found := self._wasted(pipeline)):
+        while not is_settled and (found := self._worth_storing(pipeline)):
             # What lies under a stored operator is pulled less from now on, so it is judged again.
             under = set(operators_under(operand for operator in found for operand in operator.inputs))
             wasted = {operator: found[operator] for operator in found if operator not in under}
             # So is all else, if the chunks of a small array, such as labels, may have shaped the blocks.
             most = max(operator.nbytes for operator in wasted)
-            small = {op: why for op, why in wasted.items() if op.nbytes * _SLIGHT_RATIO < most}
+            small = {op: why for op, why in wasted.items() if op.nbytes * _SMALL_RATIO < most}
             wasted = small or wasted
             is_settled = len(wasted) == len(found)
             fresh, settings = [operator for operator in wasted if operator not in self._loads], self.settings
@@ -138,15 +142,19 @@ class Blocking:
             largest = traffic(pipeline.sinks[0].operator, pipeline.blocks, _SAMPLES).largest
             for operator in fresh:
                 load = self._loads[operator]
-                self._tile(load, extents(largest.get(load, wasted[operator][1])))
+                self._set_tile(load, extents(largest.get(load, wasted[operator][1])))
             self.settings = settings
+        return job, pipeline
+
+    def _with_stored_inputs(self, job: Job, pipeline: Pipeline) -> Pipeline:
+        """Return a pipeline that loads its root's inputs if computing them takes too much room, or else this one."""
         if inputs := _storable_inputs(job.operator):
             nbytes = sum(operator.nbytes for operator in inputs)
             decision = decide(nbytes, self.settings, *self._savings_of_inputs(job, pipeline, inputs, nbytes))
             if decision.stores:
                 loads = {operator: self._stored(operator, decision.reason) for operator in inputs}
-                pipeline = self._pipeline(_loading(job, loads), stretch=1)
-        self._append(pipeline)
+                return self._pipeline(_loading(job, loads), stretch=1)
+        return pipeline
 
     def _savings_of_inputs(
         self, job: Job, pipeline: Pipeline, inputs: Sequence[Operator], nbytes: int
@@ -166,13 +174,13 @@ class Blocking:
         is_fold = isinstance(root, Fused) and not root.dtypes
         return is_fold and len(large) == 1 and isinstance(large[0], Load) and large[0].shape == root.shape
 
-    def _following(self, operator: Operator) -> Load | None:
+    def _following_chunks(self, operator: Operator) -> Load | None:
         """Return a load whose blocks follow its buffer's chunks, which Dask may move or the user has asked for."""
         if isinstance(operator, Load) and operator.placement is None:
             return Load(operator.buffer, operator.window, self.placements[operator.buffer])
         return None
 
-    def _slight_loads(self, root: Operator) -> dict[Operator, Load]:
+    def _small_loads(self, root: Operator) -> dict[Operator, Load]:
         """Return, without their chunks, the loads of arrays such as weights, whose chunks must not shape blocks."""
         operators = operators_under([root])
         most = max(math.prod(operator.shape) for operator in operators)
@@ -180,11 +188,13 @@ class Blocking:
             load: Load(load.buffer, load.window)
             for load in operators
             if isinstance(load, Load)
-            and load.buffer.nbytes <= self.settings.share * _SLIGHT_SHARE
-            and math.prod(load.buffer.shape) * _SLIGHT_RATIO <= most > self.settings.block
+            and load.buffer.nbytes <= self.settings.share * _SMALL_FRACTION
+            and math.prod(load.buffer.shape) * _SMALL_RATIO <= most
+            and most > self.settings.block
         }
 
-    def _tile(self, load: Load, tile: Extents) -> None:
+    def _set_tile(self, load: Load, tile: Extents) -> None:
+        """Lay a buffer's spill files out in tiles that suit its reader, unless an earlier reader has done so."""
         if self.placements[load.buffer].tile is None:
             tile = worth_a_read(tile, load.buffer.shape, load.dtype.itemsize)
             self.placements[load.buffer] = self.placements[load.buffer]._replace(tile=tile)
@@ -204,10 +214,12 @@ class Blocking:
     def _in_parts(self, job: Job, chunk: Extents) -> Job:
         """Return a job that makes each of its target's chunks in parts, if a whole one takes too much at once."""
         operator, needed = job.operator, memory.block_cost(job, chunk, self.placements).memory
-        if any(map(_moves, operators_under([operator]))):
+        if any(map(_loads_whole_chunks, operators_under([operator]))):
             return job  # Dask brings the chunks for all the parts together before the task starts.
+        if needed <= self.settings.share or not operator.inputs:
+            return job
         block, best = list(chunk), job
-        for _ in range(_MOST_HALVINGS if needed > self.settings.share and operator.inputs else 0):
+        for _ in range(_MOST_HALVINGS):
             # Cutting through the alignment repeats work, so it is only for what would not run at all.
             cells = operator.compute_alignment if needed > self.settings.room else operator.alignment
             least = [cuts.widest if cuts else 1 for cuts in cells]
@@ -224,7 +236,7 @@ class Blocking:
                 break
         return best
 
-    def _wasted(self, pipeline: Pipeline) -> dict[Operator, tuple[str, Region]]:
+    def _worth_storing(self, pipeline: Pipeline) -> dict[Operator, tuple[str, Region]]:
         """Return the uppermost operators that are better stored than pulled, each with why and its largest region."""
         root, operators = pipeline.sinks[0].operator, pipeline.operators
         workers = cost_model.useful_workers(pipeline.seconds, self.settings) // self.abreast
@@ -239,8 +251,8 @@ class Blocking:
             for operator in pending.pop().inputs:
                 if operator not in seen:
                     seen.add(operator)
-                    savings = [*self._repeated(operator, used, pipeline, remaining, slowdown)]
-                    savings += self._unshared(operator, used, pipeline, workers) if idles else ()
+                    savings = [*self._savings_of_repeats(operator, used, pipeline, remaining, slowdown)]
+                    savings += self._savings_of_idle_threads(operator, used, pipeline, workers) if idles else ()
                     decision = decide(operator.nbytes, self.settings, *savings)
                     if decision.stores:
                         wasted[operator] = decision.reason, used.largest[operator]
@@ -248,7 +260,9 @@ class Blocking:
                         pending.append(operator)
         return wasted
 
-    def _unshared(self, operator: Operator, used: Traffic, pipeline: Pipeline, workers: int) -> Iterator[Saving]:
+    def _savings_of_idle_threads(
+        self, operator: Operator, used: Traffic, pipeline: Pipeline, workers: int
+    ) -> Iterator[Saving]:
         """Yield what is lost because a pipeline has fewer blocks than one of its operators could be made in."""
         is_work = (operator.inputs or cost_model.decodes(operator)) and used.paid[operator] >= math.prod(operator.shape)
         if is_work and not (operator.folds or isinstance(operator, GufuncCall)):
@@ -257,7 +271,7 @@ class Blocking:
             idle = min(own, workers) / cell_count(pipeline.blocks) - 1
             yield Saving("its consumer has too few blocks for the threads", cost_model.seconds([operator]) * idle)
 
-    def _repeated(
+    def _savings_of_repeats(
         self, operator: Operator, used: Traffic, pipeline: Pipeline, remaining: Mapping[Reader, float], slowdown: float
     ) -> Iterator[Saving]:
         """Yield what is lost because a pipeline's blocks cut across the cells in which an operator is made."""
@@ -269,7 +283,7 @@ class Blocking:
         is_sliced = isinstance(operator, Read) and operator.reader.cells is not None
         if is_sliced and operator.scratch(operator.rounded(operator.shape)) > self.settings.room:
             return  # A copy would have to ask for the same parts of the user's chunks.
-        if _moves(operator) and operator.scratch(extents(used.largest[operator])) > self.settings.share:
+        if _loads_whole_chunks(operator) and operator.scratch(extents(used.largest[operator])) > self.settings.share:
             yield Saving("a task has no room for the chunks that one block would fetch")
         elif isinstance(operator, Read) and not operator.reader.decodes:
             if paid > _MOST_PAGE_WASTE * max(asked, size, self.settings.block):
@@ -280,7 +294,7 @@ class Blocking:
             else:
                 slowdown = 1.0
             cause = f"its consumer's blocks would make it {paid / size:.1f} times"
-            if paid > (1 + cost_model.MOST_REREADING) * max(asked, size) and _is_cut_anew(operator, pipeline):
+            if paid > (1 + cost_model.MOST_REREADING) * max(asked, size) and _is_read_without_halo(operator, pipeline):
                 yield Saving(cause)
             each = _element_seconds(operator, used.largest[operator], pipeline.cached)
             yield Saving(cause, each * (paid * slowdown - size))
@@ -293,6 +307,7 @@ class Blocking:
     def _stored(
         self, operator: Operator, reason: str, grid: Grid | None = None, source: Operator | None = None
     ) -> Load:
+        """Add the job that stores an operator, computed as `source` if that is given, and return the load of it."""
         if operator not in self._loads:
             buffer = Buffer(operator.shape, operator.dtype, operator.device, reason)
             self.exchanged.add(buffer)
@@ -314,7 +329,8 @@ class Blocking:
             return self._stored(operator, reason)
         source = operator
         if copies:
-            self._tile(source := self._stored(operator, reason), block)
+            source = self._stored(operator, reason)
+            self._set_tile(source, block)
             del self._loads[operator]
         return self._stored(
             operator, "blocks of a shape in between keep pieces large", regular_grid(operator.shape, block), source
@@ -338,7 +354,7 @@ def _as_asked(job: Job) -> Grid | None:
     return tuple([own or asked for own, asked in zip(alignment, target.chunks, strict=True)]) if is_whole else None
 
 
-def _moves(operator: Operator) -> bool:
+def _loads_whole_chunks(operator: Operator) -> bool:
     """Return whether an operator loads chunks that go whole from one worker to another."""
     return isinstance(operator, Load) and any(operator.grain)
 
@@ -353,7 +369,7 @@ def _element_seconds(operator: Operator, region: Region, cached: Container[Reade
     return seconds / operator.paid(region)
 
 
-def _is_cut_anew(operator: Operator, pipeline: Pipeline) -> bool:
+def _is_read_without_halo(operator: Operator, pipeline: Pipeline) -> bool:
     """Return whether a source is read with no halo, so that only an exchange can spare reading it again."""
     track = tracks(pipeline.sinks[0].operator).get(operator.reader) if isinstance(operator, Read) else None
     return track is not None and all(trace.exact for trace in track)
@@ -367,6 +383,7 @@ def _pulls_in_parts(pipeline: Pipeline) -> bool:
 
 
 def _loading(job: Job, loads: Mapping[Operator, Load]) -> Job:
+    """Return a job that loads some operators instead of computing them."""
     return job._replace(operator=rewritten(job.operator, loads.get, {}))
 
 

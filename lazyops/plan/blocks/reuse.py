@@ -24,7 +24,8 @@ from lazyops_scheduler.runtime.cache import WORTH_TRIMMING, ChunkCache
 from lazyops_scheduler.storage import Reader
 
 _SAMPLED_BLOCKS = 3
-_MOST_FACETS = 2**20
+_MOST_UNION_CELLS = 2**20
+"""`_union` marks a grid made of all the boxes' edges. If that is larger than this, it adds up the boxes instead."""
 _COUNTED_BLOCKS = 2048
 """`bytes_read` goes through about this many blocks, so it is exact for a pipeline that has no more."""
 
@@ -33,6 +34,7 @@ _REHEARSED: dict[object, tuple[int, int]] = {}
 """The outcomes of recent dry runs, since the candidates of one plan try the same walks again and again."""
 
 Needs = dict[Reader, list[Region]]
+"""The regions that are read of each source that decodes."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Reuse:
 
     reader: Reader
     number: int
-    """Of the block among those sampled."""
+    """Which of the sampled blocks it is."""
     paid: float
     """The bytes that its reads decode, one by one."""
     distinct: int
@@ -53,7 +55,7 @@ class Reuse:
     widening: tuple[float, ...]
     """For each axis, how many times more of those chunks all the blocks along it need than it does itself."""
     extents: Extents
-    """Of its largest need."""
+    """The extents of the largest region that it reads."""
 
     @property
     def repeats(self) -> bool:
@@ -140,7 +142,8 @@ def rehearsed(pipeline: Pipeline) -> Pipeline:
         if len(_REHEARSED) > _MOST_REHEARSED:
             _REHEARSED.clear()
         found = _REHEARSED[key] = _cache_bytes(pipeline, task)
-    (peak, carried), call = found, _only_call(pipeline)
+    peak, carried = found
+    call = _only_call(pipeline)
     return replace(pipeline, cache_bytes=peak, released_bytes=min(peak - carried, call.largest) if call else 0)
 
 
@@ -179,9 +182,14 @@ def remaining(pipeline: Pipeline) -> dict[Reader, float]:
 def _along(
     pipeline: Pipeline, cell: Cell, axis: int, own: Needs, chunks: Needs, sizes: dict[Reader, int]
 ) -> tuple[Counter[Reader], Counter[Reader], dict[Reader, float]]:
-    """Return what the other blocks along an axis touch of a block's chunks, what later ones need, and the widening."""
+    """Compare a block with the others along one axis.
+
+    Return three things for each source: the elements of this block's chunks that the others touch, summed over them;
+    the elements of those chunks that later blocks need; and `Reuse.widening`.
+    """
 
     def within(reader: Reader, regions: Sequence[Region]) -> int:
+        """Return how many elements of this block's chunks lie in the bounding box of some regions."""
         hull = [_hull(regions)]
         return sizes[reader] + _union(hull) - _union([*chunks[reader], *hull])
 
@@ -259,13 +267,14 @@ def _rounded(reader: Reader, region: Region) -> Region:
     found = []
     for span, step, length in zip(region, reader.grain or (1,) * len(region), reader.shape, strict=True):
         start = span[0] // step * step
-        found.append(
-            range(start, min(start + len(span) * step if span.step > step else (span[-1] // step + 1) * step, length))
-        )
+        skips_chunks = span.step > step
+        stop = start + len(span) * step if skips_chunks else (span[-1] // step + 1) * step
+        found.append(range(start, min(stop, length)))
     return tuple(found)
 
 
 def _hull(regions: Sequence[Region]) -> Region:
+    """Return the bounding box of some regions."""
     return tuple(range(min(s[0] for s in spans), max(s[-1] for s in spans) + 1) for spans in zip(*regions, strict=True))
 
 
@@ -277,7 +286,7 @@ def _union(boxes: Iterable[Region]) -> int:
     edges = [
         sorted({end for span in spans for end in (span.start, span.stop)}) for spans in zip(*distinct, strict=True)
     ]
-    if not edges or math.prod(map(len, edges)) > _MOST_FACETS:
+    if not edges or math.prod(map(len, edges)) > _MOST_UNION_CELLS:
         return sum(map(volume, distinct))
     places = [{edge: place for place, edge in enumerate(own)} for own in edges]
     covered = np.zeros([len(own) - 1 for own in edges])

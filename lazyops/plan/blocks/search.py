@@ -71,9 +71,13 @@ class Aim(NamedTuple):
     """What a search for blocks starts from, and what it is after."""
 
     entire: BlockCost
+    """The cost of the whole space as one block."""
     bulk: int
+    """The `BlockCost.bulk` that a block aims for."""
     blocks: int
+    """How many blocks would keep the threads busy."""
     stretch: int
+    """How many times `bulk` a block may have, rather than cut through the alignment."""
 
 
 Found = dict[object, Grid]
@@ -104,7 +108,7 @@ def choose_grid(
         return tuple(map(Cuts.whole, root.shape))
     chunks = root.read_alignment
     space = Space(root.shape, [root], floors_of(job), root.alignment, root.compute_alignment, chunks, root.axes, cost)
-    return _recalled(space, settings, Aim(entire, target, wanted, stretch), {} if found is None else found)
+    return _cached_search(space, settings, Aim(entire, target, wanted, stretch), {} if found is None else found)
 
 
 def choose_sweep(space: Space, settings: Settings, fraction: float, found: Found) -> Grid:
@@ -114,7 +118,7 @@ def choose_sweep(space: Space, settings: Settings, fraction: float, found: Found
     target, wanted = _target(space.roots, entire := space.cost(space.shape), settings, None)
     if _within(entire, BlockCost(settings.share, target)):
         return tuple(map(Cuts.whole, space.shape))
-    return _recalled(space, settings, Aim(entire, target, wanted, STRETCH), found)
+    return _cached_search(space, settings, Aim(entire, target, wanted, STRETCH), found)
 
 
 def _target(roots: Sequence[Operator], entire: BlockCost, settings: Settings, elements: int | None) -> tuple[int, int]:
@@ -123,28 +127,28 @@ def _target(roots: Sequence[Operator], entire: BlockCost, settings: Settings, el
     wanted = max(cost_model.wanted_blocks(work, settings), cost_model.elastic_tasks(work, settings))
     if elements is None:
         operators = operators_under(roots)
-        elements = max(settings.block, _in_a_long_sweep(operators, entire, settings), _in_place(operators, settings))
+        elements = max(
+            settings.block, _bulk_in_long_sweep(operators, entire, settings), _bulk_in_memory(operators, settings)
+        )
     return min(elements, -(-entire.bulk // wanted)), wanted
 
 
-def _in_place(operators: Sequence[Operator], settings: Settings) -> int:
+def _bulk_in_memory(operators: Sequence[Operator], settings: Settings) -> int:
     """Return the bulk of blocks for one kernel over arrays in memory. It holds no values, so only their bytes count."""
     root, *reads = operators
     if not isinstance(root, Fused) or not all(
         isinstance(op, Read) and isinstance(op.reader, MemoryReader | Parameter) for op in reads
     ):
         return 0
-    return (
-        settings.block
-        * ELEMENT_BYTES
-        // max([1, *(dtype.itemsize for dtype in (*root.dtypes, *(op.dtype for op in reads)))])
-    )
+    dtypes = (*root.dtypes, *(read.dtype for read in reads))
+    return settings.block * ELEMENT_BYTES // max([1, *(dtype.itemsize for dtype in dtypes)])
 
 
-def _in_a_long_sweep(operators: Sequence[Operator], entire: BlockCost, settings: Settings) -> int:
+def _bulk_in_long_sweep(operators: Sequence[Operator], entire: BlockCost, settings: Settings) -> int:
     """Return the bulk of blocks of decoded data that still leave each worker many, and each task room to spare.
 
-    Decoding empties the processor's caches, so the Python round a block is slow. Only one thread can run that.
+    Larger blocks pay here: decoding empties the processor's caches, which slows the Python code that runs for each
+    block, and only one thread at a time can run that code.
     """
     if not any(map(cost_model.decodes, operators)) or any(operator.user_calls for operator in operators):
         return 0
@@ -154,8 +158,8 @@ def _in_a_long_sweep(operators: Sequence[Operator], entire: BlockCost, settings:
     return min(largest, roomy, entire.bulk // (_EVENED_BLOCKS * settings.workers))
 
 
-def _recalled(space: Space, settings: Settings, aim: Aim, found: Found) -> Grid:
-    """Return the blocks for a space. The turns of a loop are alike in all that the search goes by, and share one."""
+def _cached_search(space: Space, settings: Settings, aim: Aim, found: Found) -> Grid:
+    """Return the blocks for a space. Spaces that look the same, as the iterations of a loop do, share one search."""
     least = space.cost(tuple([floor.widest if floor else 1 for floor in space.floors]))
     operators = operators_under(space.roots)
     kinds = tuple([(type(operator), operator.shape, operator.grain) for operator in operators])
@@ -225,24 +229,27 @@ class _Search:
         )
 
     def shrink(self, limit: BlockCost) -> None:
+        """Halve blocks, one axis at a time, until they are within a limit or no cut helps."""
         floors = [floor or Cuts.regular(n, 1) for floor, n in zip(self.space.floors, self.shape, strict=True)]
         while not _within(now := self.cost(), limit):
             axes = [axis for axis, floor in enumerate(floors) if self.grid[axis].widest > floor.widest]
-            options = [(axis, self._halved(axis, floors[axis])) for axis in sorted(axes, key=self._turn)]
-            over = int(now.memory <= limit.memory)
+            options = [(axis, self._halved(axis, floors[axis])) for axis in sorted(axes, key=self._cutting_order)]
+            over = 0 if now.memory > limit.memory else 1  # The field of `BlockCost` that is over its limit.
             helpful = (option for option in options if self.cost(*option)[over] < _WORTH_HALVING * now[over])
             # Where no one cut helps, several may, unless the block is all overhead already.
             is_tiny = math.prod(cuts.widest for cuts in self.grid) <= _LEAST_USEFUL
-            if (chosen := next(helpful, None if is_tiny or not options else options[0])) is None:
+            chosen = next(helpful, None if is_tiny or not options else options[0])
+            if chosen is None:
                 return
-            axis, self.grid[axis] = chosen
+            axis, cuts = chosen
+            self.grid[axis] = cuts
 
     def _halved(self, axis: int, floor: Cuts) -> Cuts:
         cuts, chunks = self.grid[axis], self.space.chunks[axis]
         joins_chunks = chunks is not None and floor.widest == 1 and cuts.widest > chunks.widest
         return _halved(cuts, chunks if chunks and joins_chunks else floor)
 
-    def _turn(self, axis: int) -> tuple[int, int]:
+    def _cutting_order(self, axis: int) -> tuple[int, int]:
         """Order the axes to cut: leading ones first, to keep rows whole, but in a matrix product the longest side."""
         is_side = self.is_product and axis >= len(self.shape) - 3
         return (2, -self.grid[axis].widest) if is_side else (self.space.compute_alignment[axis] is not None, axis)
@@ -266,6 +273,7 @@ class _Search:
         return low
 
     def grow(self, limit: BlockCost, workers: int) -> None:
+        """Join cells up to a limit: first enough of the last and the reduced axes, then all axes from the last."""
         rank, base = len(self.shape), list(self.grid)
         reduced = sorted(set(self.space.reduced) - {rank - 1}, reverse=True)
         caps: list[tuple[int, int | None]] = (
@@ -286,7 +294,9 @@ class _Search:
 
     def deepen(self, root: Operator, limit: BlockCost, cached: int) -> None:
         """Fold more into each state of a block, if those are too large for the cache and take many steps to merge."""
-        for axis in root.axes if any(fold.state_itemsize > _PLAIN_STATE for fold in root.folds) else ():
+        if all(fold.state_itemsize <= _PLAIN_STATE for fold in root.folds):
+            return
+        for axis in root.axes:
             block = memory.block_of(tuple(self.grid))
             if root.state_bytes(block) > cached:
                 most = block[axis] * _LEAST_FOLDED // math.prod(block[each] for each in root.axes)

@@ -35,6 +35,7 @@ def sample(grid: Grid, most: int) -> tuple[list[Cell], float]:
 
 
 def _some_pieces(region: Region, cells: Hints, most: int) -> tuple[list[Region], float]:
+    """Return up to `most` of the pieces into which some cells cut a region, and how many each stands for."""
     touched = [cuts.touched(span) if cuts else (0,) for cuts, span in zip(cells, region, strict=True)]
     numbers, weight = spread_out(math.prod(map(len, touched)), most)
     return [
@@ -49,9 +50,9 @@ def _some_pieces(region: Region, cells: Hints, most: int) -> tuple[list[Region],
 def pulls(
     root: Operator, region: Region, pieces: int = _SAMPLED_PIECES, exact: bool = False
 ) -> Iterator[tuple[Operator, Region, float]]:
-    """Yield the regions that are pulled for one region of an operator, each with how many like it it stands for.
+    """Yield the regions that are pulled for one region of an operator, each with how many such regions it stands for.
 
-    To be `exact` is to go through any number of a gather's indices, which is too slow for the planner's search.
+    With `exact`, all of a gather's indices are looked at, which is too slow for the planner's search.
     """
     pending = [(root, region, 1.0)]
     seen = set()
@@ -98,12 +99,15 @@ def traffic(root: Operator, grid: Grid, samples: int, exact: bool = False) -> Tr
             if operator not in result.largest or volume(part) > volume(result.largest[operator]):
                 result.largest[operator] = part
     if each > 1:
-        _spread_over_parts(root, result)
+        _cap_parts_of_concatenations(root, result)
     return result
 
 
-def _spread_over_parts(root: Operator, found: Traffic) -> None:
-    """Use no part of a concatenation more than the whole. A sampled block stands for blocks in other parts too."""
+def _cap_parts_of_concatenations(root: Operator, found: Traffic) -> None:
+    """Scale down the counts of any part of a concatenation that seems to be used more often than the whole.
+
+    A sampled block stands for blocks in the other parts too, so the part that it fell in is overcounted.
+    """
     users = Counter(operand for operator in operators_under([root]) for operand in operator.inputs)
     for joined in [operator for operator in found.asked if isinstance(operator, Concatenated)]:
         times = max(found.asked[joined] / math.prod(joined.shape), 1)

@@ -29,6 +29,8 @@ Term = tuple[Node, ViewParams | None]
 
 @dataclass
 class _Pull:
+    """One region that is pulled from an operator, and the shifted views of it that the program takes as inputs."""
+
     operator: Operator
     axes: tuple[tuple[int | None, int], ...]
     starts: list[Extents] = field(default_factory=list)
@@ -82,6 +84,7 @@ class Fusion:
         return values[root, None]
 
     def _inlines(self, node: Node, view: ViewParams | None, own: bool) -> bool:
+        """Return whether this program computes a node itself, rather than pull it from another operator."""
         if type(node) is not Elementwise:
             return type(node) is View and (own or node not in self.stored)
         # A broadcast operand is computed at its own shape, not once for each element that sees it.
@@ -94,9 +97,13 @@ class Fusion:
             seen = node.params if view is None else view.after(node.params)
             return [(operand, None if type(operand) is Const or seen.is_identity(operand.shape) else seen)]
         point = self.everywhere if self.shape else None
-        return [
-            (operand, view if operand.shape else None if type(operand) is Const else point) for operand in node.inputs
-        ]
+        terms: list[Term] = []
+        for operand in node.inputs:
+            if operand.shape:
+                terms.append((operand, view))
+            else:
+                terms.append((operand, None if type(operand) is Const else point))
+        return terms
 
     def _emit(self, op: str, args: tuple[int, ...], dtype: DType) -> int:
         self.instructions.append(Instruction(op, args, dtype))
@@ -112,6 +119,7 @@ class Fusion:
         return value
 
     def _input(self, operator: Operator, view: ViewParams | None) -> int:
+        """Return the value of a view of an operator. Views a small shift apart, as in a stencil, share a pull."""
         axes, (start,) = (view or ViewParams.identity(self.shape)).strided()
         axes = tuple([(None, 0) if length == 1 else axis for axis, length in zip(axes, self.shape, strict=True)])
         known = self.pulls.setdefault((operator, axes), [])

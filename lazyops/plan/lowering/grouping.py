@@ -56,7 +56,8 @@ def _by_label(node: GroupReduce, inputs: Sequence[Operator], job_list: JobList) 
     # Reductions of the same groups share a sweep, so they all choose as one with all their states would.
     others = (other for other in job_list.folds_of.get(node.inputs[-1], ()) if _has_groups_of(other, node))
     itemsize = sum(_fold(each, fold.engine).state_itemsize for each in {node, *others})
-    (size,), column = dims.static((node.params.size,)), itemsize * _kept_cells(values, axes)
+    (size,) = dims.static((node.params.size,))
+    column = itemsize * _kept_cells(values, axes)
     chunks, pieces = values.alignment[axes[0]], job_list.pieces_of(values)
     runs, fitting = LabelRuns(node.params.runs, chunks, pieces[axes[0]]), _fitting_groups(column, settings)
     cells = (
@@ -104,7 +105,9 @@ def _wide_enough(runs: LabelRuns, size: int, fitting: int, workers: int) -> Cuts
     while width < min(size, fitting) and runs.visits(Cuts.regular(size, width))[1] > _NEGLIGIBLE_REREADING:
         width *= 2
     cells = -(-size // min(width, fitting))
-    return Cuts.regular(size, -(-size // (cells if cells < workers else -(-cells // workers) * workers)))
+    if cells >= workers:
+        cells = -(-cells // workers) * workers
+    return Cuts.regular(size, -(-size // cells))
 
 
 def _fitting_groups(column: int, settings: Settings) -> int:

@@ -24,7 +24,7 @@ from lazyops_scheduler.storage import Reader
 
 _GPU_ELEMENT_BYTES = 256
 """What a task may hold for each element of a piece on a GPU, where sorts, scans and scatters take more workspace."""
-_DENSE = 64
+_DENSE_GATHER = 64
 """A gather of one element in so many is taken to touch every cell."""
 
 
@@ -40,7 +40,7 @@ class JobList:
                 self.folds_of.setdefault(node.inputs[-1], []).append(node)
         self.jobs: list[Job] = []
         self.placements: dict[Buffer, Placement] = {}
-        """Of the buffers whose place is settled already."""
+        """The placements that are settled already."""
         self.borrowed: dict[Buffer, Reader] = {}
         self.supplied: dict[Buffer, Read] = {}
         self._loads: dict[Operator, Load] = {}
@@ -63,7 +63,7 @@ class JobList:
         return operator
 
     def for_lookups(self, operator: Operator, lookups: int) -> Operator:
-        if not operator.inputs or _DENSE * lookups < math.prod(operator.shape):
+        if not operator.inputs or _DENSE_GATHER * lookups < math.prod(operator.shape):
             return operator
         pulled = cell_count(self.lookup_cells(operator))
         savings = [Saving(f"a gather would compute it in {pulled:,} pieces", (pulled - 1) * cost_model.PIECE)]

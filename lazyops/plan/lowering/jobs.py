@@ -26,6 +26,7 @@ from lazyops_scheduler.storage import Writer
 _MOST_IN_A_KERNEL = 64
 """Results in one kernel. Compiling takes longer than in proportion."""
 _WANTED_CELLS = 256
+"""A mask that has to be decoded is counted in at least this many cells."""
 
 
 def lower(outline: Outline) -> Outline:
@@ -78,22 +79,22 @@ class _Builder:
                 picks.setdefault(node.inputs[0], []).append(node)
 
         # By level, so that everything that a shared kernel reads has its job by the time that its turn comes.
-        for node in sorted((node for node in order if node in chosen.stored), key=self._turn):
+        for node in sorted((node for node in order if node in chosen.stored), key=self._job_order):
             if isinstance(node, Reduce):
                 self._kernels(chosen.kernel_key(node))
             elif isinstance(node, Apply):
                 wanted = [pick.params.result for pick in picks[node]]
                 call = node.call(list(map(self.lowering.operator, node.inputs)), wanted, self.job_list)
                 self.job_list.fill(call, list(map(self._buffer, picks[node])))
-                self._loaded(picks[node])
+                self._load_from_now_on(picks[node])
             else:
                 self.job_list.fill(self.lowering.for_storing(node), [self._buffer(node)])
-                self._loaded([node])
+                self._load_from_now_on([node])
         for key in list(self.groups):
             self._kernels(key)
         self.countings = list(map(self._count, request.counted))
 
-    def _turn(self, node: Node) -> tuple[int, bool]:
+    def _job_order(self, node: Node) -> tuple[int, bool]:
         return self.chosen.levels[node], not isinstance(node, Reduce)
 
     def _buffer(self, node: Node) -> Buffer:
@@ -102,7 +103,7 @@ class _Builder:
             self.buffers[node] = Buffer(node.extents, node.dtype, named(node.device), reason)
         return self.buffers[node]
 
-    def _loaded(self, nodes: Iterable[Node]) -> None:
+    def _load_from_now_on(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self.lowering.operators[node] = Load(self.buffers[node])
 
@@ -127,6 +128,7 @@ class _Builder:
                     self._add([], others)
 
     def _add(self, outputs: Sequence[Output], folds: Sequence[Node]) -> None:
+        """Add one kernel for some results, or several if it would not fit or the targets' chunks differ."""
         if not (outputs or folds):
             return
         if len(outputs) == 1 and not folds and isinstance(target := outputs[0].target, Buffer):
@@ -138,7 +140,7 @@ class _Builder:
         grains = {to.cells for _, to, _ in outputs if isinstance(to, Writer) and to.cells is not None}
         if len(job.targets) == 1 or (len(grains) <= 1 and self._fits(job)):
             self.job_list.jobs.append(job)
-            self._loaded(folds)
+            self._load_from_now_on(folds)
         elif outputs and folds:
             self._add([], folds)
             self._add(outputs, [])
@@ -156,6 +158,7 @@ class _Builder:
         return each * min(cell_count(grid), settings.lanes) <= settings.room
 
     def _count(self, counted: Counted) -> Counting:
+        """Add the job that sums each cell of a mask or of repeat counts."""
         operator, row = self.lowering.operator(counted.node), counted.row
         # Short cells, because each block of the selection goes through whole ones, and decodes them.
         under = operators_under([operator])

@@ -22,7 +22,7 @@ from lazyops_scheduler.operators.reduction.reduce import Folded
 
 _LEAST_SIDE = 256
 _TABLES_IN_A_PIECE = 4
-"""A table that is so small is held whole, and indexed afresh for each block."""
+"""A table that fits this many times in a piece is held whole, and indexed afresh for each block."""
 
 
 def contracted(node: Node, inputs: Sequence[Operator], job_list: JobList) -> Operator:
@@ -31,10 +31,10 @@ def contracted(node: Node, inputs: Sequence[Operator], job_list: JobList) -> Ope
         return ShortProducts(inputs, job_list.engine_for(inputs[0]))
     if node.params.kind == "matmul":
         return _matmul(inputs, job_list, node in job_list.stored_nodes, _mirrored(node, inputs))
-    (values, table), engine = inputs, engine_of(inputs[0].dtype, job_list.engine_for(inputs[0]))
-    if engine == "llvm" and table.shape[0] * _TABLES_IN_A_PIECE <= min(
-        job_list.settings.piece, math.prod(values.shape)
-    ):
+    values, table = inputs
+    engine = engine_of(values.dtype, job_list.engine_for(values))
+    is_small_table = table.shape[0] * _TABLES_IN_A_PIECE <= min(job_list.settings.piece, math.prod(values.shape))
+    if engine == "llvm" and is_small_table:
         return Searched(values, table, node.params.kind.removeprefix("searchsorted_"), node.dtype)
     return job_list.folded(Lookups(values, table, node.params.kind, engine))
 

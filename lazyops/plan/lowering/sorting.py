@@ -66,18 +66,21 @@ def extremes(node: Node, inputs: Sequence[Operator], job_list: JobList) -> Opera
     length = lines.shape[-1]
     carried = [_along_lines(Arange(length, 0, lines.device), lines.shape)] if positions else []
     # A descending sort is the reverse of the ascending sort of the reversed line.
-    inputs = [_run_of(each, length - 1, -1, length) if descending else each for each in (lines, *carried)]
+    inputs = [_strided_slice(each, length - 1, -1, length) if descending else each for each in (lines, *carried)]
     result = _sort_segments(inputs, Cuts.whole(length), positions, job_list)
     first = length - count if largest else 0
-    return _run_of(result, first + count - 1, -1, count) if descending else _run_of(result, first, 1, count)
+    return (
+        _strided_slice(result, first + count - 1, -1, count) if descending else _strided_slice(result, first, 1, count)
+    )
 
 
 def _along_lines(vector: Operator, shape: Extents) -> Operator:
+    """Return a vector broadcast to every line of a shape."""
     axes = (*(ViewAxis(None, 0, length) for length in shape[:-1]), ViewAxis(0, 1, shape[-1]))
     return viewed(vector, ViewParams((0,), axes))
 
 
-def _run_of(operand: Operator, start: int, step: int, count: int) -> Operator:
+def _strided_slice(operand: Operator, start: int, step: int, count: int) -> Operator:
     """Return evenly spaced positions along the last axis."""
     lines = ViewParams.identity(operand.shape[:-1])
     return viewed(operand, ViewParams((*lines.starts, start), (*lines.axes, ViewAxis(len(lines.axes), step, count))))
@@ -112,7 +115,9 @@ def _longest_run(operand: Operator, job_list: JobList) -> int:
 def _fitting_run(inputs: Sequence[Operator], segments: Cuts, carries: bool, job_list: JobList) -> int:
     """Return the length of a run: a piece, or a part of one if what it carries and pulls would not fit the budget."""
     longest = _longest_run(inputs[0], job_list)
-    for length in (longest, longest // 2, longest // 4) if min(longest, segments.widest) > _SHORT_LINE else ():
+    if min(longest, segments.widest) <= _SHORT_LINE:
+        return longest
+    for length in (longest, longest // 2, longest // 4):
         runs = Runs(inputs, Cuts.regular(segments.length, length), True, carries, "interpreter")
         block = (*[1] * (len(runs.shape) - 1), min(length, segments.widest))
         written = block[-1] * sum(dtype.itemsize for dtype in runs.dtypes)
@@ -122,6 +127,7 @@ def _fitting_run(inputs: Sequence[Operator], segments: Cuts, carries: bool, job_
 
 
 def _first_level(segments: Cuts, longest: int) -> Level:
+    """Return the runs that are sorted first, how many of them a merge takes, and how they are sampled."""
     count = -(-segments.widest // longest)
     width, block = fan_in(count, longest), longest
     if segments.cells > 1:
@@ -164,7 +170,7 @@ def _merge_inputs(runs: Runs | Merged, level: Level, job_list: JobList) -> list[
     shapes = [(runs.shape, dtype) for dtype in runs.dtypes]
     values, *carried = job_list.stored_all(runs, shapes, "each block of a merge takes a slice of every sorted run")
     count = runs.shape[-1] // level.gap
-    samples = stored(_run_of(values, level.gap - 1, level.gap, count))
+    samples = stored(_strided_slice(values, level.gap - 1, level.gap, count))
     by_merge = Cuts.regular(count, level.fan_in * level.samples_per_run)
     order = stored(_sort_segments([samples], by_merge, True, job_list))
     counts = stored(SampleCounts(order, level))

@@ -28,8 +28,8 @@ _LARGEST_HANDLE = 2**20
 """An object whose pickle is larger than this is taken to hold its data, rather than to say where that is."""
 
 
-class _Gauge:
-    """A file that keeps nothing, and overflows."""
+class _SizeLimit:
+    """A file that discards what is written, and raises once that is more than `_LARGEST_HANDLE` bytes."""
 
     room = _LARGEST_HANDLE
 
@@ -42,7 +42,7 @@ class _Gauge:
 def _is_handle(reader: Reader) -> bool:
     """Return whether a source of an unknown kind can be sent to workers, as xarray's lazy file wrappers can."""
     try:
-        cloudpickle.dump(reader, _Gauge(), protocol=5)
+        cloudpickle.dump(reader, _SizeLimit(), protocol=5)
     except Exception:
         return False
     return True

@@ -10,11 +10,13 @@ import math
 
 from lazyops_scheduler.geometry.grids import Extents
 
-_WANTED_PIECE = 2**18
+_WANTED_PIECE_BYTES = 2**18
 """Bytes beside which opening a file and seeking hardly count."""
 _LEAST_PIECE = 2**16
+"""Pieces of fewer bytes than this call for blocks of a shape in between."""
 _LEAST_PIECE_IF_COPIED = 2**15
-_LEAST_TILE = 2**15
+"""The same, where those blocks cost one more pass over the data."""
+_LEAST_TILE_BYTES = 2**15
 _LEAST_GAIN_IF_COPIED = 8
 _REQUEST_COST = 8
 """A request takes about this many times the processor's time of opening a file and seeking."""
@@ -24,7 +26,7 @@ def worth_a_read(tile: Extents, shape: Extents, itemsize: int) -> Extents:
     """Return a multiple of a tile that is large enough to be written and read by itself."""
     grown = list(tile)
     for axis in reversed(range(len(shape))):
-        times = -(-_LEAST_TILE // (math.prod(grown) * itemsize))
+        times = -(-_LEAST_TILE_BYTES // (math.prod(grown) * itemsize))
         grown[axis] = min(grown[axis] * times, shape[axis])
     return tuple(grown)
 
@@ -40,7 +42,7 @@ def halfway(written: Extents, read: Extents, itemsize: int, copies: bool, remote
         return None
     factor = math.isqrt(min(math.prod(written), math.prod(read)) // piece)
     if not copies:
-        factor = min(factor, scale * _WANTED_PIECE // (piece * itemsize))
+        factor = min(factor, scale * _WANTED_PIECE_BYTES // (piece * itemsize))
     block, grown = list(written), 1
     for axis in reversed(range(len(block))):
         times = max(min(factor // grown, read[axis] // block[axis]), 1)

@@ -17,8 +17,8 @@ from lazyops_scheduler.operators.base import Operator, operators_under, visits
 from lazyops_scheduler.operators.read import Load
 from lazyops_scheduler.plan.pipelines import Pipeline
 
-_MOST_HELD = 1 / 8
-"""Of the room, what Dask may hold of such chunks from one sweep to another."""
+_HELD_FRACTION = 1 / 8
+"""The part of the room that such chunks may take while Dask holds them from one sweep to another."""
 
 
 def keep_foreign(outline: Outline) -> Outline:
@@ -27,7 +27,7 @@ def keep_foreign(outline: Outline) -> Outline:
     Each is made once, so Dask would hold it from the first task that needs it to the last, whatever the budget.
     """
     settings = outline.settings
-    most = settings.room * (settings.processes or 1) * _MOST_HELD
+    most = settings.room * (settings.processes or 1) * _HELD_FRACTION
     foreign = {buffer for buffer, reader in outline.borrowed.items() if reader.opaque and not buffer.dtype.hasobject}
     if settings.exported or sum(buffer.nbytes for buffer in foreign) <= most:
         return outline

@@ -33,8 +33,8 @@ from lazyops_scheduler.kernels import INEXACT
 
 _MOST_COMPARED_USES = 16
 _MOST_HELD_PARTS = 32
-_DEEPEST = 20
-"""Operators pull from each other by calling, and are pickled by recursion."""
+_MOST_DEPTH = 20
+"""The longest chain of operators. They pull from each other by calling, and are pickled by recursion."""
 
 
 class Use(NamedTuple):
@@ -54,10 +54,11 @@ class Materialized:
     """The decisions for one graph."""
 
     stored: dict[Node, str] = field(default_factory=dict)
-    """Each with the reason."""
+    """The nodes that are stored, each with the reason."""
     repeated: set[Node] = field(default_factory=set)
     """Nodes that are computed in more than one place."""
     levels: dict[Node, int] = field(default_factory=dict)
+    """For each node, the length of the longest chain of costly nodes that ends in it."""
 
     def kernel_key(self, node: Node) -> Hashable:
         """Return what results must have in common to share a kernel: their domain, and the stages they wait for."""
@@ -70,7 +71,10 @@ def _size(node: Node) -> int:
 
 
 def _upstream(order: Sequence[Node], levels: dict[Node, int]) -> tuple[dict[Node, float], dict[Node, int]]:
-    """Fill in levels, and return for each node the work and the nodes of computing it again, both capped."""
+    """Fill in `levels`, and return two capped estimates of what computing each node again takes.
+
+    The first is the additions for each element, and the second the number of nodes to fuse.
+    """
     work: dict[Node, float] = {}
     nodes: dict[Node, int] = {}
     for node in order:
@@ -106,9 +110,9 @@ def _with_too_many_files(order: Sequence[Node], settings: Settings) -> set[Node]
 
 
 def small_parts(order: Sequence[Node], roots: Iterable[Node], is_costly: Callable[[Node], bool]) -> set[Node]:
-    """Return the slices and selections through which alone something costly is used, and which take little of it.
+    """Return the slices and selections that take a small part of a costly node that has no other use.
 
-    If that would otherwise be computed twice, it is these that are stored, and not all of it.
+    If the node would otherwise be computed twice, these are stored in its place.
     """
     if not any(map(is_costly, order)):
         return set()
@@ -156,7 +160,7 @@ def materialized(
             return
         if node in crowded:
             yield Saving("one kernel would have too many files open")
-        if any(use.depth > _DEEPEST for use in own):
+        if any(use.depth > _MOST_DEPTH for use in own):
             yield Saving("too many operations would pull from each other")
         if reason := node.reason_to_store():
             yield Saving(reason)
@@ -206,7 +210,7 @@ def _may_differ(node: Node, uses: Uses, folded_along: Collection[tuple[int, ...]
 
 def _share_no_chunk(node: Node, uses: Uses) -> bool:
     """Return whether the uses of a block function's result are slices that each have calls of their own."""
-    views = [use.view for use in uses if use.view is not None and use.depth <= _DEEPEST]
+    views = [use.view for use in uses if use.view is not None and use.depth <= _MOST_DEPTH]
     if not len(views) == len(uses) <= _MOST_COMPARED_USES:
         return False
     cells = []
@@ -234,8 +238,9 @@ def _add_uses_of_inputs(node: Node, own: Uses, uses: dict[Node, Uses], stored: b
         # A scan of several segments goes through its input twice.
         readings = 2 if type(node) is Scan and _size(node) > settings.piece else 1
         for position, operand in enumerate(node.inputs):
-            for reading in range(readings if operand.inputs else 0):
-                _add(uses, operand, _as_operator(own, (node, position, reading)))
+            if operand.inputs:
+                for reading in range(readings):
+                    _add(uses, operand, _as_operator(own, (node, position, reading)))
 
 
 def _as_operator(uses: Uses, owner: Hashable) -> Uses:

@@ -99,7 +99,10 @@ def _disk_holds(nbytes: int, settings: Settings) -> bool:
 
 
 def _swept(jobs: Sequence[Job]) -> dict[Reader, int]:
-    """Return how many elements of each source the sweeps would decode, if all that can share a sweep do."""
+    """Return how many elements the sweeps would decode of each source that more than one of them reads.
+
+    Jobs are taken to share a sweep wherever they can.
+    """
     turns: dict[Stored, int] = {}
     writers: dict[Stored, tuple[Job, dict[Stored, Track]]] = {}
     largest: dict[tuple[Reader, int], int] = {}

@@ -29,8 +29,8 @@ from lazyops_scheduler.storage.arrays.packed import Packed
 from lazyops_scheduler.storage.arrays.resident import Resident
 from lazyops_scheduler.storage.base import Reader, Writer
 
-_MOST_STAGED = 0.25
-"""Of the client's memory, what results may take while they wait to be written. More than that waits in files."""
+_STAGED_FRACTION = 0.25
+"""The part of the client's memory for results that wait to be written. More than that waits in files."""
 
 
 def find_aliases(outline: Outline) -> Outline:
@@ -74,7 +74,7 @@ def protect_aliases(outline: Outline) -> Outline:
             copier.add(Job(viewed(Load(buffer), ViewParams.identity(buffer.shape)), (writer,)))
         else:
             staging: Place = (
-                "memory" if buffer.dtype.hasobject or delivered <= usable_memory() * _MOST_STAGED else "spill"
+                "memory" if buffer.dtype.hasobject or delivered <= usable_memory() * _STAGED_FRACTION else "spill"
             )
             deliveries.append(
                 Delivery(buffer, writer, staging if writer.opaque or writer in outline.disturbed else None)
@@ -116,6 +116,7 @@ def disturbed_sources(writers: Sequence[Writer], sources: Sequence[Source]) -> d
 
 
 def _members(end: Any) -> Sequence[Any]:
+    """Return the readers or writers that a combined one is made of, or else just itself."""
     return end.members if isinstance(end, (Packed, GpuBatch)) else (end,)
 
 
@@ -174,6 +175,7 @@ def _ancestors(pipeline: Pipeline, writers: Mapping[Buffer, Pipeline]) -> set[Pi
 
 
 def _reads_own_block(pipeline: Pipeline, writing: Sink, reader: Reader) -> bool:
+    """Return whether every sink reads of a source exactly the block that `writing` writes, and nothing round it."""
     for sink in pipeline.sinks:
         root = sink.operator
         alike = (sink.grid, sink.links, root.shape) == (writing.grid, writing.links, reader.shape)

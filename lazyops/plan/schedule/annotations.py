@@ -56,8 +56,10 @@ def _merged(several: Iterable[Annotations]) -> Annotations:
             merged[name] = [worker for worker in _listed(known) if worker in _listed(value)]
             if not merged[name]:
                 raise ValueError(f"one stage is annotated for the workers {known} and {value}. Persist in between.")
+        elif name == "allow_other_workers":
+            merged[name] = known and value
         else:
-            merged[name] = known and value if name == "allow_other_workers" else value
+            merged[name] = value
     return merged
 
 

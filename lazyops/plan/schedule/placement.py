@@ -23,8 +23,8 @@ from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.program import BOXED
 
 _SAMPLES = 8
-_MOST_OUTLIVING = 0.25
-"""Of the room, what one buffer that outlives the plan may take, so as to leave some for the plans after it."""
+_OUTLIVING_FRACTION = 0.25
+"""The part of the room that one buffer may take if it outlives the plan. Later plans need the rest."""
 
 
 def place_buffers(outline: Outline) -> Outline:
@@ -36,16 +36,16 @@ def place_buffers(outline: Outline) -> Outline:
     for buffer in (buffer for stage in stages for pipeline in stage.pipelines for buffer in pipeline.forwarded):
         if buffer not in loaded and buffer not in outline.kept:
             placements[buffer] = placements[buffer]._replace(place="block")
-    open_ = {b: span for b, span in spans.items() if b not in outline.fixed and placements[b].place == "spill"}
+    unplaced = {b: span for b, span in spans.items() if b not in outline.fixed and placements[b].place == "spill"}
     resident = np.zeros(len(stages), dtype=object)
     for buffer, span in spans.items():
         if buffer in outline.fixed and buffer not in outline.kept and placements[buffer].place in ("memory", "workers"):
             resident[span.start : span.stop] += buffer.nbytes // (settings.processes or 1)
-    if open_:
+    if unplaced:
         # Tasks are sized as if every buffer were spilled, which is when reading and writing it takes most.
         planned = replace(settings, threads=settings.lanes)
         free = np.array([settings.room - _sized(stage, placements, planned, 0)[2] for stage in stages], dtype=object)
-        for buffer, place in _places(stages, open_, placements, outline, free, resident).items():
+        for buffer, place in _places(stages, unplaced, placements, outline, free, resident).items():
             placements[buffer] = placements[buffer]._replace(place=place)
     frees: dict[int, list[Buffer]] = {}
     for buffer, span in spans.items():
@@ -104,7 +104,7 @@ def _places(
         during = slice(span.start, span.stop)
         room = (free[during] - resident[during]).min()
         if settings.local and buffer in outline.kept:
-            room = min(room, settings.room * _MOST_OUTLIVING)
+            room = min(room, settings.room * _OUTLIVING_FRACTION)
         each = min(
             buffer.nbytes, buffer.nbytes // (settings.processes or 1) + gathered.get(buffer, 0) * settings.threads
         )
@@ -120,7 +120,9 @@ def _gathered(stages: Sequence[Stage], buffers: Mapping[Buffer, range], placemen
     """Return the most bytes of each buffer that Dask would bring together for one block."""
     gathered: dict[Buffer, int] = {}
     for pipeline in (pipeline for stage in stages for pipeline in stage.pipelines):
-        for cell in sample(pipeline.blocks, _SAMPLES)[0] if any(map(buffers.__contains__, pipeline.reads)) else ():
+        if not any(buffer in buffers for buffer in pipeline.reads):
+            continue
+        for cell in sample(pipeline.blocks, _SAMPLES)[0]:
             for root, region in regions_of(pipeline, pipeline.within(cell_region(pipeline.blocks, cell))):
                 for load, part in visits([root], region):
                     if isinstance(load, Load) and load.buffer in buffers:

@@ -56,8 +56,10 @@ def _short_and_remote(ready: Sequence[Pipeline], outline: Outline) -> dict[Pipel
     """Return the pipelines that mostly wait, each as one task that asks for everything at once, if they are many."""
     settings, placements = outline.settings.beside(outline.set_aside), outline.placements
     remote = [pipeline for pipeline in ready if pipeline.ahead_bytes and cost_model.is_short(pipeline.seconds)]
+    if len(remote) <= settings.workers:
+        return {}
     found = {}
-    for pipeline in remote if len(remote) > settings.workers else ():
+    for pipeline in remote:
         alone = replace(
             pipeline,
             shares=tuple([Cuts.whole(cuts.cells) for cuts in pipeline.blocks]),

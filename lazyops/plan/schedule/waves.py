@@ -13,9 +13,9 @@ from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.program import BOXED
 
-_WORTH_WATCHING = 2**22
-"""A peak from which it can matter what the allocator does with freed memory."""
-_ROOM_FOR_FREED = 2**27
+_LEAST_PEAK_WITH_HEADROOM = 2**22
+"""Below this peak it does not matter what the allocator does with freed memory, so a stage sets no limit on that."""
+_LEAST_PEAK_TO_KEEP_FREED = 2**27
 """A peak from which a run may leave some freed memory lying even if the budget binds, to spare itself page faults."""
 _WORTH_BLAS_THREADS = 100 * cost_model.TASK
 """Seconds in one task from which BLAS's own threads gain more than other stages beside it would."""
@@ -35,8 +35,8 @@ def overlap_stages(outline: Outline) -> Outline:
 
     def stages_of(number: int, wave: _Wave) -> list[Stage]:
         peak, headroom = wave.peak, None
-        if peak >= _WORTH_WATCHING:
-            binds = 4 * peak > settings.memory - settings.reserved and peak < _ROOM_FOR_FREED
+        if peak >= _LEAST_PEAK_WITH_HEADROOM:
+            binds = 4 * peak > settings.memory - settings.reserved and peak < _LEAST_PEAK_TO_KEEP_FREED
             # A small wave may leave freed memory lying, up to what the plan's largest is promised.
             headroom = 0 if binds else settings.reserved + max(peak // 3, promised - peak)
         # BLAS has one limit for the process, and its bits depend on it, so a wave has it throughout or not at all.
@@ -109,4 +109,5 @@ class _Wave:
         return True
 
     def _is_lone_blas(self, stage: Stage) -> bool:
+        """Return whether a stage is one long call of BLAS, which is better left to use all the threads itself."""
         return stage.tasks == 1 and stage.seconds > _WORTH_BLAS_THREADS and self.blas_tasks <= 1 and _uses_blas(stage)

@@ -40,7 +40,7 @@ class Member:
     pipeline: Pipeline
     tracks: Mapping[Stored, Track]
     heavy: Sequence[Stored]
-    """The arrays whose reading is worth sharing, the dearest first."""
+    """The arrays whose reading is worth sharing, the most expensive first."""
     sources: Mapping[Buffer, Member]
     """The writer of each buffer of this plan that it loads."""
     overwrites: bool
@@ -54,17 +54,21 @@ class Member:
 
 
 class Sweep:
-    """Sinks on the axes of the first one's dearest array. An array or a sink has a `Link` for each of those axes."""
+    """Sinks that go together through the *anchor*, which is the first sink's most expensive array.
 
-    def __init__(self, leader: Member, settings: Settings, takes_axes: bool) -> None:
-        """With `takes_axes`, a sink may join even if blocks then have to span a whole axis for its sake."""
-        self.takes_axes, self.took_axes = takes_axes, False
+    The sweep has the anchor's axes. Each sink and each array has a `Link` for each of them, which says where it lies.
+    """
+
+    def __init__(self, leader: Member, settings: Settings, may_span_axes: bool) -> None:
+        """With `may_span_axes`, a sink may join even if blocks then have to span a whole axis for its sake."""
+        self.may_span_axes, self.spans_axes = may_span_axes, False
         self.anchor, self.settings = leader.heavy[0], settings
         self.members: list[Member] = []
         self.links: dict[Member, Links] = {}
         self.grids: dict[Member, Grid] = {}
         """Each sink's cells along the axes that the sweep does not cut for it."""
         self.frames: dict[Stored, Links] = {self.anchor: tuple(map(Link, range(len(self.anchor.shape))))}
+        """The links of each array that is read or written in the sweep."""
         self.uncut: frozenset[int] = frozenset()
         """The axes of which some sink needs more than one chunk at once."""
         self.handed: list[tuple[Member, Member, int]] = []
@@ -90,15 +94,13 @@ class Sweep:
                     handed.append((member.sources[buffer], member, axis))
                 else:
                     uncut.add(axis)
-        if uncut != self.uncut and not (member.heavy and self.takes_axes):
+        if uncut != self.uncut and not (member.heavy and self.may_span_axes):
             return
-        affected = (
-            [(member, links)]
-            if uncut == self.uncut and len(self.members) > 1
-            else [(member, links), *self.links.items()]
-        )
-        if self._is_workable(uncut) and all(self._keeps_busy(*pair, uncut) for pair in affected):
-            self.took_axes |= uncut != self.uncut
+        affected = [(member, links)]
+        if uncut != self.uncut or len(self.members) <= 1:
+            affected += self.links.items()
+        if self._least_block_fits(uncut) and all(self._keeps_busy(*pair, uncut) for pair in affected):
+            self.spans_axes |= uncut != self.uncut
             self.uncut = frozenset(uncut)
             self.handed += handed
             self._join(member, links)
@@ -106,7 +108,7 @@ class Sweep:
     def _links(self, member: Member, array: Stored) -> Links:
         links: list[Link] = []
         for frame in self.frames[array]:
-            link = frame if frame.axis is None else _through(frame, member.tracks[array][frame.axis])
+            link = frame if frame.axis is None else _sink_link(frame, member.tracks[array][frame.axis])
             links.append(Link(None, link.start) if any(link.axis == other.axis for other in links) else link)
         return tuple(links)
 
@@ -114,7 +116,7 @@ class Sweep:
         self.members.append(member)
         self.links[member] = links
         for array in member.heavy:
-            self.frames.setdefault(array, tuple([_frame(link, member.tracks[array]) for link in links]))
+            self.frames.setdefault(array, tuple([_array_link(link, member.tracks[array]) for link in links]))
         sink, grid = member.sink, list(member.sink.grid)
         # What is handed on in one piece along an axis is taken in one piece.
         for buffer, writer in member.sources.items():
@@ -152,15 +154,16 @@ class Sweep:
         trace = member.tracks[buffer][frame.axis]
         # A box lies at the start of its cell, where a step finds it.
         finds_box = buffer.dtype == BOXED and (trace.step > 0 or buffer.shape[frame.axis] == 1)
-        return trace.exact and (trace.step == 1 or finds_box) and link == _through(frame, trace)
+        return trace.exact and (trace.step == 1 or finds_box) and link == _sink_link(frame, trace)
 
     def _least_block(self, uncut: Collection[int]) -> list[int]:
+        """Return the smallest block worth reading: one chunk of the anchor, but all of each `uncut` axis."""
         shape, chunk = self.anchor.shape, list(chunk_of(self.anchor))
         if chunk and not (isinstance(self.anchor, Reader) and self.anchor.grain):
             chunk[-1] = min(_LEAST_ROW, math.isqrt(self.settings.block) + 1)
         return [length if axis in uncut else min(chunk[axis], length) for axis, length in enumerate(shape)]
 
-    def _is_workable(self, uncut: Collection[int]) -> bool:
+    def _least_block_fits(self, uncut: Collection[int]) -> bool:
         size = math.prod(self._least_block(uncut))
         if isinstance(self.anchor, Reader) and self.anchor.decodes:
             return size * self.anchor.dtype.itemsize <= max(
@@ -177,7 +180,7 @@ class Sweep:
             if link.axis is not None and axis not in uncut
         )
         decodes = isinstance(self.anchor, Reader) and self.anchor.decodes
-        return (1 + decodes) * blocks >= min(member.pipeline.tasks, self.settings.workers)
+        return (2 * blocks if decodes else blocks) >= min(member.pipeline.tasks, self.settings.workers)
 
     def pipeline(self, placements: Placements, found: Found) -> Pipeline | None:
         """Return the sinks as one pipeline, or None if no blocks let each load what it needs of an earlier one."""
@@ -224,6 +227,7 @@ class Sweep:
     def _space(
         self, links: Mapping[Member, Links], shape: Extents, lows: Sequence[int], placements: Placements
     ) -> Space:
+        """Return what the search for blocks is to cut: the sweep's shape, with all the sinks' cells and costs."""
         members = list(links)
         floors = {member: floors_of(member.sink) for member in members}
 
@@ -282,14 +286,14 @@ def _handed_bytes(member: Member, block: Extents) -> int:
     return sum(memory.result_bytes(member.sink, target, block) for target in member.sink.targets)
 
 
-def _through(frame: Link, trace: Trace) -> Link:
+def _sink_link(frame: Link, trace: Trace) -> Link:
     """Return a sink's link, given an array's and how the sink reads that array."""
     if trace.axis is None or trace.step <= 0:
         return Link(None, frame.start + frame.step * trace.span.start)
     return Link(trace.axis, frame.start + frame.step * trace.start, frame.step * trace.step)
 
 
-def _frame(link: Link, track: Track) -> Link:
+def _array_link(link: Link, track: Track) -> Link:
     """Return an array's link, given a sink's and how that sink reads the array."""
     for axis, trace in enumerate(track):
         if link.axis is not None and trace.axis == link.axis and trace.step > 0 and link.step % trace.step == 0:

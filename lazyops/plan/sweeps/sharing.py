@@ -1,7 +1,7 @@
 """The phase that lets sinks share a sweep, so that a source is read once for all of them.
 
 The pipelines come with one sink each. Of those that are ready, the one at the head of the longest chain leads, and
-its dearest array is the *anchor*, whose axes are the sweep's. Sinks that read the same chunks of it join, and so do
+its costliest array is the *anchor*, whose axes are the sweep's. Sinks that read the same chunks of it join, and so do
 sinks that need only what those make of the same block. The result stands if it fits and the cost model prefers it.
 """
 
@@ -50,7 +50,7 @@ def _reading_seconds(array: Stored, track: Track, settings: Settings) -> float:
     return elements(track) * cost_model.ADDITION if large else 0
 
 
-def _made_anew(pipeline: Pipeline, settings: Settings) -> Buffer | None:
+def _filled_by_user_function(pipeline: Pipeline, settings: Settings) -> Buffer | None:
     """Return the large buffer that a block function fills, as when it loads files. Other sinks can line up on that."""
     sink = pipeline.sinks[0]
     target, calls = sink.targets[0], any(operator.user_calls for operator in pipeline.operators)
@@ -59,14 +59,20 @@ def _made_anew(pipeline: Pipeline, settings: Settings) -> Buffer | None:
 
 
 def _boxes_made(pipeline: Pipeline, heavy: Sequence[Stored]) -> Buffer | None:
-    """Return the boxes that a sink fills, unless it opens others. Their readers line up on them, not on its source."""
+    """Return the buffer of boxed objects that a sink fills, unless it also reads such a buffer.
+
+    The sinks that read those objects line up on that buffer, and not on this sink's source.
+    """
     target = pipeline.sinks[0].targets[0]
     is_first = not any(isinstance(array, Buffer) and array.dtype == BOXED for array in heavy)
     return target if is_first and isinstance(target, Buffer) and target.dtype == BOXED else None
 
 
 def _reordered(pipeline: Pipeline, heavy: Sequence[Stored]) -> Buffer | None:
-    """Return a name for an array in the order in which a sink visits it by label. Sinks with those labels line up."""
+    """Return a stand-in for the array that a sink visits in the order of its labels.
+
+    Sinks that visit the same array by the same labels get the same stand-in, and so line up with each other.
+    """
     operator = pipeline.sinks[0].operator
     if not (heavy and isinstance(operator, GroupedByRuns) and operator.route):
         return None
@@ -87,7 +93,7 @@ class _Sharing:
             weights = {array: _reading_seconds(array, track, self.settings) for array, track in own.items()}
             heavy = sorted(filter(weights.__getitem__, own), key=weights.__getitem__, reverse=True)
             anchor = _boxes_made(pipeline, heavy) or _reordered(pipeline, heavy)
-            if made := anchor or (not heavy and _made_anew(pipeline, self.settings)):
+            if made := anchor or (not heavy and _filled_by_user_function(pipeline, self.settings)):
                 heavy, own = [made], {**own, made: tracks(Load(made))[made]}
             sources = {buffer: writers[buffer] for buffer in pipeline.reads if buffer in writers}
             overwrites = any(isinstance(to, Writer) and to in outline.disturbed for to in pipeline.sinks[0].targets)
@@ -98,9 +104,8 @@ class _Sharing:
         self.followers: dict[Member, list[Member]] = {member: [] for member in self.members}
         self.heights: dict[Member, int] = {}
         for member in reversed(self.members):
-            self.heights[member] = bool(member.heavy) + max(
-                map(self.heights.__getitem__, self.followers[member]), default=0
-            )
+            after = max((self.heights[follower] for follower in self.followers[member]), default=0)
+            self.heights[member] = after + 1 if member.heavy else after
             for source in self.waits[member]:
                 self.followers[source].append(member)
         self.queue: list[tuple[bool, int, int]] = []
@@ -138,26 +143,28 @@ class _Sharing:
                     self._release(follower)
 
     def _led_by(self, leader: Member) -> tuple[Sequence[Member], Pipeline]:
+        """Return the sinks that share a leader's sweep, and their pipeline. Fewer are tried until sharing pays."""
         if leader.heavy and (self.followers[leader] or any(len(self.ready[array]) > 1 for array in leader.heavy)):
             anchor = leader.heavy[0]
             # A block that held all the parts of a group would hold chunks from all over its array.
-            takes_axes = not isinstance(leader.sink.operator, GroupedByRuns)
-            sweep = self._gathered(leader, self.most.get(anchor, _MOST_SINKS), takes_axes)
+            may_span_axes = not isinstance(leader.sink.operator, GroupedByRuns)
+            sweep = self._gathered(leader, self.most.get(anchor, _MOST_SINKS), may_span_axes)
             while len(sweep.members) > 1:
                 placements = self._placed_for(sweep.members)
                 pipeline = sweep.pipeline(placements, self.found)
                 if pipeline is not None and self._is_better(pipeline, sweep, placements):
                     self.most[anchor] = min(2 * self.most.get(anchor, _MOST_SINKS), _MOST_SINKS)
                     return sweep.members, pipeline
-                if sweep.took_axes:
-                    sweep = self._gathered(leader, self.most.get(anchor, _MOST_SINKS), takes_axes=False)
+                if sweep.spans_axes:
+                    sweep = self._gathered(leader, self.most.get(anchor, _MOST_SINKS), may_span_axes=False)
                     continue
                 self.most[anchor] = max(len(sweep.members) // 2, 2)
-                sweep = self._gathered(leader, len(sweep.members) // 2, sweep.takes_axes)
+                sweep = self._gathered(leader, len(sweep.members) // 2, sweep.may_span_axes)
         return [leader], leader.pipeline
 
-    def _gathered(self, leader: Member, most: int, takes_axes: bool) -> Sweep:
-        sweep = Sweep(leader, self.settings, takes_axes)
+    def _gathered(self, leader: Member, most: int, may_span_axes: bool) -> Sweep:
+        """Return a sweep of up to `most` sinks: those that read the leader's chunks, and their followers."""
+        sweep = Sweep(leader, self.settings, may_span_axes)
         tried, searched, taken = {leader}, set[Stored](), 0
         while taken < len(sweep.members) < most:
             fresh, taken = sweep.members[taken:], len(sweep.members)
@@ -188,6 +195,7 @@ class _Sharing:
         return ChainMap(passing, self.placements)
 
     def _is_better(self, shared: Pipeline, sweep: Sweep, placements: Placements) -> bool:
+        """Return whether a shared pipeline is at least as quick as its sinks would be by themselves."""
         members = sweep.members
         settings, apart = self.settings, [member.pipeline for member in members]
         work = sum(map(cost_model.total, apart))
@@ -200,7 +208,7 @@ class _Sharing:
         seconds = work / at_once + len(members) * cost_model.task_seconds(settings)
         # A pass is worth some idle threads, but not blocks that span an axis along which they could have worked.
         decoded = [pipeline.decoded for pipeline in apart]
-        if sum(decoded) - shared.decoded > cost_model.MOST_REREADING * max(decoded) and not sweep.took_axes:
+        if sum(decoded) - shared.decoded > cost_model.MOST_REREADING * max(decoded) and not sweep.spans_axes:
             seconds = min(seconds * cost_model.WORTH_A_PASS, max(work, seconds))
         return elapsed(shared, placements, settings) <= seconds
 

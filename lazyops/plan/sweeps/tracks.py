@@ -14,8 +14,8 @@ from lazyops_scheduler.storage import Reader
 
 Stored = Reader | Buffer
 
-_MINOR = 4
-"""A path that reads less than this part of what another does, such as a boundary's padding, sets no direction."""
+_MINOR_RATIO = 4
+"""A path that reads this many times less than another, such as a boundary's padding, sets no direction."""
 
 
 class Trace(NamedTuple):
@@ -67,6 +67,7 @@ def elements(track: Track) -> int:
 
 
 def _after(track: Track, follow: Follow, length: int) -> Trace:
+    """Return the trace along one axis of an input, given its consumer's track and how the consumer follows it."""
     if follow.axis is None:
         return Trace(None, 0, follow.start, range(follow.start, follow.start + follow.length))
     outer = track[follow.axis]
@@ -79,10 +80,11 @@ def _after(track: Track, follow: Follow, length: int) -> Trace:
 
 
 def _merged(paths: list[Track]) -> Track:
+    """Return one track that covers all the paths by which a sink reaches an array."""
     main = max(paths, key=elements)
     merged = list(main)
     for path in paths:
-        minor = elements(path) * _MINOR < elements(main)
+        minor = elements(path) * _MINOR_RATIO < elements(main)
         for at, (known, other) in enumerate(zip(merged, path, strict=True)):
             span = range(min(known.span.start, other.span.start), max(known.span.stop, other.span.stop))
             if known.axis is None or not (minor or known[:2] == other[:2]):

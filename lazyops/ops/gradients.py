@@ -16,11 +16,11 @@ from lazyops.ops.terms import Term, Value, call, nonzero, where
 Gradient = Callable[..., tuple[Value, ...]]
 
 
-def _flat(g: Term, y: Term, *operands: Term) -> tuple[Value, ...]:
+def _zero_slope(g: Term, y: Term, *operands: Term) -> tuple[Value, ...]:
     return (0,) * len(operands)
 
 
-def _cosine_of_sine(x: Term) -> Term:
+def _sqrt_one_minus_square(x: Term) -> Term:
     return call("sqrt", (1 - x) * (1 + x))
 
 
@@ -34,7 +34,7 @@ def _gelu_slope(x: Term) -> Term:
 
 
 def _if_greater(g: Term, a: Term, b: Term) -> Term:
-    """Equal operands share the gradient, and NaN gives it to both."""
+    """Return g where a is the greater operand. Equal operands share it, and NaN gives it to both."""
     return where(a < b, 0, where(call("equal", a, b), 0.5 * g, g))
 
 
@@ -51,16 +51,16 @@ def _angle(g: Term, y: Term, a: Term, b: Term) -> tuple[Value, ...]:
 
 GRADIENTS: dict[str, Gradient] = {
     "abs": lambda g, y, x: (g * call("sign", x),),
-    "acos": lambda g, y, x: (-g / _cosine_of_sine(x),),
+    "acos": lambda g, y, x: (-g / _sqrt_one_minus_square(x),),
     "acosh": lambda g, y, x: (g / (call("sqrt", x - 1) * call("sqrt", x + 1)),),
     "add": lambda g, y, a, b: (g, g),
-    "asin": lambda g, y, x: (g / _cosine_of_sine(x),),
+    "asin": lambda g, y, x: (g / _sqrt_one_minus_square(x),),
     "asinh": lambda g, y, x: (g / call("hypot", x, 1),),
     "astype": lambda g, y, x: (g,),
     "atan": lambda g, y, x: (g / (1 + x * x),),
     "atan2": _angle,
     "atanh": lambda g, y, x: (g / ((1 - x) * (1 + x)),),
-    "ceil": _flat,
+    "ceil": _zero_slope,
     "conj": lambda g, y, x: (g,),
     "copysign": lambda g, y, a, b: (g * call("sign", a) * call("copysign", 1, b), 0),
     "cos": lambda g, y, x: (-g * call("sin", x),),
@@ -70,11 +70,11 @@ GRADIENTS: dict[str, Gradient] = {
     "erfc": lambda g, y, x: (-g * _erf_slope(x),),
     "exp": lambda g, y, x: (g * y,),
     "expm1": lambda g, y, x: (g * call("exp", x),),
-    "floor": _flat,
-    "floor_divide": _flat,
+    "floor": _zero_slope,
+    "floor_divide": _zero_slope,
     "gelu": lambda g, y, x: (g * _gelu_slope(x),),
     "hypot": lambda g, y, a, b: (g * (a / nonzero(y)), g * (b / nonzero(y))),
-    "imag": _flat,
+    "imag": _zero_slope,
     "log": lambda g, y, x: (g / x,),
     "log10": lambda g, y, x: (g / x / math.log(10),),
     "log1p": lambda g, y, x: (g / (1 + x),),
@@ -89,9 +89,9 @@ GRADIENTS: dict[str, Gradient] = {
     "real": lambda g, y, x: (g,),
     "reciprocal": lambda g, y, x: (-g * y * y,),
     "remainder": lambda g, y, a, b: (g, -g * call("floor_divide", a, b)),
-    "round": _flat,
+    "round": _zero_slope,
     "sigmoid": lambda g, y, x: (g * (y * call("sigmoid", -x)),),
-    "sign": _flat,
+    "sign": _zero_slope,
     "sin": lambda g, y, x: (g * call("cos", x),),
     "sinh": lambda g, y, x: (g * call("cosh", x),),
     "softplus": lambda g, y, x: (g * call("sigmoid", x),),
@@ -100,6 +100,6 @@ GRADIENTS: dict[str, Gradient] = {
     "subtract": lambda g, y, a, b: (g, -g),
     "tan": lambda g, y, x: (g * (1 + y * y),),
     "tanh": lambda g, y, x: (g * ((1 - y) * (1 + y)),),
-    "trunc": _flat,
+    "trunc": _zero_slope,
     "where": lambda g, y, condition, a, b: (0, where(condition, g, 0), where(condition, 0, g)),
 }

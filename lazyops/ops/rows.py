@@ -128,7 +128,7 @@ def apply(op: Op, *operands: Operand, name: str | None = None) -> Node:
     except ScalarOverflowError:
         if op.name not in COMPARISONS or dtypes[0].kind not in "iu" or not arrays:
             raise
-        nodes = _beyond_every_integer(name, operands, device)
+        nodes = _compared_as_infinity(name, operands, device)
     if op.compose is not None:
         return _composed(op, op.compose, nodes, name)
     if arrays <= 1:  # no shapes or devices to reconcile
@@ -144,7 +144,7 @@ def _composed(op: Op, compose: Callable[..., Node], operands: Sequence[Node], na
     return Tag.intern((result, *operands), TagParams(op.name, Opaque(op.gradient)))
 
 
-def _beyond_every_integer(name: str, operands: Sequence[Operand], device: str) -> list[Node]:
+def _compared_as_infinity(name: str, operands: Sequence[Operand], device: str) -> list[Node]:
     """Return the operands of a comparison with an integer outside the dtype, which compares as an infinity does."""
     limits = [(math.inf if x > 0 else -math.inf) if isinstance(x, int) else x for x in operands]
     return [as_dtype(name, operand, FLOAT64, device) for operand in limits]

@@ -32,9 +32,10 @@ from lazyops_scheduler.program import Block
 
 OP = "concat"
 _LEAST_PARTS = 24
-LARGEST = 2**22
+MOST_PART_ELEMENTS = 2**22
 """Elements of an array that is selected for one part. A larger one takes longer to compute than to plan."""
 _MOST_STACKED = 2**10
+"""Elements of an array in memory that may differ from part to part. The parts' arrays are stacked into one."""
 
 Alike = tuple[Node, ...]
 """The nodes that have one place in the formula, one for each part."""
@@ -76,7 +77,7 @@ def has_many_parts(node: Node) -> bool:
 
 def _selects(node: Node) -> bool:
     """Return whether a node is a small view, or takes a vector of positions that are in memory."""
-    if type(node) not in (View, Gather) or node.symbolic or math.prod(node.extents) > LARGEST:
+    if type(node) not in (View, Gather) or node.symbolic or math.prod(node.extents) > MOST_PART_ELEMENTS:
         return False
     if type(node) is View:
         return True
@@ -153,7 +154,8 @@ def _steps(parts: Alike, joined: Node, leaves: set[Node], users: Mapping[Node, s
     is_private = sum(map(len, computed)) == len(own) and all(users[node] - own <= {joined} for node in own)
     computes = any(type(step[0]) not in (View, Concat, Reshape) for step in computed)
     views = [step for step in steps if step[0] in leaves and type(step[0]) is View and len(set(step)) > 1]
-    return list(steps) if is_private and computes and all(len(moving_axes(step)) == 1 for step in views) else []
+    move_along_one_axis = all(len(moving_axes(step)) == 1 for step in views)
+    return list(steps) if is_private and computes and move_along_one_axis else []
 
 
 def moving_axes(views: Alike) -> list[int]:
@@ -163,6 +165,7 @@ def moving_axes(views: Alike) -> list[int]:
 
 
 def _batched(steps: Sequence[Alike], leaves: set[Node], forms: Forms) -> Node:
+    """Return the value of the last step for all the parts, along a leading axis."""
     made: dict[Alike, Node] = {}
     for step in steps:
         first, count = step[0], len(step)

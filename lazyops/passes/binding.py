@@ -73,8 +73,11 @@ def _check_facts(op: str, placeholder: Node, array: Node) -> None:
 
 def _solved(length: Dim, actual: Dim, values: Mapping[Atom, Dim]) -> dict[Atom, Dim] | None:
     """Return the value of the one symbol still open in a length, if the length is linear in it."""
-    open_ = {atom for atom in dims.atoms(length) if isinstance(atom, dims.Symbol) and atom not in values}
-    if len(open_) != 1 or not dims.is_linear(length, symbol := open_.pop()):
+    unbound = {atom for atom in dims.atoms(length) if isinstance(atom, dims.Symbol) and atom not in values}
+    if len(unbound) != 1:
+        return None
+    (symbol,) = unbound
+    if not dims.is_linear(length, symbol):
         return None
     at_zero, at_one = (dims.substitute(length, {**values, symbol: trial}.get) for trial in (0, 1))
     if at_one == at_zero:

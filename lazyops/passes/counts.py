@@ -70,7 +70,7 @@ def with_counts(
 
 
 def _supposing(node: Node, forms: Forms, lengths: Mapping[Atom, Dim]) -> Node | None:
-    """Return the form of a check or a reshape that supposed lengths do not fit."""
+    """Return a form of a reshape or a check that lets supposed lengths through, although they do not fit it."""
     if isinstance(node, Reshape):
         shape = tuple(dims.substitute(length, lengths.get) for length in node.shape)
         operand = forms[node.inputs[0]]

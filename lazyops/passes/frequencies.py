@@ -23,7 +23,7 @@ from lazyops.primitives.group_reduce import GroupParams, GroupReduce
 from lazyops.primitives.reinterpret import Reinterpret, ReinterpretParams
 
 _LEAST_REPEATS = 64
-"""Elements for each value of the dtype, from which the tables cost little beside the count."""
+"""The array needs this many elements for each value of its dtype, so that the tables cost little beside the count."""
 
 
 def count_values_first(node: Node) -> Node:

@@ -34,20 +34,20 @@ from lazyops_scheduler.operators.reduction.group_runs import encode_runs
 from lazyops_scheduler.program import Block
 
 _LEAST_INTERLEAVED, _LEAST_CONSECUTIVE = 3, 8
-"""Groups from which this pays. One that is a stretch of the array costs less by itself than one that is spread out."""
+"""The fewest groups for which this pays: if their elements are interleaved, and if each is a stretch of the array."""
 _LARGEST_READ_TWICE = 2**20
-"""Elements of such a stretch. By itself it is reduced and used in one pass, which for more saves more than planning."""
+"""The largest stretch to take in. By itself it is reduced and used in one pass, and here in two."""
 _LEAST_ALIKE = 3 / 4
 """The share of the parts that must have one formula. The others stay as they are."""
-_KINDS = {"any": "max", "all": "min"}
+_GROUP_KINDS = {"any": "max", "all": "min"}
 
 
-class _Unlike(Exception):
+class _PartsDiffer(Exception):
     """The parts differ, or their formula cannot be applied to all groups at once."""
 
     def __init__(self, alike: Sequence[int] = ()) -> None:
         self.alike = alike
-        """Which of them may yet do."""
+        """The parts that agree with each other, and so are worth trying again by themselves."""
 
 
 class _Form(NamedTuple):
@@ -55,8 +55,9 @@ class _Form(NamedTuple):
 
     node: Node
     axis: int | None = None
-    """That of the elements. With none, the node has a leading axis of groups, unless it is the same for all."""
+    """The axis of the elements. With none, the node has a leading axis of groups, unless it is shared."""
     is_shared: bool = False
+    """Whether the node is the same for all groups."""
 
 
 def compute_groups_together(roots: Sequence[Node]) -> list[Node]:
@@ -86,7 +87,7 @@ def compute_groups_together(roots: Sequence[Node]) -> list[Node]:
 
     try:
         grouped = rewrite((node for node in order if node not in absorbed), group_parts).of(roots)
-    except _Unlike:
+    except _PartsDiffer:
         return list(roots)
     # A step that something else needs too would be computed twice.
     twice = (node for node in topological(grouped) if node in absorbed)
@@ -102,28 +103,30 @@ def _loop_of(joined: Node) -> _Loop | None:
     while len(places) >= max(_LEAST_ALIKE * len(joined.inputs), _LEAST_INTERLEAVED):
         try:
             return _Loop(joined, places)
-        except _Unlike as unlike:
-            places = [places[at] for at in unlike.alike]
+        except _PartsDiffer as difference:
+            places = [places[at] for at in difference.alike]
     return None
 
 
-def _agreeing(keys: Sequence[Any]) -> None:
+def _require_equal(keys: Sequence[Any]) -> None:
     """Raise unless some keys, one for each part, are equal."""
     if len(counts := Counter(keys)) > 1:
         ((common, _),) = counts.most_common(1)
-        raise _Unlike([at for at, key in enumerate(keys) if key == common])
+        raise _PartsDiffer([at for at, key in enumerate(keys) if key == common])
 
 
 def _selections(step: Alike) -> tuple[int, list[Selection]] | None:
     """Return the axis along which some nodes select from one array, and what each does."""
     first = step[0]
     other = next(node for node in step if node is not first)
-    for axis in range(first.ndim if first.ndim == other.ndim else 0):
+    if first.ndim != other.ndim:
+        return None
+    for axis in range(first.ndim):
         if selection_along(first, axis).whole is selection_along(other, axis).whole:
-            _agreeing([node.ndim for node in step])
+            _require_equal([node.ndim for node in step])
             found = [selection_along(node, axis) for node in step]
             # A view of a slice is one view, so under it lies all of the array, and not the group.
-            _agreeing([(each.whole, each.whole is node) for each, node in zip(found, step, strict=True)])
+            _require_equal([(each.whole, each.whole is node) for each, node in zip(found, step, strict=True)])
             return axis, found
     return None
 
@@ -140,15 +143,20 @@ def _operation(node: Node) -> Any:
 
 
 class _Loop:
-    """The parts at some `places` of a concatenation, as the steps of one formula over groups."""
+    """The parts at some `places` of a concatenation, as the steps of one formula over groups.
+
+    A *step* is the nodes that have one place in the formula, one for each part. Making a `_Loop` raises `_PartsDiffer`
+    unless every step can be computed for all groups at once.
+    """
 
     def __init__(self, joined: Node, places: Sequence[int]) -> None:
         self.places, self.parts = places, tuple([unmarked(joined.inputs[place]) for place in places])
         self.steps: dict[Alike, None] = {}
-        """Inputs first."""
+        """All the steps, inputs first."""
         self.operands: dict[Alike, list[Alike]] = {}
-        """Of the steps that compute."""
+        """The inputs of each step that computes something."""
         self.selections: dict[Alike, tuple[int, list[Selection]]] = {}
+        """For each step that selects the groups from an array, the axis and the selections."""
         pending = [self.parts]
         while pending:
             step = pending[-1]
@@ -159,43 +167,49 @@ class _Loop:
             else:
                 self.steps[pending.pop()] = None
         if not self.selections or all(type(step[0]) in (View, Concat, Reshape) for step in self.operands):
-            raise _Unlike
+            raise _PartsDiffer
         axis, groups = max(self.selections.values(), key=lambda found: sum(len(each.positions) for each in found[1]))
         self.lengths = [len(group.positions) for group in groups]
         positions = np.concatenate([group.positions for group in groups])
         self.order = np.argsort(positions, kind="stable")
         """Which element of the groups, laid end to end, comes at each place."""
         self.labels = np.repeat(np.arange(len(groups)), self.lengths)[self.order]
+        """The group of each element, in the array's order."""
         self.firsts = np.cumsum(self.lengths) - self.lengths
+        """Where each group starts, if they are laid end to end."""
         self.ranks = self.order - self.firsts[self.labels]
+        """The position of each element within its group, in the array's order."""
         if 0 in self.lengths or not np.diff(positions[self.order]).all():
-            raise _Unlike
+            raise _PartsDiffer
         self.axes: dict[Alike, int | None] = {}
+        """For each step, the axis along which it has the groups' elements, if any."""
         self.picks: dict[Alike, int] = {}
         """The views that take one position of their own for each group, with the axis of their input."""
         for step in self.steps:
             self.axes[step] = self._axis_of(step)
         if self.axes[self.parts] not in (None, joined.params.axis) or not self._pays(groups[0].whole, axis):
-            raise _Unlike
+            raise _PartsDiffer
 
     def _examine(self, step: Alike) -> None:
+        """Enter a step in `selections` or `operands`, unless it is a leaf. Raise if its nodes differ."""
         if len(set(step)) == 1:
             return
         if found := _selections(step):
             self.selections[step] = found
             return
-        _agreeing(list(map(_operation, step)))
+        _require_equal(list(map(_operation, step)))
         if step[0].inputs:
             if batching.batched_params(step[0], 1) is None:
-                raise _Unlike
+                raise _PartsDiffer
             self.operands[step] = list(zip(*(map(unmarked, node.inputs) for node in step), strict=True))
 
     def _pays(self, whole: Node, axis: int) -> bool:
+        """Return whether the groups are interleaved, or else many and small enough."""
         count = len(self.lengths)
         if np.count_nonzero(np.diff(self.labels)) >= count:
             return True
         largest = max(self.lengths) * math.prod(whole.extents) // whole.extents[axis]
-        most = batching.LARGEST if self.axes[self.parts] is None else _LARGEST_READ_TWICE
+        most = batching.MOST_PART_ELEMENTS if self.axes[self.parts] is None else _LARGEST_READ_TWICE
         return count >= _LEAST_CONSECUTIVE and largest <= most and max(self.lengths) > 1
 
     def _axis_of(self, step: Alike) -> int | None:
@@ -205,7 +219,8 @@ class _Loop:
         below = {at: axis for at, operand in enumerate(operands) if (axis := self.axes[operand]) is not None}
         varying = [axis for axis in range(first.ndim) if len({node.shape[axis] for node in step}) > 1]
         if step in self.selections:
-            axes = {self.selections[step][0] if varying or first.extents[self.selections[step][0]] > 1 else None}
+            along = self.selections[step][0]
+            axes = {along if varying or first.extents[along] > 1 else None}
         elif below and type(first) is View:
             widest = step[self.lengths.index(max(self.lengths))]
             axes = {at for at, own in enumerate(widest.params.axes) if own.source == below[0]}
@@ -213,14 +228,14 @@ class _Loop:
         elif below:
             axes = {first.axis_map(at)[axis] for at, axis in below.items()}
             if type(first) is Reshape or (None in axes and not self._reduces_by_label(first)):
-                raise _Unlike
+                raise _PartsDiffer
         else:
             axes = {*varying} or {None}
         axis = axes.pop()
         if axes or not set(varying) <= {axis} or (varying and not below and operands and type(first) is not View):
-            raise _Unlike
+            raise _PartsDiffer
         if axis is not None and [node.shape[axis] for node in step] != self.lengths:
-            raise _Unlike
+            raise _PartsDiffer
         if type(first) is View and operands:
             self._check_views(step, below.get(0), axis)
         return axis
@@ -232,17 +247,17 @@ class _Loop:
         source = moving[0] if moving else source
         follows = source is not None and any(each.source == source for each in widest.axes)
         if follows and (moving or axis is None or any(view.params.starts[source] for view in step)):
-            raise _Unlike
+            raise _PartsDiffer
         if source is not None and not follows:
             self.picks[step] = source
         keys = []
         for (starts, axes), length in zip((view.params for view in step), self.lengths, strict=True):
             if axis is not None:
                 if length > 1 and axes[axis][:2] != ((source, 1) if follows else (None, 0)):
-                    raise _Unlike
+                    raise _PartsDiffer
                 axes = (*axes[:axis], *axes[axis + 1 :])
             keys.append((starts if source is None else (*starts[:source], *starts[source + 1 :]), axes))
-        _agreeing(keys)
+        _require_equal(keys)
 
     def _reduces_by_label(self, node: Node) -> bool:
         if type(node) is not Reduce:
@@ -259,6 +274,7 @@ class _Loop:
 
     @property
     def _ascends(self) -> bool:
+        """Whether each group has its elements in the array's order."""
         return bool(np.delete(np.diff(self.places_of_elements), self.firsts[1:] - 1).min(initial=1) > 0)
 
     @functools.cached_property
@@ -275,11 +291,13 @@ class _Loop:
             return selection_along(batching.rejoined(joined, [(self.places, node)], forms), axis)
         others = sorted(set(range(len(joined.inputs))) - set(self.places))
         whole = Concat.make((node, *(forms[joined.inputs[place]] for place in others)), joined.params)
-        owners = np.repeat(turns := [*self.places, *others], [joined.inputs[place].extents[axis] for place in turns])
+        turns = [*self.places, *others]
+        owners = np.repeat(turns, [joined.inputs[place].extents[axis] for place in turns])
         positions = np.concatenate([self.places_of_elements, np.arange(len(self.order), len(owners))])
         return Selection(whole, positions[np.argsort(owners, kind="stable")])
 
     def _made(self, step: Alike, operands: Sequence[_Form], forms: Forms) -> _Form:
+        """Return a step for all groups, given its operands for all groups."""
         first, axis, count = step[0], self.axes[step], len(step)
         if step in self.selections:
             along, found = self.selections[step]
@@ -306,6 +324,7 @@ class _Loop:
         return _Form(batching.applied(first, batched, count))
 
     def _viewed(self, step: Alike, operand: _Form, axis: int | None) -> _Form:
+        """Return a step of views that pass the elements on, pick one for each group, or broadcast along them."""
         (starts, axes), (x, source, is_shared) = step[0].params, operand
         if (along := self.picks.get(step)) is not None:
             positions = np.array([view.params.starts[along] for view in step])
@@ -337,7 +356,7 @@ class _Loop:
         if not shape:
             return self._broadcast(operand, ViewParams((), tuple(ViewAxis(None, 0, n) for n in user.shape)), axis)
         if axis not in (own := user.axis_map(position)):
-            raise _Unlike
+            raise _PartsDiffer
         # Groups of equal lengths hide that an array has their axis.
         axis, lead = own.index(axis), int(not operand.is_shared)
         if type(x) is View and x.params.axes[axis + lead].source is None:
@@ -356,7 +375,7 @@ class _Loop:
     def _by_label(self, reduce: Node, x: Node, axis: int) -> Node:
         """Return a reduction for each group, along a first axis."""
         (kind, axes, dtype), count = reduce.params, len(self.lengths)
-        kind, skips_nan = _KINDS.get(kind, kind.removeprefix("nan")), kind.startswith("nan")
+        kind, skips_nan = _GROUP_KINDS.get(kind, kind.removeprefix("nan")), kind.startswith("nan")
         if kind == "sum":
             kind, skips_nan, x = _without_masking(x)
         runs = encode_runs(self.labels) if axis == axes[0] else b""
@@ -373,7 +392,10 @@ def _operands_of(node: Node | None, op: str) -> Sequence[Node]:
 
 
 def _without_masking(summed: Node) -> tuple[str, bool, Node]:
-    """Return the kind of reduction that gives a sum, whether it skips NaN, and its values."""
+    """Return the kind of reduction that gives a sum, whether it skips NaN, and its values.
+
+    This recognises `where(x != x, 0, x)` as a sum of x that skips NaN, and `astype(~(x != x))` as a count of x.
+    """
     match _operands_of(summed, "where"):
         case gaps, zero, x if _operands_of(gaps, "not_equal") == (x, x) and not zero.shape:
             if batching.small_value(zero) == 0:

@@ -20,15 +20,16 @@ def drop_identities(node: Node) -> Node:
     kept = None
     if op in _NEUTRAL and node.dtype.kind in "iuf":
         left, right = operands
-        if _is(right, _NEUTRAL[op]):
+        if _is_constant(right, _NEUTRAL[op]):
             kept = left
-        elif op in ("add", "multiply") and _is(left, _NEUTRAL[op]):
+        elif op in ("add", "multiply") and _is_constant(left, _NEUTRAL[op]):
             kept = right
-        elif op == "pow" and _is(right, 2.0):
+        elif op == "pow" and _is_constant(right, 2.0):
             return build.elementwise("multiply", (left, left), node.dtype)
-        elif op == "pow" and node.dtype.itemsize >= 4 and (_is(right, 3.0) or _is(right, 4.0)):
-            square = build.elementwise("multiply", (left, left), node.dtype)  # With the next, within 3 ULP.
-            return build.elementwise("multiply", (square, left if _is(right, 3.0) else square), node.dtype)
+        elif op == "pow" and node.dtype.itemsize >= 4 and (_is_constant(right, 3.0) or _is_constant(right, 4.0)):
+            # The two products are within 3 ULP of the power.
+            square = build.elementwise("multiply", (left, left), node.dtype)
+            return build.elementwise("multiply", (square, left if _is_constant(right, 3.0) else square), node.dtype)
     elif op in ("floor_divide", "remainder") and node.dtype.kind in "iu" and isinstance(operands[1], Const):
         return _by_bits(node)
     elif op in ("positive", "astype"):
@@ -44,18 +45,15 @@ def _by_bits(node: Node) -> Node:
     """Return a division of integers by a power of two as a shift, or its remainder as a mask."""
     left, right = node.inputs
     divisor = int(cast(Const, right).value)
-    if (
-        divisor < 1
-        or divisor.bit_count() > 1
-        or not (left.dtype == right.dtype == node.dtype and left.shape == node.shape)
-    ):
+    is_power_of_two = divisor >= 1 and divisor.bit_count() == 1
+    if not (is_power_of_two and left.dtype == right.dtype == node.dtype and left.shape == node.shape):
         return node
-    is_rest = node.params.op == "remainder"
-    bits = build.constant(divisor - 1 if is_rest else divisor.bit_length() - 1, node.dtype, node.device)
-    return build.elementwise("bitwise_and" if is_rest else "bitwise_right_shift", (left, bits), node.dtype)
+    is_remainder = node.params.op == "remainder"
+    bits = build.constant(divisor - 1 if is_remainder else divisor.bit_length() - 1, node.dtype, node.device)
+    return build.elementwise("bitwise_and" if is_remainder else "bitwise_right_shift", (left, bits), node.dtype)
 
 
-def _is(node: Node, number: float) -> bool:
+def _is_constant(node: Node, number: float) -> bool:
     if not isinstance(node, Const) or node.dtype.kind not in "iuf":
         return False
     value = node.value.item()

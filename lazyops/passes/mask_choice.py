@@ -36,8 +36,8 @@ class Known(NamedTuple):
 
 
 def masked_in_place(order: Sequence[Node]) -> dict[Node, Known | None]:
-    """Return the chosen ones among a graph's nodes, each with its mask if that is not simply its second input."""
-    selections = [node for node in order if _is_masking(node) or _listed(node) is not None]
+    """Return the selections to fold in place, each with its mask if that is not simply its second input."""
+    selections = [node for node in order if _is_masking(node) or _ascending_indices(node) is not None]
     if not selections:
         return {}
     read = _elements_read(order)
@@ -61,7 +61,7 @@ def _is_masking(node: Node) -> bool:
     return type(node) is Repeat and node.inputs[1].dtype.kind == "b"
 
 
-def _listed(node: Node) -> Block | None:
+def _ascending_indices(node: Node) -> Block | None:
     """Return the indices of a gather that a mask could stand for: they are at hand, in range and ascending."""
     if type(node) is not Gather or len(node.inputs) != 2 or node.symbolic or node.inputs[1].ndim != 1:
         return None
@@ -81,13 +81,16 @@ def _elements_read(order: Sequence[Node]) -> dict[Node, float]:
             spans = node.params.strided().hull(whole(node.extents))
             grain = source.params.reader.grain if source.params.reader.decodes else None
             size = math.prod(map(max, map(len, spans), grain)) if grain else size
-        read[node] = size if not node.inputs else min(size, below) if type(node) is View else below
+        if not node.inputs:
+            read[node] = size
+        else:
+            read[node] = min(size, below) if type(node) is View else below
     return read
 
 
 def _spanned(node: Node) -> int:
     """Return about how much of its axis a selection is spread over."""
-    if (indices := _listed(node)) is not None:
+    if (indices := _ascending_indices(node)) is not None:
         return int(indices[-1] - indices[0]) + 1
     counted, made = node.params.tally
     return sum(length for length, count in zip(counted.sizes(), made.sizes(), strict=True) if count)

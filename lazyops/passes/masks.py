@@ -81,18 +81,18 @@ def fold_under_masks(roots: Sequence[Node]) -> list[Node]:
                 node = View.make((_gathered(selection),), ViewParams.identity(node.shape))
             selections[node] = selection
             if node.dtype.kind == "b" and node.ndim == 1 and not (selection.checks or selection.tally):
-                lengths[Length(given)] = dims.from_atom(Length(_both(selection)))
+                lengths[Length(given)] = dims.from_atom(Length(_combined_mask(selection)))
         elif any(own):
             node = _folded(node, own) or node
         elif type(node) is Iota and node.symbolic:
-            node = _counted(node) or node
+            node = _length_as_sum(node) or node
         return None if node is plain else node
 
     return rewrite(order, fold_in_place, lengths=lengths).of(roots)
 
 
-def _both(inner: Selection) -> Node:
-    """Return the one mask that stands for a selection's mask and then the selection, taken as a mask."""
+def _combined_mask(inner: Selection) -> Node:
+    """Return the one mask that selects what `m[k]` selects from `x[k]`, given `m[k]` as a selection."""
     return call("logical_and", Term(inner.mask), Term(inner.whole)).node
 
 
@@ -107,7 +107,7 @@ def _masking(node: Node, own: Sequence[Selection | None], known: Known | None) -
         return Selection(node.inputs[0], known.mask, node.params.axis, known.tally)
     (x, mask), (axis, tally) = own, node.params
     if x and mask and (x.mask, x.axis) == (mask.mask, axis) and not (tally or mask.tally or mask.checks):
-        return x._replace(mask=_both(mask))
+        return x._replace(mask=_combined_mask(mask))
     return Selection(node.inputs[0], node.inputs[1], axis, tally)
 
 
@@ -124,6 +124,7 @@ def _selected(node: Node, own: Sequence[Selection | None]) -> Selection | None:
 
 
 def _checks(own: Sequence[Selection | None]) -> tuple[Node, ...]:
+    """Return the checks of several selections, each once."""
     return tuple({check.params: check for each in filter(None, own) for check in each.checks}.values())
 
 
@@ -205,6 +206,7 @@ def _folded(node: Node, own: Sequence[Selection | None]) -> Node | None:
 
 
 def _reduced(node: Node, selection: Selection) -> Node | None:
+    """Return a reduction of a selection as one of the whole array, filled with the reduction's identity."""
     kind, x = node.params.kind, selection.whole
     if kind == "deviations":  # NaN stands for what is left out, so a NaN that is selected has to be found apart.
         total = Reduce.intern((selection.filled(math.nan),), node.params._replace(kind="nandeviations"))
@@ -229,7 +231,7 @@ def _identity(kind: str, dtype: DType) -> Any:
     return int(kind in ("prod", "all"))
 
 
-def _counted(node: Node) -> Node | None:
+def _length_as_sum(node: Node) -> Node | None:
     """Return a selection's length, where it is wanted as a number, as the sum of its mask."""
     length, start = node.params[:2]
     atoms = set(dims.atoms(start))

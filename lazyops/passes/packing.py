@@ -1,4 +1,4 @@
-"""Batching: the same short expression of many small arrays becomes one expression of one long array."""
+"""Packing: the same short expression of many small arrays becomes one expression of one long array."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from lazyops_scheduler.storage.arrays.resident import Resident
 
 LEAST_MEMBERS = 8
 _LARGEST_MEMBER = 2**15
-_DEEPEST = 8
+_MOST_DEPTH = 8
 
 
 class Packing(NamedTuple):
@@ -42,7 +42,7 @@ def _structure(node: Node, leaves: list[Node], shaped: bool, depth: int) -> Hash
         if node not in leaves:
             leaves.append(node)
         return leaves.index(node), node.dtype, node.device
-    if depth > _DEEPEST or kind not in (Elementwise, Tag):
+    if depth > _MOST_DEPTH or kind not in (Elementwise, Tag):
         return None
     if kind is Tag:
         return _structure(node.inputs[0], leaves, shaped, depth + 1)
@@ -72,7 +72,8 @@ def _expression(form: Any, sources: Sequence[Node]) -> Node:
 def pack(outputs: Sequence[Node]) -> Packing:
     """Return the outputs with each large enough family of like expressions as one vector, members end to end."""
     families: dict[Hashable, tuple[list[int], list[Node]]] = {}
-    for position, node in enumerate(outputs if len(outputs) >= LEAST_MEMBERS else ()):
+    candidates = outputs if len(outputs) >= LEAST_MEMBERS else ()
+    for position, node in enumerate(candidates):
         leaves: list[Node] = []
         form = _structure(node, leaves, bool(node.shape), 0)
         if form is not None and leaves:

@@ -63,10 +63,11 @@ PASSES = (
 )
 """Each maps roots to roots with the same values."""
 _LOOK_AT_VALUES = (fold_under_masks, batch_equal_parts, narrow_gathers)
+"""The passes whose result depends on what arrays of indices and masks in memory hold now."""
 
 
 _PREPARED: WeakKeyDictionary[Node, Node | None] = WeakKeyDictionary()
-"""Optimised forms that are known in advance. None is the node itself, which as a value would never be freed."""
+"""Optimised forms that are known in advance. None means the node itself: as a value, it would keep its key alive."""
 _REUSED: WeakSet[Node] = WeakSet()
 
 
@@ -79,7 +80,7 @@ def remember(roots: Sequence[Node], optimized: Sequence[Node]) -> None:
 
 def prepared(root: Node) -> Node | None:
     """Return a graph's optimised form, if it has been recorded."""
-    return _PREPARED[root] or root if root in _PREPARED else None
+    return (_PREPARED[root] or root) if root in _PREPARED else None
 
 
 def is_reused(optimized: Sequence[Node]) -> bool:
@@ -96,5 +97,6 @@ def optimize(roots: Sequence[Node], for_reuse: bool = False) -> list[Node]:
         return [_PREPARED[root] or root for root in roots]
     result = list(roots)
     for run in PASSES:
-        result = result if for_reuse and run in _LOOK_AT_VALUES else run(result)
+        if not (for_reuse and run in _LOOK_AT_VALUES):
+            result = run(result)
     return result

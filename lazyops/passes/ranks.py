@@ -128,12 +128,16 @@ def _without_sort(user: Node, forms: Forms, selects: bool) -> Node:
 
 def rank_in_place(node: Node) -> Node:
     """Take lines that a mask or a reshape made from where their elements lie, so that nothing has to be moved."""
-    while not node.symbolic and (moved := _before_merging_axes(_before_masking(node))) is not node:
+    while not node.symbolic:
+        moved = _before_merging_axes(_before_masking(node))
+        if moved is node:
+            break
         node = moved
     return node
 
 
 def _before_masking(node: Node) -> Node:
+    """Return a ranking of `x[mask]` as one of x that leaves the other elements out, or else the node."""
     picked = node.inputs[0]
     if type(picked) is not Repeat or picked.inputs[1].dtype.kind != "b" or picked.params.axis not in node.params.axes:
         return node
@@ -150,6 +154,7 @@ def _before_masking(node: Node) -> Node:
 
 
 def _before_merging_axes(node: Node) -> Node:
+    """Return a ranking along axes that a reshape has merged as one along the axes before it, or else the node."""
     if type(flat := node.inputs[0]) is not Reshape:
         return node
     (base,) = flat.inputs

@@ -47,12 +47,12 @@ def fold_before_reshaping(roots: Sequence[Node]) -> list[Node]:
         elif node in below and type(node) in _POINTWISE and node in reshapes:
             below.update(_pointwise_inputs(node))
 
-    def move_reshape_up(given: Node, forms: Forms) -> Node | None:
+    def delay_reshape(given: Node, forms: Forms) -> Node | None:
         if given in folds and type(given) in (Reduce, GroupReduce):
             return _folded(forms.rebuilt(given))
         return _hoisted(forms.rebuilt(given)) if given in below and type(given) in _POINTWISE else None
 
-    return rewrite(order if folds else (), move_reshape_up).of(roots)
+    return rewrite(order, delay_reshape).of(roots) if folds else list(roots)
 
 
 def _pointwise_inputs(node: Node) -> Sequence[Node]:

@@ -19,6 +19,8 @@ from lazyops_scheduler.storage import MemoryReader
 
 
 class Selection(NamedTuple):
+    """The `positions` that are taken, along some axis, from the array `whole`."""
+
     whole: Node
     positions: Block
 

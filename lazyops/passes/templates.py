@@ -42,14 +42,15 @@ class Template:
         ready = {held: pipeline.prepared(array) if array.inputs else array for held, array in arrays.items()}
         settled = {held: array for held, array in ready.items() if array is not None}
         # An argument that is an expression needs optimising itself, and so does whatever is empty or counted.
-        if len(settled) == len(arrays) and not any(n.symbolic or 0 in n.shape for n in _own(results, arrays)):
+        if len(settled) == len(arrays) and not any(n.symbolic or 0 in n.shape for n in _nodes_above(results, arrays)):
             optimized = replace(self._optimized, settled, values)
-            if all(map(_plannable, _own(optimized, settled))):
+            if all(map(_plannable, _nodes_above(optimized, settled))):
                 pipeline.remember(results, optimized)
         return results
 
 
-def _own(roots: Sequence[Node], arrays: dict[Node, Node]) -> list[Node]:
+def _nodes_above(roots: Sequence[Node], arrays: dict[Node, Node]) -> list[Node]:
+    """Return the nodes of some graphs down to the arrays that they were bound to."""
     given = set(arrays.values())
     return topological(roots, lambda node: node not in given)
 

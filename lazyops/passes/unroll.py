@@ -44,6 +44,7 @@ def _deviations(terms: list[Term], skips_nan: bool) -> Node:
     """Return the sum of squared deviations from the mean."""
 
     def total(values: Iterable[Term]) -> Term:
+        """Return the sum of one value for each term, without those of terms that are NaN if it `skips_nan`."""
         pairs = zip(values, terms, strict=True)
         return functools.reduce(Term.__add__, (where(call("equal", x, x), y, 0) if skips_nan else y for y, x in pairs))
 

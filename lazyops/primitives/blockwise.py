@@ -49,9 +49,9 @@ class Blockwise(Node):
             range(cuts.locate(span[0]), cuts.locate(span[-1]) + 1)
             for cuts, span in zip(params.grid, wanted, strict=True)
         ]
-        made = [_kept(Reach(axis, cuts), cells, cuts.length) for axis, cuts in enumerate(params.grid)]
+        made = [_seen_by_cells(Reach(axis, cuts), cells, cuts.length) for axis, cuts in enumerate(params.grid)]
         seen = [
-            [_kept(reach, cells, length) for reach, length in zip(reaches, x.extents, strict=True)]
+            [_seen_by_cells(reach, cells, length) for reach, length in zip(reaches, x.extents, strict=True)]
             for reaches, x in zip(params.reaches, self.inputs, strict=True)
         ]
         regions = [tuple(span for span, _ in axes) for axes in seen]
@@ -89,11 +89,11 @@ class Blockwise(Node):
         return operator
 
 
-def _kept(reach: Reach, cells: Sequence[range], length: int) -> tuple[range, Reach]:
+def _seen_by_cells(reach: Reach, cells: Sequence[range], length: int) -> tuple[range, Reach]:
     """Return what some cells see of an axis, and their reach within just that. The outer halos join their cells."""
-    if reach.axis is None or len(own := cells[reach.axis]) == reach.cuts.cells:
+    if reach.axis is None or len(cells[reach.axis]) == reach.cuts.cells:
         return range(length), reach
-    spans = [reach.cuts.span(cell) for cell in own]
+    spans = [reach.cuts.span(cell) for cell in cells[reach.axis]]
     start, stop = max(spans[0].start - reach.before, 0), min(spans[-1].stop + reach.after, length)
     edges = [start, *(span.start for span in spans[1:]), stop]
     return range(start, stop), reach._replace(

@@ -23,7 +23,7 @@ def ordered_dtype(node: Node) -> DType | None:
     at = node
     while isinstance(at, (Mark, View, Reshape, Gather, Repeat)):
         if type(at) is Tag and at.params.name == _NAME:
-            noted: DType | None = at.params.gradient.value
+            noted: DType | None = at.params.gradient.value  # A tag of one input has no gradient: it carries the dtype.
             return noted
         at = at.inputs[0]
     return node.dtype

@@ -102,10 +102,9 @@ def concat(op: str, parts: Sequence[Node], axis: int) -> Node:
 
 def padded(node: Node, axis: int, before: Dim, after: Dim) -> Node:
     """Return the array with zeros on both sides along an axis."""
-    left, right = (
-        [full(GRADIENT_OP, (*node.shape[:axis], length, *node.shape[axis + 1 :]), 0, node.dtype, node.device)]
-        if length != 0
-        else []
-        for length in (before, after)
-    )
-    return concat(GRADIENT_OP, [*left, node, *right], axis)
+
+    def zeros(length: Dim) -> list[Node]:
+        shape = (*node.shape[:axis], length, *node.shape[axis + 1 :])
+        return [full(GRADIENT_OP, shape, 0, node.dtype, node.device)] if length != 0 else []
+
+    return concat(GRADIENT_OP, [*zeros(before), node, *zeros(after)], axis)

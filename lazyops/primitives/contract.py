@@ -19,7 +19,7 @@ class ContractParams(NamedTuple):
 
 
 class Contract(Node):
-    """Every part of one input met with every part of another of the same dtype, and folded.
+    """A fold over pairs of elements from two inputs of one dtype.
 
     "matmul" takes (..., m, k) and (..., k, n) with equal leading axes, and perhaps a mask of the k terms to add.
     The other kinds take values of any shape and a sorted vector in which to look for them.

@@ -56,14 +56,14 @@ def _element(records: Node, name: str) -> Node:
         elif type(node) is Tag:
             found[node] = found[moved[0]]
         else:
-            inputs = tuple(found[each] or taken(each) if each in moved else each for each in node.inputs)
+            inputs = tuple((found[each] or taken(each)) if each in moved else each for each in node.inputs)
             params = ElementwiseParams("where", dtype) if type(node) is Elementwise else node.params
             found[node] = type(node).make(inputs, params)
     return found[records] or taken(records)
 
 
 @pure
-def _spread(boxes: Block) -> Block:
+def _unboxed(boxes: Block) -> Block:
     return boxes[VECTOR]
 
 
@@ -77,7 +77,7 @@ def _boxed(dtype: DType, vectors: Block) -> Block:
 def field(records: Node, name: str) -> Node:
     """Return one field. The axes of a vector field follow those of the records."""
     element, dtype = _element(records, name), records.dtype[name]
-    return apply("field", _spread, [element], [0], [(dtype.shape, dtype.base)])[0] if dtype.shape else element
+    return apply("field", _unboxed, [element], [0], [(dtype.shape, dtype.base)])[0] if dtype.shape else element
 
 
 def record(dtype: DType, fields: Mapping[str, Node], others: Node | None = None) -> Node:

@@ -135,7 +135,7 @@ class GroupReduce(Node):
             )
             result = where(hit, spread / count(hit), 0)
         else:
-            turn = _turns(values, params.axes) * (1 if params.kind == "first" else -1)
+            turn = _flat_positions(values, params.axes) * (1 if params.kind == "first" else -1)
             result = where(call("equal", turn, total(where(counted, turn, 2**63 - 1), "min")), spread, 0)
         return [None, broadcast_to(GRADIENT_OP, cast(where(counted, result, 0).node, values.dtype), values.shape)]
 
@@ -160,7 +160,7 @@ def _along(values: Node, axis: int) -> Node:
     return expand(iota(values.shape[axis], values.device), others)
 
 
-def _turns(values: Node, axes: tuple[int, ...]) -> Term:
+def _flat_positions(values: Node, axes: tuple[int, ...]) -> Term:
     """Return each element's position, in C order, among the reduced axes."""
     turn = Term(_along(values, axes[0]))
     for axis in axes[1:]:

@@ -67,9 +67,8 @@ class Moving(Node):
             result = gathered(Term(g) / count)
         elif kind == "var":
             share = 2 * Term(g) / (count - correction)
-            result = x * gathered(share) - gathered(
-                share * Term(Moving.intern((operand,), MovingParams("mean", reaches)))
-            )
+            mean = Term(Moving.intern((operand,), MovingParams("mean", reaches)))
+            result = x * gathered(share) - gathered(share * mean)
         elif kind in ("min", "max"):
             ones = Term(full(GRADIENT_OP, self.shape, 1, self.dtype, self.device))
             share = where(defined, Term(g) / _where_equal(x, y, ones, reaches), 0)

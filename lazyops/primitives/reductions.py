@@ -31,7 +31,7 @@ def _unchanged(dtype: DType) -> DType:
     return dtype
 
 
-def _truth(dtype: DType) -> DType:
+def _boolean(dtype: DType) -> DType:
     return BOOL
 
 
@@ -50,8 +50,8 @@ REDUCERS = {
     "max": Reducer("biufcmMO", _unchanged),
     "nanmin": Reducer("biufcmMO", _unchanged),
     "nanmax": Reducer("biufcmMO", _unchanged),
-    "any": Reducer("biufcmMOSUT", _truth),
-    "all": Reducer("biufcmMOSUT", _truth),
+    "any": Reducer("biufcmMOSUT", _boolean),
+    "all": Reducer("biufcmMOSUT", _boolean),
     "argmin": Reducer("biufcmMOSU", _unchanged, INDEX),
     "argmax": Reducer("biufcmMOSU", _unchanged, INDEX),
     "deviations": Reducer("biuf", floating),

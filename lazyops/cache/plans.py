@@ -38,7 +38,7 @@ class Pattern(NamedTuple):
     key: Hashable
     sources: Sequence[Source]
     readers: Sequence[MemoryReader]
-    """Of the sources, each once."""
+    """The readers of those sources, each once."""
     indices: Sequence[Source]
     """The other sources, whose values are in the key."""
 
@@ -107,7 +107,10 @@ def _is_view(node: Node) -> bool:
 
 
 class PlanCache:
-    """The patterns that were met last. One gets a plan the second time, so that a single run pays little for this."""
+    """The plans of the patterns that were seen last.
+
+    A pattern gets a plan only the second time that it is seen, so that a single run pays little for this.
+    """
 
     def __init__(self) -> None:
         self._plans: OrderedDict[Hashable, KeptPlan | None] = OrderedDict()

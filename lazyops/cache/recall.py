@@ -37,16 +37,16 @@ from lazyops_scheduler.runtime.store import BufferReader
 from lazyops_scheduler.storage import Reader, SourceWatch
 from lazyops_scheduler.storage.chunks.stamps import Evidence, Stamp, evidence_for, stamp_of
 
-_LARGEST_SHARE = 8
+_VALUES_IN_LIMIT = 8
 """One value may take the limit divided by this, and the values of one run twice as much."""
 _LARGEST_DELIVERED = 2**20
 """Bytes of a value from other processes, which travels to the client and then back for every use."""
 _MOST_VALUES = 128
 """From one run. Each is one more output to plan."""
 _GENERATIONS = 3
-"""Through how many remembered values in a row a node's last bits are followed. It bounds what a loop replays."""
+"""Through how many remembered values in a row rounding is traced. It bounds what a loop may have to compute again."""
 _UNREPEATABLE = 1
-"""The bit, in a set of dependencies, for anything that cannot be known to be unchanged."""
+"""The bit of `_dependencies` that marks a node whose value may change without any stamp showing it."""
 
 
 class _Wanted(NamedTuple):
@@ -57,7 +57,11 @@ class _Wanted(NamedTuple):
 
 
 class Recall:
-    """What a run takes from the table, and what it will add. A `dry` one changes nothing."""
+    """What a run takes from the table of remembered values, and what it will add. A `dry` one changes nothing.
+
+    A *stamp* is evidence that a source is unchanged, such as its files' times or a digest of its bytes. A value is used
+    only while the stamps of all its sources still hold.
+    """
 
     def __init__(self, settings: Settings, dry: bool, sources: SourceWatch) -> None:
         self._settings, self._dry, self._sources = settings, dry, sources
@@ -65,7 +69,7 @@ class Recall:
         self._run = next(REMEMBERED.runs)
         self.used: dict[Node, Entry] = {}
         self._stamps: dict[Reader, Stamp | None] = {}
-        self._holding: dict[int, tuple[Stamps, bool]] = {}
+        self._stamp_verdicts: dict[int, tuple[Stamps, bool]] = {}
         """Whether some stamps still hold, by their id. They are kept so that no others can take that id."""
         self._adopted: set[Reader] = set()
         self._lengths: dict[Atom, int] = {}
@@ -95,7 +99,7 @@ class Recall:
         return roots
 
     def _adopt_reads(self, reader: Reader) -> None:
-        """Have the run check what earlier ones read of a source too, lest it change between its stamp and a read."""
+        """Have this run also check what earlier ones read of a source, which may change after its stamp is taken."""
         stamp, reads = REMEMBERED.reads.get(reader, (None, None))
         if reads is not None and stamp == self._stamps[reader] and reader not in self._adopted:
             self._sources.adopt(reader, reads)
@@ -119,7 +123,7 @@ class Recall:
             entry = REMEMBERED.get(node)
             if entry is None or node in refused or not self._allows(node, entry):
                 return True
-            if not self._holds(entry.stamps):
+            if not self._stamps_hold(entry.stamps):
                 REMEMBERED.forget(node)
                 return True
             self.used[node] = entry
@@ -134,7 +138,7 @@ class Recall:
 
         order = walk()
         for _ in range(_GENERATIONS):
-            if not (clashing := self._clashing(order)):
+            if not (clashing := self._with_stale_rounding(order)):
                 break
             refused |= clashing
             order = walk()
@@ -146,8 +150,8 @@ class Recall:
             return self._limits.sources > 0 and self._settings.local
         return entry.kernel == self._settings.kernel
 
-    def _clashing(self, order: Sequence[Node]) -> set[Node]:
-        """Return the remembered values that show the last bits of a node which has been, or will be, computed again.
+    def _with_stale_rounding(self, order: Sequence[Node]) -> set[Node]:
+        """Return the remembered values that depend on the rounding of a node which a later run computes again.
 
         In `y == max(y)`, a maximum from an earlier run might be none of the elements that y has in this one.
         """
@@ -165,10 +169,10 @@ class Recall:
                 clashing |= _exposing_rounding_of(node, later)
         return clashing
 
-    def _holds(self, stamps: Stamps) -> bool:
-        if id(stamps) not in self._holding:
-            self._holding[id(stamps)] = stamps, all(itertools.starmap(self._still_has, stamps.items()))
-        return self._holding[id(stamps)][1]
+    def _stamps_hold(self, stamps: Stamps) -> bool:
+        if id(stamps) not in self._stamp_verdicts:
+            self._stamp_verdicts[id(stamps)] = stamps, all(itertools.starmap(self._still_has, stamps.items()))
+        return self._stamp_verdicts[id(stamps)][1]
 
     def _still_has(self, reader: Reader, stamp: Stamp) -> bool:
         if reader not in self._stamps and _evidence(reader) == stamp.evidence:
@@ -182,7 +186,7 @@ class Recall:
         earlier = {form for form, node in originals.items() if node in REMEMBERED.computed}
         graph = topological(roots) if forms else order
         demands = demands_of(roots, graph)
-        largest = self._limits.values // _LARGEST_SHARE
+        largest = self._limits.values // _VALUES_IN_LIMIT
         room = 2 * largest
         if not self._settings.local:
             largest = min(largest, _LARGEST_DELIVERED)
@@ -196,21 +200,13 @@ class Recall:
         for form, bits in list(chosen.items()):
             for other in siblings(originals[form]):
                 if other not in self.used and nbytes(other) <= min(largest, room):
-                    originals[twin := forms.rebuilt(other, self._lengths)] = other
+                    twin = forms.rebuilt(other, self._lengths)
+                    originals[twin] = other
                     chosen[twin] = bits
                     room -= int(nbytes(other))
         chosen |= {source: depends[source] for source in self._sources_to_keep(sure) if source not in unknown}
-
         members = {bits: [part for at, part in enumerate(parts, 1) if bits >> at & 1] for bits in set(chosen.values())}
-        unstamped = {
-            part: evidence
-            for each in members.values()
-            for part in each
-            if isinstance(part, Reader) and part not in self._stamps and (evidence := _evidence(part))
-        }
-        for reader in affordable(unstamped, graph, demands, earlier, self._settings.workers) if unstamped else ():
-            evidence = unstamped[reader]
-            self._stamps[reader] = Stamp(evidence, None) if self._dry else stamp_of(reader, evidence, self._sources)
+        self._take_stamps([part for each in members.values() for part in each], graph, demands, earlier)
         stamps = {bits: self._merged(each) for bits, each in members.items()}
         self._wanted = {
             form: _Wanted(originals[form], found, nbytes(form))
@@ -219,6 +215,21 @@ class Recall:
         }
         for atom in {atom for wanted in self._wanted.values() for atom in atoms_in(wanted.node.shape)}:
             self._length_probes[atom] = forms.rebuilt(Iota.intern((), IotaParams(dims.from_atom(atom))), self._lengths)
+
+    def _take_stamps(
+        self, parts: Sequence[Reader | Stamps], graph: Sequence[Node], demands: Demands, earlier: Container[Node]
+    ) -> None:
+        """Stamp the sources among some dependencies that have no stamp yet, as far as the run can afford to."""
+        unstamped = {
+            part: evidence
+            for part in parts
+            if isinstance(part, Reader) and part not in self._stamps and (evidence := _evidence(part))
+        }
+        if not unstamped:
+            return
+        for reader in affordable(unstamped, graph, demands, earlier, self._settings.workers):
+            evidence = unstamped[reader]
+            self._stamps[reader] = Stamp(evidence, None) if self._dry else stamp_of(reader, evidence, self._sources)
 
     def _sources_to_keep(self, demands: Demands) -> Iterator[Node]:
         """Count this run's sweeps of sources that decode, and yield those that are worth keeping decoded."""
@@ -232,7 +243,10 @@ class Recall:
                 yield source
 
     def _dependencies(self, order: Sequence[Node]) -> tuple[list[Reader | Stamps], dict[Node, int]]:
-        """Return the sources that may change and the stamps of the used values, and for each node a bit for each."""
+        """Return all that values may depend on, and for each node a mask of what it does depend on.
+
+        The list has the sources that may change, and the stamps of the used values. Bit n + 1 stands for its item n.
+        """
         parts: list[Reader | Stamps] = []
         bits: dict[int, int] = {}
 
@@ -248,7 +262,12 @@ class Recall:
                 found = bit(self.used[node].stamps)
             elif isinstance(node, Source):
                 evidence = _evidence(node.params.reader)
-                found = _UNREPEATABLE if evidence is None else 0 if evidence == "constant" else bit(node.params.reader)
+                if evidence is None:
+                    found = _UNREPEATABLE
+                elif evidence == "constant":
+                    found = 0
+                else:
+                    found = bit(node.params.reader)
             else:
                 found = 0 if node.is_repeatable() and not node.dtype.hasobject else _UNREPEATABLE
                 for operand in node.needs:

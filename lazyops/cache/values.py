@@ -23,13 +23,14 @@ from lazyops_scheduler.storage.chunks.versions import Reads
 Stamps = Mapping[Reader, Stamp]
 
 _ENTRY_BYTES = 1500
-"""The Python objects round one value."""
+"""What the Python objects that hold one value take."""
 _STAMP_BYTES = 50
 """One item of a dictionary."""
 _BUDGET_SHARE = 4
 """Each limit is at most a run's budget divided by this."""
-_FIRST_POOL_BYTES = 2**16
-"""Bytes up to which a value belongs to the first pool."""
+_TINY_POOL, _LARGE_POOL, _SOURCE_POOL = range(3)
+_TINY_VALUE_BYTES = 2**16
+"""Bytes up to which a value belongs to the pool of tiny ones."""
 
 
 class Limits(NamedTuple):
@@ -57,13 +58,13 @@ class Entry(NamedTuple):
     """A node's value, and what has to be the same for it to be used."""
 
     source: Node
-    """The value, with the node's own facts."""
+    """A source that holds the value, with the node's shape, dtype and chunks."""
     lengths: Mapping[Atom, int]
     """The counts in the node's shape."""
     stamps: Stamps
     kernel: str
     run: int
-    """Numbers the runs, in order."""
+    """The number of the run that made it. Later runs have higher ones."""
 
     @property
     def nbytes(self) -> int:
@@ -108,7 +109,8 @@ class Remembered:
     def get(self, node: Node) -> Entry | None:
         """Return a node's entry, which may be out of date."""
         key = ref(node)
-        return self._pools[0].get(key) or self._pools[1].get(key) or self._pools[2].get(key)
+        tiny, large, sources = self._pools
+        return tiny.get(key) or large.get(key) or sources.get(key)
 
     def touch(self, node: Node) -> None:
         """Note that a node's value has been used."""
@@ -120,8 +122,11 @@ class Remembered:
 
     def put(self, node: Node, entry: Entry, limits: Limits) -> None:
         """Add an entry, and make room for it."""
-        which = 2 if isinstance(node, Source) else int(entry.nbytes > _FIRST_POOL_BYTES)
-        most = limits.sources if isinstance(node, Source) else limits.values // 2
+        if isinstance(node, Source):
+            which, most = _SOURCE_POOL, limits.sources
+        else:
+            which = _LARGE_POOL if entry.nbytes > _TINY_VALUE_BYTES else _TINY_POOL
+            most = limits.values // 2
         pool = self._pools[which]
         with self._lock:
             self.forget(node)

@@ -1,4 +1,4 @@
-"""Which values of a run are worth keeping for later runs, and which earlier ones it must not mix with its own."""
+"""Which values of a run are worth keeping for later runs, and which sources are worth stamping for them."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _LARGEST_SPECULATIVE_BYTES = 2**20
 _LEAST_SHRINKING = 8
 """A summary is at least this many times smaller than something that it is made from."""
 _TINY_ARRAY_BYTES = 2**16
-"""Bytes of an array on which an operation takes no longer than the Python round it."""
+"""Bytes of an array on which an operation takes no longer than calling it from Python."""
 _MOST_REPLAYED = 200
 """Nodes of such arrays that a run may compute again. That takes about as long as choosing and stamping values does."""
 _FOLD_NODES = 10
@@ -77,7 +77,7 @@ def may_repay(computed: Sequence[Node], earlier: Container[Node]) -> bool:
     repeated = 0
     for node in computed:
         if nbytes(node) > _TINY_ARRAY_BYTES or (type(node) is Source and type(node.params.reader) is not MemoryReader):
-            return any(node.costly or is_decoded(node) or (node.inputs and node in earlier) for node in computed)
+            return any(each.costly or is_decoded(each) or (each.inputs and each in earlier) for each in computed)
         if node in earlier:
             repeated += _FOLD_NODES if node.costly or node.symbolic else 1
     return repeated > _MOST_REPLAYED
@@ -122,9 +122,9 @@ def worth_remembering(
     A node that an `earlier` run computed too shows a loop, and those nearest the roots cut off all of its past. Of the
     nodes that are new, only small reductions and summaries of larger arrays are kept, which costs next to nothing.
     """
-    whole: set[Node] = set()
+    whole: set[Node] = set()  # The nodes that the run computes in full, or could at little cost.
     swept: set[Node] = set()  # The sources that are decoded in full anyway, and what only rearranges those.
-    under: dict[Node, float] = {}
+    under: dict[Node, float] = {}  # The bytes of the largest array that each node is made from, down to a summary.
     summaries = []
     in_parts = _of_single_parts(order)
     for node in order:

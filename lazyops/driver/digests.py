@@ -28,7 +28,8 @@ from lazyops.driver.libraries import release_of
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented))
 _INERT = (type(threading.Lock()), type(threading.RLock()), SerializableLock, TypeVar)
 """Kinds of object that no result depends on."""
-_FINDS_CODE_BY_TEXT = (eval, exec, globals, builtins.__import__, importlib.import_module, sys.modules)
+_DYNAMIC_LOOKUPS = (eval, exec, globals, builtins.__import__, importlib.import_module, sys.modules)
+"""With any of these a function can reach code that its bytecode does not name, so it gets no digest."""
 _BOOKKEEPING = frozenset(
     {
         *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__warningregistry__"),
@@ -38,6 +39,7 @@ _BOOKKEEPING = frozenset(
 )
 """What Python keeps in a module or a class for itself."""
 _IMMUTABLE_TYPE = 1 << 8
+"""CPython's flag for a class that was written in C."""
 _BYTES_PER_OBJECT = 256
 """Visiting an object takes at least as long as hashing so many bytes."""
 
@@ -83,9 +85,10 @@ class Digester:
             raise UnknownStateError
 
     def _parts(self, value: Any) -> Iterator[Any]:
+        """Yield the objects that together identify one."""
         kind = type(value)
         yield kind.__qualname__
-        if any(value is each for each in _FINDS_CODE_BY_TEXT):
+        if any(value is each for each in _DYNAMIC_LOOKUPS):
             raise UnknownStateError
         if kind in (tuple, list):
             yield from value
@@ -182,12 +185,13 @@ class Digester:
             if not isinstance(value, types.ModuleType) or attribute not in vars(value):
                 break
             member = vars(value)[attribute]
-            if self._release(value.__name__) and not any(member is each for each in _FINDS_CODE_BY_TEXT):
+            if self._release(value.__name__) and not any(member is each for each in _DYNAMIC_LOOKUPS):
                 break
             value = member
         return value
 
     def _instance(self, value: Any) -> Iterator[Any]:
+        """Yield what identifies any other object: what pickling it would save, and the rest of its state."""
         kind = type(value)
         if str(kind.__module__).startswith("numba.") and hasattr(value, "_reduce_states"):
             yield {key: state for key, state in value._reduce_states().items() if key != "uuid"}

@@ -48,9 +48,8 @@ class Layout:
 
     def cut(self, nbytes: int) -> Layout | None:
         """Return the layout in chunks of at most so many bytes, or None if they are that small or the user's choice."""
-        if math.prod(self.chunks) * self.dtype.itemsize <= nbytes or any(
-            map(_names_chunks, topological([self.expression]))
-        ):
+        is_small = math.prod(self.chunks) * self.dtype.itemsize <= nbytes
+        if is_small or any(map(_names_chunks, topological([self.expression]))):
             return None
         grid = chunks.complete((None,) * len(self.shape), self.shape, self.dtype.itemsize, nbytes)
         return replace(self, chunks=tuple(max(cuts.widest, 1) for cuts in grid))
@@ -90,7 +89,7 @@ def _digest(values: Iterable[Any], thorough: bool) -> str:
         if isinstance(value, Op):
             return value.name, value.compose, value.parameters, value.bound
         if isinstance(value, Reader):
-            return value.shape, value.dtype, value.fingerprint() or _contents(value, thorough)
+            return value.shape, value.dtype, value.fingerprint() or _digest_of_contents(value, thorough)
         # The pickles of these say where data is, and not what it is.
         if _is_instance(value, "zarr", "Array"):
             return reader_for(value)
@@ -99,7 +98,9 @@ def _digest(values: Iterable[Any], thorough: bool) -> str:
         return value
 
     def of_graph(result: Node) -> str:
-        for node in () if result in digests else topological([result]):
+        if result in digests:
+            return digests[result]
+        for node in topological([result]):
             if node not in digests:
                 params = None if isinstance(node, Tag) else node.params
                 inputs = "".join(digests[operand] for operand in node.inputs)
@@ -123,7 +124,7 @@ def _names_chunks(node: Node) -> bool:
     return isinstance(node, Rechunk)
 
 
-def _contents(reader: Reader, thorough: bool) -> str:
+def _digest_of_contents(reader: Reader, thorough: bool) -> str:
     cheap = (
         reader.device is HOST
         and not reader.decodes

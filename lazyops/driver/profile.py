@@ -62,7 +62,7 @@ class Profile(Plan):
         return timeline_html(self._tasks, [stage.label for stage in self.stages])
 
     def _add(self, session: Session, prepared: Prepared, measures: Measures) -> None:
-        """Take in a plan that has just run. Nothing of it is held on to, lest its arrays stay alive."""
+        """Take in a plan that has just run. Nothing of it is held on to, so that its arrays can be freed."""
         with self._lock:
             if session not in self._baselines:
                 self.recalled += len(session.recall.used)

@@ -72,7 +72,7 @@ def _resolved(session: Session, nodes: Sequence[Node], writes: Sequence[Write]) 
 
 
 def in_memory(session: Session, nodes: Sequence[Node], targets: _Targets = _NO_TARGETS) -> list[Block]:
-    """Do the same within a session, for nodes that it has resolved."""
+    """Return the values of nodes that a session has resolved, and fill some targets in the same plan."""
     packed = packing.pack(nodes)
     if not targets.nodes and (values := session.directly(packed.outputs)) is not None:
         return packing.unpack(packed, nodes, [np.array(values[node], order="C") for node in packed.outputs])
@@ -218,6 +218,7 @@ def plan_new_targets(
 
 
 def _fill(session: Session, prepared: Prepared, writers: Sequence[Writer]) -> Store:
+    """Run a plan between beginning and committing its targets. If it fails, abort those that are not committed."""
     unfinished = []
     try:
         for writer in writers:

@@ -82,8 +82,8 @@ _Counts = tuple[dict[Node, Node], dict[Node, Tally]]
 class Session(Run):
     """Plans and runs one call. A `dry` one only plans, supposing that masks select everything.
 
-    Any other `waits` for the first worker of an empty cluster, unless it is told that it will run nothing there.
-    Sessions that share their `sources` see one version of each.
+    With `waits`, one that is not dry waits for the first worker of an empty cluster. Sessions that share their
+    `sources` see one version of each.
     """
 
     def __init__(
@@ -98,7 +98,7 @@ class Session(Run):
         self._traced = progress is True or logging.getLogger("lazyops").isEnabledFor(logging.DEBUG)
         """Whether the user has asked to see the stages, so that even a tiny run has to have some."""
         self.plans: list[Prepared] = []
-        """Of a dry session, in order."""
+        """The plans that a dry session has made, in order."""
         self.phased = False
         """Whether lengths had to be counted, so that the run takes more than one plan."""
         self._vector_math: bool | None = None
@@ -278,6 +278,7 @@ class Session(Run):
         return {node: self._kept_source(node, contents) for node, contents in self._computed(nodes, ())[0].items()}
 
     def _computed(self, nodes: Sequence[Node], counted: Sequence[Node]) -> tuple[dict[Node, Contents], list[Tally]]:
+        """Run one plan that leaves some nodes in buffers and counts some vectors. Return those contents and counts."""
         vectors = [Counted(*by_rows(vector, max(self.settings.piece // 8, 1))) for vector in counted]
         buffers = [buffer_for(node, "the stages that are planned afterwards use it") for node in nodes]
         prepared = self.with_enough_memory(lambda: self.plan(list(map(Output, nodes, buffers)), vectors))
@@ -330,6 +331,7 @@ class Session(Run):
         return values
 
     def _counted_directly(self, roots: Sequence[Node], vectors: Sequence[Node]) -> _Counts | None:
+        """Count vectors that are so small that they need no plan, or return None."""
         if not any(vector.size for vector in vectors):
             return {}, dict.fromkeys(vectors, Tally(Cuts.whole(0), Cuts.whole(0)))
         values = self.directly(vectors)

@@ -225,7 +225,7 @@ class Plan:
 
 
 def _cycle(turns: Sequence[object], start: int) -> tuple[int, int]:
-    """Return the length of the run that repeats at least three times from some place on, and how often; or ones."""
+    """Return the length of a cycle that begins at `start` and how often it comes, or (1, 1) if under three times."""
     for length in range(1, _LONGEST_CYCLE + 1):
         times = 1
         while turns[start + times * length : start + (times + 1) * length] == turns[start : start + length]:

@@ -43,7 +43,10 @@ def accelerate() -> None:
     when_imported({"xarray": lambda xarray: xarray.set_options(chunk_manager="lazyops")})
     dask.config.set({"distributed.client.preload": [*dask.config.get("distributed.client.preload", ()), __name__]})
     if (client := active_client()) is not None:
-        (client.loop.add_callback if client.asynchronous else client.sync)(dask_setup, client)
+        if client.asynchronous:
+            client.loop.add_callback(dask_setup, client)
+        else:
+            client.sync(dask_setup, client)
 
 
 async def dask_setup(client: Any) -> None:

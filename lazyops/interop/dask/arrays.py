@@ -39,7 +39,9 @@ class _Chunks(Mapping[Cell, Holder]):
         self._keys: Any = None
 
     def __getitem__(self, cell: Cell) -> Holder:
-        found = self._keys = self._keys or self.array.__dask_keys__()
+        if not self._keys:
+            self._keys = self.array.__dask_keys__()
+        found = self._keys
         for index in cell or (0,):
             found = found[index]
         return found, False
@@ -107,7 +109,8 @@ def from_dask(d: Any) -> Array:
         ones = tuple((1,) * count for count in d.numblocks)
         boxes = from_dask(d.map_blocks(_boxed, chunks=ones, dtype=object, meta=np.empty((0,) * d.ndim, object)))
         return map_blocks(np.ndarray.item, boxes, chunks=d.chunks, dtype=native(d.dtype), name="from_dask")
-    holders = _Chunks(d := copy.copy(d))  # A copy, because assigning to a dask array changes it in place.
+    d = copy.copy(d)  # Assigning to a dask array changes it in place.
+    holders = _Chunks(d)
     return _source(d, dict(holders) if len(holders) == 1 else holders, d.chunks, d.dtype, device)
 
 

@@ -87,12 +87,12 @@ class Batch:
 
 
 def batch_key() -> str:
-    """Return a key for the task of a batch. It is new, lest a cluster answer with what an earlier run read."""
+    """Return a key for the task of a batch. It is new, so a cluster never reuses an earlier run's answer."""
     return f"lazyops-run-{uuid.uuid4().hex}"
 
 
 def serve(requests: Mapping[str, Request], run: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the answer to each request. They share one run, but for those that have to be run in another way."""
+    """Return the answer to each request. They share one run, except those that need other options."""
     results = {token: each for token, each in requests.items() if isinstance(each, Result)}
     computed = {token: node for token, (node, persisted) in results.items() if not persisted}
     persisted = {token: node for token, (node, persisted) in results.items() if persisted}

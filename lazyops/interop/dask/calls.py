@@ -37,13 +37,16 @@ def _batches(graph: HighLevelGraph) -> Iterator[tuple[str, Any, Batch]]:
     """Yield each task that is a batch: the name of its layer, its key and its function."""
     for name, layer in graph.layers.items():
         if type(layer) is MaterializedLayer:
-            if "lazyops_batches" not in (noted := vars(layer)):  # A loop may compute a little of one large layer.
+            # They are noted on the layer, since a loop may compute small parts of one large layer many times.
+            noted = vars(layer)
+            if "lazyops_batches" not in noted:
                 noted["lazyops_batches"] = [key for key, task in layer.mapping.items() if _batch_of(task)]
             yield from ((name, key, _batch_of(layer[key])) for key in noted["lazyops_batches"])
 
 
 def _batch_of(task: Any) -> Any:
-    return function if type(function := internals.function_of(task)) is Batch else None
+    function = internals.function_of(task)
+    return function if type(function) is Batch else None
 
 
 def _is_ours(graph: HighLevelGraph) -> bool:
@@ -61,12 +64,16 @@ def _replaced(keys: Any, graph: HighLevelGraph, replace: Callable[[ArrayLayer], 
     return [_replaced(part, graph, replace) for part in keys] if isinstance(keys[0], list) else keys
 
 
-def _named(keys: Any) -> set[Any]:
+def _layer_names(keys: Any) -> set[Any]:
+    """Return the first parts of some nested keys, which name their layers."""
     return {key[0] if isinstance(key, tuple) else key for key in flatten([keys])}
 
 
-def _uncounted(collection: Any) -> tuple[HighLevelGraph, Any] | None:
-    """Return the whole form of a lazy array whose chunks are not plain, or whose chunks it would take a run to name."""
+def _whole_form(collection: Any) -> tuple[HighLevelGraph, Any] | None:
+    """Return a graph and one key for all of a lazy array, if it cannot be given to Dask chunk by chunk.
+
+    That is so if its chunks are not plain arrays, or if their number depends on data.
+    """
     if isinstance(collection, Array):
         if collection._kind is not None:
             whole = ArrayLayer(collection._kind.packed, chunked=False)
@@ -84,7 +91,8 @@ def _computed_whole(graph: HighLevelGraph, keys: Any) -> tuple[HighLevelGraph, A
     replaced = set()
 
     def whole(layer: ArrayLayer) -> list[str]:
-        requests[key := f"lazyops-{uuid.uuid4().hex}"] = Result(layer.node)
+        key = f"lazyops-{uuid.uuid4().hex}"
+        requests[key] = Result(layer.node)
         replaced.add(layer.name)
         return [key]
 
@@ -93,7 +101,7 @@ def _computed_whole(graph: HighLevelGraph, keys: Any) -> tuple[HighLevelGraph, A
     keys = _replaced(keys, graph, whole)
     if not requests:
         return graph, keys
-    unused = replaced.difference(_named(keys), *graph.dependencies.values())
+    unused = replaced.difference(_layer_names(keys), *graph.dependencies.values())
     layers = {name: layer for name, layer in graph.layers.items() if name not in unused}
     needs, name = {name: graph.dependencies[name] for name in layers}, next(iter(requests))
     return HighLevelGraph({**layers, name: tasks_for(requests)}, {**needs, name: set()}), keys
@@ -110,7 +118,7 @@ def _persisted(operands: Sequence[Operand], chunked_too: bool) -> list[ArrayLaye
         return []
 
     for operand in operands:
-        others |= _named(_replaced(operand.keys, operand.graph, note))
+        others |= _layer_names(_replaced(operand.keys, operand.graph, note))
     if found:
         others.update(*(needs for operand in operands for needs in operand.graph.dependencies.values()))
     return [layer for name, layer in found.items() if name not in others]
@@ -123,7 +131,7 @@ def _persisting(layer: ArrayLayer) -> Mapping[Any, Any]:
     return MaterializedLayer(tasks_for({own: Result(layer.node, persisted=True)}) | aliases)
 
 
-def _joined(graph: HighLevelGraph, keys: Sequence[Any], serving: Serving) -> HighLevelGraph:
+def _with_one_batch(graph: HighLevelGraph, keys: Sequence[Any], serving: Serving) -> HighLevelGraph:
     """Return a graph in which one batch serves the requests of all those that some keys need."""
     found = list(_batches(graph))
     if len(found) > 1:
@@ -152,10 +160,10 @@ def _graph_of_call(operands: Sequence[Operand], is_local: bool) -> HighLevelGrap
 
 
 def _optimized(operands: Sequence[Operand], layers: Mapping[str, Any], serving: Serving) -> HighLevelGraph:
-    """Return the same, with other `layers` in the place of some, and with what `serving` gives for its batch."""
+    """Return a call's optimised graph, with some `layers` replaced, and the tasks from `serving` for its batch."""
     merged = HighLevelGraph.merge(*(operand.graph for operand in operands))
     merged = HighLevelGraph({**merged.layers, **layers}, merged.dependencies)
-    whole = _joined(expanded(merged), [operand.keys for operand in operands], serving)
+    whole = _with_one_batch(expanded(merged), [operand.keys for operand in operands], serving)
     kinds: dict[Any, list[Operand]] = {}
     for operand in operands:
         kinds.setdefault(operand.optimizer, []).append(operand)
@@ -177,7 +185,7 @@ def _as_call(group: Callable[[Any], Any], sequence: Any) -> Any:
 
 
 def _sent(client: Any, call: CallGraph, keys: Sequence[Any], send: Send) -> dict[Any, Any]:
-    """Start a call on a cluster, and return its futures. In the place of a persisted array's stands that array."""
+    """Start a call on a cluster. Return a future for each key, or for a persisted array's keys that array itself."""
     if client.asynchronous:  # Planning cannot ask it anything.
         return send(call.built(is_local=False), keys)
     layers, operands = _persisted(call.collections, chunked_too=True), []
@@ -186,7 +194,8 @@ def _sent(client: Any, call: CallGraph, keys: Sequence[Any], send: Send) -> dict
     found = {key: arrays[layer.name] for layer in layers for key in flatten(layer.nested_keys())}
     for operand in call.collections:
         rest = [key for key in flatten(operand.keys) if key not in found]
-        operands += [operand._replace(keys=rest if found else operand.keys)] if rest else []
+        if rest:
+            operands.append(operand._replace(keys=rest if found else operand.keys))
     if operands:
         dispatcher = Dispatcher(client)
         graph = _optimized(operands, {name: {} for name in arrays}, dispatcher.tasks)
@@ -235,7 +244,7 @@ def _choose_scheduler(choose: Callable[..., Any], *arguments: Any, **keywords: A
 @functools.cache
 def install() -> None:
     """Wrap the functions by which Dask takes up a collection, finishes it, joins it to others and schedules it."""
-    internals.before_collecting(_uncounted)
+    internals.before_collecting(_whole_form)
     internals.before_finalizing(_computed_whole)
     internals.around_grouping(_as_call)
     choose = dask.base.get_scheduler

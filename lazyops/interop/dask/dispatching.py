@@ -32,6 +32,7 @@ from lazyops_scheduler.runtime.records import read_record, write_record
 _MOST_RELAYED = 2**26
 """Bytes of results that may go from the client to a worker by way of the scheduler."""
 _UNTIL_EXIT: list[Any] = []
+"""Futures that are held until the process ends, so that no worker takes the client to have left before then."""
 
 
 class _Outcome(NamedTuple):
@@ -58,9 +59,9 @@ class Dispatcher:
         elif not any(node.symbolic for node in nodes.values()) and self._client.nthreads():
             graph = driver.start_computing(nodes, self._client, key)
             return graph | {key: UnfusedTask(key, graph[key].func, *graph[key].args)}
-        sign = self._client.submit(int, key=f"lazyops-client-{key.rpartition('-')[2]}")
-        self._driving = batch, key, sign
-        return {key: UnfusedTask(key, _Relay(batch, sign.key).answers)}
+        presence = self._client.submit(int, key=f"lazyops-client-{key.rpartition('-')[2]}")
+        self._driving = batch, key, presence
+        return {key: UnfusedTask(key, _Relay(batch, presence.key).answers)}
 
     def follow(self, futures: Sequence[Any]) -> None:
         """Start whatever the client has to do for a call, whose graph has been sent."""
@@ -75,7 +76,8 @@ class Dispatcher:
                 return self._client.sync(on_worker.wanted_state, self._client.scheduler, key)  # type: ignore[no-any-return]
         return None
 
-    def _drive(self, futures: list[Any], batch: Batch, key: str, sign: Any) -> None:
+    def _drive(self, futures: list[Any], batch: Batch, key: str, presence: Any) -> None:
+        """Wait until the scheduler wants a batch, serve it from the client, and tell the batch's task the outcome."""
         client, pauses = self._client, _pauses()
         # Dask does not need the batch if it has the results of an earlier call.
         while not self._state_of(key):
@@ -86,7 +88,7 @@ class Dispatcher:
 
         def goes_on() -> bool:
             if not threading.main_thread().is_alive():
-                _UNTIL_EXIT.append(sign)  # By then the batch is not wanted, unless it is to outlive the client.
+                _UNTIL_EXIT.append(presence)  # By then the batch is not wanted, unless it is to outlive the client.
                 return False
             return self._state_of(key) not in (None, "memory", "erred")
 
@@ -95,7 +97,8 @@ class Dispatcher:
         while not concurrent.futures.wait([run], next(pauses)).done:
             if not goes_on() and run.cancel():
                 return
-        outcome, future = (_Outcome(error=error), None) if (error := run.exception()) else run.result()
+        error = run.exception()
+        outcome, future = (_Outcome(error=error), None) if error else run.result()
         if self._state_of(key):
             client.sync(write_record, client.scheduler, key, outcome)
         while future is not None and goes_on():
@@ -126,17 +129,20 @@ def _pauses() -> Iterator[float]:
 
 
 class _Relay(NamedTuple):
-    """The task that stands for a batch which the client serves, for as long as the key `sign` is wanted."""
+    """The task that stands for a batch which the client serves.
+
+    The client holds a future for the key `presence`. Once nothing wants that key, the client has left.
+    """
 
     batch: Batch
-    sign: str
+    presence: str
 
     def answers(self) -> dict[str, Any]:
         """Wait for the client's answers. If it has left, as after `fire_and_forget`, serve the batch from here."""
         scheduler, key, pauses = on_worker.current_worker().scheduler, on_worker.current_key(), _pauses()
         sys.modules["distributed"].secede()
         while True:
-            is_served = on_worker.wait_for(on_worker.wanted_state, scheduler, self.sign)
+            is_served = on_worker.wait_for(on_worker.wanted_state, scheduler, self.presence)
             if outcome := on_worker.wait_for(read_record, scheduler, key):
                 if outcome.error is not None:
                     raise outcome.error

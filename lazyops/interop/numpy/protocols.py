@@ -23,7 +23,7 @@ from lazyops.interop.numpy.functions import implementation_of
 from lazyops.ir.errors import DTypeError
 from lazyops.ops import OPS
 
-_LOAD = "Call compute() first if the array fits in memory"
+_COMPUTE_FIRST = "Call compute() first if the array fits in memory"
 _UNSET = inspect.signature(np.sum).parameters["initial"].default
 """NumPy's marker for an argument that was left out."""
 
@@ -82,7 +82,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: d
     elif (method, ufunc) in _METHODS:
         results = _call(name, _METHODS[method, ufunc], inputs, {"axis": 0, **keywords})
     else:
-        raise DTypeError(f"{name} is not implemented for lazy arrays. {_LOAD}.")
+        raise DTypeError(f"{name} is not implemented for lazy arrays. {_COMPUTE_FIRST}.")
     if isinstance(results, tuple):
         return tuple(assign_to_out(name, *pair, where, casting) for pair in zip(targets, results, strict=True))
     return assign_to_out(name, targets[0], results, where, casting)
@@ -101,9 +101,10 @@ def _takes_any_keyword(parameters: Mapping[str, inspect.Parameter]) -> bool:
 
 
 def _call(name: str, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Call our function, or raise if it lacks one of the keywords."""
     ours = _parameters(function)
     if not _takes_any_keyword(ours) and (unknown := keywords.keys() - ours.keys()):
-        raise DTypeError(f"{name}: {min(unknown)}= is not implemented for lazy arrays. {_LOAD}.")
+        raise DTypeError(f"{name}: {min(unknown)}= is not implemented for lazy arrays. {_COMPUTE_FIRST}.")
     return function(*arguments, **keywords)
 
 
@@ -117,6 +118,7 @@ def _changes_nothing(name: str, value: Any, theirs: inspect.Parameter | None) ->
 
 
 def _by_position(ours: inspect.Parameter, theirs: Collection[str]) -> bool:
+    """Return whether one of our parameters has to be given by position, since NumPy has no such name for it."""
     if ours.kind is ours.POSITIONAL_OR_KEYWORD:
         return ours.default is ours.empty and ours.name not in theirs
     return ours.kind is ours.POSITIONAL_ONLY
@@ -130,7 +132,9 @@ def array_function(function: Any, types: Collection[type], arguments: Sequence[A
         return NotImplemented
     name = f"{function.__module__}.{function.__name__}"
     if (implementation := implementation_of(function)) is None:
-        raise DTypeError(f"{name} is not implemented for lazy arrays. {_LOAD}, or use map_blocks or apply_gufunc.")
+        raise DTypeError(
+            f"{name} is not implemented for lazy arrays. {_COMPUTE_FIRST}, or use map_blocks or apply_gufunc."
+        )
     ours, theirs = _parameters(implementation), _parameters(function)
     positional, keywords = list(arguments), dict(given)
     if theirs and not any(parameter.kind is parameter.VAR_POSITIONAL for parameter in theirs.values()):

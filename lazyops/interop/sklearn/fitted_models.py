@@ -1,4 +1,4 @@
-"""Making a scikit-learn model values as its fit ends.
+"""Computing the lazy attributes of a scikit-learn model when its fit ends.
 
 An estimator keeps whatever its arithmetic gave, which for lazy arrays is an expression over the training data. Left so,
 the model would change with that data, and its pickle would hold it. scikit-learn has no hook at the end of a fit, so

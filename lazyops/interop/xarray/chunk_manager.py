@@ -66,9 +66,12 @@ def _stores(calls: Sequence[Sequence[tuple[Node, Any, Any, Any]]]) -> Writes:
     message = "store: a target has shape {}, and its array has shape {}."
     nodes, writers = [], []
     for node, target, region, lock in itertools.chain(*calls):
-        writers.append(writer := writer_for(target, region, lock, node.extents))
+        writer = writer_for(target, region, lock, node.extents)
+        writers.append(writer)
         nodes.append(prepared_for_writer(build.conform(node, writer.shape, message, writer.shape, node.shape), writer))
-    return [] if gather(nodes, writers) else list(map(driver.Write.into, nodes, writers)), lambda: [None] * len(calls)
+    is_left_to_mfdataset = gather(nodes, writers)
+    writes = [] if is_left_to_mfdataset else list(map(driver.Write.into, nodes, writers))
+    return writes, lambda: [None] * len(calls)
 
 
 def _opened(data: Any, chunks: Any = "auto", **kwargs: Any) -> Array:
@@ -166,7 +169,7 @@ class LazyopsManager(ChunkManagerEntrypoint[Any]):
     @_or_on_dask
     def shuffle(self, x: Array, indexer: list[list[int]], axis: int, chunks: Any) -> Array:
         if chunks not in (None, "auto"):
-            raise NotImplementedError("shuffle: only chunks='auto' is supported.")
+            raise NotImplementedError(f"shuffle: only chunks='auto' is supported, not {chunks!r}. Rechunk afterwards.")
         return x.shuffle(indexer, axis)
 
     def scan(self, func: Any, binop: Any, ident: Any, arr: Array, *args: Any, **kwargs: Any) -> Any:

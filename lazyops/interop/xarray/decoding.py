@@ -19,9 +19,11 @@ from lazyops_scheduler.program import Block, DType
 def decoded(node: Node, function: Callable[[Block], Any], dtype: DType) -> Node:
     """Return the result of one of xarray's decoders. One that is not known, as that of times, is called on blocks."""
     if isinstance(function, functools.partial) and not function.args and _is_real(node.dtype) and _is_real(dtype):
-        rule, options = _RULES.get(f"{function.func.__module__}.{function.func.__name__}"), function.keywords
-        if rule and options.keys() == rule[1] and (result := rule[0](build.cast(node, dtype), options)) is not None:
-            return result
+        rule, keywords = _RULES.get(f"{function.func.__module__}.{function.func.__name__}", (None, None))
+        if rule and function.keywords.keys() == keywords:
+            result = rule(build.cast(node, dtype), function.keywords)
+            if result is not None:
+                return result
     (result,) = build.apply("CF decoding", functools.partial(_called, function, dtype), [node], [0], [((), dtype)])
     return result
 

@@ -20,10 +20,16 @@ def least_squares(original: Any, /, lhs: Block, rhs: Array, rcond: float | None 
     rows, terms = lhs.shape
     u, singular, vh = np.linalg.svd(lhs, full_matrices=False)
     eps = np.finfo(singular.dtype).eps
-    cutoff = eps * max(rows, terms) if rcond is None else eps if rcond < 0 else rcond
+    if rcond is None:
+        cutoff = eps * max(rows, terms)
+    elif rcond < 0:
+        cutoff = eps
+    else:
+        cutoff = rcond
     rank = int(np.count_nonzero(singular > cutoff * singular.max(initial=0)))
     nputils.warn_on_deficient_rank(rank, terms)
-    inverse, has_residuals = (vh[:rank].conj().T / singular[:rank]) @ u[:, :rank].conj().T, rank == terms < rows
+    inverse = (vh[:rank].conj().T / singular[:rank]) @ u[:, :rank].conj().T
+    has_residuals = rank == terms and terms < rows
     if skipna:  # A line with gaps has a design matrix of its own, so a task needs whole lines.
         fit = functools.partial(_fit_lines, lhs, inverse, has_residuals)
         sizes = {"k": terms}

@@ -94,7 +94,10 @@ def _without(options: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _plain_node(variable: xr.Variable) -> Node | None:
-    """Return a lazy variable's node, if it is of a kind that nothing built on it looks into or absorbs."""
+    """Return a lazy variable's node, if another node can take its place in a finished reduction.
+
+    That holds for a source or an elementwise op. Builders merge with other nodes, such as views, or look inside them.
+    """
     data = variable._data
     if not isinstance(data, da.Array) or data._kind is not None or data._held is not None:
         return None
@@ -195,11 +198,11 @@ class _Reduction(NamedTuple):
     def _surviving(self, dataset: xr.Dataset) -> list[Hashable]:
         """Return the data variables that the result has: xarray drops some, by their dtype."""
 
-        def outline(data: Any, axis: Any = None) -> Any:
+        def stand_in(data: Any, axis: Any = None) -> Any:
             gone = range(data.ndim) if axis is None else np.atleast_1d(axis)
             return np.broadcast_to(False, [length for at, length in enumerate(data.shape) if at not in gone])
 
-        example = dataset.reduce(outline, self.dims, numeric_only=self.options.get("numeric_only", False))
+        example = dataset.reduce(stand_in, self.dims, numeric_only=self.options.get("numeric_only", False))
         return [name for name in example.data_vars if name not in self.sizes]
 
     def _coordinates(self, obj: xr.DataArray | xr.Dataset, gone: Sequence[Hashable]) -> xr.Coordinates:

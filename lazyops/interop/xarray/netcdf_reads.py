@@ -67,7 +67,8 @@ class EngineReader(SlicedReader):
 
     def read(self, region: Region) -> Block:
         with reporting(f"read {self.path}:{self._backend.variable_name}"), self.parts.reading():
-            note_values(self.parts.key, region, block := super().read(region))
+            block = super().read(region)
+            note_values(self.parts.key, region, block)
             if self.grain is not None and type(self._backend).__name__ == _NETCDF4:
                 with self._backend.datastore.lock:
                     empty_cache(self._backend.get_array(needs_lock=False))
@@ -103,10 +104,12 @@ def _object_reader(backend: Any) -> Reader | None:
 
 def stored_reader(backend: Any, lock: Lock) -> Reader | None:
     """Return a reader of the numbers that a backend's array has before decoding, if it is of a NetCDF file."""
-    if type(backend).__name__ not in (_NETCDF4, _H5NETCDF, _SCIPY) or np.dtype(backend.dtype).kind not in "biufc":
+    kind = type(backend).__name__
+    if kind not in (_NETCDF4, _H5NETCDF, _SCIPY) or np.dtype(backend.dtype).kind not in "biufc":
         return None
-    if (path := _local(_given(backend)) if type(backend).__name__ == _SCIPY else file_of(backend)) is None:
-        return _object_reader(backend) if type(backend).__name__ == _H5NETCDF else None
+    path = _local(_given(backend)) if kind == _SCIPY else file_of(backend)
+    if path is None:
+        return _object_reader(backend) if kind == _H5NETCDF else None
     library = EngineReader(backend, backend, path, lock, _stored_slice)  # This has xarray open the file.
     name = f"{getattr(backend.datastore, '_group', None) or ''}/{backend.variable_name}".lstrip("/")
     return quickest_reader(variable_index(path, name, library.shape, library.dtype, backend.datastore.lock), library)

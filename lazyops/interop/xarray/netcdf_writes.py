@@ -27,7 +27,7 @@ from lazyops_scheduler.storage.formats.zarr.stores import place_of
 from lazyops_scheduler.storage.paths import same_file
 
 _BATCH_BYTES = 2**23
-"""Of chunks that are packed before the file is opened for them, which takes about as long as packing 100 kB."""
+"""How much is compressed before the file is opened to append it. Opening takes as long as compressing 100 kB."""
 _COMPRESSORS = ("zlib", "szip", "zstd", "bzip2", "blosc")
 
 
@@ -95,6 +95,7 @@ class NetCDFWriter(SlicedWriter):
                     super().write(part, values)
 
     def _appended(self, packed: Any) -> bool:
+        """Append compressed chunks to the file. Return False, having done nothing, if h5py cannot open it now."""
         with self._closed() as is_free:
             if is_free:
                 # Without HDF5's lock, which a program that only looks at the file could take between two batches.
@@ -142,7 +143,8 @@ def to_netcdf(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def save_mfdataset(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Fill the compressed files in one run. xarray starts one for each, which may have too few chunks to share."""
-    outer = _gathered.set(gathered := list[tuple[Node, Writer]]())
+    gathered: list[tuple[Node, Writer]] = []
+    outer = _gathered.set(gathered)
     try:
         result = to_netcdf(function, *args, **kwargs)
     finally:

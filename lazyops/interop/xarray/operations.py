@@ -46,7 +46,7 @@ def isnull(original: Any, /, data: Array) -> Any:
 
 
 def date_field(original: Any, /, values: Array, name: str, dtype: Any) -> Array:
-    """Return a field of dates. As in memory, an integer field is a float if some date is NaT, which takes a look."""
+    """Return a field of dates. As in memory, an integer field is a float if some date is NaT, so they are read."""
     field = functools.partial(original, name=name, dtype=dtype)
     if values.dtype.kind in "mM" and np.dtype(dtype).kind in "iu":
         known = known_values(values._node)

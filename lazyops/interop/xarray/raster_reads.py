@@ -30,8 +30,8 @@ _HARMLESS = {"COMPRESSION", "INTERLEAVE", "PREDICTOR", "LAYOUT", "OVERVIEW_RESAM
 
 def geotiff_node(backend: Any) -> Node | None:
     """Return the bands of a raster, if it is a local GeoTIFF of which rioxarray gives the values as they are stored."""
-    options = getattr(backend.manager, "_kwargs", {"unknown": None})
-    if backend.masked or backend.vrt_params or options.keys() - {"sharing"}:
+    options = getattr(backend.manager, "_kwargs", None)
+    if backend.masked or backend.vrt_params or options is None or options.keys() - {"sharing"}:
         return None
     with backend.lock:
         raster = backend.manager.acquire(needs_lock=False)

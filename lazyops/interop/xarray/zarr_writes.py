@@ -77,12 +77,12 @@ def _groups(labelled: Any) -> dict[str, Mapping[Any, xr.Variable]]:
     return {path: node.variables for path, node in nodes}
 
 
-def _spelled(encoding: Any) -> Any:
+def _with_plain_codecs(encoding: Any) -> Any:
     """Return an encoding with its codecs as Zarr's metadata has them. The objects change as they are used."""
     if isinstance(encoding, Mapping):
-        return {key: _spelled(value) for key, value in encoding.items()}
+        return {key: _with_plain_codecs(value) for key, value in encoding.items()}
     if isinstance(encoding, list | tuple):
-        return list(map(_spelled, encoding))
+        return list(map(_with_plain_codecs, encoding))
     return encoding.to_dict() if hasattr(encoding, "to_dict") else encoding
 
 
@@ -91,10 +91,18 @@ def _deciding_chunks(given: Mapping[str, Any]) -> Iterator[Any]:
     import zarr
 
     yield xr.__version__, zarr.__version__, [zarr.config.get(name) for name in ("array", "default_zarr_format")]
-    yield _spelled(given.get("encoding")), [given.get(name) for name in ("zarr_format", "write_empty_chunks")]
+    yield _with_plain_codecs(given.get("encoding")), [given.get(name) for name in ("zarr_format", "write_empty_chunks")]
     for path, variables in _groups(given["self"]).items():
         for name, variable in sorted(variables.items(), key=lambda item: str(item[0])):
-            yield path, name, variable.dims, variable.shape, variable.dtype, variable.attrs, _spelled(variable.encoding)
+            yield (
+                path,
+                name,
+                variable.dims,
+                variable.shape,
+                variable.dtype,
+                variable.attrs,
+                _with_plain_codecs(variable.encoding),
+            )
             if variable.chunks is not None:
                 if not isinstance(variable._data, Array):
                     raise UnknownStateError
@@ -107,7 +115,7 @@ def has_lazy_variable(store: Any, variables: Mapping[Any, xr.Variable], *_: Any,
 
 
 def set_variables(method: Any, store: Any, variables: Mapping[Any, xr.Variable], /, *args: Any, **kwargs: Any) -> Any:
-    """Lay out variables in a ZarrStore. It stores one in its own chunks if its encoding has none, so even those out."""
+    """Lay out variables in a ZarrStore. One with no chunks in its encoding is given regular ones, as Zarr needs."""
     return method(store, {name: _regular(each) for name, each in variables.items()}, *args, **kwargs)
 
 

@@ -24,7 +24,7 @@ NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true"
 """IEEE arithmetic: no contraction into FMA, subnormals kept, division and square root correctly rounded."""
 
 _CACHED_KERNELS = 512
-_making = threading.Lock()
+_creation_lock = threading.Lock()
 
 
 def _cupy(name: str) -> Any:
@@ -57,7 +57,9 @@ def gpu_count() -> int:
 
 def gpu_of(array: Any) -> int | None:
     """Return the number of the GPU that holds a CuPy array, or None for any other object. This imports nothing."""
-    return int(array.device.id) if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())) else None  # type: ignore[union-attr]
+    cupy = sys.modules.get("cupy")
+    is_cupy_array: bool = isinstance(array, getattr(cupy, "ndarray", ()))
+    return int(array.device.id) if is_cupy_array else None
 
 
 class CudaDevice(Gpu):
@@ -107,7 +109,7 @@ class CudaDevice(Gpu):
     @property
     def _transfers(self) -> Transfers:
         if self._made_transfers is None:
-            with _making:  # A second one would be dropped, with buffers that are still in use.
+            with _creation_lock:  # A second one would be dropped, with buffers that are still in use.
                 self._made_transfers = self._made_transfers or Transfers(self._cupy)
         return self._made_transfers
 
@@ -133,7 +135,7 @@ class CudaDevice(Gpu):
 
     def launch(self, source: str, blocks: int, threads: int, words: Block) -> None:
         with self.current():
-            with _making:
+            with _creation_lock:
                 function = self._function(source)
             # CuPy passes a NumPy array of one element by value.
             function((blocks,), (threads,), (words.view([("words", np.int64, words.shape)]),))

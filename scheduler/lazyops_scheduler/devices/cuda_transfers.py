@@ -78,21 +78,21 @@ class Transfers:
         source, result = cupy.ascontiguousarray(block), np.empty(block.shape, block.dtype)
         self._kernels.record().synchronize()
         self._make_room()
-        flying: collections.deque[tuple[Any, Any, Block]] = collections.deque()
+        in_flight: collections.deque[tuple[Any, Any, Block]] = collections.deque()
         flat = result.reshape(-1).view(np.uint8)
         try:
             for offset in range(0, flat.size, PIECE_BYTES):
                 target = flat[offset : offset + PIECE_BYTES]
                 pinned = cupy.cuda.alloc_pinned_memory(target.size)
                 (source.data + offset).copy_to_host_async(pinned.ptr, target.size, self._downloads)
-                flying.append((self._downloads.record(), pinned, target))
+                in_flight.append((self._downloads.record(), pinned, target))
                 del pinned
-                if len(flying) == _PIECES_IN_FLIGHT:
-                    _receive(*flying.popleft())
-            while flying:
-                _receive(*flying.popleft())
+                if len(in_flight) == _PIECES_IN_FLIGHT:
+                    _receive(*in_flight.popleft())
+            while in_flight:
+                _receive(*in_flight.popleft())
         finally:
-            for arrived, _, _ in flying:  # Pinned memory must not go back to the pool while it is being written.
+            for arrived, _, _ in in_flight:  # Pinned memory must not go back to the pool while it is being written.
                 arrived.synchronize()
         return result
 

@@ -82,7 +82,8 @@ class Cuts(NamedTuple):
             return range(edges[index], edges[index + 1])
         start = index * step - offset
         stop = start + step
-        return range(start if start > 0 else 0, stop if stop < length else length)  # Calls would take twice as long.
+        # With `max` and `min` this would take twice as long.
+        return range(start if start > 0 else 0, stop if stop < length else length)
 
     def covering(self, first: int, last: int) -> range:
         """Return the positions from the start of one cell to the end of another."""
@@ -253,7 +254,9 @@ def axis_pieces(cuts: Cuts, positions: range) -> list[tuple[int, range, range]]:
 def pieces(grid: Grid, region: Region) -> Iterator[tuple[Cell, Region, Region]]:
     """Yield each cell that a region touches, the touched part relative to the cell, and its place in the region."""
     per_axis = [axis_pieces(cuts, positions) for cuts, positions in zip(grid, region, strict=True)]
-    cells, parts, places = (itertools.product(*[[entry[at] for entry in own] for own in per_axis]) for at in range(3))
+    cells = itertools.product(*[[index for index, _, _ in own] for own in per_axis])
+    parts = itertools.product(*[[part for _, part, _ in own] for own in per_axis])
+    places = itertools.product(*[[place for _, _, place in own] for own in per_axis])
     yield from zip(cells, parts, places, strict=True)
 
 

@@ -22,7 +22,8 @@ class Operator(Estimates):
 
     Most operators make one array, and define `compute`. One that makes several defines `produce`. So does one with
     `folds`: its shape is then a domain, and its results have the axes of that domain that are not among its `axes`.
-    It overrides those of its `Estimates` whose defaults do not hold for it.
+
+    What it tells the planner is in `Estimates`, whose defaults it overrides where they do not hold.
     """
 
     label = ""

@@ -142,8 +142,10 @@ class GufuncCall(Operator):
         if len(self.results) == 1 and not (isinstance(made, tuple) and len(made) == 1):
             made = (made,)
         if not isinstance(made, (tuple, list)) or len(made) != len(self.results):
+            found = f"{len(made)}" if isinstance(made, (tuple, list)) else f"one {type(made).__name__}"
             raise ShapeError(
-                f"{self.label}: the function must return {len(self.results)} arrays for chunk {describe(region)}."
+                f"{self.label}: the function must return {len(self.results)} arrays for chunk {describe(region)}, "
+                f"and it returned {found}."
             )
         blocks = []
         for result in self.wanted:
@@ -258,7 +260,8 @@ class BlockCall(Placing):
         is_regular = reach.cuts.edges is None and not reach.cuts.offset and own == Cuts.regular(own.cells, 1)
         return reach.cuts.step if is_regular and self.inputs[position].dtype == BOXED else 0
 
-    def _seen(self, position: int, cell: Cell) -> Region:
+    def _input_region(self, position: int, cell: Cell) -> Region:
+        """Return the region of an input that the call for one cell is given, halos included."""
         shape = self.inputs[position].shape
         pairs = zip(self.reaches[position], shape, strict=True)
         own = tuple(range(n) if reach.axis is None else reach.cuts.span(cell[reach.axis]) for reach, n in pairs)
@@ -266,7 +269,9 @@ class BlockCall(Placing):
 
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
         cells = touched_cells(self.grid, region)
-        return [(position, self._seen(position, cell)) for cell in cells for position in range(len(self.inputs))]
+        return [
+            (position, self._input_region(position, cell)) for cell in cells for position in range(len(self.inputs))
+        ]
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         for position, (operator, reaches) in enumerate(zip(self.inputs, self.reaches, strict=True)):
@@ -298,7 +303,7 @@ class BlockCall(Placing):
 
     def _chunk(self, position: int, cell: Cell, context: Context) -> Block:
         """Return what the function sees of an input. It may change one that has been put together for it alone."""
-        operand, region = self.inputs[position], self._seen(position, cell)
+        operand, region = self.inputs[position], self._input_region(position, cell)
         if operand.dtype == BOXED and _owns_boxes(operand):
             return context.pull(operand, region).copy()
         if operand.dtype == BOXED or not (operand.fills and volume(region)):
@@ -307,15 +312,16 @@ class BlockCall(Placing):
         operand.fill(region, context, chunk)
         return chunk
 
-    def _known(self, cell: Cell) -> Cell:
+    def _original_cell(self, cell: Cell) -> Cell:
+        """Return a cell's index in the grid that the function knows, before any slice narrowed that."""
         return tuple([index + first for index, (first, _) in zip(cell, self.corner, strict=True)])
 
     def _fill_whole_cells(self, parts: list[_Part], result: Block) -> list[_Part]:
-        """Return the parts that are left to make."""
+        """Have the function's compiled form fill the cells that are wanted whole. Return the parts that are left."""
         entire = {cell: at for cell, part, at in parts if extents(part) == extents(cell_region(self.grid, cell))}
         function: Any = self.function
         if entire and function.compiled_fill(
-            [*map(self._known, entire)], [result[subscript(at)] for at in entire.values()]
+            [*map(self._original_cell, entire)], [result[subscript(at)] for at in entire.values()]
         ):
             return [part for part in parts if part[0] not in entire]
         return parts
@@ -323,13 +329,16 @@ class BlockCall(Placing):
     def _call(self, chunks: list[Block], cell: Cell) -> Block:
         spans = zip(cell_region(self.grid, cell), self.corner, strict=True)
         region = tuple(shifted(span, start) for span, (_, start) in spans)
-        return as_declared(self.label, self.function(chunks, self._known(cell)), region, self.dtype, self.device)
+        return as_declared(
+            self.label, self.function(chunks, self._original_cell(cell)), region, self.dtype, self.device
+        )
 
     def make(self, region: Region, context: Context, out: Block | None) -> Block:
         result = out
         parts = list(pieces(self.grid, region))
         if self.is_compiled:
-            parts = self._fill_whole_cells(parts, result := self.room_for(region, out))
+            result = self.room_for(region, out)
+            parts = self._fill_whole_cells(parts, result)
         for cell, part, at in parts:
             chunks = [self._chunk(position, cell, context) for position in range(len(self.inputs))]
             if cell == parts[-1][0]:

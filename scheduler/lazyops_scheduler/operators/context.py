@@ -32,7 +32,7 @@ class Context:
         out[...] = self.read(reader, region)
 
     def has_read(self) -> None:
-        """Note that a user's function is about to be called, with all that it needs of this block."""
+        """Note that this block has read all that it needs, and that a user's function is about to be called."""
 
     def load(self, buffer: Buffer, region: Region) -> Block:
         """Return a non-empty region of a buffer. Only a task has any."""

@@ -50,14 +50,16 @@ class Estimates:
     one_input_at_a_time = False
     """Whether it lets go of each input before it pulls the next."""
     fills = False
-    """Whether it has its inputs `fill` its result, and when it fills another's needs no memory of its own."""
+    """Whether its inputs `fill` parts of its result, so that it needs no memory of its own to fill another's."""
     uses_blas = False
     cost: float = 1
     """Work for each element of its shape, in additions."""
     user_calls = 0
     """How many calls of a user's function it makes, each of which may take any time."""
     folds: Sequence[Fold] = ()
+    """The reductions that it makes, whose states `produce` returns."""
     axes: tuple[int, ...] = ()
+    """The axes along which its folds reduce."""
     halos: Sequence[Halo] = ()
     """Axes of the first input that have no map, but along which a block reads only its own place and its neighbours."""
     requested: Hints | None = None

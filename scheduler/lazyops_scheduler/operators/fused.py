@@ -97,7 +97,7 @@ class Fused(Operator):
     ) -> tuple[list[Block], list[State]]:
         if self.device is not HOST:
             return self._on_device(region, context, into)
-        if len(into) == len(self._passed_on) > 0 and all(to is not None for to in into):
+        if self._passed_on and len(into) == len(self._passed_on) and all(to is not None for to in into):
             return [context.pull(self.inputs[at], region, to) for at, to in zip(self._passed_on, into, strict=True)], []
         shape, out = extents(region), into[0] if into else None
         operands: list[Block] = []
@@ -120,7 +120,7 @@ class Fused(Operator):
             for dtype, memory in zip(self.dtypes, given, strict=False)
         ]
         states = self._kernel(shape, operands, self.scalars, outputs, self.axes, into[len(outputs) :])
-        return outputs, self._placed(states, region) if self._has_positions else states
+        return outputs, self._with_array_positions(states, region) if self._has_positions else states
 
     def _on_device(
         self, region: Region, context: Context, into: Sequence[Block | None]
@@ -144,9 +144,9 @@ class Fused(Operator):
             for dtype, memory in zip(self.dtypes, [*into, *[None] * len(self.dtypes)], strict=False)
         ]
         kernel = kernels.device_kernel(self.program, self.engine, device)
-        return outputs, self._placed(kernel(shape, operands, self.scalars, outputs, self.axes), region)
+        return outputs, self._with_array_positions(kernel(shape, operands, self.scalars, outputs, self.axes), region)
 
-    def _placed(self, states: Sequence[State], region: Region) -> list[State]:
+    def _with_array_positions(self, states: Sequence[State], region: Region) -> list[State]:
         """Turn the states' positions among a block's reduced axes into positions among the whole array's."""
         spans, lengths = [region[axis] for axis in self.axes], [self.shape[axis] for axis in self.axes]
         return [

@@ -128,7 +128,7 @@ class Pipeline:
     fan_in: int = 16
     """The most states that one task combines. As long as it is a power of two, the bits do not depend on it."""
     merges_in_turn: bool = False
-    """Whether a task starts only once the states of those that have left their lanes are merged as far as can be."""
+    """Whether a task starts only after the states of finished tasks are merged, so that few are held at once."""
     ahead_bytes: int = 0
     """What a task may hold of the reads that it asks for ahead, and of the writes that it leaves behind."""
     buffered: bool = False
@@ -154,7 +154,8 @@ class Pipeline:
         """The tasks of each crew."""
         found: dict[Cell, list[int]] = {}
         for task, cell in enumerate(itertools.product(*[range(cuts.cells) for cuts in self.shares])):
-            found.setdefault(tuple(map(int.__floordiv__, cell, self.crew)) or cell, []).append(task)
+            place = tuple(map(int.__floordiv__, cell, self.crew)) if self.crew else cell
+            found.setdefault(place, []).append(task)
         return list(found.values())
 
     @cached_property
@@ -169,7 +170,10 @@ class Pipeline:
 
     @cached_property
     def holds_reads_briefly(self) -> bool:
-        """Whether no code of the user's, no upload and no write of its own can keep it waiting on what it has read."""
+        """Whether a task is soon done with each block that it reads.
+
+        It is not if it calls the user's code, waits for a network or an unknown object, or writes over its own source.
+        """
         writers = [target for sink in self.sinks for target in sink.targets if isinstance(target, Writer)]
         readers = [operator.reader for operator in self.operators if isinstance(operator, Read)]
         return not (
@@ -215,8 +219,10 @@ class Pipeline:
         """Yield what a task does in each of its blocks, in order."""
         share = self.share(task)
         among = [number for number, _ in self.within(self.box(share))]
+        if not among:
+            return
         places = [self.order.index(axis) for axis in range(len(share))]
-        for ordered in itertools.product(*[share[axis] for axis in self.order]) if among else ():
+        for ordered in itertools.product(*[share[axis] for axis in self.order]):
             if work := self.within(cell_region(self.blocks, tuple([ordered[place] for place in places])), among):
                 yield work
 
@@ -236,6 +242,7 @@ class Pipeline:
         return found
 
     def _splits(self, sink: Sink) -> bool:
+        """Return whether tasks share an axis along which a sink reduces."""
         return any(
             link.axis in sink.operator.axes and cuts.cells > 1
             for link, cuts in zip(sink.links, self.shares, strict=True)

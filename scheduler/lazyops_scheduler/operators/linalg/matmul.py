@@ -34,7 +34,7 @@ def _suits_blas(block: Block) -> bool:
 def _product(left: Block, right: Block) -> Block:
     """Return a product, leaving other threads free to run. `matmul` holds the GIL for a small result, and `dot` not."""
     is_plain = left.ndim == 2 and left.dtype.kind == "f" and left.flags.forc and right.flags.forc
-    is_long = left.shape[-1] > _HOLDS_GIL >= left.shape[-2] * right.shape[-1]
+    is_long = left.shape[-1] > _HOLDS_GIL and left.shape[-2] * right.shape[-1] <= _HOLDS_GIL
     product: Block = np.dot(left, right) if is_plain and is_long else np.matmul(left, right)
     return product
 
@@ -122,7 +122,7 @@ class MatrixProducts(Operator):
         *batch, rows, columns, inner = block
         copies = 2 if inner < self.shape[-1] else 1
         itemsize = 4 if self.dtype == bool and self.device is not HOST else self.wide.itemsize
-        selecting = 8 * inner * (len(self.inputs) > 2)
+        selecting = 8 * inner if len(self.inputs) > 2 else 0  # The positions that a mask selects.
         operands = (rows + columns) * inner * (2 if selecting and self.device is not HOST else 1)
         return math.prod(batch) * (copies * rows * columns + operands) * itemsize + selecting
 

@@ -43,7 +43,7 @@ class Transformed(Operator):
         self.bands = chunks.merged(max(self.height // chunks.widest, 1))
         """The rows of the matrix that are pulled at once."""
         self.depth = max(panel.shape[1] for panel in inputs[1::2])
-        self.cost = 1 + sum(panel.shape[1] for panel in inputs[1::2]) * MULTIPLY_ADD * (action != "swap")
+        self.cost = 1 if action == "swap" else 1 + sum(panel.shape[1] for panel in inputs[1::2]) * MULTIPLY_ADD
         maps = [(None, 1), *((None,) * len(operator.shape) for operator in inputs[1:])]
         super().__init__(
             (rows, columns), inputs[0].dtype, inputs, maps, (Cuts.whole(rows), Cuts.regular(columns, width))
@@ -53,9 +53,10 @@ class Transformed(Operator):
         return [(at, part) for at, part in super().demands(region) if not (self.action == "swap" and at % 2)]
 
     def piecewise(self, position: int) -> Hints | None:
-        if position and not position % 2:
-            return None
-        return Cuts.regular(self.inputs[position].shape[0], self.height) if position else self.bands, None
+        if position == 0:
+            return self.bands, None
+        is_panel = position % 2 == 1
+        return (Cuts.regular(self.inputs[position].shape[0], self.height), None) if is_panel else None
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         for position, part in self.demands(whole(block)):

@@ -78,7 +78,7 @@ class Substituted(Operator):
     def compute(self, region: Region, context: Context) -> Block:
         sides = context.pull(self.inputs[1], self.followed(1, region))
         triangle = for_blas(context.pull(self.inputs[0], self.followed(0, region)))
-        span = region[self.from_right]
+        span = region[1 if self.from_right else 0]
         wanted = slice(span.start, span.stop, span.step)
         if self.from_right:
             solved = np.array(sides.T, order="C")

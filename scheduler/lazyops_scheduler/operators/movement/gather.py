@@ -169,7 +169,8 @@ class Gathered(Placing):
         """Return, for each cell that ascending indices name, which of them name it and what they span."""
         (cuts,), start, parts = self.cells, 0, list[_Part]()
         while start < len(index):
-            stop = int(index.searchsorted(cuts.span(cuts.locate(low := int(index[start]))).stop))
+            low = int(index[start])
+            stop = int(index.searchsorted(cuts.span(cuts.locate(low)).stop))
             parts.append((slice(start, stop), [range(low, int(index[stop - 1]) + 1)]))
             start = stop
         return parts
@@ -182,6 +183,7 @@ class Gathered(Placing):
         context: Context,
         into: Block | None = None,
     ) -> Block:
+        """Pull the part of x that some indices span, and take their elements from it: into `into`, if that suits."""
         data = context.pull(self.inputs[0], self.around(region, spans))
         local = [index - span.start if span.start else index for index, span in zip(indices, spans, strict=True)]
         if self.device is not HOST:
@@ -238,6 +240,7 @@ def _cells_of(device: Device, index: Block, cuts: Cuts) -> Block:
 
 
 def _is_ascending(index: Operator) -> TypeGuard[Positions]:
+    """Return whether an index is the positions of a mask or a repeat, which are in order and in range."""
     return isinstance(index, Positions) and len(index.inputs) == 1
 
 

@@ -95,7 +95,8 @@ class Reshaped(Placing):
         if all(len(group) == 1 for group in boxes):
             made = context.pull(self.inputs[0], sum((group[0] for group in boxes), ()))
         else:
-            self._fill_runs(boxes, context, made := self.device.empty(lengths, self.dtype))
+            made = self.device.empty(lengths, self.dtype)
+            self._fill_runs(boxes, context, made)
         inside = [
             range(len(span)) if span == box else shifted(span, -box.start)
             for span, box in zip(region, cover, strict=True)
@@ -128,6 +129,8 @@ def _is_one_axis(before: slice, after: slice) -> bool:
 
 
 def _laid_out(boxes: Sequence[Region]) -> Iterator[tuple[Region, range]]:
+    """Yield each box with the positions that it takes if all are laid end to end."""
     position = 0
     for box in boxes:
-        yield box, range(position, position := position + volume(box))
+        yield box, range(position, position + volume(box))
+        position += volume(box)

@@ -36,7 +36,7 @@ class DistinctCounts(Fold):
         self.room, self.equal_nan = room, equal_nan
 
     def kept(self, state: State) -> State:
-        """Return a state, or the empty one if it cannot stand."""
+        """Return a state, or the empty one if it has too many values or a NaN that is not allowed."""
         values = state[0]
         fits = len(values) <= self.room and (self.equal_nan or (values[-1:] == values[-1:]).all())
         return state if fits else tuple(part[:0].copy() for part in state)
@@ -48,6 +48,7 @@ class DistinctCounts(Fold):
         order = np.argsort(joined[0], kind="stable")
         values, firsts, counts = (part[order] for part in joined)
         (pairs,) = np.nonzero((values[:-1] == values[1:]) | (values[:-1] != values[:-1]))
+        # A value is in each state once at most. Of such a pair, the one that occurs first stays, with both counts.
         counts[pairs] = counts[pairs + 1] = counts[pairs] + counts[pairs + 1]
         stays = np.ones(len(values), bool)
         stays[pairs + (firsts[pairs] < firsts[pairs + 1])] = False

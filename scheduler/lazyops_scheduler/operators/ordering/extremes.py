@@ -214,10 +214,11 @@ def _partitioned(lines: Block, fold: Best) -> Block:
     lines = np.ascontiguousarray(lines)
     place = length - count if fold.largest else count - 1
     bound = np.partition(lines, place)[:, place, None].copy()
-    keep, ties = lines > bound if fold.largest else lines < bound, lines == bound
+    keep = lines > bound if fold.largest else lines < bound
+    ties = lines == bound
     if lines.dtype.kind in "fmM":
         gaps, at_a_gap = lines != lines, bound != bound
-        keep |= gaps & ~at_a_gap if fold.largest else ~gaps & at_a_gap
+        keep |= (gaps & ~at_a_gap) if fold.largest else (~gaps & at_a_gap)
         ties |= gaps & at_a_gap
     missing = count - np.count_nonzero(keep, axis=1, keepdims=True)
     if np.count_nonzero(ties) > missing.sum():

@@ -20,14 +20,14 @@ from lazyops_scheduler.program import Block, DType, Engine, State
 
 _SEARCH_COST = 200
 """One binary search, in additions: it misses the cache several times."""
-_MOST_TABLE = 8
+_MOST_TABLE_RATIO = 8
 """The compiled search goes through the whole table first, which pays if it is at most so many times the values."""
 
 Side = Literal["left", "right"]
 
 
 def _searched(table: Block, values: Block, side: Side, engine: Engine) -> Block:
-    if engine == "llvm" and 0 < len(table) <= _MOST_TABLE * values.size:
+    if engine == "llvm" and 0 < len(table) <= _MOST_TABLE_RATIO * values.size:
         places = np.empty(values.shape, np.int64)
         compiled.search(table, values, side, places)
         return places
@@ -108,8 +108,5 @@ class Lookups(Operator):
     def scratch(self, block: Extents) -> int:
         itemsize = self.inputs[0].dtype.itemsize
         extra = array_api.workspace(self.device, math.prod(block[:-1]) + block[-1], itemsize)
-        return (
-            math.prod(block[:-1]) * (24 + itemsize)
-            + block[-1] * (itemsize + compiled.ENTRY_BYTES * (self.engine == "llvm"))
-            + extra
-        )
+        entry = itemsize + (compiled.ENTRY_BYTES if self.engine == "llvm" else 0)
+        return math.prod(block[:-1]) * (24 + itemsize) + block[-1] * entry + extra

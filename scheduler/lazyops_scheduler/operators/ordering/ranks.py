@@ -32,7 +32,8 @@ def mean_ranks(values: Block, *, engine: Engine) -> Block:
 def _by_slabs(function: Callable[..., Block], length: int, *arrays: Block) -> Block:
     """Return doubles that a function makes of each line, given so few at a time that its passes stay in the cache."""
     lines = [array.reshape(-1, array.shape[-1]) for array in arrays]
-    result, step = np.empty_like(lines[0], float, shape=(len(lines[0]), length)), -(-_SLAB // arrays[0].shape[-1])
+    result = np.empty_like(lines[0], float, shape=(len(lines[0]), length))
+    step = -(-_SLAB // arrays[0].shape[-1])
     for start in range(0, len(result), step):
         result[start : start + step] = function(*(each[start : start + step] for each in lines))
     return result.reshape(*arrays[0].shape[:-1], length)

@@ -47,7 +47,7 @@ from lazyops_scheduler.operators.ordering.lines import (
 from lazyops_scheduler.program import Block, Engine, State
 
 
-def _tally(device: Device, numbers: Block, length: int) -> Block:
+def _bincount(device: Device, numbers: Block, length: int) -> Block:
     return np.bincount(numbers, minlength=length) if device is HOST else array_api.bincount(device, numbers, length)
 
 
@@ -174,7 +174,7 @@ class SampleCounts(Operator):
         shape = (*owners.shape[:-1], -(-samples // per_block), self.shape[-1])
         lines = device.reshape(device.arange(0, math.prod(shape[:-2])), (*shape[:-2], 1))
         numbers = device.reshape((lines * shape[-2] + blocks) * shape[-1] + owners, (-1,))
-        counts = device.reshape(_tally(device, numbers, math.prod(shape)), shape)
+        counts = device.reshape(_bincount(device, numbers, math.prod(shape)), shape)
         return device.cast(counts[..., :: region[-2].step, slices(region)[-1]], INDEX)
 
     def scratch(self, block: Extents) -> int:
@@ -253,6 +253,7 @@ class Merged(Operator):
         return results, []
 
     def _ranks(self, line: Region, ranks: range, context: Context, out: Block | None) -> list[Block]:
+        """Return some ranks of one line, all within one merged run, from just the slices of runs that can hold them."""
         level, gap = self.level, self.level.gap
         merge = level.merged.locate(ranks[0])
         span = level.merged.span(merge)
@@ -281,6 +282,7 @@ class Merged(Operator):
         return [values[order], carried] if self.values else [carried]
 
     def _joined(self, position: int, line: Region, spans: Sequence[range], context: Context) -> Block:
+        """Return some slices of one line of an input, end to end."""
         result = self.device.empty((sum(map(len, spans)),), self.inputs[position].dtype)
         filled = 0
         for span in spans:
@@ -298,7 +300,7 @@ class Merged(Operator):
         stop = min(span.start // level.gap + taken, span.stop // level.gap)
         blocks = stop // level.samples_per_block
         rest = self._line(order, (*line, range(blocks * level.samples_per_block, stop)), context)
-        counts = _tally(self.device, level.owners(rest), level.fan_in)
+        counts = _bincount(self.device, level.owners(rest), level.fan_in)
         if blocks:
             counts += self._line(sums, (*line, range(blocks - 1, blocks), range(level.fan_in)), context)
         # The sums run along the whole line, and each earlier merge has added all the samples of a run to each.

@@ -48,7 +48,7 @@ def _workspace(operand: Operator, kind: str, elements: int, engine: Engine) -> i
     if engine == "cuda":
         return cuda.workspace(elements)
     itemsize = carried_dtype(kind, operand.dtype).itemsize
-    return array_api.workspace(operand.device, elements, itemsize) + (kind == "last") * 18 * elements
+    return array_api.workspace(operand.device, elements, itemsize) + (18 * elements if kind == "last" else 0)
 
 
 def _valid_positions(device: Device, data: Block, axis: int) -> Block:
@@ -184,7 +184,8 @@ class Scanned(Placing):
         return super().produce(region, context, into)
 
     def make(self, region: Region, context: Context, out: Block | None) -> Block:
-        cells = list(self.segments.touched(positions := region[self.axis]))
+        positions = region[self.axis]
+        cells = list(self.segments.touched(positions))
         if len(cells) == 1:
             return self._segment(cells[0], region, context, out)
         result = self.room_for(region, out)

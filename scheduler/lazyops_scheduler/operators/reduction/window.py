@@ -91,7 +91,7 @@ class Windowed(Operator):
         block, slides = context.pull(self.inputs[0], needed), []
         for halo in self.halos:
             start, origin = region[halo.axis][0] - halo.before, needed[halo.axis].start
-            boundary = start + -start % halo.width
+            boundary = start + (-start) % halo.width  # The next multiple of the width, where a segment begins.
             slides.append(Slide(halo.axis, start - origin, len(region[halo.axis]), halo.width, boundary - origin))
         arguments = self.reducer, block, slides, self.min_count, self.correction
         if self.engine == "cuda":

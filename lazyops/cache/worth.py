@@ -26,7 +26,7 @@ from lazyops.primitives.reshape import Reshape
 from lazyops_scheduler.geometry.grids import extents
 from lazyops_scheduler.storage import MemoryReader, Reader
 from lazyops_scheduler.storage.chunks.stamps import Evidence, stored_bytes, stored_chunks
-from lazyops_scheduler.storage.formats.zarr.watching import KEYS_A_PAGE
+from lazyops_scheduler.storage.formats.zarr.watching import KEYS_PER_PAGE
 
 Demands = Mapping[Node, Wanted]
 
@@ -229,7 +229,7 @@ def _stamp_seconds(reader: Reader, evidence: Evidence) -> float:
     if evidence == "bytes":
         return _STAT_SECONDS + stored_bytes(reader) * _CHECKED_BYTE
     chunks = stored_chunks(reader)
-    return -(-chunks // KEYS_A_PAGE) * cost_model.REQUEST if evidence == "listing" else chunks * _STAT_SECONDS
+    return -(-chunks // KEYS_PER_PAGE) * cost_model.REQUEST if evidence == "listing" else chunks * _STAT_SECONDS
 
 
 def _seconds(node: Node, demands: Demands, workers: int) -> float:

@@ -31,10 +31,11 @@ from lazyops_scheduler.geometry.grids import (
 )
 from lazyops_scheduler.geometry.halos import Halo, extents_with_halos, with_halos
 from lazyops_scheduler.operators.base import Operator, Placing
-from lazyops_scheduler.operators.context import Context, describe
+from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.estimates import Follow
 from lazyops_scheduler.program import BOXED, Block, DType, State
 from lazyops_scheduler.storage.arrays.plain import require_plain
+from lazyops_scheduler.storage.blocks import describe
 
 F = TypeVar("F")
 

@@ -10,6 +10,7 @@ from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Region, extents, volume
 from lazyops_scheduler.program import Block, State
 from lazyops_scheduler.storage.base import Reader
+from lazyops_scheduler.storage.blocks import describe
 from lazyops_scheduler.storage.chunks import recycling
 
 if TYPE_CHECKING:
@@ -78,11 +79,6 @@ class Context:
         except Exception as error:
             blame(error, operator, region)
             raise
-
-
-def describe(region: Region) -> str:
-    """Return a region as the index that selects it."""
-    return "[" + ", ".join(f"{r.start}:{r.stop}" + (f":{r.step}" if r.step > 1 else "") for r in region) + "]"
 
 
 def blame(error: BaseException, operator: Operator, region: Region) -> None:

@@ -15,7 +15,7 @@ from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.geometry.grids import Cell, Region, cell_region, extents, volume, whole
 from lazyops_scheduler.measuring import Measures, measured_task, timed
 from lazyops_scheduler.operators.base import Operator
-from lazyops_scheduler.operators.context import Context, describe
+from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.reduction.folds import Accumulator
 from lazyops_scheduler.plan.pipelines import Cells, Pipeline, Sink, Target
 from lazyops_scheduler.plan.reads import Need, needs_of
@@ -27,6 +27,7 @@ from lazyops_scheduler.runtime.crew import Crew
 from lazyops_scheduler.runtime.scratch import Scratch
 from lazyops_scheduler.runtime.store import Chunk, Contents, Part, Store
 from lazyops_scheduler.storage.base import Reader, Writer
+from lazyops_scheduler.storage.blocks import describe
 from lazyops_scheduler.storage.chunks.leases import leasing
 from lazyops_scheduler.storage.chunks.recycling import Spares, recycling, release
 from lazyops_scheduler.storage.chunks.versions import ReadLog

@@ -128,7 +128,7 @@ class Writer(ABC):
     remote: bool = False
     """Whether a write is a request over a network."""
     behind_bytes: int = 0
-    """The most bytes that the tasks of one process together can put to use in `write_behind`. Zero if of no use."""
+    """The most bytes that the tasks of one process together can put to use in `write_behind`, or zero."""
 
     @property
     def cells(self) -> Grid | None:

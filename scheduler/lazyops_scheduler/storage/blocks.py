@@ -39,7 +39,8 @@ def batch_of(chunks: Extents, shape: Extents, count: int) -> Extents:
 
 def describe(region: Region) -> str:
     """Return a region as a user would index it."""
-    return "[" + ", ".join(f"{span.start}:{span.stop}" for span in region) + "]"
+    spans = (f"{span.start}:{span.stop}" + (f":{span.step}" if span.step > 1 else "") for span in region)
+    return f"[{', '.join(spans)}]"
 
 
 @contextmanager

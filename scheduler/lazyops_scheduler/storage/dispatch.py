@@ -22,7 +22,7 @@ from lazyops_scheduler.storage.formats.hdf5.datasets import HDF5Writer, dataset_
 from lazyops_scheduler.storage.formats.zarr.arrays import ZarrReader, ZarrWriter
 
 
-def _is(obj: object, module: str, name: str) -> bool:
+def _is_instance(obj: object, module: str, name: str) -> bool:
     """Test for a library's class without importing the library: if it is not loaded, nothing is an instance."""
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
 
@@ -50,9 +50,9 @@ def reader_for(obj: Any, *, lock: Lock = None, getitem: Getter | None = None) ->
         return MemoryReader(array) if root is None else MemmapReader(array, root)
     if (device := holding(obj)) is not HOST:
         return ResidentReader(obj, device)
-    if _is(obj, "zarr", "Array"):
+    if _is_instance(obj, "zarr", "Array"):
         return ZarrReader(obj)
-    if _is(obj, "h5py", "Dataset"):
+    if _is_instance(obj, "h5py", "Dataset"):
         with reporting("open the HDF5 dataset"):
             return dataset_reader(_open_dataset(obj), keep_open=True)
     return SlicedReader(obj, lock)
@@ -73,8 +73,8 @@ def writer_for(target: Any, region: Any = None, *, lock: Lock = None) -> Writer:
         return MemoryWriter(array) if root is None else MemmapWriter(array, root)
     if (device := holding(target)) is not HOST:
         return ResidentWriter(target if region is None else target[subscript(window_of(target.shape, region))], device)
-    if _is(target, "zarr", "Array"):
+    if _is_instance(target, "zarr", "Array"):
         return ZarrWriter(target, region)
-    if _is(target, "h5py", "Dataset"):
+    if _is_instance(target, "h5py", "Dataset"):
         return HDF5Writer(_open_dataset(target), region)
     return SlicedWriter(target, region, lock)

@@ -85,12 +85,11 @@ class MemoryWriter(Writer):
 def require_writable(array: Block) -> None:
     """Raise unless each element of the array can be given a value of its own."""
     if not array.flags.writeable:
-        raise StorageError(f"the target array of shape {array.shape} is read-only")
-    if (
-        0 in array.strides
-        and array.size
-        and any(n > 1 for n, s in zip(array.shape, array.strides, strict=True) if not s)
-    ):
+        raise StorageError(
+            f"the target array of shape {array.shape} is read-only. Pass a writable one, such as a copy."
+        )
+    repeats = any(length > 1 and stride == 0 for length, stride in zip(array.shape, array.strides, strict=True))
+    if repeats and array.size:
         raise StorageError(f"the target array of shape {array.shape} is a broadcast: its elements share memory")
 
 

@@ -17,7 +17,7 @@ MASKING = ("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max
 
 @dataclass(frozen=True)
 class Conventions:
-    """What a variable's attributes say. Stored values are first viewed as `dtype`, which `_Unsigned` bears on."""
+    """What a variable's attributes say. Stored values are first viewed as `dtype`, which follows `_Unsigned`."""
 
     dtype: DType
     missing: tuple[Any, ...]
@@ -37,10 +37,9 @@ class Conventions:
             dtype = np.dtype(f"u{stored.itemsize}")
         packing = [found.get(name) if variable.scale else None for name in ("scale_factor", "add_offset")]
         limits = {name: np.ravel(found[name]) for name in MASKING if name in found and variable.mask}
-        if not all(each is None or isinstance(each, np.number) for each in packing) or not all(
-            _fits(values, stored, {"valid_range": 2, "missing_value": values.size}.get(name, 1))
-            for name, values in limits.items()
-        ):
+        counts = {"valid_range": 2, "missing_value": np.size(found.get("missing_value"))}
+        limits_fit = all(_fits(values, stored, counts.get(name, 1)) for name, values in limits.items())
+        if not (limits_fit and all(each is None or isinstance(each, np.number) for each in packing)):
             return None
         limits = {name: values.astype(stored).view(dtype) for name, values in limits.items()}
         missing = [*limits.get("missing_value", ()), *limits.get("_FillValue", ())]
@@ -71,6 +70,7 @@ class Conventions:
 
 
 def _fits(values: Block, dtype: DType, count: int) -> bool:
+    """Return whether an attribute has so many numbers, all of which a dtype holds exactly."""
     if values.dtype.kind not in "iuf" or values.size != count:
         return False
     with np.errstate(all="ignore"):

@@ -48,9 +48,8 @@ class NetCDFVariableReader(SlicedReader):
                 else:
                     self.dtype = native(_decoded_dtype(variable, self.getitem))
                 self._library_memory = library_memory(variable)
-                self.chunks = (
-                    tuple(chunks)[: len(self.shape)] if isinstance(chunks := variable.chunking(), list) else None
-                )
+                chunks = variable.chunking()
+                self.chunks = tuple(chunks)[: len(self.shape)] if isinstance(chunks, list) else None
 
     def read(self, region: Region) -> Block:
         block = super().read(region)
@@ -95,7 +94,9 @@ class _DirectVariableReader(DirectReader):
 def variable_reader(variable: Any, lock: Lock, getitem: Getter | None) -> Reader:
     """Return the quickest reader of a `netCDF4.Variable`."""
     library = NetCDFVariableReader(variable, lock, getitem)
-    return (getitem is None and library.direct(_conventions(variable, lock))) or library
+    if getitem is not None:
+        return library
+    return library.direct(_conventions(variable, lock)) or library
 
 
 def is_variable(obj: object) -> bool:

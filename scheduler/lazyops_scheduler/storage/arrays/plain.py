@@ -8,7 +8,7 @@ import numpy as np
 
 from lazyops_scheduler.errors import DTypeError
 
-_FILLING = "Fill them, as with a.filled(numpy.nan), or use lazyops.da, giving a block function a masked meta=."
+_HOW_TO_FILL = "Fill them, as with a.filled(numpy.nan), or use lazyops.da, giving a block function a masked meta=."
 
 
 def has_mask(value: Any) -> bool:
@@ -26,7 +26,7 @@ def _unit_of(value: Any) -> Any:
     return next((unit for name in names if (unit := getattr(value, name, None)) is not None), None)
 
 
-def require_plain(value: Any, what: str, way_out: str = _FILLING) -> None:
+def require_plain(value: Any, what: str, way_out: str = _HOW_TO_FILL) -> None:
     """Raise if a value has a unit or a masked element. `what` names it, and `way_out` is the advice about a mask."""
     if (unit := _unit_of(value)) is not None:
         raise DTypeError(

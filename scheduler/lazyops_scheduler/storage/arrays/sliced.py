@@ -35,9 +35,9 @@ Lock = AbstractContextManager[Any] | bool | None
 Getter = Callable[[Any, Any], Any]
 """A function that stands for `source[slices]`."""
 
-_SCALING = ("nibabel.", "astropy.io.fits.")
+_SCALING_PACKAGES = ("nibabel.", "astropy.io.fits.")
 """Packages whose arrays declare the dtype that is stored, and scale each slice to another."""
-_KEEPING = "To keep it, open the source with lazyops.da.from_array(source, meta=numpy.ma.MaskedArray)."
+_HOW_TO_KEEP_MASK = "To keep it, open the source with lazyops.da.from_array(source, meta=numpy.ma.MaskedArray)."
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,8 @@ class SlicedReader(Reader):
             raise DTypeError(f"{self.label} is not an array: it cannot be sliced")
         self.obj, self.getitem = obj, getitem or operator.getitem
         self._lock = resolve_lock(lock, obj, default=False)
-        if any(kind.__module__.startswith(_SCALING) for kind in type(obj).__mro__) and all(self.shape):
-            with self._lock:  # Their empty slices are no guide.
+        if any(kind.__module__.startswith(_SCALING_PACKAGES) for kind in type(obj).__mro__) and all(self.shape):
+            with self._lock:  # An empty slice is not scaled, so it would not show the dtype.
                 self.dtype = native(np.asarray(self.getitem(obj, (slice(0, 1),) * len(self.shape))).dtype)
 
     def in_chunks(self, chunks: Hints) -> Reader:
@@ -141,7 +141,7 @@ class SlicedReader(Reader):
         index = tuple(slice(span.start, span[-1] + 1, span.step if span.step > 1 else None) for span in region)
         with self._lock:
             part = self.getitem(self.obj, index)
-            require_plain(part, f"{self.label}{describe(region)}", _KEEPING)
+            require_plain(part, f"{self.label}{describe(region)}", _HOW_TO_KEEP_MASK)
             block = np.asarray(part)
         if block.shape != extents(region):
             raise ShapeError(f"{self.label}{describe(region)} has shape {block.shape} instead of {extents(region)}")

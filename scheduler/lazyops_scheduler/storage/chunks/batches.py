@@ -91,12 +91,14 @@ class BatchDecoder:
         usual = self._codec.layout, self._steps
         for at in found:
             is_usual = at and (at.codec.layout, at.codec.steps) == usual and at.start + at.size < 2**63
-            rows.extend([*(at[:2] if at and is_usual else (0, 0)), *blank])
+            start, size = (at.start, at.size) if at and is_usual else (0, 0)
+            rows.extend([start, size, *blank])
         self._run(descriptor, rows, b"", region, into)
         return rows[IS_DONE::ROW_FIELDS].tolist()
 
     @timed("decoding")
     def _run(self, descriptor: int, rows: array.array[int], paths: bytes, region: Region, into: Block) -> None:
+        """Call the compiled loop. It takes a row for each chunk, and writes there whether it has decoded that one."""
         codec, rank = self._codec, self._rank(region)
         axes: list[int] = []
         parts: list[int] = []

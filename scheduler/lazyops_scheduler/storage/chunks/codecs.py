@@ -69,9 +69,10 @@ class ChunkCodec:
 
     @cached_property
     def _undoing(self) -> list[tuple[Filter, int, bool]]:
-        """The filters in the order of decoding, each with the bytes that a compressor in its place must give."""
+        """The filters in the order of decoding, each with the bytes that it must give and whether it is the last."""
         sizes = itertools.accumulate((each.trailer for each in self.filters), initial=self.size)
-        return [(step, size, n == 0) for n, (step, size) in enumerate(zip(self.filters, sizes, strict=False))][::-1]
+        encoding = enumerate(zip(self.filters, sizes, strict=False))
+        return [(step, size, position == 0) for position, (step, size) in encoding][::-1]
 
     def require_size(self, size: int) -> None:
         """Raise unless some bytes are as many as a decoded chunk has."""

@@ -32,7 +32,7 @@ _REQUEST_BYTES = 2**23
 """The most that is asked of an object at once. A connection moves about this in the time of two round trips."""
 _WIDEST_GAP = 2**20
 """Bytes between two chunks of an object that take well under a round trip to move."""
-_WASTE = 0.75
+_GAP_FRACTION = 0.75
 """The most that gaps may add to the bytes that are wanted."""
 _INDEX_BYTES = 2**20
 """What one thread keeps of shards' indexes."""
@@ -69,7 +69,7 @@ def joined(extents: Sequence[Extent]) -> list[Extent]:
     ordered = sorted(extents)
     ends = list(itertools.accumulate((start + size for start, size in ordered), max))
     gaps = sorted((ordered[after][0] - ends[after - 1], after) for after in range(1, len(ordered)))
-    allowed, cuts = _WASTE * sum(size for _, size in ordered), [0, len(ordered)]
+    allowed, cuts = _GAP_FRACTION * sum(size for _, size in ordered), [0, len(ordered)]
     for gap, after in gaps:
         if gap <= min(_WIDEST_GAP, allowed):
             allowed -= max(gap, 0)
@@ -86,10 +86,10 @@ class Fetcher:
         self.objects, self.index, self.grid = objects, index, index.grid
         size = max(index.codec.size, 1)
         self.per_request = max(1, min(index.chunks_per_file, _REQUEST_BYTES // size))
-        stored = (size + size // 64) * (1 + _WASTE if index.is_packed else 1)
+        stored = (size + size // 64) * (1 + _GAP_FRACTION if index.is_packed else 1)
         self.weight = int(stored) + REQUEST_STATE // self.per_request + 2**9
         """The most that a chunk holds from when it is asked for until it is used."""
-        self._index_memory = index.table_size and max(_INDEX_BYTES, 4 * index.table_size)
+        self._index_memory = max(_INDEX_BYTES, 4 * index.table_size) if index.table_size else 0
         self.most_chunks = max(2, min(REQUESTS_AT_ONCE * self.per_request, MOST_IN_FLIGHT // self.weight))
 
     def useful_bytes(self, window: Region) -> int:
@@ -128,9 +128,8 @@ class Fetcher:
         Close the generator, which cancels what is in flight.
         """
         with self._requests() as requests, ExitStack() as unannounced:
-            for position, (cell, part, place) in enumerate(
-                itertools.chain.from_iterable(self.index.pieces_by_file(region))
-            ):
+            chunks = itertools.chain.from_iterable(self.index.pieces_by_file(region))
+            for position, (cell, part, place) in enumerate(chunks):
                 queue = requests.queue_with(cell)
                 if queue is None:
                     queue = unannounced.enter_context(requests.queue([region], 0, skip=position))
@@ -303,6 +302,7 @@ class _Queue:
         """For each chunk that is held, the numbers of the regions that are still to read it."""
 
     def _begin_region(self) -> bool:
+        """Move on to the next announced region, and return whether there is one."""
         region = self._upcoming.popleft() if self._upcoming else next(self._regions, None)
         if region is not None:
             self._number += 1

@@ -26,6 +26,7 @@ _WIDEST_GAP = 2**13
 _LEAST_RUN = 2**9
 """What a run counts for in a window, so that the list of where the runs start stays small."""
 _SHORT_RUN = 2**14
+"""Bytes of a run that is too short to be worth a system call of its own."""
 
 
 class RawArray(NamedTuple):
@@ -135,14 +136,16 @@ def _boxes(shape: Extents, steps: Sequence[int]) -> Iterator[Region]:
 def read_raw(file: BinaryIO, array: RawArray, *, may_map: bool = False) -> Block:
     """Return the array in native byte order: as it lies in the file if it has few gaps, or else in C order.
 
-    One `may_map` no file that a library opens while it holds the GIL, since it would then wait for a lease in vain.
+    With `may_map` it may be mapped under a lease. Do not allow that for a file which a library opens while holding the
+    GIL: the library would wait for the lease, which cannot end without the GIL.
     """
     size = size_of(array.shape, array.dtype)
     aligned = not any(stride % array.dtype.alignment for stride in array.strides)
     if array.dtype.isnative and aligned and array.span <= size + min(WINDOW, size // 8):
         data = leased(file, array.start, array.span) if may_map and not array.offset % array.dtype.alignment else None
         if data is None:
-            read_into(file, array.start, data := recycling.empty((array.span,), np.dtype(np.uint8)))
+            data = recycling.empty((array.span,), np.dtype(np.uint8))
+            read_into(file, array.start, data)
         return array.over(data)
     result = recycling.empty(array.shape, native(array.dtype))
     copy_raw(file, array, result)
@@ -168,6 +171,7 @@ def copy_raw(file: BinaryIO, array: RawArray, into: Block) -> None:
 
 
 def _lies_as(array: RawArray, block: Block) -> bool:
+    """Return whether an array's bytes in its file are laid out exactly as those of a block in memory."""
     return block.flags.c_contiguous and (block.strides, block.dtype) == (array.strides, array.dtype)
 
 
@@ -176,8 +180,8 @@ def write_raw(
 ) -> None:
     """Write a region of step one of a C-ordered array, changing no byte outside it.
 
-    Short runs go through a mapping if one `may_map`. Or else, if every writer of the file takes a `turn`, they are put
-    into a window that is read and written back.
+    With `may_map`, short runs go through a mapping. Otherwise, if every writer of the file holds the lock `turn`, they
+    are put into a window that is read and written back.
     """
     for window in array.windows():
         with turn or nullcontext():
@@ -194,7 +198,8 @@ def _write_window(file: BinaryIO, part: RawArray, values: Block, may_map: bool, 
             part.over(pages)[...] = values
             return
         if is_alone and part.span <= math.prod(part.shape[:leading]) * _SHORT_RUN:
-            part.over(pages := load(file, part.start, part.span))[...] = values
+            pages = load(file, part.start, part.span)
+            part.over(pages)[...] = values
             file.seek(part.start)
             write_all(file, pages)
             return

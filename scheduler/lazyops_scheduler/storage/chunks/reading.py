@@ -79,7 +79,8 @@ class _LocalFiles:
             note_versions((key, version) for key, version in zip(keys, versions, strict=True) if version)
             return _undone(index.grid, region, versions)
         for place in index.places_of_files(region):
-            cells = list(touched_cells(index.grid, part := through(region, place)))
+            part = through(region, place)
+            cells = list(touched_cells(index.grid, part))
             with reporting(self.reading(cells[0])), self._opened(cells[0]) as (file, _, table):
                 if file is None:
                     into[subscript(place)] = index.fill
@@ -91,7 +92,8 @@ class _LocalFiles:
     @contextmanager
     def _opened(self, cell: Cell) -> Iterator[tuple[BinaryIO | None, int, Table]]:
         """Yield the file that holds a chunk, if it exists, with its size and table. Then note its version."""
-        if (file := self._open(key := self._index.key(cell))) is None:
+        key = self._index.key(cell)
+        if (file := self._open(key)) is None:
             note_version(key, None)
             yield None, 0, lambda cell: None
             return
@@ -99,7 +101,7 @@ class _LocalFiles:
             before = os.fstat(file.fileno())
             version = settled_version(before)
             yield file, before.st_size, self._index.table(functools.partial(load, file), before.st_size, version)
-            # Not by its change of status: a file that is replaced has one, and still holds what it held.
+            # Not st_ctime, which also changes when the file is replaced, although this handle's bytes do not.
             is_intact = os.fstat(file.fileno()).st_mtime_ns == before.st_mtime_ns
             note_version(key, version if is_intact else UNSURE)
 
@@ -161,7 +163,7 @@ class IndexedChunks:
             for place in source.decode_batch(batches, region, result):
                 self._one_by_one(through(region, place), result[subscript(place)])
             return result
-        # Before any chunk is loaded, or it would keep the allocator from reusing that chunk's memory.
+        # The result is allocated before any chunk, or it would keep the allocator from reusing a chunk's memory.
         is_alone = is_in_one_cell(self.index.grid, region)
         return self._one_by_one(region, None if is_alone else recycling.empty(shape, self._dtype))
 

@@ -26,7 +26,7 @@ from lazyops_scheduler.storage.chunks.versions import Version, note_values
 from lazyops_scheduler.storage.transport.objects import Objects
 
 _KEPT_TABLES = 4096
-"""By a worker, for indexes that reach it with each task."""
+"""How many tables a worker keeps. An index reaches it anew with each task, without its table."""
 _RANGE_BYTES = 2**20
 """The least that is fetched of uncompressed data in a store. Neighbouring ranges are joined."""
 
@@ -77,7 +77,8 @@ class FileIndex(ChunkIndex):
         return self._table_of(version)
 
     def _table_of(self, version: Version | None) -> Table:
-        with (kept := self._kept).lock:
+        kept = self._kept
+        with kept.lock:
             if kept.found is None or kept.found[1] != version:
                 # If the file changes meanwhile, so does its version, and whatever was read is checked again.
                 with reporting(f"read {self.label(self.file.label)}"):

@@ -25,13 +25,17 @@ from lazyops_scheduler.storage.chunks.whole_files import WholeFile
 from lazyops_scheduler.storage.formats.hdf5.datasets import HDF5Reader
 
 Evidence = Literal["constant", "digest", "values", "bytes", "files", "listing"]
-"""Nothing, a hash of an array in memory, checksums of a source's values or of its file, or local or remote versions."""
+"""How a source is shown to be unchanged.
+
+"constant" needs nothing, "digest" hashes an array in memory, "values" and "bytes" take checksums of a source's values
+or of its file, and "files" and "listing" compare the versions of local files or of remote objects.
+"""
 
 _COARSE_TICK = 2.0
 """Seconds within which a second write may get the same date, on a file system that keeps whole or even ones."""
-_READ_AT_ONCE = 2**21
-"""Bytes."""
-_CHECKS_A_DECODING = 4
+_BYTES_AT_ONCE = 2**21
+
+_CHECKED_PER_DECODED_BYTE = 4
 """Bytes of a file that are checked in the time that the quickest codec takes to give one."""
 _LARGEST_GATHERED = 2**20
 """Bytes of a strided array that may be copied in order to digest them."""
@@ -65,7 +69,7 @@ def evidence_for(reader: Reader) -> Evidence | None:
         if parts.dates_every_write():
             return "files"
         decoded = size_of(reader.shape, reader.dtype) if reader.decodes else 0
-        return "bytes" if stored_bytes(reader) < decoded * _CHECKS_A_DECODING else "values"
+        return "bytes" if stored_bytes(reader) < decoded * _CHECKED_PER_DECODED_BYTE else "values"
     if reader.remote:
         return "listing"
     return "files" if reader.paths() else None
@@ -118,7 +122,7 @@ def _may_change_unseen(version: Version | None) -> bool:
 
 def _digest_of_values(reader: Reader) -> bytes:
     cell = reader.grain or (1,) * len(reader.shape)
-    count = max(1, _READ_AT_ONCE // max(size_of(cell, reader.dtype), 1))
+    count = max(1, _BYTES_AT_ONCE // max(size_of(cell, reader.dtype), 1))
     grid, digest = regular_grid(reader.shape, batch_of(cell, reader.shape, count)), hashlib.sha256()
     for place in touched_cells(grid, whole(reader.shape)):
         digest.update(checksum(reader.read(cell_region(grid, place)), "K").to_bytes(4))
@@ -126,7 +130,7 @@ def _digest_of_values(reader: Reader) -> bytes:
 
 
 def _digest_of_file(path: str) -> bytes:
-    digest, piece = hashlib.sha256(), np.empty(_READ_AT_ONCE, np.uint8)
+    digest, piece = hashlib.sha256(), np.empty(_BYTES_AT_ONCE, np.uint8)
     with open(path, "rb", buffering=0) as file:
         while count := file.readinto(piece.data):
             digest.update(checksum(piece[:count], "K").to_bytes(4))

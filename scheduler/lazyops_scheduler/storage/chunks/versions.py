@@ -49,8 +49,9 @@ class Version(NamedTuple):
 
 
 UNSURE = Version("unsure")
-"""Matches no version: the part was read in two, or is open for writing."""
+"""Matches no version: the part was read in two different versions, or is open for writing."""
 _TWO_CHECKSUMS = -1
+"""Matches no checksum: the region was read twice, with different values."""
 
 Versions = Mapping[str, Version | None]
 """By the keys of their parts."""
@@ -230,7 +231,7 @@ class Parts(ABC):
 
     def ask_if_quick(self, keys: Sequence[str]) -> Callable[[], Versions]:
         """Do as `ask` does if that takes only a few requests for all the parts, and otherwise find out nothing."""
-        return dict
+        return dict  # When called, it gives no versions.
 
     def ask_layout(self) -> Callable[[], None]:
         """Start finding out whether the array is still laid out as when it was opened. The function raises if not."""

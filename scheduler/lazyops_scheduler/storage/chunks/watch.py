@@ -66,6 +66,7 @@ class _Source:
         self.reader, self.parts, self._stepwise = reader, parts, stepwise
         self.reads = Reads()
         self.written = False
+        """Whether the run itself writes to the source's storage, so that changes are expected."""
         self.pinned: dict[str, Version | None] = {}
         """Versions from before the first read of their parts."""
         self.is_proven = True

@@ -35,7 +35,8 @@ def variable_index(
             try:
                 with lock, open_stored(file) as root:
                     name = stored_name(root, name)
-                    index = found = HDF5Index.of(dataset := root[name], file, name, opened)
+                    dataset = root[name]
+                    index = found = HDF5Index.of(dataset, file, name, opened)
                     if found is not None:
                         found.lock = lock
                         found.list_if_few(dataset)

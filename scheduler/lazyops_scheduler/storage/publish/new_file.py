@@ -35,7 +35,7 @@ class NewFile(Writer):
         self._file = os.path.join(self._draft.data, "array")
         self._layout = RawArray.dense(0, shape, dtype)
         self._done = journal.Journal(self._draft.data, len(shape)) if self._draft.resumed else None
-        self._may_map = self._is_far = False
+        self._may_map = self._is_on_network = False
         self._turn: threading.Lock | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class NewFile(Writer):
                 self._layout = self._layout._replace(offset=self._prepare(resumed=self._draft.resumed))
                 self._may_map = _reserve(self._file, self._layout)
                 self._turn = None if self._may_map else threading.Lock()
-                self._is_far = file_system_of(self._file) == "other"
+                self._is_on_network = file_system_of(self._file) == "other"
                 self._draft.record()
         except BaseException:
             self.abort()
@@ -70,7 +70,7 @@ class NewFile(Writer):
 
     def _note(self, region: Region, file: BinaryIO) -> None:
         """Record that a region has been written to a file."""
-        if self._is_far:  # Another machine may resume, and must not find the note without the bytes.
+        if self._is_on_network:  # Another machine may resume, and must not find the note without the bytes.
             os.fsync(file.fileno())
         journal.note(self._draft.data, region)
 

@@ -1,4 +1,4 @@
-"""Which failures of a request pass, and trying again after those."""
+"""Which failures of a request are transient, and trying again after those."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 DEFAULT_RETRIES = 8
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 15.0
 """Seconds. Each pause is up to twice the one before, so the default retries span about ten seconds."""
-_PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+_TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 _BROKEN_CONNECTIONS = {
     "builtins": ("TimeoutError", "ConnectionError"),
     "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
@@ -24,7 +24,7 @@ _BROKEN_CONNECTIONS = {
     "botocore.parsers": ("ResponseParserError",),
     "azure.core.exceptions": ("ServiceRequestError", "ServiceResponseError", "IncompleteReadError"),
 }
-_PASSING_CODES = re.compile(
+_TRANSIENT_CODES = re.compile(
     r"\w*Throttl\w*|SlowDown|TooManyRequests\w*|RequestTimeout\w*|PriorRequestNotComplete|TransactionInProgress\w*"
     r"|(Request|Bandwidth|)LimitExceeded\w*|ProvisionedThroughputExceeded\w*|XAmzContentSHA256Mismatch"
 )
@@ -42,10 +42,10 @@ def _status(error: BaseException) -> int | None:
     return response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, Mapping) else None
 
 
-def _has_passing_code(error: BaseException) -> bool:
+def _has_transient_code(error: BaseException) -> bool:
     response = getattr(error, "response", None)
     code = response.get("Error", {}).get("Code") if isinstance(response, Mapping) else None
-    return _PASSING_CODES.fullmatch(str(code)) is not None
+    return _TRANSIENT_CODES.fullmatch(str(code)) is not None
 
 
 def is_transient(error: BaseException) -> bool:
@@ -56,7 +56,12 @@ def is_transient(error: BaseException) -> bool:
     )
     for cause in causes(error):
         status = _status(cause)
-        if isinstance(cause, broken) or status in _PASSING_STATUSES or (status or 0) > 505 or _has_passing_code(cause):
+        if (
+            isinstance(cause, broken)
+            or status in _TRANSIENT_STATUSES
+            or (status or 0) > 505
+            or _has_transient_code(cause)
+        ):
             return True
         if isinstance(cause, getattr(sys.modules.get("obstore.exceptions"), "GenericError", ())):
             # obstore repeats a request by itself, except once the answer has begun.

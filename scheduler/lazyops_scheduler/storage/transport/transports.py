@@ -58,7 +58,8 @@ def _version_in(facts: Mapping[str, Any]) -> Version:
         date = None
     etag = next(filter(None, map(facts.get, _TAGS)), None)
     # obstore gives the year 1970 for a date that is missing.
-    return Version(etag.removeprefix("W/").strip('"') if etag else date or None, date or None)
+    date = date or None
+    return Version(etag.removeprefix("W/").strip('"') if etag else date, date)
 
 
 class _Identity:

@@ -44,6 +44,7 @@ class Uploads:
         self._start(key, self._swap(key, data, old, lambda now: encode(values, now)), held)
 
     async def _swap(self, key: str, data: bytes, old: Answer | None, again: Callable[[Answer | None], bytes]) -> None:
+        """Store an object if it is still `old`. Each time that another writer came first, encode it `again`."""
         needless = 0
         while not await self._objects.upload_if(key, data, old):
             before, old = old, await self._objects.fetch(key)

@@ -124,7 +124,8 @@ class HDF5Reader(Reader):
             with self.parts.reading():
                 if self._object is not None:
                     note_version(self.parts.key, self._object.version())
-                note_values(self.parts.key, region, block := self._read(region))
+                block = self._read(region)
+                note_values(self.parts.key, region, block)
                 return block
 
     def _read(self, region: Region) -> Block:
@@ -155,6 +156,7 @@ class HDF5Reader(Reader):
             return result
 
     def _name_bad_chunk(self, dataset: Any, region: Region) -> None:
+        """Read a region's chunks one by one, so that the error names the one that fails."""
         if dataset.chunks is None:
             return
         grid = regular_grid(dataset.shape, dataset.chunks)
@@ -252,7 +254,10 @@ def dataset_reader(dataset: Any, *, keep_open: bool, source: tuple[StoredFile, V
     library = HDF5Reader(dataset, keep_open=keep_open, stored=source[0] if source else None)
     if library.parts is None or library.name is None or library.shape != dataset.shape or dataset.file.mode != "r":
         return library
-    file, opened = source or (local := StoredFile(str(library.path)), local.version())
+    if source is None:
+        local = StoredFile(str(library.path))
+        source = local, local.version()
+    file, opened = source
     return quickest_reader(HDF5Index.of(dataset, file, library.name, opened), library)
 
 

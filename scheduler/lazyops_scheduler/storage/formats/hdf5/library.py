@@ -57,7 +57,11 @@ def open_stored(stored: StoredFile) -> Iterator[Any]:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """h5py holds its lock while it waits for a request. The loop would wait for that lock to collect an h5py object."""
+    """Pause the garbage collector, which could otherwise deadlock a read of an object in a store.
+
+    h5py holds its lock while it waits for a request. If the event loop collected an h5py object meanwhile, it would
+    wait for that lock, and never answer.
+    """
     with _collector_paused:
         was_enabled = gc.isenabled()
         gc.disable()

@@ -212,7 +212,8 @@ class NewHDF5(NewFile):
                 return path
             found = append(dataset, chunk_log.logged(self._draft.data, len(chunks)))
         # A missing chunk would read as the fill value, and nobody would know.
-        if found != (expected := 0 if 0 in self.shape else cell_count(regular_grid(self.shape, chunks))):
+        expected = 0 if 0 in self.shape else cell_count(regular_grid(self.shape, chunks))
+        if found != expected:
             raise StorageError(f"cannot publish {self.label}: {found} of its {expected} chunks are stored")
         return path
 

@@ -28,7 +28,7 @@ from lazyops_scheduler.storage.formats.tiff.segments import (
 )
 
 _BEST_RATIO, _LARGEST_FLAT = 2**15, 2**26
-"""zstd shrinks bytes no more than this. Codecs of images may, so a segment of this many bytes is always believed."""
+"""zstd shrinks bytes by this ratio at most. Image codecs may do better, so a segment of up to this size is believed."""
 _OME_FILE = re.compile(r"""<(?:\w+:)?UUID\s[^>]*FileName=["']([^"']*)""")
 
 
@@ -47,7 +47,8 @@ class _Segments:
     def find(self, cell: Cell) -> Location | None:
         place = divmod(ravel(cell, self.counts), self.starts.shape[1])
         start, size = int(self.starts[place]), int(self.sizes[place])
-        codec = self.codecs[place[0]][cell[self.row_axis] == self.counts[self.row_axis] - 1]
+        usual, last = self.codecs[place[0]]
+        codec = last if cell[self.row_axis] == self.counts[self.row_axis] - 1 else usual
         return Location(start, size if codec.compressor else min(size, codec.size), codec) if start and size else None
 
 

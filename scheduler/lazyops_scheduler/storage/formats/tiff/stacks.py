@@ -80,7 +80,8 @@ class TiffStack(Reader):
 
     def _file(self, position: int) -> IndexedChunks:
         if position not in self._opened:
-            require_alike(self.first, index := _Member(StoredFile(self._paths[position]), self._level))
+            index = _Member(StoredFile(self._paths[position]), self._level)
+            require_alike(self.first, index)
             self._opened[position] = IndexedChunks("", index)
         return self._opened[position]
 

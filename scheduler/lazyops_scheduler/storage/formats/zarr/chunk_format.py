@@ -120,11 +120,15 @@ class ChunkFormat(ChunkIndex):
         `old` is the file that is there, with its table, if anything of it is to be kept.
         """
         index = np.full((*self.counts, 2), _ABSENT, np.uint64)
-        end, encode = self.table_size if self.index_first else 0, self.codec.encoder()
+        end = self.table_size if self.index_first else 0
+        encode = self.codec.encoder()
 
         def stored(chunk: Cell) -> Block | None:
-            location = old and old[1](chunk)
-            return old[0](location.start, location.size) if old and location else None
+            if old is None:
+                return None
+            load, table = old
+            location = table(chunk)
+            return load(location.start, location.size) if location else None
 
         for chunk, in_chunk, place in pieces(regular_grid(self.per_file, self.chunks), part):
             values, first = data[subscript(place)], end

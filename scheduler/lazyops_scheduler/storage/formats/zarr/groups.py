@@ -64,7 +64,7 @@ def enclosing_groups(place: Any) -> Iterator[tuple[Any, Format]]:
         except OSError:
             if inside_store:
                 raise
-            return  # Leave to write here need not reach any higher.
+            return  # Permission to write in the store need not cover what lies above it.
         if node is not None and node[0] == "array":
             raise StorageError(f"{label_of(place)} is a Zarr array, so nothing can be written inside it")
         if node is not None:

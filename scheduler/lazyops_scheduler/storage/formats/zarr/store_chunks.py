@@ -49,4 +49,4 @@ class StoreChunks:
 
     def write_footprint(self, *, merges: bool) -> int:
         """Return the most resident bytes of one write. `merges` is whether it may cover only part of an object."""
-        return self.format.encoding_memory(merges=merges) + (2 + 2 * merges) * self.object_size + self._in_flight
+        return self.format.encoding_memory(merges=merges) + (4 if merges else 2) * self.object_size + self._in_flight

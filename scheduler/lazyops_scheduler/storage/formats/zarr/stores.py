@@ -134,7 +134,8 @@ def service_of(store: Any) -> Hashable:
     """Return the protocol of a store's service, such as "s3", or some other name for its storage, if it is known."""
     from zarr.storage import StorePath
 
-    return (_location(StorePath(store)) or [None])[0]
+    location = _location(StorePath(store))
+    return None if location is None else location[0]
 
 
 def _location(place: Any) -> tuple[Hashable, str] | None:

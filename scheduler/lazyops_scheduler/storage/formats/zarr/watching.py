@@ -36,7 +36,7 @@ from lazyops_scheduler.storage.transport.retries import is_transient
 from lazyops_scheduler.storage.transport.transports import REQUESTS_AT_ONCE
 
 _NOT_LAYOUT = frozenset({"attributes", "dimension_names", "shape"})
-KEYS_A_PAGE = 1000
+KEYS_PER_PAGE = 1000
 """In one answer to a listing, on S3 and Google Cloud Storage."""
 _SMALL_ARRAY = 2**24
 """Bytes up to which every chunk gets a checksum. With each append, xarray rewrites the variables that do not grow."""
@@ -185,7 +185,7 @@ class StoreParts(ZarrParts):
         return versions
 
     def ask(self, keys: Sequence[str]) -> Callable[[], Versions]:
-        is_quicker_listed = 1 + cell_count(self._grid) // KEYS_A_PAGE < len(keys) / REQUESTS_AT_ONCE
+        is_quicker_listed = 1 + cell_count(self._grid) // KEYS_PER_PAGE < len(keys) / REQUESTS_AT_ONCE
         if is_quicker_listed and (listing := self.listing()) is not None:
             return lambda: {key: listing.get(key) for key in keys}
         answers = start(self._versions(keys))
@@ -198,9 +198,9 @@ class StoreParts(ZarrParts):
 
     def ask_if_quick(self, keys: Sequence[str]) -> Callable[[], Versions]:
         stored = cell_count(self._grid)
-        is_quick = stored <= MOST_LISTED and stored // KEYS_A_PAGE <= len(keys) // REQUESTS_AT_ONCE
+        is_quick = stored <= MOST_LISTED and stored // KEYS_PER_PAGE <= len(keys) // REQUESTS_AT_ONCE
         if not (keys and is_quick) or is_icechunk(self._objects.place.store):  # Its dates come from no clock.
-            return dict
+            return dict  # When called, it gives no versions.
         answer = start(self._listing())
 
         def result() -> Versions:

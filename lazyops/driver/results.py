@@ -24,7 +24,7 @@ from lazyops_scheduler.buffers import Buffer
 from lazyops_scheduler.geometry.grids import Grid
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime.backends import usable_memory
-from lazyops_scheduler.runtime.gathering import gathering
+from lazyops_scheduler.runtime.cluster.gathering import gathering
 from lazyops_scheduler.runtime.store import Contents, Key, Store
 from lazyops_scheduler.storage import Writer, reader_for, writer_for
 from lazyops_scheduler.storage.chunks.stamps import private

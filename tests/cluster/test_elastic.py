@@ -11,8 +11,8 @@ import zarr
 from distributed import Client, get_worker
 
 import lazyops as xp
-from lazyops_scheduler.runtime import admission
 from lazyops_scheduler.runtime.backends import worker_budget
+from lazyops_scheduler.runtime.cluster import admission
 from tests.cluster.support import Tally, in_process, keys_on, recorded, wait_until
 
 
@@ -85,7 +85,7 @@ def test_plugin_that_shares_out_memory_goes_with_its_client_and_its_arrays():
         before = set(plugins)
         with Client(client.scheduler.address) as owner:
             owner.publish_dataset(kept=x.persist(memory=alone + 2**20))
-        time.sleep(1.5 * admission._BETWEEN_LOOKS)
+        time.sleep(1.5 * admission._POLL_SECONDS)
         assert set(plugins) > before
         client.unpublish_dataset("kept")
         wait_until(lambda: not keys_on(client))

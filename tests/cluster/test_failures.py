@@ -13,7 +13,7 @@ import pytest
 from distributed import Client
 
 import lazyops as xp
-from lazyops_scheduler.runtime import probes
+from lazyops_scheduler.runtime.cluster import probes
 from tests.cluster.support import keys_on, recorded, stored, wait_until
 
 pytestmark = pytest.mark.usefixtures("client", "unmerged")

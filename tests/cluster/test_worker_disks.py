@@ -17,7 +17,8 @@ import zarr
 
 import lazyops as xp
 from lazyops import da
-from lazyops_scheduler.runtime import probes, worker_disks
+from lazyops_scheduler.runtime.cluster import probes
+from lazyops_scheduler.runtime.cluster.worker_disks import fetching, folders, task_files
 from tests.cluster.support import IMPATIENT, Tally, in_process, keys_on, kill, retire, stored, wait_until
 from tests.oracle import assert_same
 
@@ -51,14 +52,14 @@ def spilled(client):
 
 @contextlib.contextmanager
 def at_the_first_read(monkeypatch, action):
-    read, pending = worker_disks.WorkerDisks.read, [action]
+    read, pending = task_files.WorkerDisks.read, [action]
 
     def interrupted(*arguments):
         with contextlib.suppress(IndexError):
             pending.pop()()
         return read(*arguments)
 
-    monkeypatch.setattr(worker_disks.WorkerDisks, "read", interrupted)
+    monkeypatch.setattr(task_files.WorkerDisks, "read", interrupted)
     yield
     assert not pending
 
@@ -131,7 +132,7 @@ def test_files_stay_when_dask_moves_their_keys_to_its_own_disk(client, rows, tmp
         for worker in client.cluster.workers.values():
             client.sync(evicted, worker)
         gc.collect()
-        time.sleep(3 * worker_disks._SWEEP)
+        time.sleep(3 * folders._SWEEP_SECONDS)
 
     async def evicted(worker):
         while worker.data.fast:
@@ -149,7 +150,7 @@ def test_files_that_a_live_worker_has_lost_end_the_run(client, rows, tmp_path, m
         for folder in Path(client.cluster.workers[0].local_directory).glob(pattern):
             shutil.rmtree(folder)
 
-    monkeypatch.setattr(worker_disks, "_MOST_TRIES", 2)
+    monkeypatch.setattr(fetching, "_MOST_TRIES", 2)
     with at_the_first_read(monkeypatch, lose), pytest.raises(xp.StorageError, match=message):
         xp.to_zarr(rows.rechunk((1024, 16)), tmp_path / "columns.zarr", **TIGHT)
     assert not (tmp_path / "columns.zarr").exists()

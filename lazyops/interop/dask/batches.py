@@ -20,7 +20,7 @@ from lazyops.driver import RunOptions
 from lazyops.interop.dask.internals import UnfusedTask
 from lazyops.ir.config import DEFAULTS, overriding, setting
 from lazyops.ir.node import Node
-from lazyops_scheduler.runtime.on_worker import current_key
+from lazyops_scheduler.runtime.cluster.on_worker import current_key
 
 _PROCESS = uuid.uuid4().hex
 

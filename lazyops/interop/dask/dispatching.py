@@ -25,9 +25,9 @@ from lazyops.interop.dask.batches import Batch, Result, batch_key, serve
 from lazyops.interop.dask.internals import UnfusedTask
 from lazyops.ir.config import overriding
 from lazyops.ir.node import Node
-from lazyops_scheduler.runtime import on_worker
 from lazyops_scheduler.runtime.background import Submitted
-from lazyops_scheduler.runtime.records import read_record, write_record
+from lazyops_scheduler.runtime.cluster import on_worker
+from lazyops_scheduler.runtime.cluster.records import read_record, write_record
 
 _MOST_RELAYED = 2**26
 """Bytes of results that may go from the client to a worker by way of the scheduler."""

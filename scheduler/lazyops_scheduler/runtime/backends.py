@@ -17,8 +17,8 @@ import psutil
 from dask.system import CPU_COUNT
 
 from lazyops_scheduler.runtime.background import stop_flag
-from lazyops_scheduler.runtime.on_worker import current_key
-from lazyops_scheduler.runtime.probes import check_workers, members_of, shares_temporary_folder
+from lazyops_scheduler.runtime.cluster.on_worker import current_key
+from lazyops_scheduler.runtime.cluster.probes import check_workers, identities_of, shares_temporary_folder
 from lazyops_scheduler.storage.paths import is_url
 
 _NAMES: dict[str, Literal["threads", "sync", "processes", "cluster"]] = {
@@ -79,8 +79,8 @@ class Backend:
     """The user's own threads or processes."""
     get: Callable[..., Any] | None = None
     """The user's own scheduler, which may run tasks anywhere."""
-    members: frozenset[str] = frozenset()
-    """The workers that a cluster had, as `probes.member` names them."""
+    identities: frozenset[str] = frozenset()
+    """The workers that a cluster had, as `probes.identity_of` names them."""
 
 
 def choose_backend(scheduler: Any, workers: int | None, spills: Spills, waits: bool) -> Backend:
@@ -141,7 +141,7 @@ def _cluster(client: Any, expected: int | None, spills: Spills, waits: bool) -> 
     spills = spills._replace(own_disks=not (spills.directory or shares_temporary_folder(client, found)))
     expected = max(processes, expected or len(getattr(client.cluster, "plan", ())))
     return Backend(
-        threads, processes, worker_budget(limit), spills, client, roundings, expected, members=members_of(found)
+        threads, processes, worker_budget(limit), spills, client, roundings, expected, identities=identities_of(found)
     )
 
 

@@ -10,9 +10,9 @@ from lazyops_scheduler.geometry.grids import Region, cell_region, touched_cells,
 from lazyops_scheduler.measuring import Measures
 from lazyops_scheduler.plan.stages import Delivery, Stage
 from lazyops_scheduler.runtime.execute import READS
+from lazyops_scheduler.runtime.pickled_stage import MEASURES, rest_of
 from lazyops_scheduler.runtime.scratch import Scratch
 from lazyops_scheduler.runtime.store import Chunk, Contents, Key, Store
-from lazyops_scheduler.runtime.worker import MEASURES, rest_of
 from lazyops_scheduler.storage.base import Writer
 from lazyops_scheduler.storage.chunks.versions import ReadLog
 

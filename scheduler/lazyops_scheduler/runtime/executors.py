@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Borrowed(Executor):
+class BorrowedExecutor(Executor):
     """One run's use of an executor. Shutting it down waits for that run's tasks, and leaves the executor open."""
 
     def __init__(self, executor: Executor, workers: int) -> None:

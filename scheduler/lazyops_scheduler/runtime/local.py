@@ -20,7 +20,8 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime import execute
 from lazyops_scheduler.runtime.delivery import Receiver
-from lazyops_scheduler.runtime.graph import LOG, Graph, LocalGraph, is_future
+from lazyops_scheduler.runtime.graph import LOG, Graph, is_future
+from lazyops_scheduler.runtime.local_graph import LocalGraph
 from lazyops_scheduler.runtime.progress import PATIENCE, Progress
 from lazyops_scheduler.runtime.store import Key
 

@@ -18,10 +18,11 @@ from lazyops_scheduler.geometry.grids import Cell, Region, cell_region, subscrip
 from lazyops_scheduler.plan.pipelines import Target
 from lazyops_scheduler.plan.stages import Stage
 from lazyops_scheduler.runtime.backends import Backend
+from lazyops_scheduler.runtime.cluster.joining import WorkerRequirements
+from lazyops_scheduler.runtime.cluster.source_check import SourceCheck
 from lazyops_scheduler.runtime.graph import Graph, Needs, Pieces, in_batches
-from lazyops_scheduler.runtime.joining import Terms
+from lazyops_scheduler.runtime.pickled_stage import REST, PickledStage
 from lazyops_scheduler.runtime.store import Contents, Key, Store
-from lazyops_scheduler.runtime.worker import REST, Parcel, SourceCheck
 from lazyops_scheduler.storage.chunks.watch import SourceWatch
 
 _BARRIER_FAN_IN = 256
@@ -34,14 +35,14 @@ _TASK_BYTES = 2**18
 class RemoteGraph(Graph):
     """Tasks for other processes. A stage waits only for what it reads, and its program is one key.
 
-    If it `reports`, tasks hand on which versions they read. See `Parcel` for `profiled`.
+    If it `reports`, tasks hand on which versions they read. See `PickledStage` for `profiled`.
     """
 
     def __init__(self, store: Store, reports: bool = False, profiled: bool = False) -> None:
         super().__init__(store)
         self._reports, self._profiled = reports, profiled
         self._reporting: dict[str, list[Key]] = {}
-        """For each stage whose end something has to hear of, its last keys."""
+        """For each stage that must report what it read or measured, its last keys."""
         self.token = uuid.uuid4().hex
         self.barriers: dict[Target, Key] = {}
         """For each buffer that is spilled, the key that says so."""
@@ -57,12 +58,12 @@ class RemoteGraph(Graph):
     def _method(self, name: str, method: str) -> tuple[Any, ...]:
         return operator.call, TaskRef(f"program-{name}"), method
 
-    def _parcel(self, stage: Stage, record: Key = None) -> Parcel:
+    def _pickled(self, stage: Stage, record: Key = None) -> PickledStage:
         store = {buffer: self.store[buffer] for buffer in (*stage.reads, *stage.writes)}
-        return Parcel(stage, store, self.token, self._reports, record, self._profiled)
+        return PickledStage(stage, store, self.token, self._reports, record, self._profiled)
 
     def _add_program(self, key: str, stage: Stage) -> None:
-        self.tasks[key] = DataNode(key, self._parcel(stage))
+        self.tasks[key] = DataNode(key, self._pickled(stage))
 
     def _begin(self, name: str, stage: Stage) -> Sequence[Key]:
         self._add_program(f"program-{name}", stage)
@@ -116,11 +117,11 @@ class RemoteGraph(Graph):
                 self.barriers.update(dict.fromkeys(spills, finals[0]))
             else:
                 finals = self._add_receipts(name, finals)
-        if self._is_heard_of(stage):
+        if self._must_report(stage):
             self._reporting[name] = finals
 
-    def _is_heard_of(self, stage: Stage) -> bool:
-        return self._profiled or bool(_tokens(stage))
+    def _must_report(self, stage: Stage) -> bool:
+        return self._profiled or bool(_source_tokens(stage))
 
     def _add_end(self, name: str, keys: list[Key]) -> Key:
         call = (f"done-{name}", *self._method(name, "done"))
@@ -164,11 +165,11 @@ class ClusterGraph(RemoteGraph):
         self._awaited: dict[Key, None] = {}
 
     def _add_program(self, key: str, stage: Stage) -> None:
-        if tokens := _tokens(stage):
+        if tokens := _source_tokens(stage):
             self.programs[key] = tokens
-        parcel = self._parcel(stage, key if self._persists else None)
-        parcel.terms = Terms(self._backend, stage, self.store)
-        payload = pickle.dumps(parcel)
+        pickled = self._pickled(stage, key if self._persists else None)
+        pickled.requirements = WorkerRequirements(self._backend, stage, self.store)
+        payload = pickle.dumps(pickled)
         program = Task(None, pickle.loads, payload)
         if any(self.store[buffer].scratch and not self._is_on_disks(buffer) for buffer in stage.writes):
             self.tasks[key] = Task(key, operator.getitem, List(program, TaskRef(self._keeper.key)), 0)
@@ -206,9 +207,9 @@ class ClusterGraph(RemoteGraph):
                 self.ends.append(self._add(f"done-{self.token}", operator.getitem, List({}, TaskRef(check)), 0))
         return []
 
-    def _is_heard_of(self, stage: Stage) -> bool:
+    def _must_report(self, stage: Stage) -> bool:
         spilled = any(self.store[buffer].placement.place == "spill" for buffer in stage.reads)
-        return super()._is_heard_of(stage) or (self._persists and spilled)
+        return super()._must_report(stage) or (self._persists and spilled)
 
     def add_check(self, watch: SourceWatch) -> Key:
         """Return a task that checks the sources once nothing more is read of them or of spills, or None if none is."""
@@ -221,7 +222,7 @@ class ClusterGraph(RemoteGraph):
         return key
 
 
-def _tokens(stage: Stage) -> list[str]:
+def _source_tokens(stage: Stage) -> list[str]:
     return [reader.parts.token for reader in stage.readers if reader.parts is not None]
 
 

@@ -13,18 +13,19 @@ from lazyops_scheduler.measuring import Measures
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.plan.stages import PhysicalPlan, Stage
 from lazyops_scheduler.program import Block
-from lazyops_scheduler.runtime import heap, local, probes
+from lazyops_scheduler.runtime import heap, local
 from lazyops_scheduler.runtime.backends import Backend
 from lazyops_scheduler.runtime.background import stop_flag
-from lazyops_scheduler.runtime.cancelling import release_on_cancel
+from lazyops_scheduler.runtime.cluster import probes
+from lazyops_scheduler.runtime.cluster.cancelling import release_on_cancel
+from lazyops_scheduler.runtime.cluster.records import record_reads
+from lazyops_scheduler.runtime.cluster.restarts import explaining_restarts
 from lazyops_scheduler.runtime.delivery import Receiver
 from lazyops_scheduler.runtime.execute import Environment
-from lazyops_scheduler.runtime.executors import Borrowed
+from lazyops_scheduler.runtime.executors import BorrowedExecutor
 from lazyops_scheduler.runtime.graph import LOG
 from lazyops_scheduler.runtime.progress import PATIENCE, Progress, is_watched
-from lazyops_scheduler.runtime.records import record_reads
 from lazyops_scheduler.runtime.remote_graph import ClusterGraph, RemoteGraph
-from lazyops_scheduler.runtime.restarts import explaining_restarts
 from lazyops_scheduler.runtime.scratch import Bucket, Folder, Lease, Scratch
 from lazyops_scheduler.runtime.store import BufferReader, Computed, Contents, Key, Store
 from lazyops_scheduler.storage.base import Reader
@@ -95,7 +96,7 @@ class Run:
     def hand_over_spills(self, owners: Iterable[Contents]) -> None:
         """Keep what was spilled for as long as any of these contents lives, since making their chunks may need it."""
         if self._shared is not None and self._keeper is not None:
-            from lazyops_scheduler.runtime.scratch_keeper import leave_to_cluster
+            from lazyops_scheduler.runtime.cluster.scratch_keeper import leave_to_cluster
 
             leave_to_cluster(self.backend.client, self._shared)  # The key is among their anchors.
         elif self._shared is not None:
@@ -109,7 +110,7 @@ class Run:
 
     def launch(self, plan: PhysicalPlan, store: Store, sources: SourceWatch) -> None:
         """Hand a plan that only fills buffers to the cluster, with a task that checks its sources, and return."""
-        from lazyops_scheduler.runtime.cluster import Submission
+        from lazyops_scheduler.runtime.cluster.submission import Submission
 
         self._check_cluster(plan, store)
         graph = ClusterGraph(store, self.backend, self._keeper, persists=True, profiled=False)
@@ -117,8 +118,8 @@ class Run:
             graph.add(plan.stages)
         sources.check(log)
         graph.programs = self._programs | graph.programs
-        left = _Left(graph, plan, plan.stages, self._keeper, graph.add_check(sources))
-        left.note(Submission(self.backend, graph, Receiver((), (), store, self._shared_scratch)).start(left.keys))
+        kept = _KeptBuffers(graph, plan, plan.stages, self._keeper, graph.add_check(sources))
+        kept.note(Submission(self.backend, graph, Receiver((), (), store, self._shared_scratch)).start(kept.keys))
 
     def execute(self, plan: PhysicalPlan, store: Store) -> ReadLog:
         """Run a plan to its end, filling the store that was prepared for it. Return what it read."""
@@ -136,14 +137,14 @@ class Run:
                 if self.measures is not None and heap.is_tunable():
                     return_free_memory()  # Reusing it would hide what the run adds.
                 count, own = self.backend.threads, self.backend.executor
-                threads = count if own is None else Borrowed(own, count)
+                threads = count if own is None else BorrowedExecutor(own, count)
                 for stages in plan.rounds:
                     local.in_this_process(stages, threads, plan.serial, environment, progress)
                     environment.spares.clear()
             elif plan.rounds:
                 # The client reads what workers cannot.
                 with log.recording(), explaining_restarts(self.backend.client):
-                    self._elsewhere(plan, store, stop, progress, log)
+                    self._run_in_other_processes(plan, store, stop, progress, log)
             finished = True
         finally:
             if not finished:
@@ -158,26 +159,26 @@ class Run:
 
     def _check_cluster(self, plan: PhysicalPlan, store: Store) -> None:
         """Raise unless the workers see a plan's paths, and have them look after what is spilled to a shared place."""
-        from lazyops_scheduler.runtime.scratch_keeper import keep
+        from lazyops_scheduler.runtime.cluster.scratch_keeper import keep
 
         probes.check_paths(self.backend.client, probes.paths_of(plan.stages, store))
         used = [store[buffer].scratch for stage in plan.stages for buffer in stage.writes]
         if self._keeper is None and self._shared is not None and self._shared.scratch in used:
             self._keeper = keep(self.backend.client, self._shared.scratch)
 
-    def _elsewhere(
+    def _run_in_other_processes(
         self, plan: PhysicalPlan, store: Store, stop: threading.Event, progress: Progress | None, log: ReadLog
     ) -> None:
         if self.backend.client is not None:
             self._check_cluster(plan, store)
-        receivers = [self._round(plan, stages, store, stop, progress) for stages in plan.rounds]
+        receivers = [self._run_round(plan, stages, store, stop, progress) for stages in plan.rounds]
         for receiver in receivers:
             log.merge(receiver.log)
             if self.measures is not None:
                 self.measures |= receiver.measures
             receiver.finish()
 
-    def _round(
+    def _run_round(
         self,
         plan: PhysicalPlan,
         stages: Sequence[Stage],
@@ -199,11 +200,11 @@ class Run:
         ]
         receiver = Receiver(arriving, stages, store, self._shared_scratch)
         receiver.reports = graph.add_reports(receiver.places)
-        left = _Left(graph, plan, stages, self._keeper)
-        keys = left.keys
+        kept = _KeptBuffers(graph, plan, stages, self._keeper)
+        keys = kept.keys
         values: dict[Any, Any]
         if isinstance(graph, ClusterGraph):
-            from lazyops_scheduler.runtime.cluster import Submission
+            from lazyops_scheduler.runtime.cluster.submission import Submission
 
             self._programs |= graph.programs
             submission = Submission(backend, graph, receiver)
@@ -214,12 +215,12 @@ class Run:
             values = local.by_function(backend.get, graph, keys, receiver)
         else:
             count, own = backend.processes or 1, backend.executor
-            self._pool = self._pool or (local.process_pool(count) if own is None else Borrowed(own, count))
+            self._pool = self._pool or (local.process_pool(count) if own is None else BorrowedExecutor(own, count))
             values = local.on_processes(self._pool, graph, keys, receiver, stop, progress)
         for stage in stages:  # They overlap, so only the round has a time.
             facts = stage.label, stage.description, stage.tasks, time.perf_counter() - started
             LOG.debug("stage %s over %s: %d tasks, in a round of %.4f s", *facts)
-        left.note(values)
+        kept.note(values)
         return receiver
 
     def fetch(self, contents: Contents) -> Block:
@@ -235,7 +236,7 @@ class Run:
         return contents.read(tuple(map(range, contents.buffer.shape)), chunks)
 
 
-class _Left:
+class _KeptBuffers:
     """The buffers that some stages leave with Dask for later plans, and the keys that must be kept for them."""
 
     def __init__(
@@ -263,6 +264,6 @@ class _Left:
 
 
 def _worker_disks() -> Scratch:
-    from lazyops_scheduler.runtime.worker_disks import WorkerDisks
+    from lazyops_scheduler.runtime.cluster.worker_disks.task_files import WorkerDisks
 
     return WorkerDisks()

@@ -24,7 +24,7 @@ from lazyops_scheduler.geometry.grids import (
 )
 from lazyops_scheduler.program import Block
 from lazyops_scheduler.runtime import spill
-from lazyops_scheduler.runtime.cancelling import release_on_cancel
+from lazyops_scheduler.runtime.cluster.cancelling import release_on_cancel
 from lazyops_scheduler.runtime.scratch import Lease, Scratch
 from lazyops_scheduler.storage.base import Reader
 from lazyops_scheduler.storage.blocks import conformed

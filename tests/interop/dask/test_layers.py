@@ -10,7 +10,7 @@ from dask.highlevelgraph import HighLevelGraph
 import lazyops as xp
 from lazyops import da, driver
 from lazyops.interop.dask.layers import expanded
-from lazyops_scheduler.runtime.worker import REST
+from lazyops_scheduler.runtime.pickled_stage import REST
 from tests.oracle import Watched, assert_eq, assert_same
 
 VALUES = np.arange(24.0).reshape(6, 4)

@@ -15,9 +15,10 @@ from dask.base import get_annotations
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from distributed import Future, KilledWorker
 
-from lazyops_scheduler.runtime import admission, on_worker, probes, worker
+from lazyops_scheduler.runtime import halting
 from lazyops_scheduler.runtime.backends import Backend
-from lazyops_scheduler.runtime.cancelling import release_on_cancel
+from lazyops_scheduler.runtime.cluster import admission, on_worker, probes
+from lazyops_scheduler.runtime.cluster.cancelling import release_on_cancel
 from lazyops_scheduler.runtime.delivery import Receiver
 from lazyops_scheduler.runtime.progress import Progress
 from lazyops_scheduler.runtime.remote_graph import RemoteGraph
@@ -25,9 +26,9 @@ from lazyops_scheduler.runtime.store import Key
 
 _POLL = 0.2
 _HALT_PATIENCE = 10.0
-_MOST_FETCHED = 2**26
+_MOST_FETCHED_BYTES = 2**26
 """Bytes that the client asks for at once."""
-_AHEAD = 4
+_CHUNKS_AHEAD = 4
 """Chunks for each thread that may wait for the client, when a result is too large for the workers to hold."""
 
 
@@ -40,12 +41,13 @@ class Submission:
         self._pending: set[Key] = set()
         self._finished: queue.SimpleQueue[Key] = queue.SimpleQueue()
         self._anchors: set[Key] = set()
+        """The keys whose futures are held to the end. Others are released as they finish."""
         self._polled = 0.0
         workers = self._client.nthreads()
         lanes = min(stage.lanes or backend.threads for stage in graph.stages.values())
-        self._limited = lanes < max(workers.values(), default=backend.threads)
+        self._is_memory_bound = lanes < max(workers.values(), default=backend.threads)
         """Whether a worker has more threads than it has memory for."""
-        self._turns = itertools.cycle(workers)
+        self._addresses_in_turn = itertools.cycle(workers)
 
     def run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> dict[Key, Future[Any]]:
         """Run the graph to its end, and return the futures of the kept keys. After an error no task is running."""
@@ -70,7 +72,7 @@ class Submission:
         """Make sure that no task runs from now on, not even one that makes good the loss of a worker."""
         with contextlib.suppress(OSError):  # The cluster is gone, or too busy to answer in time.
             self._client.run(
-                worker.halt, self._graph.token, _HALT_PATIENCE, on_error="ignore", callback_timeout=2 * _HALT_PATIENCE
+                halting.halt, self._graph.token, _HALT_PATIENCE, on_error="ignore", callback_timeout=2 * _HALT_PATIENCE
             )
 
     def _cancel(self) -> None:
@@ -82,34 +84,36 @@ class Submission:
     def _run(self, kept: list[Key], stop: threading.Event, progress: Progress | None) -> None:
         graph, places = self._graph, self._receiver.places
         foreign = self._foreign()
-        ahead = _AHEAD * self._backend.threads * (self._backend.processes or 1)
-        late = [] if foreign else self._late()
-        self._anchors = {need for key in late for need in graph.tasks[key].dependencies if need in graph.tasks}
+        ahead = _CHUNKS_AHEAD * self._backend.threads * (self._backend.processes or 1)
+        paced = [] if foreign else self._paced_keys()
+        self._anchors = {need for key in paced for need in graph.tasks[key].dependencies if need in graph.tasks}
         self._anchors = (self._anchors - graph.supplied).union(kept, {*graph.ends} - graph.receipts, graph.spilled)
-        self._submit(foreign, [*self._anchors | graph.receipts | (places.keys() - set(late))], ())
-        late.reverse()
+        self._submit(foreign, [*self._anchors | graph.receipts | (places.keys() - set(paced))], ())
+        paced.reverse()
         check_joiners = probes.checking_joiners(self._client)
-        batch = max(_MOST_FETCHED * len(places) // max(self._receiver.nbytes, 1), 1) if places else len(self._pending)
-        while self._pending or late:
+        batch = (
+            max(_MOST_FETCHED_BYTES * len(places) // max(self._receiver.nbytes, 1), 1) if places else len(self._pending)
+        )
+        while self._pending or paced:
             if stop.is_set():
                 raise CancelledError
             on_worker.stop_if_cancelled()
-            if late and len((self._pending - self._anchors) & places.keys()) <= ahead // 2:
-                self._submit({}, [late.pop() for _ in range(min(ahead // 2, len(late)))], self._anchors)
+            if paced and len((self._pending - self._anchors) & places.keys()) <= ahead // 2:
+                self._submit({}, [paced.pop() for _ in range(min(ahead // 2, len(paced)))], self._anchors)
                 continue
             self._collect(batch, progress)
             check_joiners()
             if progress and progress.visible and time.monotonic() - self._polled > _POLL:
-                self._poll(progress)
+                self._update_progress(progress)
         if graph.spilled:  # The end of a stage is made again after a loss, and then tells of more reads.
             reports = list(self._receiver.reports & self._anchors)
             for key, made in zip(reports, self._client.gather([self._futures[key] for key in reports]), strict=True):
                 self._receiver.receive(key, made)
 
     def _foreign(self) -> dict[Key, Any]:
-        return {key: value for key, value in self._graph.borrowed().items() if not self._is_here(value)}
+        return {key: value for key, value in self._graph.borrowed().items() if not self._is_own_future(value)}
 
-    def _is_here(self, value: Any) -> bool:
+    def _is_own_future(self, value: Any) -> bool:
         """Return whether a borrowed value is a future of this cluster, which a graph has only to name."""
         if not isinstance(value, Future):
             return False
@@ -117,7 +121,7 @@ class Submission:
             raise ValueError("an array that is persisted on one cluster cannot be used on another.")
         return True
 
-    def _late(self) -> list[Key]:
+    def _paced_keys(self) -> list[Key]:
         """Return the keys to submit a few at a time, lest the workers make chunks faster than the client takes them."""
         if self._receiver.nbytes <= self._backend.memory // 2:
             return []
@@ -135,7 +139,7 @@ class Submission:
     def _send(self, foreign: Mapping[Key, Any], keys: list[Key], known: Collection[Key]) -> dict[Key, Future[Any]]:
         if not keys:
             return {}
-        if self._limited and not known:
+        if self._is_memory_bound and not known:
             admission.offer_budgets(self._client)
         tasks = {**foreign, **_upstream(self._graph.tasks, keys, known)}
         return dict(zip(keys, self._client.get(self._annotated(tasks), keys, sync=False), strict=True))
@@ -148,19 +152,23 @@ class Submission:
         for number, layer in enumerate(self._graph.foreign_layers):
             annotations[f"foreign-{number}"] = layer.annotations or {}
             foreign.update(dict.fromkeys(layer, f"foreign-{number}"))
-        if not annotations and not self._limited:
+        if not annotations and not self._is_memory_bound:
             return tasks
         grouped: dict[tuple[str, str | None], dict[Key, Any]] = {}
         for key, task in tasks.items():
             name = foreign.get(key) or (str(key[0]).removeprefix("combine-") if isinstance(key, tuple) else "")
-            address = next(self._turns, None) if self._limited and name in stages and task.data_producer else None
+            address = (
+                next(self._addresses_in_turn, None)
+                if self._is_memory_bound and name in stages and task.data_producer
+                else None
+            )
             grouped.setdefault((name if name in annotations or name in stages else "", address), {})[key] = task
         layers = {}
         for (name, address), own in grouped.items():
             given = annotations.get(name, {})
-            if self._limited and name in stages:
+            if self._is_memory_bound and name in stages:
                 lanes = stages[name].lanes or self._backend.threads
-                given = admission.limited({**get_annotations(), **given}, lanes, address)
+                given = admission.with_memory_claim({**get_annotations(), **given}, lanes, address)
             layers[f"{name}-{address}"] = MaterializedLayer(own, given or None)
         return HighLevelGraph(layers, {name: set() for name in layers})
 
@@ -184,14 +192,14 @@ class Submission:
         for key in set(keys) - self._anchors:
             self._futures.pop(key).release()
 
-    def _poll(self, progress: Progress) -> None:
-        for name, count in self._client.run_on_scheduler(_counter(), list(self._graph.stages)).items():
+    def _update_progress(self, progress: Progress) -> None:
+        for name, count in self._client.run_on_scheduler(_task_counter(), list(self._graph.stages)).items():
             progress.reach(self._graph.stages[name], count)
         progress.draw()
         self._polled = time.monotonic()
 
 
-def _counter() -> Callable[..., dict[str, int]]:
+def _task_counter() -> Callable[..., dict[str, int]]:
     # Local, so that it is pickled by value.
     def finished_tasks(names: list[str], dask_scheduler: Any) -> dict[str, int]:
         groups = {name: dask_scheduler.task_groups[name].states for name in names if name in dask_scheduler.task_groups}

@@ -21,14 +21,13 @@ _SHARE_SPILLS = (
     "This run has to spill: set lazyops.spill-directory to a folder that the client and every worker share, or to the "
     "URL of an object store."
 )
-_BETWEEN_CHECKS = 2.0
-"""Seconds."""
+_SECONDS_BETWEEN_CHECKS = 2.0
 
 
 class _Checked(NamedTuple):
     """The workers that have our version, and the ways in which they round."""
 
-    members: frozenset[str]
+    identities: frozenset[str]
     roundings: set[str]
 
 
@@ -43,19 +42,19 @@ def _ask(client: Any, question: Callable[..., Any], *arguments: Any) -> dict[str
     return answers
 
 
-def _some(addresses: Collection[str]) -> str:
+def _describe_workers(addresses: Collection[str]) -> str:
     others = len(addresses) - 1
     return f"the worker {min(addresses)}" + (f" (and {others} more)" if others else "")
 
 
-def member(address: str, local_directory: str) -> str:
-    """Return a worker's name. One that is started again on a fixed port has its old address, but a new folder."""
+def identity_of(address: str, local_directory: str) -> str:
+    """Return what tells workers apart. One that restarts on a fixed port has its old address, but a new folder."""
     return f"{address} {local_directory}"
 
 
-def members_of(workers: Mapping[str, Any]) -> frozenset[str]:
-    """Return the names of the workers that `scheduler_info` lists."""
-    return frozenset(member(address, facts["local_directory"]) for address, facts in workers.items())
+def identities_of(workers: Mapping[str, Any]) -> frozenset[str]:
+    """Return the identities of the workers that `scheduler_info` lists."""
+    return frozenset(identity_of(address, facts["local_directory"]) for address, facts in workers.items())
 
 
 def installation() -> Callable[[], tuple[str | None, str]]:
@@ -83,16 +82,16 @@ def check_workers(client: Any, workers: Mapping[str, Any] | None = None) -> set[
     Nobody is asked if all of `workers`, which are as `scheduler_info` lists them, have been before.
     """
     known = _CHECKED.get(client)
-    if workers is None or known is None or not known.members >= members_of(workers):
+    if workers is None or known is None or not known.identities >= identities_of(workers):
         answers = _ask(client, installation())
         ours = lazyops_scheduler.__version__
         for found in {version for version, _ in answers.values()} - {ours}:
             _CHECKED.pop(client, None)
-            who = _some([address for address, (version, _) in answers.items() if version == found])
+            who = _describe_workers([address for address, (version, _) in answers.items() if version == found])
             has = "does not have lazyops" if found is None else f"has lazyops {found}"
             raise LazyopsError(f"{who} {has}, and the client has {ours}. Install that version on every worker.")
         answered = {address: facts for address, facts in (workers or {}).items() if address in answers}
-        known = _CHECKED[client] = _Checked(members_of(answered), {rounding for _, rounding in answers.values()})
+        known = _CHECKED[client] = _Checked(identities_of(answered), {rounding for _, rounding in answers.values()})
     return known.roundings
 
 
@@ -101,14 +100,14 @@ def checking_joiners(client: Any) -> Callable[[], None]:
 
     One that cannot unpickle what a task needs from another worker never reports it, so the run would wait for ever.
     """
-    due = time.monotonic() + _BETWEEN_CHECKS
+    due = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
     def check() -> None:
         nonlocal due
         if time.monotonic() > due and client.status == "running":
             with contextlib.suppress(OSError):  # The run itself finds out whether the cluster is gone.
                 check_workers(client, client.scheduler_info(n_workers=-1)["workers"])
-            due = time.monotonic() + _BETWEEN_CHECKS
+            due = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
     return check
 
@@ -140,12 +139,14 @@ def check_paths(client: Any, remedies: Mapping[str, str]) -> None:
 
     answers = _ask(client, first_missing, list(remedies)) if remedies else {}
     for path in filter(None, answers.values()):
-        raise unseen([address for address, missing in answers.items() if missing == path], path, remedies[path])
+        raise unseen_path_error(
+            [address for address, missing in answers.items() if missing == path], path, remedies[path]
+        )
 
 
-def unseen(addresses: Collection[str], path: str, remedy: str) -> StorageError:
+def unseen_path_error(addresses: Collection[str], path: str, remedy: str) -> StorageError:
     """Return the error for a path that some workers cannot see."""
-    return StorageError(f"{_some(addresses)} cannot see {path}. {remedy}")
+    return StorageError(f"{_describe_workers(addresses)} cannot see {path}. {remedy}")
 
 
 def paths_of(stages: Sequence[Stage], store: Store) -> dict[str, str]:

@@ -1,14 +1,11 @@
-"""A stage as it travels to other processes, and what the tasks of one round share inside a worker."""
+"""A stage as it travels to other processes, and the reports that its tasks hand on from there."""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import cloudpickle
 
@@ -16,12 +13,14 @@ import lazyops_scheduler
 from lazyops_scheduler.errors import LazyopsError
 from lazyops_scheduler.measuring import Measures
 from lazyops_scheduler.plan.stages import Stage
-from lazyops_scheduler.runtime import execute, on_worker
-from lazyops_scheduler.runtime.joining import Terms
-from lazyops_scheduler.runtime.records import Programs, read_record, record_reads, write_record
+from lazyops_scheduler.runtime import execute
+from lazyops_scheduler.runtime.cluster import on_worker
+from lazyops_scheduler.runtime.cluster.joining import WorkerRequirements
+from lazyops_scheduler.runtime.cluster.records import recorded_for, write_record
+from lazyops_scheduler.runtime.halting import running_tasks
 from lazyops_scheduler.runtime.store import Store
 from lazyops_scheduler.storage.chunks.versions import ReadLog, Reads
-from lazyops_scheduler.storage.chunks.watch import SourceWatch, require_as_before
+from lazyops_scheduler.storage.chunks.watch import require_as_before
 
 MEASURES = (-2, ())
 """The key under which a task hands on its measure, and those of the tasks that it stands for."""
@@ -29,6 +28,7 @@ _FILES = (-3, ())
 """The same for the catalog of what they spilled to their workers' disks."""
 REST = (-4, ())
 """The key under which a result that has chunks or files keeps all else, so that this can be picked out."""
+_UNPICKLING = threading.RLock()
 
 
 def rest_of(made: execute.Made) -> execute.Made:
@@ -37,69 +37,23 @@ def rest_of(made: execute.Made) -> execute.Made:
     return rest
 
 
-class Presence:
-    """The tasks of one round that are running in this process."""
-
-    def __init__(self) -> None:
-        self.stop = threading.Event()
-        self.running = 0
-        self._counting = threading.Lock()
-
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        """Count a task while it runs, unless the round has been halted."""
-        with self._counting:
-            self.running += 1
-        try:
-            if self.stop.is_set():
-                raise CancelledError
-            yield
-        finally:
-            with self._counting:
-                self.running -= 1
-
-
-_LOCK = threading.RLock()
-_PRESENT: weakref.WeakValueDictionary[str, Presence] = weakref.WeakValueDictionary()
-_HALTED: collections.deque[Presence] = collections.deque(maxlen=64)
-"""Kept for the sake of tasks that arrive after their round has been halted."""
-
-
-def _presence(token: str) -> Presence:
-    with _LOCK:
-        return _PRESENT.setdefault(token, Presence())
-
-
-async def halt(token: str, patience: float) -> None:
-    """Stop a round's tasks on this worker at their next block, and wait a while for them to end."""
-    import asyncio
-
-    presence = _presence(token)
-    _HALTED.append(presence)
-    presence.stop.set()
-    for _ in range(int(patience * 100)):
-        if not presence.running:
-            return
-        await asyncio.sleep(0.01)
-
-
-class Parcel:
+class PickledStage:
     """A stage that is pickled once and unpickled once in each process, by the first task that needs it.
 
     So a function that a worker cannot import is an error of that task, and the scheduler only ever sees bytes.
-    If it `reports`, its tasks hand on what they read. The key `record` has what the whole run read, once that
-    has ended.
-    If it is `profiled`, they hand on their measures too.
+    If it `reports`, its tasks hand on which versions they read, and if it is `profiled` their measures too.
+    A task that runs again after the run has ended must read the versions that are recorded for the key `record`.
     """
 
-    terms: Terms | None = None
+    requirements: WorkerRequirements | None = None
+    """On a cluster, what a worker that has joined since must meet."""
 
     def __init__(
         self, stage: Stage, store: Store, token: str, reports: bool, record: str | None, profiled: bool
     ) -> None:
         self._profiled_as = id(stage) if profiled else None
         self._reports, self._record = reports, record
-        self._before: Mapping[str, Reads] | None = None
+        self._first_reads: Mapping[str, Reads] | None = None
         self._program: tuple[Stage, Store] | None = stage, store
         self._payload: bytes | None = None
         self._notes: dict[Any, dict[Any, Any]] = {}
@@ -114,7 +68,7 @@ class Parcel:
                 label = self._program[0].label
                 error.add_note(f"lazyops: the stage '{label}' has to be pickled to run in another process")
                 raise
-        return self.__dict__ | {"_program": None, "_notes": {}, "_before": None}
+        return self.__dict__ | {"_program": None, "_notes": {}, "_first_reads": None}
 
     def __sizeof__(self) -> int:
         return len(self._payload or b"")
@@ -125,14 +79,14 @@ class Parcel:
                 raise LazyopsError(
                     f"a worker has lazyops {lazyops_scheduler.__version__}, and the client has {self._version}."
                 )
-            with _LOCK:
+            with _UNPICKLING:
                 self._program = self._program or cloudpickle.loads(self._payload)
         return self._program
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         """Call one of the methods below. This way a task names no function of ours."""
         computes = method in ("run", "combine")
-        with self.terms.met() if self.terms and computes else contextlib.nullcontext():
+        with self.requirements.enforced() if self.requirements and computes else contextlib.nullcontext():
             return getattr(self, method)(*arguments)
 
     def run(self, number: int, wiring: execute.Wiring, *arguments: Any) -> execute.Made:
@@ -154,46 +108,43 @@ class Parcel:
         earlier: Sequence[execute.Made] = (),
     ) -> execute.Made:
         """Return what a function makes, with its reports and those of the `earlier` tasks that it stands for."""
-        (stage, store), presence, files = self._opened(), _presence(self._token), None
-        environment = execute.Environment(store, presence.stop, on_worker.stop_if_cancelled, notes=self._notes)
+        (stage, store), running, files = self._opened(), running_tasks(self._token), None
+        environment = execute.Environment(store, running.stop, on_worker.stop_if_cancelled, notes=self._notes)
         environment.measures = None if self._profiled_as is None else set()
         if on_worker.current_key() is not None and any(contents.is_on_worker_disks for contents in store.values()):
-            from lazyops_scheduler.runtime.worker_disks import TaskFiles
+            from lazyops_scheduler.runtime.cluster.worker_disks.task_files import TaskFiles
 
             files = TaskFiles(catalogs)
-        with presence.entered(), files.current() if files else contextlib.nullcontext():
+        with running.entered(), files.current() if files else contextlib.nullcontext():
             made = function(stage, which, environment, *arguments)
         if environment.log and self._record is not None:
-            self._before = self._before or _recorded(self._record)
-            require_as_before(stage.readers, environment.log, self._before or {})
+            self._first_reads = self._first_reads or recorded_for(self._record)
+            require_as_before(stage.readers, environment.log, self._first_reads or {})
         own: execute.Made = {
             execute.READS: environment.log if self._reports else {},
             MEASURES: {(self._profiled_as, measure) for _, measure in environment.measures or ()},
             _FILES: files and files.catalog(),
         }
         chunks = {key: made.pop(key) for key in list(made) if not isinstance(key[0], int)}
-        made |= _merged([own, *earlier])
+        made |= merged_reports([own, *earlier])
         if files and files.sizes:
             return files.attached_to(chunks | {REST: made})
         return chunks | {REST: made} if chunks else made
 
     def done(self, *parts: execute.Made) -> execute.Made:
         """Stand for the end of some tasks, and hand on what they read, measured and spilled."""
-        made = _merged(map(rest_of, parts))
+        made = merged_reports(map(rest_of, parts))
         if _FILES in made:
             made[_FILES].barrier = key = on_worker.current_key()
             if execute.READS in made:
                 # It is made again when files are lost, and the run may have used what was read for those.
-                made[execute.READS].merge(_recorded(key) or {})
+                made[execute.READS].merge(recorded_for(key) or {})
                 on_worker.wait_for(write_record, on_worker.current_worker().scheduler, key, made[execute.READS])
         return made
 
 
-def _recorded(key: Any) -> Any:
-    return on_worker.wait_for(read_record, on_worker.current_worker().scheduler, key)
-
-
-def _merged(parts: Iterable[execute.Made]) -> execute.Made:
+def merged_reports(parts: Iterable[execute.Made]) -> execute.Made:
+    """Return, as one report, what some tasks read, measured and spilled."""
     log, catalog = ReadLog(), None
     measures: Measures = set()
     for made in parts:
@@ -202,18 +153,3 @@ def _merged(parts: Iterable[execute.Made]) -> execute.Made:
         if files := made.get(_FILES):
             (catalog := catalog or type(files)()).update(files)
     return {key: value for key, value in ((execute.READS, log), (MEASURES, measures), (_FILES, catalog)) if value}
-
-
-class SourceCheck(NamedTuple):
-    """The task that does what the client would after a plan, for one that the client does not wait for."""
-
-    watch: SourceWatch
-    programs: Programs
-
-    def __call__(self, *reports: execute.Made | None) -> None:
-        """Raise unless each source was read in one version, and have later tasks hold to that version."""
-        key, scheduler = on_worker.current_key(), on_worker.current_worker().scheduler
-        if not _recorded(key):  # If it runs again, the sources may have changed since it passed.
-            self.watch.check(_merged(filter(None, reports)).get(execute.READS, ReadLog()))
-            on_worker.wait_for(record_reads, scheduler, self.programs, self.watch.all_reads())
-            on_worker.wait_for(write_record, scheduler, key, True)

@@ -19,7 +19,7 @@ from dask.task_spec import Task
 from distributed import LocalCluster
 from distributed.worker import WORKER_ANY_RUNNING
 
-from lazyops_scheduler.runtime import on_worker
+from lazyops_scheduler.runtime.cluster import on_worker
 from lazyops_scheduler.runtime.scratch import Lease, Scratch
 
 _POLL = 0.5

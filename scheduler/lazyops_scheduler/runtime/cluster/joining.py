@@ -14,20 +14,20 @@ from dask.utils import format_bytes
 from lazyops_scheduler.errors import LazyopsError, MemoryBudgetError
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.plan.stages import Stage
-from lazyops_scheduler.runtime import probes
 from lazyops_scheduler.runtime.backends import Backend, worker_budget
+from lazyops_scheduler.runtime.cluster import probes
 from lazyops_scheduler.runtime.store import Store
 
-_FREED = threading.Condition()
-_TAKEN: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_MEMORY_FREED = threading.Condition()
+_BYTES_IN_USE: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 """For each late worker of this process, the bytes of the tasks that it is running."""
 
 
-class Terms:
-    """What the plan of a stage supposes of every worker."""
+class WorkerRequirements:
+    """The paths, memory and rounding that the plan of a stage counts on in every worker."""
 
     def __init__(self, backend: Backend, stage: Stage, store: Store) -> None:
-        self._asked, self._budget = backend.members, backend.memory
+        self._checked_by_client, self._budget = backend.identities, backend.memory
         self._label, self._task_bytes, self._peak = stage.label, stage.task_bytes, stage.peak
         self._paths = probes.paths_of([stage], store)
         repeats = any(isinstance(operator, Fused) and operator.must_round_alike for operator in stage.operators)
@@ -35,28 +35,28 @@ class Terms:
         self._accepted: set[str] = set()
 
     @contextlib.contextmanager
-    def met(self) -> Iterator[None]:
-        """Return the context of one task. A late worker runs only as many at once as it has memory for."""
+    def enforced(self) -> Iterator[None]:
+        """Return the context of one task. A worker that joined late is checked, and runs only as many as fit it."""
         from distributed import get_worker
 
         worker: Any = get_worker()
-        member = probes.member(worker.contact_address, worker.local_directory)
-        if member in self._asked:
+        identity = probes.identity_of(worker.contact_address, worker.local_directory)
+        if identity in self._checked_by_client:
             yield
             return
         room = self._room(worker.memory_manager.memory_limit)
-        if member not in self._accepted:
+        if identity not in self._accepted:
             self._check(worker.contact_address, room)
-            self._accepted.add(member)
-        with _FREED:
-            _FREED.wait_for(lambda: _TAKEN.get(worker, 0) + self._task_bytes <= room)
-            _TAKEN[worker] = _TAKEN.get(worker, 0) + self._task_bytes
+            self._accepted.add(identity)
+        with _MEMORY_FREED:
+            _MEMORY_FREED.wait_for(lambda: _BYTES_IN_USE.get(worker, 0) + self._task_bytes <= room)
+            _BYTES_IN_USE[worker] = _BYTES_IN_USE.get(worker, 0) + self._task_bytes
         try:
             yield
         finally:
-            with _FREED:
-                _TAKEN[worker] -= self._task_bytes
-                _FREED.notify_all()
+            with _MEMORY_FREED:
+                _BYTES_IN_USE[worker] -= self._task_bytes
+                _MEMORY_FREED.notify_all()
 
     def _room(self, limit: int | None) -> int:
         """Return a worker's budget. One that is as large as the first ones has what `memory=` gave those."""
@@ -66,7 +66,7 @@ class Terms:
     def _check(self, address: str, room: int) -> None:
         for path, remedy in self._paths.items():
             if not os.path.exists(path):
-                raise probes.unseen([address], path, remedy)
+                raise probes.unseen_path_error([address], path, remedy)
         if self._task_bytes > room:
             raise MemoryBudgetError(
                 f"the worker {address} joined during the run with room for {format_bytes(room)}, and a task of "

@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from lazyops_scheduler.runtime.cluster import on_worker
 from lazyops_scheduler.storage.chunks.versions import Reads
 
 Programs = Mapping[Any, Collection[str]]
@@ -27,6 +28,11 @@ async def read_record(scheduler: Any, key: Any) -> Any:
     """Return what is kept for a key, or None."""
     stored = await scheduler.get_metadata(keys=[key], default=None)
     return stored and pickle.loads(stored)
+
+
+def recorded_for(key: Any) -> Any:
+    """Return the same from within a task."""
+    return on_worker.wait_for(read_record, on_worker.current_worker().scheduler, key)
 
 
 async def record_reads(scheduler: Any, programs: Programs, reads: Mapping[str, Reads]) -> None:

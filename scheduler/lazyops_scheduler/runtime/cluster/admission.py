@@ -14,8 +14,7 @@ from distributed import WorkerPlugin
 RESOURCE = "lazyops-memory"
 _BUDGET = 1_000_000
 """A worker's whole budget. Shares of it are whole numbers, so that giving them back leaves no rounding error."""
-_BETWEEN_LOOKS = 2.0
-"""Seconds."""
+_POLL_SECONDS = 2.0
 
 
 def offer_budgets(client: Any) -> None:
@@ -30,7 +29,7 @@ def offer_budgets(client: Any) -> None:
             if resource not in worker.state.total_resources:  # The scheduler would forget what is in use.
                 await worker.set_resources(**{resource: budget})
 
-    async def withdraw_at_last(dask_scheduler: Any, seconds: float) -> None:
+    async def withdraw_when_unused(dask_scheduler: Any, seconds: float) -> None:
         import asyncio
 
         if name in dask_scheduler.worker_plugins:  # An earlier run has seen to it.
@@ -42,11 +41,11 @@ def offer_budgets(client: Any) -> None:
             await dask_scheduler.unregister_worker_plugin(None, name)
 
     with contextlib.suppress(OSError):  # A worker has died meanwhile. The others have been told.
-        client.run_on_scheduler(withdraw_at_last, seconds=_BETWEEN_LOOKS, wait=False)
+        client.run_on_scheduler(withdraw_when_unused, seconds=_POLL_SECONDS, wait=False)
         client.register_plugin(OfferBudget(), name=name)
 
 
-def limited(annotations: Mapping[str, Any], lanes: int, address: str | None) -> dict[str, Any]:
+def with_memory_claim(annotations: Mapping[str, Any], lanes: int, address: str | None) -> dict[str, Any]:
     """Return the user's annotations for tasks of which a worker may run only so many at once.
 
     Dask does not queue such tasks, and would send them all to the worker that has their program. So they start out at

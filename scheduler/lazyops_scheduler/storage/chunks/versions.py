@@ -45,7 +45,7 @@ class Version(NamedTuple):
     date: float | None = None
     """When the part last changed, in seconds since 1970."""
     host: str | None = None
-    """The machine whose view of a file this is."""
+    """Whose view this is: a machine's of a file, or a bucket's. None if any of several servers may have answered."""
 
 
 UNSURE = Version("unsure")

@@ -49,19 +49,6 @@ class Answer(NamedTuple):
     """As the store spelled it, for a write on condition."""
 
 
-def _version_in(facts: Mapping[str, Any]) -> Version:
-    """Return the version that a reply or a listing gives: its ETag, or else its date."""
-    date = next(filter(None, map(facts.get, _DATES)), None)
-    if isinstance(date, datetime):
-        date = date.timestamp()
-    elif not isinstance(date, int | float):
-        date = None
-    etag = next(filter(None, map(facts.get, _TAGS)), None)
-    # obstore gives the year 1970 for a date that is missing.
-    date = date or None
-    return Version(etag.removeprefix("W/").strip('"') if etag else date, date)
-
-
 class _Identity:
     """The version of an object in memory. It keeps the object, so that no other can take its id."""
 
@@ -100,6 +87,19 @@ class Transport:
         self._memory = dict_of(store) if type(store) is MemoryStore else None
         if self._memory is not None:
             self.versions_from = "reads"
+
+    def _version_in(self, facts: Mapping[str, Any]) -> Version:
+        """Return the version that a reply or a listing gives: its ETag, or else its date."""
+        date = next(filter(None, map(facts.get, _DATES)), None)
+        if isinstance(date, datetime):
+            date = date.timestamp()
+        elif not isinstance(date, int | float):
+            date = None
+        etag = next(filter(None, map(facts.get, _TAGS)), None)
+        # obstore gives the year 1970 for a date that is missing.
+        date = date or None
+        host = "the store" if self.lists_versions else None  # Unlike a web server, a bucket has one ETag for a version.
+        return Version(etag.removeprefix("W/").strip('"') if etag else date, date, host)
 
     async def get(self, key: str, span: slice | None) -> Answer | None:
         """Return bytes of an object, or None if it does not exist."""
@@ -291,7 +291,7 @@ class _Fsspec(Transport):
         return dict(await self.files._info(path))
 
     async def version(self, key: str) -> Version | None:
-        return None if (facts := await self._facts(key)) is None else _version_in(facts)
+        return None if (facts := await self._facts(key)) is None else self._version_in(facts)
 
     async def put(self, key: str, data: bytes) -> None:
         await self.files._pipe_file(self.path(key), data)
@@ -317,7 +317,7 @@ class _Fsspec(Transport):
         self.files.invalidate_cache()
         listing = await self.files._find(self.path(prefix), detail=True)
         root = self.files._strip_protocol(self.store.path).rstrip("/")
-        return {path.removeprefix(root).lstrip("/"): _version_in(facts) for path, facts in listing.items()}
+        return {path.removeprefix(root).lstrip("/"): self._version_in(facts) for path, facts in listing.items()}
 
 
 class _S3(_Fsspec):
@@ -352,7 +352,7 @@ class _S3(_Fsspec):
         response = await self._call("get_object", path, **({"Range": wanted} if wanted else {}))
         try:
             return Answer(
-                np.frombuffer(await response["Body"].read(), np.uint8), _version_in(response), response.get("ETag")
+                np.frombuffer(await response["Body"].read(), np.uint8), self._version_in(response), response.get("ETag")
             )
         finally:
             response["Body"].close()
@@ -373,7 +373,7 @@ class _S3(_Fsspec):
         request, listing = {"Prefix": root + prefix}, {}
         while True:
             page = await self._call("list_objects_v2", self.path(""), **request)
-            listing.update({entry["Key"][len(root) :]: _version_in(entry) for entry in page.get("Contents", ())})
+            listing.update({entry["Key"][len(root) :]: self._version_in(entry) for entry in page.get("Contents", ())})
             if not page.get("IsTruncated"):
                 return listing
             request["ContinuationToken"] = page["NextContinuationToken"]
@@ -413,7 +413,9 @@ class _Obstore(Transport):
         else:
             if self._plain is None or response.attributes.get("Content-Encoding", "identity") == "identity":
                 facts = response.meta
-                return Answer(np.frombuffer(await response.bytes_async(), np.uint8), _version_in(facts), facts["e_tag"])
+                return Answer(
+                    np.frombuffer(await response.bytes_async(), np.uint8), self._version_in(facts), facts["e_tag"]
+                )
         self._is_plain = True
         return await self._get(key, span)
 
@@ -424,7 +426,7 @@ class _Obstore(Transport):
             return None
 
     async def version(self, key: str) -> Version | None:
-        return None if (facts := await self._facts(key)) is None else _version_in(facts)
+        return None if (facts := await self._facts(key)) is None else self._version_in(facts)
 
     async def put(self, key: str, data: bytes) -> None:
         await self.objects.put_async(key, data, use_multipart=len(data) > _LARGEST_SINGLE_PUT)
@@ -438,7 +440,7 @@ class _Obstore(Transport):
     async def list(self, prefix: str) -> dict[str, Version]:
         if not self.lists_versions:
             return await super().list(prefix)
-        return {facts["path"]: _version_in(facts) async for page in self.objects.list(prefix) for facts in page}
+        return {facts["path"]: self._version_in(facts) async for page in self.objects.list(prefix) for facts in page}
 
 
 @functools.lru_cache(maxsize=64)

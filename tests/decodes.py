@@ -1,7 +1,9 @@
 """Counting the bytes that are decoded from stored chunks, in this process or on a cluster's workers."""
 
 import contextlib
+import time
 
+from lazyops_scheduler.storage.chunks import versions
 from lazyops_scheduler.storage.chunks.codecs import ChunkCodec
 
 _COUNT = ChunkCodec.count_decoded
@@ -32,6 +34,7 @@ def decoding(client=None):
     """Yield an object whose `nbytes` is, afterwards, what was decoded meanwhile."""
     decoded = Decoded()
     everywhere = (lambda function: client.run(function).values()) if client else (lambda function: [function()])
+    time.sleep(versions._TICK)  # A chunk that was written a moment ago may be read twice.
     everywhere(_start)
     try:
         yield decoded

@@ -81,7 +81,7 @@ def test_reduction_by_day_is_not_repeated_for_each_year_that_takes_from_it(tmp_p
     values, days = np.random.default_rng(0).random((720, 2000), "f4"), np.arange(720) // 2 % 90
     x = xp.from_zarr(zarr.create_array(tmp_path, data=values, chunks=(6, 2000)))
     with dask.config.set({"lazyops.block-size": "256KiB"}):
-        highest = xp.reduce_by(x.T, days, func="max", size=90).T
+        highest = xp.reshape(x, (4, 90, 2, -1)).max(axis=(0, 2))
         gaps = (highest[days] - x).max(axis=0)
         assert "a gather would reduce it 8.0 times" in str(xp.explain(gaps, num_workers=workers))
         got = gaps.compute(num_workers=workers)

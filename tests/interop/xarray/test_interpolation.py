@@ -64,6 +64,7 @@ def test_other_ways_of_filling_gaps_are_xarrays_own():
 def test_interpolation_along_dimensions_needs_no_whole_lines(dtype, method, options):
     t = field(dtype)[1:]
     got, expected = (each.interp(method=method, **options) for each in (t.chunk(5, chunked_array_type="lazyops"), t))
+    expected = expected.astype("f4") if dtype == "f4" else expected  # xarray 2026.9 keeps it only for chunked arrays.
     assert "gufunc" not in str(xp.explain(got.data))
     assert (got.dtype, got.dims, got.attrs) == (expected.dtype, expected.dims, expected.attrs)
     xr.testing.assert_allclose(got.compute(), expected, atol=1e-4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 
@@ -231,12 +231,9 @@ class Gathered(Placing):
 
 def _cells_of(device: Device, index: Block, cuts: Cuts) -> Block:
     """Return the cell that holds each of some positions."""
-    cells: Block
     if cuts.edges is None:
-        cells = (index + cuts.offset) // cuts.step
-    else:
-        cells = device.xp.searchsorted(device.upload(np.array(cuts.edges, np.int64)), index, side="right") - 1
-    return cells
+        return cast(Block, (index + cuts.offset) // cuts.step)
+    return cast(Block, device.xp.searchsorted(device.upload(np.array(cuts.edges, np.int64)), index, side="right") - 1)
 
 
 def _is_ascending(index: Operator) -> TypeGuard[Positions]:

@@ -95,6 +95,18 @@ def test_a_truncated_stack_is_not_taken_for_a_shorter_one(tmp_path, options, com
             assert_same_bits(xp.from_tiff(path), values)
 
 
+@pytest.mark.parametrize("bigtiff", [False, True])
+def test_a_stack_cut_at_any_byte_of_a_later_directory_is_refused(tmp_path, bigtiff):
+    tifffile.imwrite(path := tmp_path / "a.tif", sample((5, 9, 11), "u2"), compression="zlib", bigtiff=bigtiff)
+    with tifffile.TiffFile(path) as file:
+        start, stop = file.pages[2].offset, file.pages[2].dataoffsets[0]
+    assert stop - start > 100
+    for size in reversed(range(start, stop)):
+        os.truncate(path, size)
+        with pytest.raises(xp.StorageError):
+            xp.from_tiff(path)
+
+
 @pytest.mark.parametrize("kind", ["ome", "overviews"])
 def test_levels_on_a_disk_and_in_a_bucket(tmp_path, bucket, s3, link, kind):
     values = sample((2, 5, 64, 96) if kind == "ome" else (64, 96), "u2")

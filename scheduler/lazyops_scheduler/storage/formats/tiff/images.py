@@ -70,14 +70,39 @@ class _Image:
         return self.shape, self.declared_shape, self.codec.layout.shape, native(self.fill.dtype), self.codec.raw
 
 
+def _number_at(stream: Any, position: int, form: str) -> int | None:
+    """Return the integer of a `struct` format at some position, or None if the file ends before it does."""
+    size = struct.calcsize(form)
+    if position + size > stream.size:
+        return None
+    stream.seek(position)
+    return int(struct.unpack(form, stream.read(size))[0])
+
+
+def _has_every_page(tiff: Any) -> bool:
+    """Return whether the chain of pages stays within the file."""
+    stream, form = tiff.filehandle, tiff.tiff
+    link = _number_at(stream, tiff.pages.next_page_offset, form.offsetformat)
+    if link is None or link + form.tagnosize > stream.size:
+        return False
+    # If a page's directory is cut short, tifffile takes the file's last bytes for its link, and goes on from there.
+    # So if those could be a link, the chain is followed again, which takes a read for each page.
+    if not 0 < (_number_at(stream, stream.size - form.offsetsize, form.offsetformat) or 0) < stream.size:
+        return True
+    link, seen = tiff.pages.first.offset, set()
+    while link and link not in seen:
+        seen.add(link)
+        if (tags := _number_at(stream, link, form.tagnoformat)) is None:
+            return False
+        link = _number_at(stream, link + form.tagnosize + tags * form.tagsize, form.offsetformat)
+    return link is not None
+
+
 def _require_every_page(tiff: Any) -> None:
     """Raise if the chain of pages leads out of the file. tifffile only logs that, and gives the pages before it."""
-    stream, form = tiff.filehandle, tiff.tiff
-    stream.seek(tiff.pages.next_page_offset)
-    link = stream.read(form.offsetsize)
-    if len(link) < form.offsetsize or struct.unpack(form.offsetformat, link)[0] + form.tagnosize > stream.size:
+    if not _has_every_page(tiff):
         raise ValueError(
-            f"it is truncated or corrupt: its pages go on beyond its {stream.size} bytes. "
+            f"it is truncated or corrupt: its pages go on beyond its {tiff.filehandle.size} bytes. "
             "To read those that are left, use tifffile's aszarr, and from_zarr."
         )
 

@@ -9,7 +9,7 @@ import uuid
 import dask
 import numpy as np
 import zarr
-from distributed import Client, SchedulerPlugin, WorkerPlugin
+from distributed import Client, SchedulerPlugin, WorkerPlugin, get_worker
 
 IMPATIENT = {"distributed.comm.timeouts.connect": "5s", "distributed.deploy.lost-worker-timeout": "600s"}
 """How long a dead worker is called for its chunks, and how long a LocalCluster waits for it to be restarted."""
@@ -70,6 +70,10 @@ class Tally:
 
     def __init__(self):
         self.name, self.calls, self.at = uuid.uuid4().hex, [], (None, None)
+        self.workers = []
+        """The address at which each call was made."""
+        self.pause = None
+        """A number of calls, and a condition for which all later ones wait."""
         self.every[self.name] = self
 
     def __reduce__(self):
@@ -79,9 +83,12 @@ class Tally:
         """Return a function that notes its label, and sets the event of `at` when so many have been noted."""
 
         def count(block):
+            self.workers.append(get_worker().address)
             self.calls.append(label)
             if self.at[1] and len(self.calls) >= self.at[0]:
                 self.at[1].set()
+            if self.pause and len(self.calls) > self.pause[0]:
+                wait_until(self.pause[1])
             time.sleep(seconds)
             return block
 

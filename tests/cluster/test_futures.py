@@ -120,13 +120,14 @@ def test_cancelling_a_persisted_array_leaves_the_clients_other_futures(client, x
 def test_no_worker_drives_the_run(client, tmp_path, start):
     client.cluster.scale(3)
     client.wait_for_workers(3)
-    future = STARTS[start](client, counted(tally := Tally(), 90), tmp_path / "out")
+    tally = Tally()
+    tally.pause = 70, lambda: len(client.cluster.scheduler.workers) < 3
+    future = STARTS[start](client, counted(tally, 90), tmp_path / "out")
     wait_until(lambda: len(tally.calls) > 70)
     waiting = [worker.address for worker in client.cluster.workers.values() if worker.state.long_running]
-    kill(client, *waiting)
+    kill(client, lost := min(waiting or client.nthreads()))
     future.result()
-    repeated = len(tally.calls) - (180 if start == "masked" else 90)  # A length takes a pass of its own.
-    assert 0 <= repeated <= 45
+    assert 90 <= len(tally.calls) <= 90 + tally.workers.count(lost)
     assert np.sum(zarr.open_array(tmp_path / "out")[...] if start == "written" else future.result()) == 4005
 
 

@@ -3,6 +3,7 @@
 import sys
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 import zarr
 
 import lazyops as xp
-from tests.cluster.support import in_process, killer, mortal_workers
+from lazyops_scheduler.runtime import backends
+from tests.cluster.support import IMPATIENT, in_process, kill, killer, mortal_workers, retire, wait_until
 from tests.oracle import assert_same
 from tests.scheduler.storage.link import CUT, DROP, link, running_link  # noqa: F401
 from tests.scheduler.storage.s3 import bucket, s3, s3_options  # noqa: F401
@@ -70,6 +72,31 @@ def test_rechunk_is_exact_within_its_budget_and_survives_a_killed_worker(
     (survivor,) = before.keys() & peaks.keys()
     assert peaks[survivor] - before[survivor] <= BUDGET < values.nbytes
     assert scratch("PUT") and scratch("GET") and not s3.find(f"{bucket}/scratch")
+
+
+@pytest.mark.parametrize("leave", [kill, retire])
+@pytest.mark.parametrize(("method", "after"), [("GET", 24), ("PUT", 4), ("PUT", 24)])
+def test_worker_that_leaves_a_rechunk_repeats_at_most_half_of_the_requests(
+    bucket, link, s3_options, monkeypatch, leave, method, after
+):
+    monkeypatch.setattr(backends, "shares_temporary_folder", lambda *_: False)
+    values = np.arange(2048 * 2048).reshape(2048, 2048)
+    stored = {"storage_options": s3_options, "compressors": None}
+    zarr.create_array(f"{bucket}/rows", data=values, chunks=(64, 2048), **stored)
+    rows = xp.from_zarr(f"{bucket}/rows", storage_options=link.options)
+    run = {"storage_options": link.options, "compressors": None, "chunks": (2048, 64), "memory": "16MB"}
+    link.delay = 0.05
+
+    def leave_when_due():
+        wait_until(lambda: len(link.chunk_requests(method)) >= after)
+        leave(client)
+
+    with dask.config.set(IMPATIENT), in_process(3) as client, ThreadPoolExecutor(1) as pool:
+        leaving = pool.submit(leave_when_due)
+        xp.to_zarr(rows, f"{bucket}/columns", **run)
+        leaving.result()
+    assert_same(zarr.open_array(f"{bucket}/columns", mode="r", storage_options=s3_options)[...], values)
+    assert 64 <= len(link.chunk_requests("GET") + link.chunk_requests("PUT")) <= 64 * 1.5
 
 
 def cutting(fault):

@@ -13,6 +13,9 @@ from lazyops.array_object.array import Array
 from lazyops.primitives.reductions import floating
 from lazyops_scheduler.program import Block
 
+_LEAST_EIGENVALUE = 1e-3
+"""Of normal equations in an orthonormal basis. They then lose three digits at most."""
+
 
 def least_squares(original: Any, /, lhs: Block, rhs: Array, rcond: float | None = None, skipna: bool = False) -> Any:
     """Return the coefficients and residuals of a fit along the first axis."""
@@ -50,7 +53,32 @@ def _fit_lines(lhs: Block, inverse: Block, has_residuals: bool, block: Block) ->
         errors -= lines
         residuals = np.vecdot(errors, errors) if has_residuals else np.full(len(lines), np.nan)
     (spoilt,) = np.nonzero(np.isnan(terms).any(axis=1))
-    if len(with_gaps := spoilt[~np.isnan(lines[spoilt]).all(axis=1)]):
+    with_gaps = spoilt[~np.isnan(lines[spoilt]).all(axis=1)]
+    if len(with_gaps) and has_residuals and terms.dtype == np.float64:
+        terms[with_gaps], residuals[with_gaps] = _fit_across_gaps(lhs, lines[with_gaps])
+        with_gaps = with_gaps[~np.isfinite(residuals[with_gaps])]
+    if len(with_gaps):
         own, residuals[with_gaps] = nputils.least_squares(lhs, lines[with_gaps].T, skipna=True)
         terms[with_gaps] = own.T
     return terms.reshape(*block.shape[:-1], -1), residuals.reshape(block.shape[:-1])
+
+
+def _fit_across_gaps(lhs: Block, lines: Block) -> tuple[Block, Block]:
+    """Fit lines with NaN together, by normal equations. The residual is NaN where those would lose accuracy.
+
+    In an orthonormal basis of the design matrix, a line's equations are the identity less what its gaps take away.
+    """
+    (basis, triangle), (rows, count) = np.linalg.qr(lhs), lhs.shape
+    present = ~np.isnan(lines)
+    weights, values = present.astype(np.float64), np.where(present, lines, 0)
+    grams = np.stack([weights @ (basis * column[:, None]) for column in basis.T], axis=1)
+    # LAPACK would drop a singular value that the gaps bring under its cutoff.
+    least = max(_LEAST_EIGENVALUE, (np.linalg.cond(triangle) * rows * np.finfo(np.float64).eps) ** 2)
+    is_sound = (np.linalg.eigvalsh(grams)[:, 0] > least) & (present.sum(axis=1) > count)
+    grams[~is_sound] = np.eye(count)
+    with np.errstate(all="ignore"):
+        found = np.linalg.solve(grams, (values @ basis)[..., None])[..., 0]
+        errors = found @ basis.T
+        errors -= values
+        errors *= weights
+        return found @ np.linalg.inv(triangle).T, np.where(is_sound, np.vecdot(errors, errors), np.nan)

@@ -22,6 +22,18 @@ def test_coefficients_and_residuals(length, degree, skipna):
     xr.testing.assert_allclose(got.compute(), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize(("degree", "start"), [(0, 0), (1, 0), (5, 0), (1, 2000), (3, 2000)])
+def test_lines_with_gaps_of_every_size(degree, start):
+    rng = np.random.default_rng(degree)
+    values = rng.normal(size=(60, 120)) + 280
+    values[:, :60][rng.random((60, 60)) < np.linspace(0, 1, 60)] = np.nan
+    values[:, 60:][np.triu(np.ones((60, 60), bool))] = np.nan  # These keep only their ends, so they fit badly.
+    t = xr.DataArray(values, {"time": np.arange(60.0) + start}, ("time", "x"))
+    lazy = t.chunk(time=25, x=50, chunked_array_type="lazyops")
+    got, expected = (each.polyfit("time", degree, skipna=True, full=True) for each in (lazy, t))
+    xr.testing.assert_allclose(got.compute(), expected, rtol=1e-5, atol=1e-9)
+
+
 def test_a_gap_that_is_not_skipped_spoils_only_its_own_line():
     t = xr.DataArray([[1, 1], [np.nan, 3], [3, 5]], {"time": [0, 1, 2]}, ("time", "x"))
     got = t.chunk(time=2, chunked_array_type="lazyops").polyfit("time", 1, skipna=False)

@@ -20,7 +20,7 @@ from lazyops.primitives.scan import Scan, ScanParams
 from lazyops_scheduler.errors import IndexingError, ShapeError
 from lazyops_scheduler.geometry.grids import Cuts, Region, with_axis
 from lazyops_scheduler.kernels.llvm.ordering import compaction
-from lazyops_scheduler.operators.base import Operator
+from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.movement.gather import Gathered
 from lazyops_scheduler.operators.movement.positions import Compacted, Positions
 from lazyops_scheduler.program import Block
@@ -96,8 +96,8 @@ class Repeat(Node):
         positions = Compacted(counts, *tally) if compiles else Positions(counts, *tally)
         if self.inputs[0] is iota(counts.shape[0], self.device):
             return positions
-        is_dense = tally.made.length * _DENSE >= tally.counted.length
-        if compiles and is_dense and self.ndim == 1 and compaction.compiles(x.dtype):
+        is_all_needed = tally.made.length * _DENSE >= tally.counted.length or x in operators_under([counts])
+        if compiles and is_all_needed and self.ndim == 1 and compaction.compiles(x.dtype):
             return Compacted(counts, *tally, x)
         cells = planner.lookup_cells(x)[axis : axis + 1]
         return Gathered(self.extents, [x, positions], [self.axis_map(0), (axis,)], axis, cells, planner.engine_for(x))

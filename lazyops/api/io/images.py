@@ -23,7 +23,7 @@ from lazyops_scheduler.storage.chunks.single_file import FileReader
 from lazyops_scheduler.storage.chunks.stored_files import StoredFile
 from lazyops_scheduler.storage.formats.tiff.images import TiffIndex
 from lazyops_scheduler.storage.formats.tiff.stacks import TiffStack, require_alike
-from lazyops_scheduler.storage.paths import PathLike, is_url, local_path
+from lazyops_scheduler.storage.paths import FILE_URL, PathLike, is_url, local_path
 from lazyops_scheduler.storage.redaction import redacted
 
 _HEADERS_AT_ONCE = 32
@@ -127,7 +127,8 @@ def _matches(pattern: Any, storage_options: Mapping[str, Any] | None) -> list[st
     elif os.path.exists(path := local_path(pattern)) or not re.search(r"[*?[]", os.fsdecode(pattern)):
         return None
     else:
-        found = glob.glob(os.path.expanduser(os.fsdecode(pattern)), recursive=True)
+        text = os.fsdecode(pattern)  # Not made absolute, since the working folder's name is no pattern.
+        found = glob.glob(path if text.startswith(FILE_URL) else os.path.expanduser(text), recursive=True)
     if not found:
         raise StorageError(redacted(f"from_tiff: no file matches {pattern}."))
     return sorted(sorted(found), key=_in_natural_order)

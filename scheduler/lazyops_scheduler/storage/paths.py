@@ -13,6 +13,7 @@ from lazyops_scheduler.errors import StorageError
 from lazyops_scheduler.storage.redaction import redacted
 
 PathLike = str | os.PathLike[str]
+FILE_URL = "file:/"
 
 ZARR_ARRAY, ZARR_GROUP, HDF5, NPY = "a Zarr array", "a Zarr group", "an HDF5 or NetCDF-4 file", "a .npy file"
 NOTHING, EMPTY_FOLDER, FOLDER, FILE = "nothing", "an empty folder", "a folder that is no Zarr array", "an unknown file"
@@ -71,14 +72,14 @@ def local_path(path: PathLike) -> str:
         raise StorageError(f"{redacted(text)} is a URL, and this call takes only a local path.")
     if not text:
         raise StorageError("the path is empty")
-    text = os.path.expanduser(_path_in(text) if text.startswith("file://") else text)
+    text = os.path.expanduser(_path_in(text) if text.startswith(FILE_URL) else text)
     # abspath would cancel ".." against a symbolic link, which names another place.
     return os.path.realpath(text) if ".." in text else os.path.abspath(text)
 
 
 def _path_in(url: str) -> str:
     """Return the path of a file URL, in which Windows has a drive as in file:///C:/a, or a server as in file://b/c/a."""
-    path = re.sub("^localhost(?=/)", "", unquote(url.removeprefix("file://")))
+    path = re.sub("^localhost(?=/)", "", unquote(url.removeprefix("file:").removeprefix("//")))
     if path.startswith("/"):
         return path[1:] if os.path.splitdrive(path[1:])[0] else path
     return f"//{path}" if os.path.splitdrive(f"//{path}")[0] and not os.path.splitdrive(path)[0] else path
@@ -90,6 +91,11 @@ def same_file(first: str, second: str) -> bool:
         return os.path.samefile(first, second)
     except OSError:
         return False
+
+
+def path_of_key(folder: str, key: str) -> str:
+    r"""Return the file of a key. Windows takes no forward slash in a long path, which begins with \\?\."""
+    return os.path.join(folder, key.replace("/", os.sep))
 
 
 def keys_under(folder: str, *, follow_links: bool = False) -> Iterator[str]:

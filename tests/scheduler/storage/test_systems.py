@@ -48,6 +48,7 @@ def test_memory_is_that_of_the_machine(monkeypatch):
     [
         ("file:///C:/a%20b/c", r"C:\a b\c"),
         ("file://localhost/C:/a", r"C:\a"),
+        ("file:/C:/a", r"C:\a"),
         (r"file://C:\a", r"C:\a"),
         ("file://server/share/a", r"\\server\share\a"),
         ("file://///server/share/a", r"\\server\share\a"),
@@ -61,6 +62,16 @@ def test_file_urls_of_windows(url, path, monkeypatch):
 def test_file_url_of_this_system(tmp_path):
     xp.to_npy(VALUES, (tmp_path / "é #1").as_uri())
     np.testing.assert_array_equal(np.load(tmp_path / "é #1"), VALUES)
+
+
+@only_on_windows
+@pytest.mark.parametrize("dtype", ["f8", "U32"])  # zarr-python handles the second.
+def test_long_paths_of_windows(tmp_path, dtype):
+    target, values = "\\\\?\\" + str(tmp_path / ("a" * 150) / ("b" * 150)), VALUES.astype(dtype)
+    xp.to_zarr(values, target, chunks=3)
+    xp.to_zarr(xp.from_zarr(target)[::-1], target, chunks=3, overwrite=True)
+    xp.to_zarr(values[:1], target, region=slice(0, 1))
+    np.testing.assert_array_equal(xp.from_zarr(target).compute(), values[[0, 4, 3, 2, 1, 0]])
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -33,6 +33,7 @@ from lazyops_scheduler.storage.chunks.index import ChunkIndex, Location, Table
 from lazyops_scheduler.storage.chunks.pages import PAGE, load
 from lazyops_scheduler.storage.chunks.raw import RawArray, copy_raw, read_raw
 from lazyops_scheduler.storage.chunks.versions import UNSURE, note_version, note_versions, settled_version
+from lazyops_scheduler.storage.paths import path_of_key
 from lazyops_scheduler.storage.transport.objects import Objects
 
 
@@ -53,7 +54,7 @@ class _LocalFiles:
         self._folder, self._index = folder, index
 
     def _path(self, cell: Cell) -> str:
-        return os.path.join(self._folder, self._index.key(cell))
+        return path_of_key(self._folder, self._index.key(cell))
 
     def reading(self, cell: Cell) -> str:
         return f"read {self._index.describe(cell, self._path(cell))}"
@@ -107,7 +108,7 @@ class _LocalFiles:
 
     def _open(self, key: str) -> BinaryIO | None:
         try:
-            return open(os.path.join(self._folder, key), "rb", buffering=0)
+            return open(path_of_key(self._folder, key), "rb", buffering=0)
         except FileNotFoundError:
             if not self._index.owns_files:
                 raise

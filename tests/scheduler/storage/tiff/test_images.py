@@ -141,6 +141,12 @@ def test_a_member_of_a_set_of_ome_files_gives_its_own_pages(tmp_path):
     assert_same_bits(xp.from_tiff(tmp_path / "z*.ome.tif"), tifffile.imread(tmp_path / "z0.ome.tif"))
 
 
+def test_a_file_url_may_be_a_pattern(tmp_path):
+    for z in range(2):
+        tifffile.imwrite(tmp_path / f"é {z}.tif", IMAGE + z)
+    assert_same_bits(xp.from_tiff(f"{tmp_path.as_uri()}/%C3%A9%20*.tif"), np.stack([IMAGE, IMAGE + 1]))
+
+
 def test_a_tile_that_was_never_written_is_nodata(tmp_path):
     tiles = iter([IMAGE[:16, :16], None])
     nodata = [(42113, "s", 0, "9", True)]

@@ -23,7 +23,7 @@ from lazyops_scheduler.storage.formats.zarr.library import bound_to, file_grid, 
 from lazyops_scheduler.storage.formats.zarr.new_array import start_flushing
 from lazyops_scheduler.storage.formats.zarr.stores import folder_of, is_icechunk, is_remote, is_shared, label_of
 from lazyops_scheduler.storage.formats.zarr.withholding import WithholdingStore
-from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, kind_of
+from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, kind_of, path_of_key
 from lazyops_scheduler.storage.publish.atomic import Intent, displaced_copy
 from lazyops_scheduler.storage.transport.objects import Objects, together
 
@@ -158,7 +158,7 @@ class VariableWriter(ZarrWriter):
                 wait(together(objects.upload(key + _EMPTY, b"") for key in keys))
             else:
                 for key in keys:
-                    replace_chunk(self._folder, os.path.join(self._folder, key + _EMPTY), lambda *_: None, merges=False)
+                    replace_chunk(self._folder, path_of_key(self._folder, key + _EMPTY), lambda *_: None, merges=False)
 
     def _removed(self, keys: set[str]) -> bool:
         """Remove what earlier writes left of some chunks, and return whether that is allowed."""

@@ -19,7 +19,7 @@ from lazyops_scheduler.storage.formats.zarr.groups import (
 )
 from lazyops_scheduler.storage.formats.zarr.internals import wait
 from lazyops_scheduler.storage.formats.zarr.stores import folder_of, is_icechunk, label_of, place_of
-from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, ZARR_ARRAY, keys_under, kind_of
+from lazyops_scheduler.storage.paths import EMPTY_FOLDER, NOTHING, ZARR_ARRAY, keys_under, kind_of, path_of_key
 from lazyops_scheduler.storage.publish.atomic import (
     STATE,
     SUFFIX,
@@ -112,9 +112,9 @@ class FolderDraft:
     def publish(self, documents: Documents) -> None:
         for key in self.stored():
             if key.endswith(".partial"):
-                os.unlink(os.path.join(self._draft.data, key))
+                os.unlink(path_of_key(self._draft.data, key))
         for key, document in documents.items():
-            path = os.path.join(self._draft.data, key)
+            path = path_of_key(self._draft.data, key)
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "wb") as file:
                 file.write(document)

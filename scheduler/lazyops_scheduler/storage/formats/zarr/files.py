@@ -13,6 +13,7 @@ from lazyops_scheduler.storage.blocks import reporting
 from lazyops_scheduler.storage.chunks.pages import PAGE, load, write_all
 from lazyops_scheduler.storage.formats.zarr.chunk_format import ChunkFormat
 from lazyops_scheduler.storage.formats.zarr.chunk_writes import replace_chunk
+from lazyops_scheduler.storage.paths import path_of_key
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class ChunkFiles:
     def write(self, region: Region, data: Block) -> None:
         """Replace each file that the region touches, keeping what it holds outside the region."""
         for key, part, place, covered in self.format.files(region):
-            path = os.path.join(self.folder, key)
+            path = path_of_key(self.folder, key)
             with reporting(f"write chunk {path}"):
                 fill = functools.partial(self._fill, part, data[subscript(place)])
                 replace_chunk(self.folder, path, fill, merges=not covered)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -36,6 +35,7 @@ from lazyops_scheduler.storage.chunks.versions import file_version, note_version
 from lazyops_scheduler.storage.formats.zarr.chunk_writes import replace_chunk
 from lazyops_scheduler.storage.formats.zarr.internals import config_of, host_buffers
 from lazyops_scheduler.storage.formats.zarr.stores import folder_of, label_of
+from lazyops_scheduler.storage.paths import path_of_key
 from lazyops_scheduler.storage.transport.objects import Objects
 from lazyops_scheduler.storage.transport.transports import Answer
 from lazyops_scheduler.storage.transport.uploads import REQUEST_STATE, uploading
@@ -189,7 +189,7 @@ class LibraryChunks:
         if (folder := folder_of(self._place)) is not None:
             with reporting(f"read {folder}"):
                 for key in map(self.array.metadata.encode_chunk_key, touched_cells(self._grid, region)):
-                    note_version(key, file_version(os.path.join(folder, key)))
+                    note_version(key, file_version(path_of_key(folder, key)))
 
     def _tidy(self) -> None:
         # zarr-python decodes on threads of its own, and each would keep the large buffers that it has freed.
@@ -232,7 +232,7 @@ class LibraryChunks:
                     uploads.merge(key, values, functools.partial(self._merged, key, part))
             elif folder := folder_of(self._place):
                 fill = functools.partial(self._fill, key, part, values)
-                replace_chunk(folder, os.path.join(folder, key), fill, merges=True)
+                replace_chunk(folder, path_of_key(folder, key), fill, merges=True)
 
     def _merged(self, key: str, part: Region, values: Block, old: Answer | None) -> bytes:
         objects = {} if old is None else {key: host_buffers().buffer.from_bytes(old.data.data)}

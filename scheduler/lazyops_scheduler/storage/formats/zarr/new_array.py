@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -31,6 +30,7 @@ from lazyops_scheduler.storage.formats.zarr.groups import (
 from lazyops_scheduler.storage.formats.zarr.library import bound_to, file_grid
 from lazyops_scheduler.storage.formats.zarr.replaced import DIMENSIONS, kept_options
 from lazyops_scheduler.storage.formats.zarr.stores import Options, folder_of, is_icechunk, is_shared, label_of, locate
+from lazyops_scheduler.storage.paths import path_of_key
 from lazyops_scheduler.storage.publish.atomic import Intent
 from lazyops_scheduler.storage.publish.durability import start_flush
 
@@ -78,7 +78,7 @@ def _portable(documents: Documents, *, keeps_fill: bool) -> Documents:
 def start_flushing(folder: str, metadata: Any, grid: Grid, region: Region) -> None:
     """Have the files of a region begin their way to the disk, where they must be before they are published."""
     for cell in touched_cells(grid, region):
-        path = os.path.join(folder, metadata.encode_chunk_key(cell))
+        path = path_of_key(folder, metadata.encode_chunk_key(cell))
         with reporting(f"write chunk {path}"), open(path, "rb", buffering=0) as file:
             start_flush(file.fileno())
 

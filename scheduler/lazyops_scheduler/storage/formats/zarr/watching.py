@@ -29,7 +29,7 @@ from lazyops_scheduler.storage.formats.zarr.groups import METADATA_KEYS
 from lazyops_scheduler.storage.formats.zarr.internals import host_buffers, start, wait
 from lazyops_scheduler.storage.formats.zarr.library import file_grid
 from lazyops_scheduler.storage.formats.zarr.stores import is_icechunk, is_remote, label_of
-from lazyops_scheduler.storage.paths import keys_under, read_json, stamp
+from lazyops_scheduler.storage.paths import keys_under, path_of_key, read_json, stamp
 from lazyops_scheduler.storage.publish.atomic import SUFFIX
 from lazyops_scheduler.storage.transport.objects import Objects, together
 from lazyops_scheduler.storage.transport.retries import is_transient
@@ -123,7 +123,7 @@ class FolderParts(ZarrParts):
 
     def ask(self, keys: Sequence[str]) -> Callable[[], Versions]:
         with reporting(f"read {self._folder}"):
-            versions = {key: file_version(f"{self._folder}{os.sep}{key}") for key in keys}
+            versions = {key: file_version(path_of_key(self._folder, key)) for key in keys}
         return lambda: versions
 
     def listing(self) -> Versions:

@@ -1,5 +1,6 @@
 """Clusters that start empty, grow, and have more threads than memory. Their workers live in this process."""
 
+import asyncio
 import threading
 import time
 from concurrent.futures import CancelledError
@@ -18,6 +19,16 @@ from tests.cluster.support import Tally, in_process, keys_on, recorded, wait_unt
 
 def slowly(x, seconds):
     return xp.map_blocks(lambda block: time.sleep(seconds) or block, x, dtype=x.dtype)
+
+
+def started_after(seconds, call_soon):
+    """Return a `call_soon` like that of a busy scheduler, which answers other requests first."""
+
+    async def late(function, *arguments, **keywords):
+        await asyncio.sleep(seconds)
+        await function(*arguments, **keywords)
+
+    return lambda *arguments, **keywords: call_soon(late, *arguments, **keywords)
 
 
 def test_job_on_an_empty_cluster_is_planned_for_the_worker_that_comes():
@@ -77,13 +88,15 @@ def test_tasks_without_memory_wait_in_no_thread():
         wait_until(lambda: len(client.cluster.scheduler.resources["lazyops-memory"]) == 3)
 
 
-def test_plugin_that_shares_out_memory_goes_with_its_client_and_its_arrays():
+def test_plugin_that_shares_out_memory_goes_with_its_client_and_its_arrays(monkeypatch):
     x = xp.map_blocks(lambda block: block[:, :2], xp.zeros((8, 2**20), chunks=(1, -1)), dtype=float, chunks=(1, 2))
     alone = xp.explain(x, memory="1GB", scheduler="processes", num_workers=2).peak_memory
     with in_process(2, threads_per_worker=4) as client:
         plugins = client.cluster.scheduler.worker_plugins
         before = set(plugins)
         with Client(client.scheduler.address) as owner:
+            background = client.cluster.scheduler._ongoing_background_tasks
+            monkeypatch.setattr(background, "call_soon", started_after(0.5, background.call_soon))
             owner.publish_dataset(kept=x.persist(memory=alone + 2**20))
         time.sleep(1.5 * admission._POLL_SECONDS)
         assert set(plugins) > before

@@ -39,7 +39,10 @@ def _alive(graph: dict[Key, Any]) -> dict[Key, Any]:
     """Return a graph, having checked that its futures still stand for something."""
     for future in filter(is_future, graph.values()):
         if future.client is not None and (future.cancelled() or future.client.status != "running"):
-            raise StorageError("a persisted array is gone: its Client was closed, or its cluster restarted.")
+            raise StorageError(
+                "a persisted array is gone: it was cancelled, its Client was closed, or its cluster restarted. "
+                "Persist it again."
+            )
     return graph
 
 

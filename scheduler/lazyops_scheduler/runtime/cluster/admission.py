@@ -21,7 +21,7 @@ def offer_budgets(client: Any) -> None:
     """Give the resource to every worker, and to those that join while the client lives or a task has a claim on it."""
     resource, budget, name, owner = RESOURCE, _BUDGET, f"{RESOURCE}-{client.id}", client.id
 
-    # Both are local, so that they are pickled by value and a process without lazyops can run them.
+    # All are local, so that they are pickled by value and a process without lazyops can run them.
     class OfferBudget(WorkerPlugin):
         idempotent = True
 
@@ -29,20 +29,23 @@ def offer_budgets(client: Any) -> None:
             if resource not in worker.state.total_resources:  # The scheduler would forget what is in use.
                 await worker.set_resources(**{resource: budget})
 
+    def is_offered(dask_scheduler: Any) -> bool:
+        return name in dask_scheduler.worker_plugins
+
     async def withdraw_when_unused(dask_scheduler: Any, seconds: float) -> None:
         import asyncio
 
-        if name in dask_scheduler.worker_plugins:  # An earlier run has seen to it.
-            return
         tasks = dask_scheduler.tasks.values()
         while owner in dask_scheduler.clients or any(resource in (one.resource_restrictions or ()) for one in tasks):
             await asyncio.sleep(seconds)
-        if name in dask_scheduler.worker_plugins:
+        if is_offered(dask_scheduler):
             await dask_scheduler.unregister_worker_plugin(None, name)
 
     with contextlib.suppress(OSError):  # A worker has died meanwhile. The others have been told.
-        client.run_on_scheduler(withdraw_when_unused, seconds=_POLL_SECONDS, wait=False)
-        client.register_plugin(OfferBudget(), name=name)
+        # Asked apart, since what is not waited for may start only after the plugin has been registered.
+        if not client.run_on_scheduler(is_offered):
+            client.run_on_scheduler(withdraw_when_unused, seconds=_POLL_SECONDS, wait=False)
+            client.register_plugin(OfferBudget(), name=name)
 
 
 def with_memory_claim(annotations: Mapping[str, Any], lanes: int, address: str | None) -> dict[str, Any]:

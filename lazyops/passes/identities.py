@@ -44,9 +44,10 @@ def drop_identities(node: Node) -> Node:
 def _by_bits(node: Node) -> Node:
     """Return a division of integers by a power of two as a shift, or its remainder as a mask."""
     left, right = node.inputs
+    if not (left.dtype == right.dtype == node.dtype and left.shape == node.shape):  # Timedeltas too give integers.
+        return node
     divisor = int(cast(Const, right).value)
-    is_power_of_two = divisor >= 1 and divisor.bit_count() == 1
-    if not (is_power_of_two and left.dtype == right.dtype == node.dtype and left.shape == node.shape):
+    if divisor < 1 or divisor.bit_count() != 1:
         return node
     is_remainder = node.params.op == "remainder"
     bits = build.constant(divisor - 1 if is_remainder else divisor.bit_length() - 1, node.dtype, node.device)

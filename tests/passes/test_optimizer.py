@@ -24,6 +24,16 @@ def test_constants_fold_and_uniform_arrays_stay_uniform():
     assert_eq(xp.sum(xp.full((10**6, 10**6), 3, dtype=xp.int64)), 3 * 10**12)
 
 
+@pytest.mark.parametrize("divide", [np.floor_divide, np.remainder])
+@pytest.mark.parametrize(
+    ("dtype", "divisor"),
+    [("i1", 4), ("i8", -2), ("m8[s]", np.timedelta64(1, "h")), ("m8[ns]", np.timedelta64(4, "ns"))],
+)
+def test_division_by_a_constant_is_numpys(divide, dtype, divisor):
+    values = np.arange(-9000, 9000, 7).astype(dtype)
+    assert_eq(divide(xp.asarray(values, chunks=1000), divisor), divide(values, divisor))
+
+
 def test_no_ops_are_removed():
     x = xp.from_array(np.array([-0.0, np.nan, 2.0]))
     y = xp.negative(-(x * 1 / 1 - 0.0)).rechunk(2)[::-1][::-1]

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import lazyops as xp
 from lazyops.plan.lowering import sorting
+from lazyops_scheduler.operators.ordering.sort import Merged
 from lazyops_scheduler.runtime import spill
 
 
@@ -44,3 +45,13 @@ def test_reads_of_a_spilled_sort_do_not_grow_with_the_square_of_its_size(monkeyp
 def test_a_sort_of_a_hundred_budgets_is_planned(threads):
     x = xp.argsort(xp.random.default_rng(0).random(250_000_000, chunks=30_000))
     assert xp.explain(x, memory="20MB", num_workers=threads).peak_memory <= 20_000_000
+
+
+def test_strided_ranks_are_merged_many_at_a_time(monkeypatch):
+    merges, merge = [], Merged._ranks
+    monkeypatch.setattr(Merged, "_ranks", lambda *args: merges.append(None) or merge(*args))
+    a = np.random.default_rng(0).random(400_000)
+    with dask.config.set({"lazyops.block-size": "800kB"}):
+        found = xp.argsort(xp.asarray(a, chunks=100_000))[::100].compute(num_workers=2)
+    np.testing.assert_array_equal(found, np.argsort(a)[::100])
+    assert 0 < len(merges) < 200

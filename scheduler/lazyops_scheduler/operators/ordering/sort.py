@@ -207,6 +207,10 @@ class Merged(Operator):
     def preferred(self, alignment: Hints) -> Hints:
         return (*alignment[:-1], Cuts.regular(self.shape[-1], self.level.block))
 
+    def _stretch(self, length: int) -> int:
+        """Return how many neighbouring ranks to merge at once for a block. Each merge pays for the slack anew."""
+        return max(length, min(self.level.block, self.slack // 4))
+
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
         level, lines = self.level, region[:-1]
         runs = level.merged.covering(level.merged.locate(region[-1][0]), level.merged.locate(region[-1][-1]))
@@ -217,13 +221,13 @@ class Merged(Operator):
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         level, line = self.level, (1,) * (len(block) - 1)
-        piece = (*line, min(level.runs.widest, block[-1] + self.slack))
+        piece = (*line, min(level.runs.widest, self._stretch(block[-1]) + self.slack))
         pulled = [piece, (*line, level.samples_per_block), (*line, 1, level.fan_in), piece]
         return list(enumerate(pulled))[: len(self.inputs)]
 
     def scratch(self, block: Extents) -> int:
         itemsize = self.inputs[0].dtype.itemsize
-        length = min(block[-1] + self.slack, self.shape[-1])
+        length = min(self._stretch(block[-1]) + self.slack, self.shape[-1])
         ordering = max(20 + itemsize * self.values, 8 + order_bytes(self.inputs[0].dtype, self.engine))
         window = length * (itemsize + (ordering if self.carries else itemsize + 2))
         made = math.prod(block) * sum(dtype.itemsize for dtype in self.dtypes)
@@ -238,8 +242,8 @@ class Merged(Operator):
             for dtype, memory in zip(self.dtypes, offered, strict=False)
         ]
         ranks, merged = region[-1], self.level.merged
-        # Strided ranks are made a stretch at a time, so that the slices stay as short as the block.
-        batch = max(1, len(ranks) // ranks.step)
+        # Strided ranks are made a stretch at a time, so that the slices stay short.
+        batch = max(1, self._stretch(len(ranks)) // ranks.step)
         within_runs = [overlap(ranks, merged.span(run)) for run in merged.touched(ranks)]
         stretches = [part[first : first + batch] for part in within_runs for first in range(0, len(part), batch)]
         for at in np.ndindex(extents(region[:-1])):

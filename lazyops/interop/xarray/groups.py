@@ -143,11 +143,12 @@ class _Reduction(NamedTuple):
 
     def takes(self, variable: xr.Variable) -> bool:
         """Return whether a variable is ours to reduce. With lazy labels, xarray has no way of its own."""
+        has_lazy_labels = isinstance(self.codes._data, Array)
         if self.name in ("median", "quantile"):
             has_labels = set(self.codes.dims) <= set(self.dims) & set(variable.dims)
-            is_number = isinstance(variable._data, Array) and variable.dtype.kind in "iuf"
-            return has_labels and is_number and not isinstance(self.codes._data, Array)
-        if isinstance(self.codes._data, Array):
+            is_lazy = has_lazy_labels or isinstance(variable._data, Array)
+            return has_labels and is_lazy and variable.dtype.kind in "iuf"
+        if has_lazy_labels:
             return True
         kinds = TAKES[self.name].replace("O", "")  # xarray also counts None as missing.
         return isinstance(variable._data, Array) and variable.dtype.kind in kinds
@@ -262,6 +263,7 @@ class _Reduction(NamedTuple):
         return xr.Variable([*kept, *self.sizes], result.reshape(*result.shape[:-1], *self.sizes.values()), attrs)
 
     def _order_statistic(self, variable: xr.Variable, attrs: Any) -> xr.Variable:
+        """Return each group's median or quantiles. Lazy labels are computed here, since they decide the graph."""
         codes, options, q = self.codes, self.options, self.options.get("q", 0.5)
         op = self.name if options.get("skipna") is False else f"nan{self.name}"
         reduced = [*codes.dims, *(dim for dim in variable.dims if dim in self.dims and dim not in codes.dims)]

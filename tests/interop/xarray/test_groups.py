@@ -140,6 +140,17 @@ def test_lazy_labels_are_not_read_until_the_result_is(groupers, name):
     xr.testing.assert_allclose(got.compute(), getattr(t.groupby(**groupers), name)().transpose(*got.dims), atol=1e-5)
 
 
+@pytest.mark.parametrize("grouper", [UniqueGrouper(labels=np.unique(ZONES)), BinGrouper([-1, 0, 2, 5, 9])])
+@pytest.mark.parametrize("call", [lambda groups: groups.median(), lambda groups: groups.quantile([0.2, 0.7])])
+def test_order_statistics_by_lazy_labels(grouper, call):
+    t = field()
+    zones = {"zone": (("y", "x"), xp.from_array(ZONES, 2))}
+    for whole, lazy in ((t, lazily(t)), (t, t), (xr.Dataset({"a": t, "b": -t}), xr.Dataset({"a": lazily(t), "b": -t}))):
+        got = call(lazy.assign_coords(zones).groupby(zone=grouper))
+        with xr.set_options(use_flox=False):
+            xr.testing.assert_allclose(got.compute(), call(whole.groupby(zone=grouper)))
+
+
 def test_keywords_of_flox():
     t = field()
     for call in (

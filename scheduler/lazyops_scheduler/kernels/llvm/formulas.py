@@ -188,7 +188,8 @@ def _nanoseconds(dtype: DType) -> int:
 def _in_unit(x: Term, source: int, target: int) -> Term:
     if source == target:
         return x
-    missing, factor = x.equals(_NAT), max(source, target) // min(source, target)
+    missing: Term = x.equals(_NAT)
+    factor = max(source, target) // min(source, target)
     count: Term
     if source > target:
         count, wraps = x * factor, abs(x) >= (-_NAT - 1) // factor + 1

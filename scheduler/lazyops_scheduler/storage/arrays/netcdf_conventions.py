@@ -37,7 +37,7 @@ class Conventions:
             dtype = np.dtype(f"u{stored.itemsize}")
         packing = [found.get(name) if variable.scale else None for name in ("scale_factor", "add_offset")]
         limits = {name: np.ravel(found[name]) for name in MASKING if name in found and variable.mask}
-        counts = {"valid_range": 2, "missing_value": np.size(found.get("missing_value"))}
+        counts = {"valid_range": 2, "missing_value": np.size(found.get("missing_value", 0))}
         limits_fit = all(_fits(values, stored, counts.get(name, 1)) for name, values in limits.items())
         if not (limits_fit and all(each is None or isinstance(each, np.number) for each in packing)):
             return None

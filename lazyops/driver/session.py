@@ -34,7 +34,7 @@ from lazyops.passes.pipeline import prepared as optimised_already
 from lazyops.passes.slices import demands_of
 from lazyops.plan.direct import evaluated
 from lazyops.plan.lowering.engines import is_large
-from lazyops.plan.materialize.outliving import made_alongside, worth_keeping
+from lazyops.plan.materialize.outliving import made_alongside, worth_keeping, worth_keeping_decoded
 from lazyops.plan.outline import Counted, Counting, Output, Request
 from lazyops.plan.planner import Planned, plan
 from lazyops.plan.schedule.annotations import annotated_nodes
@@ -353,7 +353,8 @@ class Session(Run):
             if vector.dtype.kind == "b" and vector not in in_order
         }
         by_cells = [vector for vector in vectors if vector not in totals]
-        kept = list(dict.fromkeys([*worth_keeping(roots, vectors), *alongside, *totals.values()]))
+        decoded = [] if partly else worth_keeping_decoded(by_cells, self.settings)
+        kept = list(dict.fromkeys([*worth_keeping(roots, vectors), *decoded, *alongside, *totals.values()]))
         contents, found = self._computed(kept, by_cells)
         tallies = dict(zip(by_cells, found, strict=True))
         for vector, total in totals.items():

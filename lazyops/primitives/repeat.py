@@ -26,7 +26,7 @@ from lazyops_scheduler.operators.movement.positions import Compacted, Positions
 from lazyops_scheduler.program import Block
 
 _DENSE = 16
-"""A mask that selects one element in so many is likely to need every chunk."""
+"""A mask that selects so many elements of each cell, or one element in so many, is likely to need every chunk."""
 
 
 class Tally(NamedTuple):
@@ -96,8 +96,9 @@ class Repeat(Node):
         positions = Compacted(counts, *tally) if compiles else Positions(counts, *tally)
         if self.inputs[0] is iota(counts.shape[0], self.device):
             return positions
-        is_all_needed = tally.made.length * _DENSE >= tally.counted.length or x in operators_under([counts])
-        if compiles and is_all_needed and self.ndim == 1 and compaction.compiles(x.dtype):
+        is_dense = tally.made.length >= min(tally.counted.cells * _DENSE, tally.counted.length / _DENSE)
+        is_read_anyway = {each for each in operators_under([x]) if not each.inputs} <= set(operators_under([counts]))
+        if compiles and (is_dense or is_read_anyway) and self.ndim == 1 and compaction.compiles(x.dtype):
             return Compacted(counts, *tally, x)
         cells = planner.lookup_cells(x)[axis : axis + 1]
         return Gathered(self.extents, [x, positions], [self.axis_map(0), (axis,)], axis, cells, planner.engine_for(x))

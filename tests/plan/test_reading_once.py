@@ -86,3 +86,26 @@ def test_reduction_by_day_is_not_repeated_for_each_year_that_takes_from_it(tmp_p
         assert "a gather would reduce it 8.0 times" in str(xp.explain(gaps, num_workers=workers))
         got = gaps.compute(num_workers=workers)
     np.testing.assert_array_equal(got, (values.reshape(4, 90, 2, -1).max(axis=(0, 2))[days] - values).max(axis=0))
+
+
+@pytest.mark.parametrize(("memory", "passes"), [("1GB", 1), ("20MB", 2)])
+def test_selection_decodes_a_slow_codec_once_if_the_source_fits(tmp_path, memory, passes):
+    values = np.random.default_rng(0).integers(0, 1000, (64, 200, 300), "i4")
+    zarr.create_array(tmp_path, data=values, chunks=(2, 200, 300), compressors=zarr.codecs.GzipCodec(level=1))
+    x = xp.from_zarr(tmp_path)
+    with decoding() as decoded:
+        selected = x[x > 990].compute(memory=memory, num_workers=2)
+    np.testing.assert_array_equal(selected, values[values > 990])
+    assert decoded.nbytes == pytest.approx(passes * values.nbytes, rel=0.05)
+
+
+@pytest.mark.parametrize("memory", ["30MB", "50MB"])
+@pytest.mark.parametrize("threshold", [900, 998])
+def test_selection_from_another_array_decodes_it_about_once(tmp_path, memory, threshold):
+    values = np.random.default_rng(0).integers(0, 1000, (2, 64, 200, 300), "i4")
+    x, y = (xp.from_zarr(zarr.create_array(tmp_path / f"{n}", data=values[n], chunks=(2, 200, 300))) for n in (0, 1))
+    with decoding() as decoded, xp.profile() as profile:
+        selected = y[x > threshold].compute(memory=memory, num_workers=2)
+    np.testing.assert_array_equal(selected, values[1][values[0] > threshold])
+    assert decoded.nbytes <= 3.5 * x.nbytes
+    assert "spill" not in str(profile)

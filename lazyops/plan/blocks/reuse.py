@@ -19,7 +19,7 @@ from lazyops_scheduler.operators.calls import BlockCall
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.read import Read
 from lazyops_scheduler.plan.pipelines import Cells, Pipeline
-from lazyops_scheduler.plan.reads import needs_of
+from lazyops_scheduler.plan.reads import Need, needs_of
 from lazyops_scheduler.runtime.cache import WORTH_TRIMMING, ChunkCache
 from lazyops_scheduler.storage import Reader
 
@@ -149,10 +149,13 @@ def rehearsed(pipeline: Pipeline) -> Pipeline:
 
 def _cache_bytes(pipeline: Pipeline, task: int) -> tuple[int, int]:
     """Return the most that a task's cache holds during a block, and between two."""
-    walked = (_needs(pipeline, work) for work in pipeline.walk(task))
-    needs = [[(reader, region) for reader, own in block.items() for region in own] for block in walked]
-    cache, peak, carried = ChunkCache(pipeline.cached, needs, sys.maxsize, dry=True), 0, 0
-    for block in needs:
+
+    def listed(in_pieces: bool) -> Iterator[list[Need]]:
+        for work in pipeline.walk(task):
+            yield [(reader, region) for reader, own in _needs(pipeline, work, in_pieces).items() for region in own]
+
+    cache, peak, carried = ChunkCache(pipeline.cached, listed(in_pieces=False), sys.maxsize, dry=True), 0, 0
+    for block in listed(in_pieces=True):
         for need in block:
             cache.read(*need)
         peak = max(peak, cache.held)
@@ -216,11 +219,11 @@ def _along(
     return shared, carried, {r: within(r, regions) / max(within(r, own[r]), 1) for r, regions in every.items()}
 
 
-def _needs(pipeline: Pipeline, work: Iterable[tuple[int, Cells]]) -> Needs:
+def _needs(pipeline: Pipeline, work: Iterable[tuple[int, Cells]], in_pieces: bool = False) -> Needs:
     found: Needs = {}
     for number, cells in work:
         sink = pipeline.sinks[number]
-        for reader, region in needs_of(sink.operator, sink.covering(cells)):
+        for reader, region in needs_of(sink.operator, sink.covering(cells), in_pieces):
             if reader.decodes:
                 found.setdefault(reader, []).append(region)
     return found

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from lazyops.ir.foreign import is_foreign
 from lazyops.ir.leaves import Source
-from lazyops.ir.node import AxisMap, Node
+from lazyops.ir.node import CPU, AxisMap, Node
 from lazyops.ir.walk import topological
 from lazyops.passes.slices import demands_of
+from lazyops.plan import cost_model
+from lazyops.plan.materialize.decision import Saving, decide
 from lazyops.plan.materialize.nodes import small_parts
 from lazyops.plan.settings import Settings
 from lazyops.primitives.apply import Apply
@@ -32,6 +34,25 @@ def worth_keeping(roots: Sequence[Node], counted: Sequence[Node]) -> list[Node]:
     costly = {node for node in costly if 0 not in node.shape}
     used = topological(roots, lambda node: node not in costly and type(node) is not Fallback)
     return [node for node in used if node in costly]
+
+
+def worth_keeping_decoded(masks: Sequence[Node], settings: Settings) -> list[Node]:
+    """Return the sources that counting some masks decodes whole, where keeping them beats decoding them to select."""
+    order = topological(masks)
+    sources = [node for node in order if isinstance(node, Source) and node.params.reader.decodes]
+    if not sources or not settings.local:
+        return []
+    demands, found, taken = demands_of(masks, order), list[Node](), 0
+    for node in sources:
+        if node.device != CPU or node not in demands or demands[node] not in (None, whole(node.extents)):
+            continue
+        nbytes = math.prod(node.extents) * node.dtype.itemsize
+        again = Saving("it would be decoded again", nbytes * cost_model.read_byte(node.params.reader))
+        # What is selected may be as large, and needs room too.
+        if decide(nbytes, settings.beside(2 * (taken + nbytes)), again).choice == "keep":
+            found.append(node)
+            taken += nbytes
+    return found
 
 
 def _is_short_selection(node: Node) -> bool:

@@ -53,6 +53,9 @@ class Positions(Placing):
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         return [(0, (self.counted.widest,))]
 
+    def bulk(self, block: Extents) -> int:
+        return max(block[0], block[0] * self.counted.length // max(self.made.length, 1))
+
     def scratch(self, block: Extents) -> int:
         running = self.counted.widest
         if self.inputs[0].dtype == bool:  # Only the true ones are listed.

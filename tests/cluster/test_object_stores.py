@@ -84,7 +84,7 @@ def test_worker_that_leaves_a_rechunk_repeats_at_most_half_of_the_requests(
     stored = {"storage_options": s3_options, "compressors": None}
     zarr.create_array(f"{bucket}/rows", data=values, chunks=(64, 2048), **stored)
     rows = xp.from_zarr(f"{bucket}/rows", storage_options=link.options)
-    run = {"storage_options": link.options, "compressors": None, "chunks": (2048, 64), "memory": "16MB"}
+    run = {"storage_options": link.options, "compressors": None, "chunks": (2048, 64), "memory": "28MB"}
     link.delay = 0.05
 
     def leave_when_due():

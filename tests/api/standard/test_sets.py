@@ -6,9 +6,15 @@ import pytest
 
 import lazyops as xp
 import lazyops.da as da
+from lazyops.api.standard import sets
 from lazyops.plan.lowering import sorting
 
 SHAPE, CHUNKS = (150, 131), ((7, 90, 53), (100, 31))
+
+
+@pytest.fixture(autouse=True)
+def counts_arrays_of_this_shape(monkeypatch):
+    monkeypatch.setattr(sets, "_LEAST_COUNTED", 2**14)
 
 
 def _values(dtype, kinds, gaps=True):

@@ -142,7 +142,8 @@ class Methods(Operators):
         """Return the sum of products over this array's last axis and the second-to-last, or only, of `other`."""
         rank = np.ndim(other)  # type: ignore[arg-type]
         if type(other) in (int, float, complex):  # NumPy gives a number its default dtype here.
-            return self * np.asarray(other)[()]
+            number: ArrayLike = np.asarray(other)[()]
+            return self * number
         if not rank or not self._node.ndim:
             return self * other
         return self._call("tensordot", other, axes=([-1], [max(rank - 2, 0)]))

@@ -92,7 +92,7 @@ class Quantiles:
         count = xp.full((1,) * values.ndim, values.shape[-1], device=device(values)) if sizes is None else sizes
         last = ordered[..., -1:] if sizes is None else xp.take_along_axis(ordered, sizes - 1, axis=-1)
         # Gaps sort last. In a block that has none, ranks need not be worked out for each line.
-        has_gaps = has_gaps and (not isinstance(last, np.ndarray) or (last != last).any())
+        has_gaps = has_gaps and (not isinstance(last, np.ndarray) or bool((last != last).any()))
         if has_gaps and self.skip_nan:
             count = xp.sum(values == values, axis=-1, keepdims=True)
         rank = self._ranks(xp, count)

@@ -30,6 +30,12 @@ def test_scalars_take_the_dtype_of_the_array_unless_it_cannot_hold_them():
     assert int(xp.searchsorted(xp.asarray([0.1], dtype=xp.float32), 0.1, side="right")) == 1
 
 
+@pytest.mark.parametrize("search", [xp.isin, xp.searchsorted])
+def test_dates_are_not_looked_for_among_durations(search):
+    with pytest.raises(DTypeError, match="one is a date"):
+        search(xp.asarray(np.arange(3).astype("M8[s]")), xp.asarray(np.arange(3).astype("m8[s]")))
+
+
 def test_isin_compares_signed_with_unsigned_exactly():
     signed = xp.asarray([-1, 2**62 + 1, 2**62], chunks=2)
     unsigned = xp.asarray([2**64 - 1, 2**62], dtype=xp.uint64)

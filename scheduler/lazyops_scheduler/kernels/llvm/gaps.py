@@ -23,7 +23,7 @@ def interpolated(lines: Block, places: Block, widest: float, limit: int) -> Bloc
     filled, at = np.array(lines.transpose(order), order="C"), order.index(lines.ndim - 1)
     shape = math.prod(filled.shape[:at]), len(places), math.prod(filled.shape[at + 1 :])
     run(_compiled(stored_element(lines.dtype)), (*shape, limit), (filled, np.append(places, widest).astype(float)))
-    return filled.transpose(np.argsort(order))
+    return filled.transpose(np.argsort(order).tolist())
 
 
 @code_cache

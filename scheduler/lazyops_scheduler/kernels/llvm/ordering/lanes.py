@@ -100,7 +100,7 @@ def _laid_out_as(lines: Block, length: int, dtype: DType, across: bool = False) 
     strides = [*lines.strides[:-1], math.inf if across else lines.strides[-1]]
     axes = sorted(range(lines.ndim), key=lambda axis: -abs(strides[axis]))
     shape = (*lines.shape[:-1], length)
-    return np.empty([shape[axis] for axis in axes], dtype).transpose(np.argsort(axes))
+    return np.empty([shape[axis] for axis in axes], dtype).transpose(np.argsort(axes).tolist())
 
 
 class _Form(NamedTuple):

@@ -58,7 +58,7 @@ class Scratch(ABC):
 
     @abstractmethod
     def write(self, buffer: str, file: str, parts: Iterable[Block], size: int) -> None:
-        """Store a file of `size` bytes, given as vectors. It appears whole."""
+        """Store a file of `size` bytes, given as vectors that each last only until the next. It appears whole."""
 
     @abstractmethod
     def exists(self, buffer: str, file: str) -> bool:

@@ -9,6 +9,7 @@ import itertools
 import math
 import pickle
 import sys
+from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -82,8 +83,20 @@ def write_cell(files: Files, cell: Cell, data: Block, once: bool = False) -> Non
         length = _bytes_of(np.array(pickled.size, np.int64))
         files.scratch.write(files.name, _file_of(cell), [length, pickled], length.size + pickled.size)
     else:
-        tiles = (_bytes_of(data[subscript(part)]) for _, _, part in pieces(files.tiles(cell), whole(data.shape)))
-        files.scratch.write(files.name, _file_of(cell), tiles, data.nbytes)
+        files.scratch.write(files.name, _file_of(cell), _tile_bytes(data, files.tiles(cell)), data.nbytes)
+
+
+def _tile_bytes(data: Block, tiles: Grid) -> Iterator[Block]:
+    """Yield each tile's bytes. Those that are copied share one buffer, since fresh pages cost more than the copy."""
+    buffer = None
+    for _, _, part in pieces(tiles, whole(data.shape)):
+        tile = data[subscript(part)]
+        if not tile.flags.c_contiguous:
+            if buffer is None:
+                buffer = np.empty(math.prod(cuts.widest for cuts in tiles), data.dtype)
+            buffer[: tile.size].reshape(tile.shape)[...] = tile
+            tile = buffer[: tile.size]
+        yield _bytes_of(tile)
 
 
 def _unpickled(files: Files, cell: Cell) -> Block:

@@ -56,9 +56,11 @@ class Placement(NamedTuple):
             return math.prod(block)
         # A spilled block is assembled from one mapped chunk at a time, of which only the block's reach is mapped.
         chunk = [cuts.widest for cuts in self.grid] or list(block)
-        if self.tile is not None and len(chunk) == len(block):
+        if len(chunk) != len(block):
+            return math.prod(block) + math.prod(chunk)
+        if self.tile is not None:
             chunk = [min(n, max(tile, length)) for n, tile, length in zip(chunk, self.tile, block, strict=True)]
-        for axis, length in enumerate(block if len(chunk) == len(block) else ()):
+        for axis, length in enumerate(block):
             chunk[axis] = min(chunk[axis], length)
             if chunk[axis] > 1:
                 break

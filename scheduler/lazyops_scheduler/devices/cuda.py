@@ -143,9 +143,11 @@ class CudaDevice(Gpu):
     def _compile(self, source: str) -> Any:
         # Not RawKernel, which appends -ftz=true to the options and so flushes float32 subnormals to zero.
         # Nothing public leads to CuPy's cache without that option.
-        cuda, on_disk = self._cupy.cuda, os.environ.get("CUPY_CACHE_IN_MEMORY") != "1"
+        cuda = self._cupy.cuda
+        on_disk = os.environ.get("CUPY_CACHE_IN_MEMORY") != "1"
         key = repr((source, NVRTC_OPTIONS, cuda.nvrtc.getVersion(), self.handle.compute_capability))
-        cache, name = cuda.compiler._kernel_cache_backend, f"{hashlib.sha256(key.encode()).hexdigest()}.cubin"
+        cache = cuda.compiler._kernel_cache_backend
+        name = f"{hashlib.sha256(key.encode()).hexdigest()}.cubin"
         binary = cache.load(name) if on_disk else None
         if binary is None:
             binary, _ = cuda.compiler.compile_using_nvrtc(source, NVRTC_OPTIONS, cache_in_memory=not on_disk)

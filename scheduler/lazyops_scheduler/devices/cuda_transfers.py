@@ -46,7 +46,7 @@ class Transfers:
         self._lock = threading.Lock()
 
     def upload(self, block: Block) -> Block:
-        """Queue a copy in C order of a NumPy array. That is free to change at once, before the copy has arrived."""
+        """Queue a copy in C order of a NumPy array. The caller may change the array as soon as this returns."""
         cupy, dtype = self._cupy, block.dtype.newbyteorder("=")
         if block.nbytes <= _SMALL_BYTES:
             # CuPy stages this itself, unless the array is pinned already, which a copy is not.

@@ -13,19 +13,20 @@ def axis_groups(before: Extents, after: Extents) -> list[tuple[range, range]]:
     groups = []
     i = j = 0
     while i < len(before) or j < len(after):
-        first, other = i, j
+        start_before, start_after = i, j
         if i < len(before) and before[i] == 1:
             i += 1
         elif j < len(after) and after[j] == 1:
             j += 1
         else:
-            left, right, i, j = before[i], after[j], i + 1, j + 1
+            left, right = before[i], after[j]
+            i, j = i + 1, j + 1
             while left != right:
                 if left < right:
                     left, i = left * before[i], i + 1
                 else:
                     right, j = right * after[j], j + 1
-        groups.append((range(first, i), range(other, j)))
+        groups.append((range(start_before, i), range(start_after, j)))
     return groups
 
 

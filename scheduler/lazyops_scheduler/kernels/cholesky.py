@@ -40,7 +40,8 @@ def factorise_in_place(a: Block, out: Block | None) -> Block:
     """Return the lower factor of a matrix of two or more rows, in `out` if that is contiguous."""
     factor = out if out is not None and out.flags.c_contiguous else np.empty(a.shape, a.dtype)
     factor[...] = a
-    prefix, side, failure, zero = _PREFIXES[a.dtype.char], len(a), np.zeros((), np.int64), np.zeros((), a.dtype)
+    prefix, side = _PREFIXES[a.dtype.char], len(a)
+    failure, zero = np.zeros((), np.int64), np.zeros((), a.dtype)
     # LAPACK sees the transpose, whose upper factor is the transpose of the lower one.
     _call(prefix + "potrf", b"U", side, factor, side, failure)
     if failure:

@@ -36,7 +36,8 @@ def _substitute(triangle: Block, sides: Block, start: int, stop: int, lower: boo
         _substitute(triangle, sides, second.start, second.stop, lower, unit)
         return
     for position in range(start, stop)[:: 1 if lower else -1]:
-        row, known = slice(position, position + 1), slice(start, position) if lower else slice(position + 1, stop)
+        row = slice(position, position + 1)
+        known = slice(start, position) if lower else slice(position + 1, stop)
         if known.start < known.stop:
             sides[..., row, :] -= triangle[..., row, known] @ sides[..., known, :]
         if not unit:

@@ -91,7 +91,8 @@ def choose_backend(scheduler: Any, workers: int | None, spills: Spills, waits: b
     if scheduler is None:
         # A task that waited for tasks of its own could leave the cluster with no thread to run them.
         scheduler = "sync" if current_key() else dask.config.get("scheduler", None) or active_client() or "threads"
-    if hasattr(client := getattr(scheduler, "__self__", scheduler), "scheduler_info"):
+    client = getattr(scheduler, "__self__", scheduler)  # A Client, or its method `get`.
+    if hasattr(client, "scheduler_info"):
         return _cluster(client, workers, spills, waits)
     scheduler = _GETS.get(getattr(scheduler, "__module__", ""), scheduler) if callable(scheduler) else scheduler
     executor = scheduler if isinstance(scheduler, Executor) else None
@@ -110,7 +111,9 @@ def choose_backend(scheduler: Any, workers: int | None, spills: Spills, waits: b
         return _cluster(client, workers, spills, waits)
     # Executors have no public size. Dask reads the same attribute.
     count = workers or getattr(executor, "_max_workers", None) or dask.config.get("num_workers", None) or CPU_COUNT
-    if (count := 1 if kind == "sync" else count) > _MOST_WORKERS:
+    if kind == "sync":
+        count = 1
+    if count > _MOST_WORKERS:
         raise ValueError(f"num_workers={count:,} is past the limit of {_MOST_WORKERS:,} on one machine.")
     budget = int(usable_memory() * _DEFAULT_SHARE)
     if kind == "processes":

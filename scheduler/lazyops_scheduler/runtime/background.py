@@ -56,7 +56,10 @@ class Submitted(Future[T]):
 
 
 def stop_flag() -> threading.Event:
-    """Return the event that stops the tasks which are about to start, and let a caller that has submitted them go."""
+    """Return the event that stops the tasks which are about to start.
+
+    In a `Submitted` job this also marks the end of planning, which the caller of `submit` is waiting for.
+    """
     stop, job = threading.Event(), _CURRENT.get()
     if job is not None and job._thread is threading.current_thread():
         job._stop = stop

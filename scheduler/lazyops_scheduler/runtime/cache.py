@@ -156,8 +156,9 @@ class ChunkCache:
             self._room += box.nbytes
             box.keep(needed)
             self._room -= box.nbytes
-            for cell in () if needed else box.chunks:
-                del box.source.boxes[cell]
+            if not needed:
+                for cell in box.chunks:
+                    del box.source.boxes[cell]
 
     def _parts(self, source: _Source, region: Region) -> list[tuple[_Box, Region]]:
         """Return the boxes that hold parts of a region, with those parts, having read the chunks that were missing."""
@@ -178,9 +179,7 @@ class ChunkCache:
 
     def _load(self, source: _Source, chunks: tuple[range, ...], wanted: Region) -> _Box:
         """Read what is wanted of some chunks, and what later blocks need of them if there is room to hold that."""
-        bounds = tuple(
-            [range(cuts.span(r[0]).start, cuts.span(r[-1]).stop) for cuts, r in zip(source.grid, chunks, strict=True)]
-        )
+        bounds = tuple([cuts.covering(cells[0], cells[-1]) for cuts, cells in zip(source.grid, chunks, strict=True)])
         now = tuple([range(span[0], span[-1] + 1) for span in map(overlap, wanted, bounds)])
         blocks, lows, highs = source.uses(bounds, self._block)
         hull = now

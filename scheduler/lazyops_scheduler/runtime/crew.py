@@ -74,7 +74,8 @@ class Crew:
                 touched = ((r, cell) for r, part in own if r in chunks for cell in touched_cells(self._grids[r], part))
                 for place, chunk in enumerate(touched):
                     if task not in claims.setdefault(chunk, {}):
-                        claims[chunk][task], turn = block, (block / len(blocks), place)
+                        claims[chunk][task] = block
+                        turn = (block / len(blocks), place)
                         turns[chunk] = min(turns.get(chunk, turn), turn)
         self._claims = {chunk: set(tasks) for chunk, tasks in claims.items() if len(tasks) > 1}
         self._due: dict[int, dict[int, list[Chunk]]] = {task: {} for task in needs}

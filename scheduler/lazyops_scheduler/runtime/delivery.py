@@ -36,7 +36,7 @@ class Receiver:
         self.nbytes = sum(delivery.buffer.nbytes for delivery in deliveries)
         self._staged: list[tuple[Contents, Writer]] = []
         reread = {buffer for stage in stages for buffer in stage.reads}
-        self._spent = not any(delivery.buffer in reread for delivery in deliveries)
+        self._unread_by_tasks = not any(delivery.buffer in reread for delivery in deliveries)
         for buffer, writer, staging in deliveries:
             grid = store[buffer].placement.grid
             target: Contents | Writer = writer
@@ -58,8 +58,9 @@ class Receiver:
     def receive_and_drop(self, key: Key, made: dict[Any, Any]) -> None:
         """Do the same for a value that a scheduler in this process holds on to, and free what no task will read."""
         self.receive(key, made)
-        for chunk, _, _ in self.places.get(key, ()) if self._spent else ():
-            del made[chunk]
+        if self._unread_by_tasks:
+            for chunk, _, _ in self.places.get(key, ()):
+                del made[chunk]
 
     def finish(self) -> None:
         """Write what was staged."""

@@ -59,8 +59,9 @@ class Environment:
     """The source to read for each of the plan's parameters."""
     log: ReadLog = field(default_factory=ReadLog)
     crews: dict[tuple[Pipeline, int], Crew] = field(default_factory=dict)
-    """For each task that has yet to start, its crew, if another of that has started."""
+    """The crew of each task that has yet to start, once another task of that crew has."""
     forming: threading.Lock = field(default_factory=threading.Lock)
+    """Guards `crews` and `spares`."""
     measures: Measures | None = None
     spares: list[tuple[Pipeline, Spares]] = field(default_factory=list)
     """The memory that tasks which have just ended were reading into."""

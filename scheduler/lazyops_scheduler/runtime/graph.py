@@ -167,8 +167,9 @@ class Graph:
                 # Otherwise a cluster would send every task to the one worker that has the program.
                 _data_producer=len(chunks) == 0,
             )
-            for _, sink, cells in parts if holds else ():
-                self._note_holder(key, sink, sink.targets if sink.completes(cells) else sink.arrays, cells)
+            if holds:
+                for _, sink, cells in parts:
+                    self._note_holder(key, sink, sink.targets if sink.completes(cells) else sink.arrays, cells)
         return keys
 
     def _loads(self, parts: Iterable[tuple[Pipeline, Sink, Cells]]) -> Iterable[tuple[Buffer, Region]]:
@@ -186,7 +187,8 @@ class Graph:
     def _needs(self, loads: Iterable[tuple[Buffer, Region]]) -> Needs:
         needs: Needs = {}
         for buffer, region in loads:
-            for cell, part, _ in pieces((contents := self.store[buffer]).placement.grid, region):
+            contents = self.store[buffer]
+            for cell, part, _ in pieces(contents.placement.grid, region):
                 spans = zip(part, needs.get((contents, cell), part), strict=True)
                 needs[contents, cell] = tuple([range(min(a[0], b[0]), max(a[-1], b[-1]) + 1) for a, b in spans])
         return needs
@@ -230,9 +232,10 @@ class Graph:
                 lasts = [parts[-1] for parts in in_batches(lasts, pipeline.fan_in)]
                 for last, key in zip(lasts, level, strict=True):
                     self._merges.setdefault(last, []).append(key)
-            finals[key := level[0]] = None
+            root = level[0]
+            finals[root] = None
             for number, cells in members:
-                self._note_holder(key, pipeline.sinks[number], pipeline.sinks[number].folded, cells)
+                self._note_holder(root, pipeline.sinks[number], pipeline.sinks[number].folded, cells)
         return list(finals)
 
     def _add(self, name: str, *call: Any) -> Key:

@@ -2,8 +2,8 @@
 
 Left to itself, glibc serves blocks of up to 32 MiB from a heap for each thread, and keeps up to 64 MiB of each when
 they are freed, where `malloc_trim` cannot reach. That can double a run's peak. Mapping each block afresh costs page
-faults instead, so glibc is told to do that only once a run is large enough for it to matter, and
-only until that run ends.
+faults instead, so glibc is told to do that only once a run is large enough for it to matter, and only until that run
+ends.
 """
 
 from __future__ import annotations

@@ -72,7 +72,8 @@ def in_this_process(
 
 def _thread_pool(threads: int) -> Executor:
     """Return the calling thread's pool. Dask keeps one in the same way, but gives no means to wait for its tasks."""
-    if getattr(_POOLS, "size", None) != (size := (threads, os.getpid())):
+    size = (threads, os.getpid())  # A forked child has none of its parent's threads.
+    if getattr(_POOLS, "size", None) != size:
         _POOLS.pool, _POOLS.size = dask.threaded.ContextAwareThreadPoolExecutor(threads), size
     pool: Executor = _POOLS.pool
     return pool

@@ -87,12 +87,15 @@ class LocalGraph(Graph):
 
         Otherwise idle threads would make chunks that nothing has room to use yet.
         """
+        if not borrowed:
+            return {}
         waiting, found = dict(borrowed), dict(borrowed)
-        for task in self.tasks.values() if borrowed else ():
+        for task in self.tasks.values():
             gates = [TaskRef(key) for key in task.dependencies if key not in borrowed]
             pending = list(task.dependencies)
             while pending:
-                if (theirs := waiting.pop(key := pending.pop(), None)) is not None:
+                key = pending.pop()
+                if (theirs := waiting.pop(key, None)) is not None:
                     pending += theirs.dependencies
                     if gates and isinstance(theirs, Task):
                         found[key] = Task(key, _first, theirs, *gates)

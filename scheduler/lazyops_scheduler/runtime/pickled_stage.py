@@ -108,7 +108,8 @@ class PickledStage:
         earlier: Sequence[execute.Made] = (),
     ) -> execute.Made:
         """Return what a function makes, with its reports and those of the `earlier` tasks that it stands for."""
-        (stage, store), running, files = self._opened(), running_tasks(self._token), None
+        stage, store = self._opened()
+        running, files = running_tasks(self._token), None
         environment = execute.Environment(store, running.stop, on_worker.stop_if_cancelled, notes=self._notes)
         environment.measures = None if self._profiled_as is None else set()
         if on_worker.current_key() is not None and any(contents.is_on_worker_disks for contents in store.values()):
@@ -151,5 +152,6 @@ def merged_reports(parts: Iterable[execute.Made]) -> execute.Made:
         log.merge(made.get(execute.READS, {}))
         measures.update(made.get(MEASURES, ()))
         if files := made.get(_FILES):
-            (catalog := catalog or type(files)()).update(files)
+            catalog = catalog or type(files)()
+            catalog.update(files)
     return {key: value for key, value in ((execute.READS, log), (MEASURES, measures), (_FILES, catalog)) if value}

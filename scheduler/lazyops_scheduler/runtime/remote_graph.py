@@ -97,9 +97,8 @@ class RemoteGraph(Graph):
         if key[0].startswith("pick-"):
             return key
         if key not in self._picks:
-            self._picks[key] = self._add(
-                f"pick-{key[0].rpartition('-')[2]}", dict.get, TaskRef(key), REST, TaskRef(key)
-            )
+            token = key[0].rpartition("-")[2]
+            self._picks[key] = self._add(f"pick-{token}", dict.get, TaskRef(key), REST, TaskRef(key))
         return self._picks[key]
 
     def _stored(self, stage: Stage) -> list[Target]:

@@ -104,7 +104,8 @@ def _unpickled(files: Files, cell: Cell) -> Block:
         with closing(files.scratch.read(files.name, [ByteRange(_file_of(cell), start, size)], 0)) as answers:
             return next(answers)
 
-    boxes: Block = pickle.loads(fetched(8, int.from_bytes(fetched(0, 8).tobytes(), sys.byteorder)).data)
+    length = int.from_bytes(fetched(0, 8).tobytes(), sys.byteorder)
+    boxes: Block = pickle.loads(fetched(8, length).data)
     return boxes
 
 
@@ -125,7 +126,8 @@ def read_region(files: Files, region: Region, room: int = 0) -> Block:
     result = np.empty(extents(region), dtype) if len(found) > 1 else None
     ranges = []
     for piece, place in found:
-        size, into = volume(piece.box) * dtype.itemsize, None if result is None else result[subscript(place)]
+        size = volume(piece.box) * dtype.itemsize
+        into = None if result is None else result[subscript(place)]
         direct = _bytes_of(into) if into is not None and into.flags.c_contiguous and into.nbytes == size else None
         ranges.append(ByteRange(piece.file, piece.start * dtype.itemsize, size, direct))
     with closing(files.scratch.read(files.name, ranges, room)) as answers:

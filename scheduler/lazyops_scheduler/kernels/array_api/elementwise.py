@@ -48,7 +48,8 @@ def convert(device: Device, x: Block, dtype: DType) -> Block:
         return result
     if kind != "f" or dtype.kind not in "iu":
         return device.cast(x, dtype)
-    x, bounds = device.cast(x, np.promote_types(device.dtype_of(x), np.float32)), np.iinfo(dtype)
+    x = device.cast(x, np.promote_types(device.dtype_of(x), np.float32))
+    bounds = np.iinfo(dtype)
     below, above = x < float(bounds.min), x >= float(bounds.max + 1)
     result = device.cast(xp.where(below | above | xp.isnan(x), xp.zeros_like(x), x), dtype)
     for beyond, bound in ((below, bounds.min), (above, bounds.max)):

@@ -32,9 +32,12 @@ class PortableKernel:
                 self._dead[time].append(value)
         live = most = 0
         for work, dead in zip(self._work, self._dead, strict=True):
-            most = max(most, live := live + (work.reduction is None))
+            if work.reduction is None:
+                live += 1
+            most = max(most, live)
             live -= len(dead)
-        widest = max([8 * bool(program.reductions), *(dtype.itemsize for _, _, dtype in program.instructions)])
+        state_part_bytes = 8 if program.reductions else 0
+        widest = max([state_part_bytes, *(dtype.itemsize for _, _, dtype in program.instructions)])
         self.bytes_per_element = (most + _TEMPORARIES) * widest
 
     @np.errstate(all="ignore")

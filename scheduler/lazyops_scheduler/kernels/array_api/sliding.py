@@ -45,7 +45,9 @@ def moving(
 
 
 def _slid(device: Device, reducer: Reducer, state: Parts, slide: Slide) -> Parts:
-    xp, on, (axis, first, count, width, boundary) = device.xp, OnArrays(device), slide
+    """Return the state of each window along one axis."""
+    xp, on = device.xp, OnArrays(device)
+    axis, first, count, width, boundary = slide
     start, length = boundary - width, state[0].shape[axis]
     segments = -(-(first + count - 1 + width - start) // width)
     backwards, forwards = [], []

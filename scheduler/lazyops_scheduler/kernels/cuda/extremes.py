@@ -30,9 +30,8 @@ def compiles(dtype: DType, count: int) -> bool:
 
 def workspace(elements: int, itemsize: int) -> int:
     """Bound the bytes of the candidates that one launch leaves for the next."""
-    return min(elements * _ROOM // (2 * _LEAST_PER_THREAD), launch.ENOUGH_BLOCKS * THREADS * _ROOM) * (
-        itemsize + INDEX.itemsize
-    )
+    candidates = min(elements * _ROOM // (2 * _LEAST_PER_THREAD), launch.ENOUGH_BLOCKS * THREADS * _ROOM)
+    return candidates * (itemsize + INDEX.itemsize)
 
 
 def best_of(
@@ -56,11 +55,14 @@ def _keep(
     ties: Block | tuple[int, Sequence[int]],
     seeds: Ranked | None,
 ) -> Ranked:
-    dtype, others = device.dtype_of(block), [axis for axis in range(block.ndim) if axis not in axes]
+    dtype = device.dtype_of(block)
+    others = [axis for axis in range(block.ndim) if axis not in axes]
     tie, tie_steps = ties if isinstance(ties, tuple) else (address(device, ties), strides_of(device, ties))
     strides = [strides_of(device, block), tie_steps]
-    kept, reduced = loops_over(others, block.shape, strides, keep_order=True), loops_over(axes, block.shape, strides)
-    lines, length, seeded = launch.positions(kept), launch.positions(reduced), seeds[0].shape[-1] if seeds else 0
+    kept = loops_over(others, block.shape, strides, keep_order=True)
+    reduced = loops_over(axes, block.shape, strides)
+    lines, length = launch.positions(kept), launch.positions(reduced)
+    seeded = seeds[0].shape[-1] if seeds else 0
     count = min(count, length + seeded)
     along = launch.runs_along(*(loops_over(each, block.shape, strides[:1]) for each in (others, axes)))
     lanes = max(launch.lanes_for(lines, length, along, _LEAST_PER_THREAD), power_of_two(-(-2 * count // _ROOM)))

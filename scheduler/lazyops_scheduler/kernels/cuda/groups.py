@@ -35,7 +35,8 @@ _SORTING_BYTES = 48
 
 def find_bins(device: Gpu, values: Block, edges: Block, dtype: DType) -> Block:
     """Return the bin of each value, or -1. There must be at least two edges."""
-    bins, dtypes = device.empty(values.shape, dtype), [device.dtype_of(values), device.dtype_of(edges)]
+    bins = device.empty(values.shape, dtype)
+    dtypes = [device.dtype_of(values), device.dtype_of(edges)]
     common, size = held(np.result_type(*dtypes)), math.prod(values.shape)
     loops = loops_over(range(values.ndim), values.shape, [strides_of(device, values), strides_of(device, bins)])
     words = [size, edges.shape[0] - 1, address(device, edges), *strides_of(device, edges)]
@@ -112,12 +113,15 @@ class GroupKernels(Combiner):
             carries = empty_structs(device, reducer, (sharing.splits, sharing.kept))
             total = total or self.empty(shape)
         sharing, split_rows = sharing.evened()
-        state, is_stacked = total or self.allocated(shape), order is None and sharing.splits > 1
+        state = total or self.allocated(shape)
+        is_stacked = order is None and sharing.splits > 1
         tables = self.allocated((sharing.splits, *shape)) if is_stacked else state
 
         key = "uint32" if (groups + 1) * _TILE <= 2**32 else "uint64"
         parameters = [STATE, device.dtype_of(labels), reducer.reads, key, tile, len(kept), len(reduced)]
-        words = [split_rows, math.prod(shape) * is_stacked, tables is not total, *self.addresses(tables)]
+        table_stride = math.prod(shape) if is_stacked else 0
+        clears = tables is not total
+        words = [split_rows, table_stride, clears, *self.addresses(tables)]
         words += [address(device, order), address(device, carries), *places, *loop_words(kept, reduced)]
         launch_template(device, "Scatter", parameters, sharing.blocks, [*sharing, False, *words], self.struct)
         if order is not None:
@@ -144,8 +148,9 @@ def _teams(kept: Sequence[Axis], reduced: Sequence[Axis], shares_labels: bool) -
     columns, rows = launch.positions(kept), launch.positions(reduced)
     along_rows = launch.runs_along(*([Axis(nest[-1].length, nest[-1].strides[1:2])] for nest in (kept, reduced)))
     if not shares_labels:  # A block can sort only one column's labels.
-        is_alone = rows < THREADS or (columns >= WARP and not along_rows)
-        return launch.teams(columns, rows, 1 if is_alone else THREADS, along_rows), 0 if is_alone else _TILE
+        if rows < THREADS or (columns >= WARP and not along_rows):
+            return launch.teams(columns, rows, 1, along_rows), 0
+        return launch.teams(columns, rows, THREADS, along_rows), _TILE
     if along_rows:
         return launch.teams(columns, rows, min(power_of_two(-(-rows // _LEAST_PER_THREAD)), THREADS), along_rows), _TILE
     # The more columns a block has, the less its sort weighs, but there must be enough blocks.

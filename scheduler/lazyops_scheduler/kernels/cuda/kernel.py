@@ -22,6 +22,7 @@ from lazyops_scheduler.program import Block, Program, State
 
 Operand = Block | BatchRegion
 _SLOT_WORDS = 4
+"""The size of `Slot` in `threads.cuh`, which has room for any state."""
 
 
 class CudaKernel:
@@ -99,18 +100,16 @@ class _Segment:
         constants = b"".join(scalar.tobytes().ljust(8, b"\0") for scalar in scalars)
         words += np.frombuffer(constants, np.int64).tolist()
 
-        source = self._source(
-            Variant(len(kept), len(reduced), tuple(isinstance(array, BatchRegion) for array in arrays))
-        )
+        batched = tuple(isinstance(array, BatchRegion) for array in arrays)
+        source = self._source(Variant(len(kept), len(reduced), batched))
         fault = device.upload(np.zeros((), bool)) if self._can_fault else None
         words.insert(0, 0 if fault is None else device.span(fault).address)
         if states:
             self._reduce(source, launch.share(kept, reduced), words)
         else:
             size = math.prod(shape)
-            device.launch(
-                source, launch.map_blocks(size), THREADS, np.array([size, 1, 1, 1, 1, 0, 0, *words], np.int64)
-            )
+            controls = [size, 1, 1, 1, 1, 0, 0]  # Every position is kept, and has one thread. See `source.CONTROLS`.
+            device.launch(source, launch.map_blocks(size), THREADS, np.array([*controls, *words], np.int64))
         if fault is not None and bool(fault):
             raise ValueError(NEGATIVE_POWER)
         return states

@@ -27,7 +27,8 @@ class Axis(NamedTuple):
 
 def strides_of(device: Gpu, array: Block) -> tuple[int, ...]:
     """Return an array's strides in bytes, with zero along the axes that can broadcast."""
-    return tuple(stride * (length > 1) for length, stride in zip(array.shape, device.span(array).strides, strict=True))
+    strides = device.span(array).strides
+    return tuple(stride if length > 1 else 0 for length, stride in zip(array.shape, strides, strict=True))
 
 
 def positions(loops: Sequence[Axis]) -> int:

@@ -37,7 +37,9 @@ def total(device: Gpu, kind: str, block: Block, axis: int) -> Block:
 
 def running(device: Gpu, kind: str, block: Block, axis: int, carry: Block | None, out: Block | None) -> Block:
     """Return an inclusive running fold that goes on from a carry of length one, in `out` if there is one."""
-    out, totals = device.empty(block.shape, device.dtype_of(block)) if out is None else out, None
+    if out is None:
+        out = device.empty(block.shape, device.dtype_of(block))
+    totals = None
     if _sharing(device, block, axis)[0].splits > 1:
         totals = running(device, kind, _totals(device, kind, block, axis), axis, carry, None)
     _launch(device, kind, axis, (block, out, carry, totals), only_totals=False)
@@ -55,7 +57,8 @@ def _sharing(device: Gpu, block: Block, axis: int) -> tuple[Sharing, int]:
     """Return the sharing of a block's lines, and the length of a split."""
     strides, length = [strides_of(device, block)], block.shape[axis]
     kept = loops_over([other for other in range(block.ndim) if other != axis], block.shape, strides)
-    lines, along = launch.positions(kept), launch.runs_along(kept, loops_over([axis], block.shape, strides))
+    lines = launch.positions(kept)
+    along = launch.runs_along(kept, loops_over([axis], block.shape, strides))
     lanes = launch.lanes_for(lines, length, along, _PIECE)
     return launch.teams(lines, length, lanes, along).split(length // max(lanes * _PIECE, _LEAST_SPLIT)).evened()
 
@@ -64,7 +67,8 @@ def _launch(
     device: Gpu, kind: str, axis: int, arrays: tuple[Block, Block, Block | None, Block | None], only_totals: bool
 ) -> None:
     block, out, *_ = arrays
-    (sharing, split_length), dtype = _sharing(device, block, axis), device.dtype_of(block)
+    sharing, split_length = _sharing(device, block, axis)
+    dtype = device.dtype_of(block)
     strides = [(0,) * block.ndim if array is None else strides_of(device, array) for array in arrays]
     lines = loops_over([other for other in range(block.ndim) if other != axis], block.shape, strides)
     words = [*sharing, only_totals, split_length, *(strides[stream][axis] for stream in (0, 1, 3))]

@@ -44,7 +44,8 @@ def moving(
     for slide in slides:
         after = with_axis(shape, slide.axis, slide.windows)
         if slide is slides[-1]:
-            result, writes = device.empty(after, reducer.reads) if out is None else out, reducer.reads.name
+            result = device.empty(after, reducer.reads) if out is None else out
+            writes = reducer.reads.name
         else:
             result, writes = empty_structs(device, reducer, after), STATE
         _slide(device, reducer, slide, shape, (block, result), (reads, writes), (min_count, double_word(correction)))
@@ -73,13 +74,15 @@ def _slide(
     finishing: tuple[int, int],
 ) -> None:
     axis, first, windows, width, boundary = slide
-    start, (lanes, rounds) = boundary - width * (boundary > first), _rounds(width)
+    start = boundary - width if boundary > first else boundary
+    lanes, rounds = _rounds(width)
     strides = [strides_of(device, array) for array in arrays]
     steps = tuple(own[axis] for own in strides)
     # The segments take the place of the axis, and a third stream counts positions along it.
     lengths = with_axis(shape, axis, -(-(first + windows - start) // width))
     streams = [with_axis(own, axis, own[axis] * width) for own in strides]
-    segments = loops_over(range(len(shape)), lengths, [*streams, [width * (at == axis) for at in range(len(shape))]])
+    position_steps = [width if at == axis else 0 for at in range(len(shape))]
+    segments = loops_over(range(len(shape)), lengths, [*streams, position_steps])
     along = launch.runs_along(segments, [Axis(width, steps)])
     sharing = launch.teams(launch.positions(segments), width, lanes, along)
     carries = empty_structs(device, reducer, (rounds - 1, sharing.kept)) if rounds > 1 else None

@@ -21,7 +21,8 @@ def field_position(op: str) -> int | None:
 def take_field(position: int, records: Block, out: Block) -> None:
     """Copy one field of some records."""
     name = (records.dtype.names or ())[position]
-    (out[VECTOR] if records.dtype[name].shape else out)[...] = records[name]
+    target = out[VECTOR] if records.dtype[name].shape else out
+    target[...] = records[name]
 
 
 def make_records(*arrays: Block) -> None:

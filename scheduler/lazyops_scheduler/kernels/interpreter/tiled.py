@@ -31,9 +31,9 @@ class TiledKernel:
 
     def __init__(self, allocation: Allocation) -> None:
         self._allocation = allocation
-        self._element_bytes = sum(dtype.itemsize for dtype in allocation.scratch) + _STATE_COPIES * sum(
-            plain_reducer(kind, dtype).itemsize for kind, dtype in allocation.reductions
-        )
+        register_bytes = sum(dtype.itemsize for dtype in allocation.scratch)
+        state_bytes = sum(plain_reducer(kind, dtype).itemsize for kind, dtype in allocation.reductions)
+        self._element_bytes = register_bytes + _STATE_COPIES * state_bytes
         elements = min(
             _REGISTER_BYTES // max(allocation.widest, 8), _ALL_REGISTERS_BYTES // max(self._element_bytes, 1)
         )

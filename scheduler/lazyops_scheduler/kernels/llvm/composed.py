@@ -101,4 +101,5 @@ def _state(kind: str, dtype: DType, state: State, imaginary: State = ()) -> Stat
         return plain.from_parts(kind, dtype, [total])
     if _is_shifted(kind, dtype):
         np.add(state[0], 1, out=state[0])
-    return state[0].astype(first, copy=False) if dtype == HALF else state[0].view(first), *state[1:]
+    values = state[0].astype(first, copy=False) if dtype == HALF else state[0].view(first)
+    return values, *state[1:]

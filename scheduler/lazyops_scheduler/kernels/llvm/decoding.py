@@ -90,7 +90,8 @@ class _Loop(Routine):
         with ExitStack() as nest:
             if context_functions:
                 nest.enter_context(self.when(self.compare("ne", self._context, _NULL)))
-            chunk_offset, place, is_whole, counts = constant(0), result, self._is_set(IS_ALIKE), []
+            chunk_offset, place, counts = constant(0), result, []
+            is_whole = self.compare("ne", self.numbers[IS_ALIKE], 0)
             for axis in self._axes:
                 cell = nest.enter_context(self.loop(axis[CELLS]))
                 part = self.binary("add", self.binary("mul", cell, PART_FIELDS), axis[FIRST_PART])
@@ -113,9 +114,6 @@ class _Loop(Routine):
                 self._copy(self.offset(data, chunk_offset), place, counts)
         if context_functions:
             self.call(context_functions[1], [self._context], "void")
-
-    def _is_set(self, number: int) -> Value:
-        return self.compare("ne", self.numbers[number], 0)
 
     def _field(self, field: int) -> Cell:
         return Cell(self.offset(self._row, field, "i64"), "i64")
@@ -164,9 +162,11 @@ class _Loop(Routine):
 
     def _decode(self, step: Step, data: Value, size: Value, into: Value) -> Value:
         """Undo one step, and return whether that gave a chunk's bytes exactly."""
-        (name, width), wanted = step, self.numbers[CHUNK_BYTES]
+        name, width = step
+        wanted = self.numbers[CHUNK_BYTES]
         if name == "shuffle":
-            with self.when(fits := self.compare("eq", size, wanted)):
+            fits = self.compare("eq", size, wanted)
+            with self.when(fits):
                 self._unshuffle(data, into, width)
             return fits
         function = _FUNCTIONS[name][1][0]

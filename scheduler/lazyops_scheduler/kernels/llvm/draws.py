@@ -141,9 +141,8 @@ class _Stream(Routine):
                 self.store(x, tail())
             with self.when(self.compare("ne", layer, 0)):
                 top, bottom = (self.item(entry, field, "double") for field in (-1, 2))
-                height = self.binary(
-                    "fadd", self.binary("fmul", self.binary("fsub", top, bottom), self._unit()), bottom
-                )
+                rise = self.binary("fmul", self.binary("fsub", top, bottom), self._unit())
+                height = self.binary("fadd", rise, bottom)
                 self.store(is_under, self.compare("olt", height, self._libm("exp", log_density(self.load(x)))))
         return self.load(x), self.load(is_under)
 
@@ -177,7 +176,8 @@ class _Stream(Routine):
             beyond = self.variable(constant(0, "double"))
 
             def is_refused() -> Value:
-                self.store(beyond, x := self.binary("fmul", self._log_of_unit(), -1 / _NORMAL_TAIL))
+                x = self.binary("fmul", self._log_of_unit(), -1 / _NORMAL_TAIL)
+                self.store(beyond, x)
                 return self.compare("ule", self.binary("fmul", self._log_of_unit(), -2), self.binary("fmul", x, x))
 
             with self.loop_while(is_refused):
@@ -195,8 +195,10 @@ class _Stream(Routine):
 
     def gamma(self) -> tuple[Value, Value]:
         """Marsaglia and Tsang's method, for a shape over one. The parameters are their d and c."""
-        (x, is_normal), d, is_kept = self.normal(), self.parameter(1), self.variable(constant(False, "i1"))
-        root, one = self.binary("fadd", self.binary("fmul", self.parameter(2), x), 1), constant(1, "double")
+        x, is_normal = self.normal()
+        d, one = self.parameter(1), constant(1, "double")
+        is_kept = self.variable(constant(False, "i1"))
+        root = self.binary("fadd", self.binary("fmul", self.parameter(2), x), 1)
         cube = self.binary("fmul", self.binary("fmul", root, root), root)
         with self.when(self.binary("and", is_normal, self.compare("ogt", root, 0))):
             unit, square = self._unit(), self.binary("fmul", x, x)
@@ -230,9 +232,8 @@ def _compiled(method: str, dtype: DType) -> MachineCode:
         )
         ir.seed(words)
         with ir.loop(planes) as plane, ir.loop(rows) as row:
-            start = ir.stepped(
-                ir.stepped(ir.convert("inttoptr", address, "ptr"), plane, between_planes), row, between_rows
-            )
+            plane_start = ir.stepped(ir.convert("inttoptr", address, "ptr"), plane, between_planes)
+            start = ir.stepped(plane_start, row, between_rows)
             filled = ir.variable(constant(0))
             with ir.loop_while(lambda: ir.compare("slt", ir.load(filled), length)):
                 value, is_kept = getattr(ir, method)()

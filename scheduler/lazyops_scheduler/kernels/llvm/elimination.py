@@ -29,7 +29,8 @@ def solve(a: Block, b: Block, out: Block | None) -> Block | None:
     solutions = out if out is not None and (out.ndim == 3 or out.flags.c_contiguous) else np.empty(b.shape, b.dtype)
     stacks = [x.reshape(-1, *x.shape[-2:]) for x in (a, b, solutions)]
     code = _compiled(a.shape[-1], b.shape[-1], a.dtype)
-    return None if run(code, (len(stacks[0]), *(step for x in stacks for step in x.strides)), stacks) else solutions
+    is_singular = run(code, (len(stacks[0]), *(step for x in stacks for step in x.strides)), stacks)
+    return None if is_singular else solutions
 
 
 @code_cache

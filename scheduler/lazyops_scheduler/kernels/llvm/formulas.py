@@ -215,7 +215,8 @@ def _on_times(op: str, terms: Sequence[Term], dtypes: Sequence[DType], result: D
         return None
     timed = [dtype for dtype in (*dtypes, result) if dtype.kind in "mM"]
     if len(set(map(np.datetime_data, timed))) > 1:
-        if not (finest := min(map(_nanoseconds, timed))) or (result.kind in "mM" and _nanoseconds(result) != finest):
+        finest = min(map(_nanoseconds, timed))
+        if not finest or (result.kind in "mM" and _nanoseconds(result) != finest):
             return None
         terms = [_in_unit(term, _nanoseconds(dtype), finest) for term, dtype in zip(terms, dtypes, strict=True)]
     x, y = terms[0], terms[-1]
@@ -262,9 +263,8 @@ def _quotient(a: Term, b: Term, c: Term, d: Term) -> Terms:
 def _modulus(a: Term, b: Term) -> Terms:
     larger, smaller = abs(a).apply("maximum", abs(b)), abs(a).apply("minimum", abs(b))
     ratio = larger.equals(0).choose(0, smaller / larger)
-    return (
-        (a.apply("isinf") | b.apply("isinf")).choose(math.inf, ratio.apply("fma", ratio, 1).apply("sqrt") * larger),
-    )
+    is_infinite = a.apply("isinf") | b.apply("isinf")
+    return (is_infinite.choose(math.inf, ratio.apply("fma", ratio, 1).apply("sqrt") * larger),)
 
 
 _COMPLEX: dict[str, Callable[..., Terms]] = {

@@ -41,7 +41,8 @@ def factorise(a: Block, q: Block | None) -> Block | None:
     slabs = (rows - columns) // _slab()
     head = rows - slabs * _slab()
     first, r = np.linalg.qr(a[:head].astype(np.float64))
-    r, kept = np.ascontiguousarray(r), 1 if q is None else slabs
+    r = np.ascontiguousarray(r)
+    kept = 1 if q is None else slabs
     reflectors, weights = _aligned(kept * columns * _slab()), np.empty(kept * columns)
     run(_reducing(a.dtype), (slabs, columns, *a.strides, q is not None), (a[head:], r, reflectors, weights))
     largest = np.abs(r).max(axis=0)
@@ -105,9 +106,8 @@ class _Pass(Routine):
             top, rest = self.load(above), self.load(below)
             share = self.binary("fmul", self.binary("fadd", top, self.dot(vector, rest)), weight)
             self.store(above, self.binary("fsub", top, share))
-            self.store(
-                below, self.intrinsic("fmuladd", vector, self.splat(self.binary("fmul", share, -1), _slab()), rest)
-            )
+            negated = self.splat(self.binary("fmul", share, -1), _slab())
+            self.store(below, self.intrinsic("fmuladd", vector, negated, rest))
 
 
 @code_cache

@@ -31,7 +31,8 @@ class Scratch:
         self.pitch = self.strip * 8 + 192  # so that strips do not fall in the same cache sets
         self.starts = [0]
         for fold in self.folds:
-            self.starts.append(self.starts[-1] + self.pitch * (len(fold.elements) + len(_CARRY) * fold.compensated))
+            strips = len(fold.elements) + (len(_CARRY) if fold.compensated else 0)
+            self.starts.append(self.starts[-1] + self.pitch * strips)
         self.nbytes = self.starts[-1]
 
 
@@ -120,7 +121,8 @@ class _Nest:
     def cells(self, position: int, offset: Value | int, lanes: int) -> list[Cell]:
         """Return a reduction's parts, and then its carry, at an offset along their strips."""
         fold, cells = self.folds[position], []
-        for place, element in enumerate([*fold.elements, *_CARRY * fold.compensated]):
+        carry = _CARRY if fold.compensated else ()
+        for place, element in enumerate([*fold.elements, *carry]):
             strip = self.ir.offset(self.memory, self.scratch.starts[position] + place * self.scratch.pitch)
             cells.append(Cell(self.ir.offset(strip, offset, element), element, lanes))
         return cells
@@ -232,10 +234,11 @@ class _LaneNest(_Nest):
             with self.stretches(registers[self.body.wide]) as (start, stop):
                 self.body.sweep(rows, start, stop, reduce, compensate)
             ir.increment(passed, self.length)
-        for lanes in widths if self.sums else ():
-            with ir.when(ir.compare("sge", ir.load(additions[lanes]), PLAIN_ADDITIONS)):
-                for position in self.sums:
-                    folds.release(ir, registers[lanes][position][0], self.carry(position, lanes))
+        if self.sums:
+            for lanes in widths:
+                with ir.when(ir.compare("sge", ir.load(additions[lanes]), PLAIN_ADDITIONS)):
+                    for position in self.sums:
+                        folds.release(ir, registers[lanes][position][0], self.carry(position, lanes))
         parts: list[Value] = []
         for position, fold in enumerate(self.folds):
             wide, narrow = (list(map(ir.load, registers[lanes][position])) for lanes in widths)

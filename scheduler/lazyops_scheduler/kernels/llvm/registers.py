@@ -32,8 +32,9 @@ class Register:
     def _compare(self, for_floats: str, for_integers: str, other: Register) -> Register:
         builder = self.builder
         mask = builder.compare(for_floats if self.dtype.kind == "f" else for_integers, self.value, other.value)
-        for operand in (self, other) if self.dtype.kind in "mM" else ():
-            mask = builder.binary("and", mask, builder.compare("ne", operand.value, _NAT))
+        if self.dtype.kind in "mM":
+            for operand in (self, other):
+                mask = builder.binary("and", mask, builder.compare("ne", operand.value, _NAT))
         return Register(builder, mask, np.dtype(bool))
 
     __add__ = partialmethod(_binary, "add")

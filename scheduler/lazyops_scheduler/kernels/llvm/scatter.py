@@ -295,9 +295,8 @@ class _Writer:
                     place = self._moved(corner, steps, constant(ahead))
                     group, is_wanted = self._group(place)
                     with builder.when(is_wanted):
-                        state = self._single(
-                            self.vectors, place, self.lane_steps[-1], Register(builder, column, rows[0].dtype)
-                        )
+                        x = Register(builder, column, rows[0].dtype)
+                        state = self._single(self.vectors, place, self.lane_steps[-1], x)
                         self._merge_into(self.vectors, self._pointers(self._cell(place, group)), state)
 
     def _unless_one_group(self, place: _Place, steps: Sequence[Value]) -> Value:
@@ -327,13 +326,11 @@ class _Writer:
             with builder.when(builder.compare("slt", first, bulk)):
                 labels = wide.cast(wide.load(self._moved(start, steps, first).label, self.variant.labels), INDEX).value
                 groups = builder.binary("sub", labels, builder.splat(self.first_group, _STRETCH))
-                builder.store(
-                    is_wanted, builder.any(builder.compare("ult", groups, builder.splat(self.groups, _STRETCH)))
-                )
+                in_state = builder.compare("ult", groups, builder.splat(self.groups, _STRETCH))
+                builder.store(is_wanted, builder.any(in_state))
             with builder.when(builder.load(is_wanted)):
-                self._each(
-                    start, first, builder.intrinsic("smin", builder.binary("add", first, _STRETCH), length), steps
-                )
+                stop = builder.intrinsic("smin", builder.binary("add", first, _STRETCH), length)
+                self._each(start, first, stop, steps)
 
     def _each(self, start: _Place, begin: Value, length: Value, steps: Sequence[Value]) -> None:
         builder, on = self.builder, self.scalars
@@ -343,9 +340,8 @@ class _Writer:
         for unit, first, stop in ((_UNROLLED, begin, bulk), (1, bulk, length)):
             with builder.loop(stop, first, unit) as count, contextlib.ExitStack() as otherwise:
                 if unit > 1 and self.variant.mode == "dense":
-                    otherwise.enter_context(
-                        builder.when(self._unless_one_group(self._moved(start, steps, count), steps))
-                    )
+                    labels_differ = self._unless_one_group(self._moved(start, steps, count), steps)
+                    otherwise.enter_context(builder.when(labels_differ))
                 places = [self._moved(start, steps, builder.binary("add", count, ahead)) for ahead in range(unit)]
                 groups = list(map(self._group, places))
                 for place, (group, is_wanted) in zip(places, groups, strict=True):

@@ -61,7 +61,10 @@ def moving(
         variant = _Variant(reducer, slide is slides[0], finishes, 0)
         fits = finishes and into is not None and into.transpose(order).flags.c_contiguous
         sources, shape = arrays, with_axis(arrays[0].shape, axis, slide.windows)
-        arrays = [into.transpose(order)] if into is not None and fits else [np.empty(shape, t) for t in variant.writes]
+        if into is not None and fits:
+            arrays = [into.transpose(order)]
+        else:
+            arrays = [np.empty(shape, dtype) for dtype in variant.writes]
         for slabs in _slabs([*sources, *arrays], axis):
             lanes = host().vector_bits // 32
             is_wide = all(slab.shape[2] >= lanes and slab.strides[2] == slab.itemsize for slab in slabs)
@@ -96,11 +99,12 @@ def _run(
     variant: _Variant, sources: list[Block], targets: list[Block], slide: Slide, min_count: int, correction: float
 ) -> None:
     code = _compiled(variant)
-    rows, state = min(slide.width, slide.windows) + 1, variant.reducer.itemsize
+    rows, state_bytes = min(slide.width, slide.windows) + 1, variant.reducer.itemsize
     strip = 1
     if lanes := variant.lanes:
-        strip = min(max(STRIP_BYTES // (rows * state), _LEAST_STRIP), sources[0].shape[2] + lanes - 1) // lanes * lanes
-    scratch = aligned_bytes(rows * strip * state)
+        lines_in_cache = max(STRIP_BYTES // (rows * state_bytes), _LEAST_STRIP)
+        strip = min(lines_in_cache, sources[0].shape[2] + lanes - 1) // lanes * lanes
+    scratch = aligned_bytes(rows * strip * state_bytes)
     arrays = [*sources, *targets]
     sizes = (*sources[0].shape, *slide[1:], strip, min_count, *(step for array in arrays for step in array.strides))
     run(code, sizes, (scratch, np.array(correction, DOUBLE), *arrays))

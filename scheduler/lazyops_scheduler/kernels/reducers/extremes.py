@@ -32,7 +32,7 @@ class Bound(Reducer):
 
 
 class Extreme(Bound):
-    """The least or greatest element, or NaN if any is NaN. If NaN is skipped, that takes all of them to be."""
+    """The least or greatest element, or NaN if any is NaN. If NaN is skipped, it gives NaN only if all are."""
 
     def identity(self) -> tuple[Any, ...]:
         return (missing_value(self.reads),) if self.skips_nan else super().identity()
@@ -41,8 +41,12 @@ class Extreme(Bound):
         return [on.cast(x, self.parts[0])]
 
     def merge(self, on: Arithmetic, a: Parts, b: Parts) -> Parts:
-        (x,), (y,), (best,) = a, b, super().merge(on, a, b)  # A comparison with NaN has chosen y.
-        return [best if self.reads.kind in "biu" else on.where(y != y if self.skips_nan else x != x, x, best)]
+        (x,), (y,) = a, b
+        (best,) = super().merge(on, a, b)  # A comparison with NaN has chosen y.
+        if self.reads.kind in "biu":
+            return [best]
+        keeps_x = y != y if self.skips_nan else x != x
+        return [on.where(keeps_x, x, best)]
 
     def update(self, on: Arithmetic, state: Parts, x: Any, position: Any = None) -> Parts:
         """Merge in the order that tests the new element for NaN, so that the test does not wait for the state."""

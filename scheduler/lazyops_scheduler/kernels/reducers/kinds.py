@@ -35,7 +35,9 @@ def plain_reducer(kind: str, dtype: DType) -> Reducer:
         return Extreme(_ON_BOOLS[kind], _BOOL, (_BOOL,))
     skips_nan = kind.startswith("nan") and dtype.kind in _WITH_NAN
     if kind == "sum":
-        return Sum(kind, dtype, (carried_dtype(kind, dtype),) * (2 if dtype in (np.float64, np.complex128) else 1))
+        total = carried_dtype(kind, dtype)
+        tracks_error = dtype in (np.float64, np.complex128)
+        return Sum(kind, dtype, (total, total) if tracks_error else (total,))
     if kind == "prod":
         return Product(kind, dtype, (dtype,))
     if kind in ("min", "max", "nanmin", "nanmax"):
@@ -59,8 +61,10 @@ def scan_reducer(kind: str, dtype: DType) -> Reducer:
 def group_reducer(kind: str, skips_nan: bool, reads: DType, result: DType, largest_group: int) -> Reducer:
     """Return the reducer with the smallest state that serves groups of up to `largest_group` elements."""
     counter = np.min_scalar_type(largest_group) if largest_group < 2**32 else INDEX
-    value, total = np.dtype(np.uint8) if reads == _BOOL else reads, carried_dtype("sum", result)
-    totals = (total,) * (2 if reads == total == DOUBLE and largest_group > PLAIN_ADDITIONS else 1)
+    value = np.dtype(np.uint8) if reads == _BOOL else reads
+    total = carried_dtype("sum", result)
+    tracks_error = reads == total == DOUBLE and largest_group > PLAIN_ADDITIONS
+    totals = (total, total) if tracks_error else (total,)
     families: dict[str, tuple[type[Reducer], tuple[DType, ...]]] = {
         **dict.fromkeys(("size", "count"), (Count, (counter,))),
         **dict.fromkeys(("sum", "mean"), (Sum, totals)),
@@ -84,7 +88,8 @@ def empty_result(reducer: Reducer) -> Block:
 
 def window_reducer(kind: WindowKind, dtype: DType, elements: int) -> Reducer:
     """Return the reducer for windows of so many elements. Floats skip NaN, and their state ends with a count."""
-    counter, total = np.dtype(np.int32) if elements < 2**31 else INDEX, carried_dtype("sum", dtype)
+    counter = np.dtype(np.int32) if elements < 2**31 else INDEX
+    total = carried_dtype("sum", dtype)
     if kind == "var":
         return WindowVariance(kind, dtype, (total, total, total, counter), skips_nan=True)
     families: dict[str, type[Reducer]] = {"prod": Product, "min": Bound, "max": Bound, "last": Latest}
@@ -94,6 +99,6 @@ def window_reducer(kind: WindowKind, dtype: DType, elements: int) -> Reducer:
 
 
 def window_result(on: Arithmetic, reducer: Reducer, state: Parts, min_count: Any, correction: Any) -> Any:
-    """Return the result for a window in the dtype of its elements: NaN if it has too few that are not."""
+    """Return the result for a window in the dtype of its elements, or NaN if fewer than `min_count` are numbers."""
     result = on.cast(reducer.finish(on, state, correction), reducer.reads)
     return on.where(state[-1] < min_count, on.constant(np.nan, reducer.reads), result) if reducer.skips_nan else result

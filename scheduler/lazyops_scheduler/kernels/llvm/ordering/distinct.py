@@ -11,10 +11,10 @@ from lazyops_scheduler.kernels.llvm.routines import Routine, lanes_of, run
 from lazyops_scheduler.program import Block, DType
 
 LONGEST = 2**31 - 1
-"""Of a vector that can be counted."""
+"""The length of the longest vector that can be counted."""
 
 _SLOT = np.dtype([("key", WIDE), ("count", np.int32), ("first", np.int32)])
-"""There are under four for each value that may be found."""
+"""An entry of the table, which has fewer than four for each value that it has room for."""
 _FIRST_SLOTS = 2**12
 _CACHED_TABLE_BITS = 14
 """A table that is no larger stays in the nearer caches."""
@@ -27,14 +27,15 @@ _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 def distinct(vector: Block, most: int, expected: int) -> tuple[Block, Block] | None:
     """Return where each value first occurs and how often, in no order, or None if there are more than `most`."""
-    vector, room = np.ascontiguousarray(vector), min(max(2 * expected, _FIRST_SLOTS // 2), most)
+    vector = np.ascontiguousarray(vector)
+    room = min(max(2 * expected, _FIRST_SLOTS // 2), most)
     batch = np.zeros(2 * _BATCH + _AHEAD, WIDE)
     while True:
         bits = max((2 * room - 1).bit_length(), 2)
         slots = np.zeros(1 << bits, _SLOT)
-        if not run(
-            _counting(vector.dtype, bits > _CACHED_TABLE_BITS), (len(vector), bits, room), (vector, slots, batch)
-        ):
+        code = _counting(vector.dtype, bits > _CACHED_TABLE_BITS)
+        is_too_full = run(code, (len(vector), bits, room), (vector, slots, batch))
+        if not is_too_full:
             used = np.flatnonzero(slots["count"] > 0)
             return slots["first"][used].astype(WIDE), slots["count"][used].astype(WIDE)
         if room == most:
@@ -67,18 +68,16 @@ def _counting(dtype: DType, prefetches: bool) -> MachineCode:
     with routine.loop(size, 0, _BATCH) as first, routine.when(has_room()):
         count = routine.intrinsic("smin", routine.binary("sub", size, first), _BATCH)
         for at, lanes in routine.vectors(count, lanes_of(WIDE)):
-            key = load_key(
-                routine, routine.offset(values, routine.binary("add", first, at), integer(dtype)), dtype, lanes
-            )
+            pointer = routine.offset(values, routine.binary("add", first, at), integer(dtype))
+            key = load_key(routine, pointer, dtype, lanes)
             mixed = routine.binary("mul", routine.binary("xor", key, routine.binary("lshr", key, 32)), _GOLDEN)
             home = routine.binary("lshr", mixed, routine.splat(shift, lanes))
             for array, value in ((keys, key), (homes, home)):
                 routine.store(routine.at(array, at, lanes=lanes), value)
         with routine.loop(count) as at:
             if prefetches:
-                routine.prefetch(
-                    routine.offset(slots, routine.item(homes, routine.binary("add", at, _AHEAD)), "[2 x i64]")
-                )
+                later_home = routine.item(homes, routine.binary("add", at, _AHEAD))
+                routine.prefetch(routine.offset(slots, later_home, "[2 x i64]"))
             key = routine.item(keys, at)
             routine.store(slot, routine.item(homes, at))
             with (

@@ -63,7 +63,8 @@ def sort(lines: Block, out: Block | None = None) -> tuple[Block, bool]:
 def order(lines: Block, places: range, later_first: bool = False, out: Block | None = None) -> Block:
     """Return the positions that a stable sort puts at consecutive places. With `later_first`, ties are reversed."""
     out = _laid_out_as(lines, len(places), WIDE) if out is None else out
-    bits, doubts = (lines.shape[-1] - 1).bit_length(), _laid_out_as(lines, 1, np.dtype(np.uint8))
+    bits = (lines.shape[-1] - 1).bit_length()
+    doubts = _laid_out_as(lines, 1, np.dtype(np.uint8))
     # Wide keys lose bits, and only a whole sort shows whether that mattered.
     is_few = lines.itemsize < 8 and len(places) <= min(_MOST_INSERTED, lines.shape[-1] // 4)
     end = 0
@@ -262,7 +263,8 @@ class _Tiles(Routine):
 
     def _insert(self, count: int, least: bool) -> None:
         """Pass each place down the best so far, and then put those at their end."""
-        bounds, (better, worse) = np.iinfo(self.form.keys), ("smin", "smax") if least else ("smax", "smin")
+        bounds = np.iinfo(self.form.keys)
+        better, worse = ("smin", "smax") if least else ("smax", "smin")
         worst = constant(bounds.max if least else bounds.min, self.element, self.lanes)
         best = [self.variable(worst) for _ in range(count)]
         with self.loop(self.length) as place:
@@ -301,7 +303,8 @@ def _sorting(form: _Form) -> MachineCode:
 @code_cache
 def _picking(form: _Form) -> MachineCode:
     routine, dtype = _Tiles(form, 1), form.dtypes[0]
-    ranks, gap, lanes = routine.convert("inttoptr", routine.own_numbers[0], "ptr"), keys.gap_key(dtype), routine.lanes
+    ranks = routine.convert("inttoptr", routine.own_numbers[0], "ptr")
+    gap, lanes = keys.gap_key(dtype), routine.lanes
     with routine.each_tile() as (lines, out, counts):
         for place, key in routine.read(lines, lambda bits: keys.key_of(routine, bits, dtype, form.keys, True)):
             routine.store(routine.place(place), key)
@@ -314,11 +317,11 @@ def _picking(form: _Form) -> MachineCode:
                 last = routine.intrinsic("smax", routine.binary("sub", routine.load(fewest), 1), 0)
                 return routine.compare("eq", routine.load(routine.place(last)), gap)
 
-            with routine.loop_while(
-                lambda: routine.binary(
-                    "and", routine.any(last_are_gaps()), routine.compare("sgt", routine.load(fewest), 0)
-                )
-            ):
+            def has_more_gaps() -> Value:
+                ends_in_gap = routine.any(last_are_gaps())
+                return routine.binary("and", ends_in_gap, routine.compare("sgt", routine.load(fewest), 0))
+
+            with routine.loop_while(has_more_gaps):
                 routine.increment(own, routine.convert("sext", last_are_gaps(), routine.element))
                 routine.increment(fewest, -1)
         each = routine.convert("zext", routine.load(own), "i64")
@@ -349,9 +352,9 @@ def _ordering(form: _Form) -> MachineCode:
     below = routine.binary("sub", routine.binary("shl", constant(1, "i64", lanes), bits), 1)
 
     def pack(place: Value, key: Value) -> None:
-        routine.store(
-            routine.place(place), routine.binary("or", key, routine.binary("xor", routine.splat(place, lanes), flip))
-        )
+        cell = routine.place(place)
+        tie = routine.binary("xor", routine.splat(place, lanes), flip)
+        routine.store(cell, routine.binary("or", key, tie))
 
     def position(place: Value) -> Value:
         return routine.binary("xor", routine.binary("and", routine.load(routine.place(place)), below), flip)
@@ -372,15 +375,13 @@ def _ordering(form: _Form) -> MachineCode:
             spread = routine.binary("or", routine.binary("sub", routine.load(most), routine.load(least)), 1)
             spare = routine.call(f"llvm.ctlz.{spread.suffix}", [spread, constant(0, "i1")], "i64", lanes)
             with routine.loop(routine.length) as place:
-                key = routine.binary(
-                    "sub", routine.load(routine.place(place, routine.second_tile)), routine.load(least)
-                )
+                key = routine.load(routine.place(place, routine.second_tile))
+                key = routine.binary("sub", key, routine.load(least))
                 key = routine.binary("xor", routine.binary("shl", key, spare), keys.LEAST)
                 pack(place, routine.binary("and", key, routine.binary("xor", below, -1)))
             routine.sort()
-            wrong = _misplaced(
-                routine, position, routine.select(routine.compare("ult", spare, bits), below, constant(0, "i64", lanes))
-            )
+            lost = routine.select(routine.compare("ult", spare, bits), below, constant(0, "i64", lanes))
+            wrong = _misplaced(routine, position, lost)
             routine.write(doubts, lambda _: wrong)
             routine.fail_if(routine.any(routine.compare("ne", wrong, 0)), 1)
         if form.dtypes[1] == DOUBLE:

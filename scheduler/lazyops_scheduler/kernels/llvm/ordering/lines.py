@@ -173,9 +173,8 @@ def _inserting(dtype: DType, is_dense: bool) -> MachineCode:
             is_backward = routine.compare("slt", across, 0)
             lowest = routine.binary("add", first, routine.select(is_backward, lanes - 1, constant(0)))
             worst = routine.convert("trunc", routine.item(best[0], count), integer(narrow))
-            better = routine.compare(
-                "slt", key_at(routine.stepped(own, lowest, across), lanes), routine.splat(worst, lanes)
-            )
+            candidates = key_at(routine.stepped(own, lowest, across), lanes)
+            better = routine.compare("slt", candidates, routine.splat(worst, lanes))
             with routine.when(routine.any(better)):
                 in_turn = routine.select(is_backward, routine.shuffle(better, range(lanes)[::-1]), better)
                 with each_true(routine, in_turn, first) as position:

@@ -60,9 +60,8 @@ def _converting(dtype: DType, to_keys: bool) -> MachineCode:
     zeros = keys.NegativeZeros(routine, dtype, lanes_of(dtype))
     for at, lanes in routine.vectors(size, lanes_of(dtype)):
         x = routine.load(routine.at(source, at, element, lanes))
-        routine.store(
-            routine.at(target, at, element, lanes), zeros.key_of(x) if to_keys else keys.bits_of(routine, x, dtype)
-        )
+        cell = routine.at(target, at, element, lanes)
+        routine.store(cell, zeros.key_of(x) if to_keys else keys.bits_of(routine, x, dtype))
     zeros.report()
     return routine.compiled()
 
@@ -71,11 +70,13 @@ def _converting(dtype: DType, to_keys: bool) -> MachineCode:
 def _merging(dtype: DType) -> MachineCode:
     """Merge two neighbouring runs into the same places of another array. It reads and writes a little past them."""
     routine, element, lanes = Routine(3, 2), integer(dtype), lanes_of(dtype)
-    (start, middle, stop), (source, target), step = routine.numbers, routine.arrays, _VECTORS * lanes
+    (start, middle, stop), (source, target) = routine.numbers, routine.arrays
+    step = _VECTORS * lanes
 
     def loaded(first: Value, end: Value) -> list[Value]:
         left = routine.intrinsic("smin", routine.binary("sub", end, first), step)
-        left, vectors = routine.splat(routine.convert("trunc", left, element), lanes), []
+        left = routine.splat(routine.convert("trunc", left, element), lanes)
+        vectors = []
         for skip in range(0, step, lanes):
             vector = routine.load(routine.at(source, routine.binary("add", first, skip), element, lanes))
             is_past = routine.compare("sge", routine.ramp(constant(skip, element), lanes), left)

@@ -70,7 +70,8 @@ def _merges(length: int, level: int) -> Iterator[tuple[Block, Block]]:
     size = span = 1 << level
     stride = 0
     while stride != 1:
-        is_first, stride = not stride, max(span // GROUP, 1)
+        is_first = stride == 0
+        stride = max(span // GROUP, 1)
         span = stride * GROUP
         starts = np.add.outer(np.arange(0, length, span), np.arange(stride)).ravel()
         starts = starts[(starts // size * size + size // 2 < length) & (starts + stride < length)]

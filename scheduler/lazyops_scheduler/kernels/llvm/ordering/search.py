@@ -24,7 +24,7 @@ ENTRY_BYTES = 56
 """The most that a search holds for each element of the table."""
 _LEAST_BUCKETS = 4096
 _SMALL_TABLE = 1024
-"""The index of one that is no longer is kept, since making it would take as long as searching a small block."""
+"""Up to this length a table's index is cached, since making it takes as long as searching a small block."""
 _FEW_STEPS = 3
 _BATCH = 256
 _SCALES = 1e-300, 1e300
@@ -83,9 +83,8 @@ def _marking(dtype: DType) -> MachineCode:
         routine.store(byte, routine.binary("or", routine.load(byte), routine.binary("shl", like(bit, 1), bit)))
     with routine.loop(size) as at:
         byte, bit = bit_of(values, at)
-        routine.store(
-            routine.at(out, at, "i8"), routine.binary("and", routine.binary("lshr", routine.load(byte), bit), 1)
-        )
+        result = routine.at(out, at, "i8")
+        routine.store(result, routine.binary("and", routine.binary("lshr", routine.load(byte), bit), 1))
     return routine.compiled()
 
 
@@ -142,9 +141,9 @@ class _Buckets(Routine):
         if self.reads != self.compares:
             key = keys.key_of(self, self.convert("bitcast", x, "i64"), DOUBLE)
         low, scale, last = (self.splat(each, lanes) for each in self.line)
-        x = self.binary(
-            "fmul", self.binary("fsub", self.convert("sitofp", key, "double") if self.by_keys else x, low), scale
-        )
+        if self.by_keys:
+            x = self.convert("sitofp", key, "double")
+        x = self.binary("fmul", self.binary("fsub", x, low), scale)
         x = self.select(self.compare("olt", x, last), x, last)
         return key, self.convert("fptosi", self.select(self.compare("ogt", x, 0.0), x, like(x, 0.0)), "i32")
 
@@ -158,7 +157,8 @@ def _indexing(dtype: DType, by_keys: bool) -> MachineCode:
         routine.increment(routine.at(sizes, routine.located(at, 0)[1], "i32"), 1)
     total, fullest = (routine.variable(constant(0, "i32")) for _ in range(2))
     with routine.loop(count) as bucket:
-        size = routine.load(cell := routine.at(sizes, bucket, "i32"))
+        cell = routine.at(sizes, bucket, "i32")
+        size = routine.load(cell)
         routine.store(fullest, routine.intrinsic("smax", routine.load(fullest), size))
         routine.store(cell, routine.increment(total, size))
     return routine.compiled(routine.load(fullest))
@@ -175,9 +175,8 @@ def _searching(
     with routine.loop(size, 0, _BATCH) as first:
         count = routine.intrinsic("smin", routine.binary("sub", size, first), _BATCH)
         for at, lanes in routine.vectors(count, lanes_of(WIDE)):
-            for array, value in zip(
-                (own, buckets), routine.located(routine.binary("add", first, at), lanes), strict=True
-            ):
+            located = routine.located(routine.binary("add", first, at), lanes)
+            for array, value in zip((own, buckets), located, strict=True):
                 routine.store(routine.at(array, at, value.element, lanes), value)
         if is_large:
             with routine.loop(count) as at:
@@ -190,13 +189,11 @@ def _searching(
             for step in reversed(range(steps)):
                 seen = routine.item(routine.offset(table, 2**step - 1, "i64"), place)
                 passes = routine.compare("sle" if kind in ("right", "bin") else "slt", seen, key)
-                place = routine.binary(
-                    "add", place, routine.binary("shl", routine.convert("zext", passes, "i64"), step)
-                )
+                jump = routine.binary("shl", routine.convert("zext", passes, "i64"), step)
+                place = routine.binary("add", place, jump)
             if kind == "isin":
-                found = routine.binary(
-                    "and", routine.compare("eq", routine.item(table, place), key), routine.compare("slt", place, length)
-                )
+                matches = routine.compare("eq", routine.item(table, place), key)
+                found = routine.binary("and", matches, routine.compare("slt", place, length))
                 if (gap := keys.gap_key(compares)) is not None:
                     found = routine.binary("and", found, routine.compare("ne", key, gap))
                 found = routine.convert("zext", found, "i8")
@@ -206,7 +203,6 @@ def _searching(
             else:
                 found = routine.intrinsic("smin", place, length)
             element = stored_element(writes)
-            routine.store(
-                routine.at(out, routine.binary("add", first, at), element), routine.convert("trunc", found, element)
-            )
+            result = routine.at(out, routine.binary("add", first, at), element)
+            routine.store(result, routine.convert("trunc", found, element))
     return routine.compiled()

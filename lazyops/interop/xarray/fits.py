@@ -34,7 +34,7 @@ def least_squares(original: Any, /, lhs: Block, rhs: Array, rcond: float | None 
     inverse = (vh[:rank].conj().T / singular[:rank]) @ u[:, :rank].conj().T
     has_residuals = rank == terms and terms < rows
     if skipna:  # A line with gaps has a design matrix of its own, so a task needs whole lines.
-        fit = functools.partial(_fit_lines, lhs, inverse, has_residuals)
+        fit = functools.partial(_fit_lines, lhs, inverse, u, singular, has_residuals)
         sizes = {"k": terms}
         return xp.apply_gufunc(fit, "(i)->(k),()", rhs, axes=[0, 0, ()], output_dtypes=[dtype] * 2, output_sizes=sizes)
     # Each coefficient is a weighted sum along the axis, and all of them share one sweep.
@@ -45,7 +45,9 @@ def least_squares(original: Any, /, lhs: Block, rhs: Array, rcond: float | None 
     return xp.stack(found), residuals if has_residuals else xp.full_like(residuals, np.nan)
 
 
-def _fit_lines(lhs: Block, inverse: Block, has_residuals: bool, block: Block) -> tuple[Block, Block]:
+def _fit_lines(
+    lhs: Block, inverse: Block, basis: Block, singular: Block, has_residuals: bool, block: Block
+) -> tuple[Block, Block]:
     lines = block.reshape(-1, len(lhs))
     with np.errstate(all="ignore"):
         terms = lines @ inverse.T
@@ -55,7 +57,8 @@ def _fit_lines(lhs: Block, inverse: Block, has_residuals: bool, block: Block) ->
     (spoilt,) = np.nonzero(np.isnan(terms).any(axis=1))
     with_gaps = spoilt[~np.isnan(lines[spoilt]).all(axis=1)]
     if len(with_gaps) and has_residuals and terms.dtype == np.float64:
-        terms[with_gaps], residuals[with_gaps] = _fit_across_gaps(lhs, lines[with_gaps])
+        found, residuals[with_gaps] = _fit_across_gaps(basis, singular[0] / singular[-1], lines[with_gaps])
+        terms[with_gaps] = found @ (inverse @ basis).T
         with_gaps = with_gaps[~np.isfinite(residuals[with_gaps])]
     if len(with_gaps):
         own, residuals[with_gaps] = nputils.least_squares(lhs, lines[with_gaps].T, skipna=True)
@@ -63,17 +66,18 @@ def _fit_lines(lhs: Block, inverse: Block, has_residuals: bool, block: Block) ->
     return terms.reshape(*block.shape[:-1], -1), residuals.reshape(block.shape[:-1])
 
 
-def _fit_across_gaps(lhs: Block, lines: Block) -> tuple[Block, Block]:
+def _fit_across_gaps(basis: Block, condition: float, lines: Block) -> tuple[Block, Block]:
     """Fit lines with NaN together, by normal equations. The residual is NaN where those would lose accuracy.
 
-    In an orthonormal basis of the design matrix, a line's equations are the identity less what its gaps take away.
+    The coefficients are those of an orthonormal basis of the design matrix, in which a line's equations are the
+    identity less what its gaps take away.
     """
-    (basis, triangle), (rows, count) = np.linalg.qr(lhs), lhs.shape
+    rows, count = basis.shape
     present = ~np.isnan(lines)
     weights, values = present.astype(np.float64), np.where(present, lines, 0)
     grams = np.stack([weights @ (basis * column[:, None]) for column in basis.T], axis=1)
     # LAPACK would drop a singular value that the gaps bring under its cutoff.
-    least = max(_LEAST_EIGENVALUE, (np.linalg.cond(triangle) * rows * np.finfo(np.float64).eps) ** 2)
+    least = max(_LEAST_EIGENVALUE, (condition * rows * np.finfo(np.float64).eps) ** 2)
     is_sound = (np.linalg.eigvalsh(grams)[:, 0] > least) & (present.sum(axis=1) > count)
     grams[~is_sound] = np.eye(count)
     with np.errstate(all="ignore"):
@@ -81,4 +85,4 @@ def _fit_across_gaps(lhs: Block, lines: Block) -> tuple[Block, Block]:
         errors = found @ basis.T
         errors -= values
         errors *= weights
-        return found @ np.linalg.inv(triangle).T, np.where(is_sound, np.vecdot(errors, errors), np.nan)
+        return found, np.where(is_sound, np.vecdot(errors, errors), np.nan)

@@ -42,6 +42,13 @@ class Tally(NamedTuple):
         return Tally(counted, Cuts(edges[-1], max(int(sizes.max()), 1), 0, edges))
 
 
+def _reads_all_anyway(x: Operator, mask: Operator, tally: Tally) -> bool:
+    """Return whether a gather would spare no reads, as the mask is dense or is made from all of x's sources."""
+    if tally.made.length >= min(tally.counted.cells * _DENSE, tally.counted.length / _DENSE):
+        return True
+    return {each for each in operators_under([x]) if not each.inputs} <= set(operators_under([mask]))
+
+
 class RepeatParams(NamedTuple):
     axis: int
     tally: Tally | None = None
@@ -96,9 +103,7 @@ class Repeat(Node):
         positions = Compacted(counts, *tally) if compiles else Positions(counts, *tally)
         if self.inputs[0] is iota(counts.shape[0], self.device):
             return positions
-        is_dense = tally.made.length >= min(tally.counted.cells * _DENSE, tally.counted.length / _DENSE)
-        is_read_anyway = {each for each in operators_under([x]) if not each.inputs} <= set(operators_under([counts]))
-        if compiles and (is_dense or is_read_anyway) and self.ndim == 1 and compaction.compiles(x.dtype):
+        if compiles and self.ndim == 1 and compaction.compiles(x.dtype) and _reads_all_anyway(x, counts, tally):
             return Compacted(counts, *tally, x)
         cells = planner.lookup_cells(x)[axis : axis + 1]
         return Gathered(self.extents, [x, positions], [self.axis_map(0), (axis,)], axis, cells, planner.engine_for(x))

@@ -28,9 +28,8 @@ def worth_keeping(roots: Sequence[Node], counted: Sequence[Node]) -> list[Node]:
     parts = small_parts(topological(roots), roots, lambda node: node.costly)
     order = topological(counted)
     costly = {node for node in order if node.costly or node in parts or _is_short_selection(node)}
-    if foreign := [node for node in order if is_foreign(node) and not node.dtype.hasobject]:
-        demands = demands_of(counted, order)  # To keep one that is needed in part would compute the rest.
-        costly.update(node for node in foreign if node in demands and demands[node] in (None, whole(node.extents)))
+    foreign = [node for node in order if is_foreign(node) and not node.dtype.hasobject]
+    costly.update(_used_in_full(foreign, counted, order))
     costly = {node for node in costly if 0 not in node.shape}
     used = topological(roots, lambda node: node not in costly and type(node) is not Fallback)
     return [node for node in used if node in costly]
@@ -38,14 +37,13 @@ def worth_keeping(roots: Sequence[Node], counted: Sequence[Node]) -> list[Node]:
 
 def worth_keeping_decoded(masks: Sequence[Node], settings: Settings) -> list[Node]:
     """Return the sources that counting some masks decodes whole, where keeping them beats decoding them to select."""
-    order = topological(masks)
-    sources = [node for node in order if isinstance(node, Source) and node.params.reader.decodes]
-    if not sources or not settings.local:
+    if not settings.local:
         return []
-    demands, found, taken = demands_of(masks, order), list[Node](), 0
-    for node in sources:
-        if node.device != CPU or node not in demands or demands[node] not in (None, whole(node.extents)):
-            continue
+    order = topological(masks)
+    sources = [node for node in order if isinstance(node, Source) and node.params.reader.decodes and node.device == CPU]
+    found: list[Node] = []
+    taken = 0
+    for node in _used_in_full(sources, masks, order):
         nbytes = math.prod(node.extents) * node.dtype.itemsize
         again = Saving("it would be decoded again", nbytes * cost_model.read_byte(node.params.reader))
         # What is selected may be as large, and needs room too.
@@ -53,6 +51,12 @@ def worth_keeping_decoded(masks: Sequence[Node], settings: Settings) -> list[Nod
             found.append(node)
             taken += nbytes
     return found
+
+
+def _used_in_full(nodes: Sequence[Node], roots: Sequence[Node], order: Sequence[Node]) -> list[Node]:
+    """Return those of some nodes of which the roots need every element. To keep another would compute the rest."""
+    demands = demands_of(roots, order) if nodes else {}
+    return [node for node in nodes if node in demands and demands[node] in (None, whole(node.extents))]
 
 
 def _is_short_selection(node: Node) -> bool:

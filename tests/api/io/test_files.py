@@ -87,7 +87,7 @@ def test_corrupt_source_is_named_and_the_old_target_stays(tmp_path, save, load):
     save(lazy(-VALUES), tmp_path / "a")
     (tmp_path / "source/c/2/1").write_bytes(b"damaged")
     before = tree(tmp_path)
-    with pytest.raises(StorageError, match=r"source.c.2.1"):
+    with pytest.raises(StorageError, match=r"source.c[/\\]2[/\\]1"):
         save(xp.from_zarr(tmp_path / "source", chunks=5), tmp_path / "a", overwrite=True)
     assert tree(tmp_path) == before
 

@@ -111,5 +111,5 @@ def test_a_damaged_chunk_is_named(tmp_path, kind, damage):
     else:
         os.truncate(chunk, {"empty": 0, "header": 10, "half": chunk.stat().st_size // 2}[damage])
     time.sleep(0.02)
-    with pytest.raises(StorageError, match=r"c.1.0"):
+    with pytest.raises(StorageError, match=r"c[/\\]1[/\\]0"):
         reader.read(whole(values.shape))

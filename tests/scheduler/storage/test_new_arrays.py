@@ -291,7 +291,7 @@ def test_zarr_written_by_default_notices_a_flipped_bit(tmp_path):
     stored = bytearray((tmp_path / "a/c/0/0").read_bytes())
     stored[60] ^= 1
     (tmp_path / "a/c/0/0").write_bytes(stored)
-    with pytest.raises(StorageError, match=r"c.0.0: "):
+    with pytest.raises(StorageError, match=r"c[/\\]0[/\\]0: "):
         open_zarr(tmp_path / "a").read(whole(VALUES.shape))
 
 

@@ -115,7 +115,7 @@ def test_failed_fetch_is_raised_only_by_the_read_that_needs_it():
     reader, regions, store.gets = open_zarr(store), cells(VALUES.shape, (4, 16)), []
     with reader.read_ahead(regions, 2**30):
         read_all(reader, regions[:3])
-        with pytest.raises(StorageError, match=r"c.3.0: bad sector"):
+        with pytest.raises(StorageError, match=r"c[/\\]3[/\\]0: bad sector"):
             reader.read(regions[3])
 
 

@@ -1,5 +1,6 @@
 """A Client's own methods on lazy arrays: nothing waits, and Dask's tools see all that runs."""
 
+import asyncio
 import gc
 import subprocess
 import sys
@@ -129,6 +130,20 @@ def test_no_worker_drives_the_run(client, tmp_path, start):
     future.result()
     assert 90 <= len(tally.calls) <= 90 + tally.workers.count(lost)
     assert np.sum(zarr.open_array(tmp_path / "out")[...] if start == "written" else future.result()) == 4005
+
+
+@pytest.mark.parametrize("start", STARTS.values(), ids=STARTS)
+def test_work_is_done_once_though_graphs_reach_the_scheduler_late(client, tmp_path, start):
+    handlers = client.cluster.scheduler.stream_handlers
+    update_graph = handlers["update-graph"]
+
+    async def late(**message):
+        await asyncio.sleep(0.3)
+        await update_graph(**message)
+
+    handlers["update-graph"] = late
+    wait(start(client, counted(tally := Tally(), 12), tmp_path / "out"))
+    assert len(tally.calls) == 12
 
 
 @pytest.mark.usefixtures("unmerged")

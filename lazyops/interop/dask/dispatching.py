@@ -76,14 +76,20 @@ class Dispatcher:
                 return self._client.sync(on_worker.wanted_state, self._client.scheduler, key)  # type: ignore[no-any-return]
         return None
 
+    def _arrives(self, key: str, futures: Sequence[Any]) -> bool:
+        """Wait until the scheduler wants a key that was sent. Return False if its graph's futures end without it."""
+        pauses = _pauses()
+        while not self._state_of(key):
+            if self._client.status != "running" or all(future.done() for future in futures):
+                return False
+            time.sleep(next(pauses))
+        return True
+
     def _drive(self, futures: list[Any], batch: Batch, key: str, presence: Any) -> None:
         """Wait until the scheduler wants a batch, serve it from the client, and tell the batch's task the outcome."""
         client, pauses = self._client, _pauses()
-        # Dask does not need the batch if it has the results of an earlier call.
-        while not self._state_of(key):
-            if client.status != "running" or all(future.done() for future in futures):
-                return
-            time.sleep(next(pauses))
+        if not self._arrives(key, futures):  # Dask does not need the batch if it has the results of an earlier call.
+            return
         futures.clear()
 
         def goes_on() -> bool:
@@ -109,7 +115,10 @@ class Dispatcher:
         if len(nodes := _results(batch)) < len(batch.requests):
             return _Outcome(serve(batch.requests, {"scheduler": self._client})), None
         graph = driver.start_computing(nodes, self._client, key := batch_key())
-        return _Outcome(key=key), self._client.get(graph, key, sync=False)
+        future = self._client.get(graph, key, sync=False)
+        # The outcome could overtake the graph, and the batch's task would then compute it all again.
+        self._arrives(key, [future])
+        return _Outcome(key=key), future
 
 
 def _results(batch: Batch) -> dict[str, Node]:

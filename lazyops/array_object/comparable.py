@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from lazyops.array_object.operands import node_of, operand_beside
-from lazyops.ir.errors import DTypeError
 from lazyops.ir.node import Node
-from lazyops.ops.promotion import as_dtype, promote
+from lazyops.ops.promotion import as_dtype, promote, promote_alike
 from lazyops.primitives import build
 
 
 def promoted(op: str, left: Node, right: Node) -> tuple[Node, Node]:
     """Return two arrays on one device, cast to their common dtype."""
     build.same_device(op, (left, right))
-    if {left.dtype.kind, right.dtype.kind} == {"m", "M"}:  # NumPy promotes these, but only for their sum.
-        raise DTypeError(f"{op}: {left.dtype} cannot be compared with {right.dtype}: one is a date, one a duration.")
-    dtype = promote(op, (left.dtype, right.dtype))
+    dtype = promote_alike(op, (left.dtype, right.dtype))
     return build.cast(left, dtype), build.cast(right, dtype)
 
 

@@ -55,6 +55,13 @@ def promote(op: str, kinds: Sequence[Kind]) -> DType:
         raise DTypeError(f"{op}: {describe(distinct)} have no common dtype.") from None
 
 
+def promote_alike(op: str, kinds: Sequence[Kind]) -> DType:
+    """Return the dtype for operands that are joined or compared. NumPy promotes a date with a duration only to add."""
+    if {"m", "M"} <= {default_dtype(kind).kind for kind in kinds}:
+        raise DTypeError(f"{op}: {describe(dict.fromkeys(kinds))} do not mix: one is a date, one a duration.")
+    return promote(op, kinds)
+
+
 def as_dtype(op: str, operand: Operand, dtype: DType, device: str) -> Node:
     """Return an operand as a node of this dtype. A scalar is placed on the device."""
     if isinstance(operand, Node):

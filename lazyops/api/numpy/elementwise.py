@@ -21,6 +21,7 @@ from lazyops.api.standard.manipulation import broadcast_arrays
 from lazyops.api.standard.sorting import searchsorted
 from lazyops.array_object.array import Array
 from lazyops.ir.errors import DTypeError, ShapeError
+from lazyops.ops.promotion import promote_alike
 from lazyops.primitives.byte_order import ordered_dtype
 
 
@@ -81,7 +82,11 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
         raise ShapeError(f"select: there are {len(conditions)} conditions for {len(choices)} choices.")
     if wrong := [condition.dtype for condition in conditions if condition.dtype != bool]:
         raise DTypeError(f"select: conditions must be boolean, not {wrong[0]}.")
-    result = asarray(lazy_or_scalar(default), dtype=result_type(*choices, lazy_or_scalar(default)))
+    default = lazy_or_scalar(default)
+    dtype = promote_alike(
+        "select", [each.dtype if isinstance(each, Array) else type(each) for each in (*choices, default)]
+    )
+    result = asarray(default, dtype=dtype)
     for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
         result = searching.where(condition, choice, result)
     return result

@@ -18,7 +18,7 @@ from lazyops.ir.leaves import INDEX
 from lazyops.ir.node import Node
 from lazyops.ir.transfer import transfer
 from lazyops.ir.view import span
-from lazyops.ops.promotion import promote
+from lazyops.ops.promotion import promote_alike
 from lazyops.primitives import build
 
 MOST_UNSTACKED = 10**6
@@ -82,7 +82,7 @@ def _promoted(op: str, arrays: Iterable[Array]) -> list[Node]:
     nodes = [node_of(op, array) for array in arrays]
     if not nodes:
         raise ShapeError(f"{op} needs at least one array.")
-    dtype = promote(op, [node.dtype for node in nodes])
+    dtype = promote_alike(op, [node.dtype for node in nodes])
     return [build.cast(node, dtype) for node in nodes]
 
 

@@ -11,7 +11,7 @@ from lazyops.ir import dims
 from lazyops.ir.errors import ShapeError
 from lazyops.ir.view import span
 from lazyops.ops import OPS, apply
-from lazyops.ops.promotion import BOOL, as_dtype, kind_of, promote
+from lazyops.ops.promotion import BOOL, as_dtype, kind_of, promote_alike
 from lazyops.primitives import build
 
 MOST_DIFFERENCES = 10_000
@@ -98,7 +98,7 @@ def diff(
     if n == 0:
         return Array(node)
     operands = [operand_beside("diff", part, node.dtype) for part in (prepend, Array(node), append) if part is not None]
-    dtype = promote("diff", [kind_of(operand) for operand in operands])
+    dtype = promote_alike("diff", [kind_of(operand) for operand in operands])
     parts = [as_dtype("diff", operand, dtype, node.device) for operand in operands]
     edge = with_length(node.shape, axis, 1)
     node = build.concat("diff", [part if part.ndim else build.broadcast_to("diff", part, edge) for part in parts], axis)

@@ -173,7 +173,10 @@ def _variance(grouping: Grouping, x: Node, skips_nan: bool, ddof: float) -> Node
 
 
 def _sum_or_mean_of_times(grouping: Grouping, x: Node, name: str, skips_nan: bool) -> Node:
-    """Return a sum or a mean of ticks. The mean is rounded down; half-words are summed so as not to overflow."""
+    """Return a sum or a mean of ticks. Half-words are summed so as not to overflow.
+
+    A mean of dates is rounded down, and one of durations towards zero.
+    """
     gaps = apply(OPS["not_equal"], x, x)
     ticks = apply(OPS["where"], gaps, 0, build.cast(x, INDEX))
     count = _count(grouping, x)
@@ -185,7 +188,9 @@ def _sum_or_mean_of_times(grouping: Grouping, x: Node, name: str, skips_nan: boo
         )
         divisor = Array(apply(OPS["maximum"], count, 1))
         quotient, rest = Array(high) // divisor, Array(high) % divisor
-        result = (quotient * _HALF_WORD + (rest * _HALF_WORD + Array(low)) // divisor)._node
+        rest = rest * _HALF_WORD + Array(low)
+        mean = quotient * _HALF_WORD + rest // divisor
+        result = (mean + ((mean < 0) & (rest % divisor != 0)) if x.dtype.kind == "m" else mean)._node
     result = build.cast(result, x.dtype)
     if name == "mean":
         result = _fill_where(apply(OPS["equal"], count, 0), missing_value(x.dtype), result)

@@ -142,6 +142,9 @@ class Quantiles:
         low, high = (xp.astype(each, self.dtype, copy=False) for each in neighbours)
         if self.averages and self.dtype.kind == "f":
             inner = (xp.astype(low, np.promote_types(self.dtype, np.float32), copy=False) + high) / 2
+        elif self.averages and self.dtype.kind == "m":  # Rounded towards zero, with no sum that could overflow.
+            half = (high - low) // 2
+            inner = xp.where(low + half < xp.zeros_like(low), high - half, low + half)
         else:
             share = find_share()
             inner = xp.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))

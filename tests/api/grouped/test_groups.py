@@ -93,6 +93,12 @@ def test_datetimes_with_gaps_and_an_empty_group(func, expected):
     assert_eq(got, np.array(expected, "M8[ns]"))
 
 
+def test_means_of_durations_are_rounded_as_in_numpy():
+    durations = np.array([[-3, -4], [3, 4], [-1, 0], [-2, -4], [-(2**40), -1]], "m8[s]")
+    got = xp.reduce_by(xp.from_array(durations.ravel(), 3), np.arange(10) // 2, func="mean")
+    assert_eq(got, durations.mean(axis=1))
+
+
 @pytest.mark.parametrize(
     ("func", "expected"),
     [("sum", 0.0), ("prod", 1.0), ("mean", np.nan), ("max", np.nan), ("argmax", -1), ("all", True)],

@@ -127,6 +127,17 @@ def test_medians_skip_missing_durations(length):
         assert np.isnat(xp.median(xp.asarray(a)).compute())
 
 
+@pytest.mark.parametrize("length", [4, 1_000])
+def test_medians_of_durations_are_rounded_as_in_numpy(length):
+    a = np.random.default_rng(0).integers(-5_000, 5_000, (12, length)).astype("m8[s]")
+    with dask.config.set(SMALL):
+        assert_same(xp.median(xp.asarray(a), axis=1).compute(), np.median(a, axis=1))
+
+
+def test_median_of_durations_whose_sum_overflows():
+    assert xp.median(xp.asarray(np.array([2**62, 2**62 + 5], "m8[ns]"))).compute() == np.timedelta64(2**62 + 2, "ns")
+
+
 def test_medians_of_objects():
     x = xp.asarray(np.array([[3, np.nan, 1.0, 8], [1, 2, 4, 9]], object), chunks=2)
     assert xp.nanmedian(x, axis=1).compute().tolist() == [3, 3]

@@ -55,3 +55,11 @@ def test_strided_ranks_are_merged_many_at_a_time(monkeypatch):
         found = xp.argsort(xp.asarray(a, chunks=100_000))[::100].compute(num_workers=2)
     np.testing.assert_array_equal(found, np.argsort(a)[::100])
     assert 0 < len(merges) < 200
+
+
+def test_a_search_shares_a_small_budget_between_the_values_and_the_table():
+    rng = xp.random.default_rng(0)
+    values, table = (rng.integers(0, 10**9, length, chunks=100_000) for length in (1_000_000, 3_000_000))
+    plan = xp.explain(xp.sum(xp.isin(values, table)), memory="6MB", num_workers=1)
+    (search,) = [stage for stage in plan.stages if "isin" in str(stage)]
+    assert search.spill_bytes_read < 200 * table.nbytes  # Beside the longest pieces of the table, it is 700 times.

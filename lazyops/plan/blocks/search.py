@@ -25,6 +25,7 @@ from lazyops_scheduler.operators.base import Operator, operators_under
 from lazyops_scheduler.operators.fused import Fused
 from lazyops_scheduler.operators.linalg.matmul import MatrixProducts
 from lazyops_scheduler.operators.movement.concat import Concatenated
+from lazyops_scheduler.operators.ordering.lookup import Lookups
 from lazyops_scheduler.operators.read import Load, Read
 from lazyops_scheduler.plan.pipelines import Sink
 from lazyops_scheduler.storage.arrays.memory import MemoryReader, Parameter
@@ -279,10 +280,13 @@ class _Search:
         caps: list[tuple[int, int | None]] = (
             [(rank - 1, _LEAST_ROW), *((axis, _LEAST_FOLDED) for axis in reduced)] if reduced else []
         )
-        factors = [1] * rank
+        factors, last = [1] * rank, limit
+        if len(self.space.roots) == 1 and isinstance(self.space.roots[0], Lookups):
+            # Each side is read again for every block of the other, so the table leaves half the memory to the values.
+            last = limit._replace(memory=(self.cost().memory + limit.memory) // 2)
         for axis, most in [*caps, *((axis, None) for axis in reversed(range(rank)))]:
             self.grid[axis] = base[axis]
-            factors[axis] = max(factors[axis], self.widened(axis, limit, most))
+            factors[axis] = max(factors[axis], self.widened(axis, last if axis == rank - 1 else limit, most))
             self.grid[axis] = base[axis].merged(factors[axis])
         for axis in range(rank):
             cells, others = self.grid[axis].cells, cell_count(self.grid) // self.grid[axis].cells

@@ -9,6 +9,7 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Hints, Region, extents
+from lazyops_scheduler.kernels import integer_products
 from lazyops_scheduler.kernels.llvm import products as compiled
 from lazyops_scheduler.operators.base import Operator, Placing, reshaped_view
 from lazyops_scheduler.operators.context import Context
@@ -33,10 +34,18 @@ def _suits_blas(block: Block) -> bool:
 
 def _product(left: Block, right: Block) -> Block:
     """Return a product, leaving other threads free to run. `matmul` holds the GIL for a small result, and `dot` not."""
+    if left.dtype.kind in "biu":
+        return integer_products.multiply(left, right)
     is_plain = left.ndim == 2 and left.dtype.kind == "f" and left.flags.forc and right.flags.forc
     is_long = left.shape[-1] > _HOLDS_GIL and left.shape[-2] * right.shape[-1] <= _HOLDS_GIL
     product: Block = np.dot(left, right) if is_plain and is_long else np.matmul(left, right)
     return product
+
+
+def _converted_bytes(product: Operator, rows: int, columns: int, inner: int) -> int:
+    """Return what one matrix product holds in other dtypes than its own."""
+    is_integer = product.dtype.kind in "biu" and product.device is HOST
+    return integer_products.workspace(rows, columns, inner) if is_integer else 0
 
 
 class MatrixProducts(Operator):
@@ -124,7 +133,8 @@ class MatrixProducts(Operator):
         itemsize = 4 if self.dtype == bool and self.device is not HOST else self.wide.itemsize
         selecting = 8 * inner if len(self.inputs) > 2 else 0  # The positions that a mask selects.
         operands = (rows + columns) * inner * (2 if selecting and self.device is not HOST else 1)
-        return math.prod(batch) * (copies * rows * columns + operands) * itemsize + selecting
+        converted = _converted_bytes(self, rows, columns, inner)
+        return math.prod(batch) * ((copies * rows * columns + operands) * itemsize + converted) + selecting
 
 
 class ShortProducts(Placing):
@@ -150,6 +160,8 @@ class ShortProducts(Placing):
     @np.errstate(all="ignore")
     def make(self, region: Region, context: Context, out: Block | None) -> Block:
         left, right = (context.pull(operand, self.followed(at, region)) for at, operand in enumerate(self.inputs))
+        if not self.is_compiled and self.dtype.kind in "iu":
+            return integer_products.multiply(left, right)
         if not self.is_compiled:
             usable = out if out is not None and _suits_blas(out) else None
             product: Block = np.matmul(for_blas(left), for_blas(right), out=usable)
@@ -163,4 +175,5 @@ class ShortProducts(Placing):
 
     def scratch(self, block: Extents) -> int:
         *batch, rows, columns = block
-        return math.prod(batch) * (rows * columns + (rows + columns) * self.inner) * self.dtype.itemsize
+        converted = 0 if self.is_compiled else _converted_bytes(self, rows, columns, self.inner)
+        return math.prod(batch) * ((rows * columns + (rows + columns) * self.inner) * self.dtype.itemsize + converted)

@@ -7,11 +7,12 @@ graph does not grow with the number of groups, and a block goes only to the chun
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from lazyops.api.grouped.side_by_side import padded_sets
 from lazyops.api.order_statistics.quantiles import Quantiles, are_short, quantiles_for, unweighted
 from lazyops.array_object.arranging import flatten
 from lazyops.array_object.array import Array
@@ -21,9 +22,6 @@ from lazyops.ir.node import Node
 from lazyops.ops import OPS, apply
 from lazyops.primitives import build
 from lazyops_scheduler.program import Block, DType
-
-_MOST_PADDED = 1.25
-"""How many elements may be sorted for each one that there is."""
 
 
 def quantiles_by(
@@ -36,19 +34,17 @@ def quantiles_by(
     """
     node = node_of(op, x)
     quantiles, kept = quantiles_for(op, node.dtype, q, method), [at for at in range(node.ndim) if at not in axes]
-    flat = labels.reshape(-1)
-    order = np.argsort(flat, kind="stable")[np.count_nonzero(flat < 0) :]
-    sizes = np.bincount(flat[order], minlength=size)
-    starts = np.cumsum(sizes) - sizes
     across = math.prod(node.extents[axis] for axis in axes[labels.ndim :])
+
+    def is_sorted_whole(width: int) -> bool:
+        return are_short(width * across, node) and not node.dtype.hasobject
+
     parts, members = [], []
-    for groups in _sets_of_like_size(sizes if across else sizes[:0], node, across):
-        widths = sizes[groups, None]
-        places = order[starts[groups, None] + np.minimum(np.arange(widths.max()), widths - 1)]
+    for groups, widths, places in padded_sets(labels.reshape(-1), is_sorted_whole) if across else ():
         lines = _side_by_side(op, node, axes, np.unravel_index(places, labels.shape))
         parts.append(_of_padded(op, lines, len(kept), widths, quantiles))
         members.append(groups)
-    if not (across and sizes.all()):
+    if not across or sum(map(len, members)) < size:
         nothing = build.full(
             op, (*(node.shape[at] for at in kept), 1, len(quantiles.fractions)), False, np.dtype(bool), node.device
         )
@@ -61,17 +57,6 @@ def quantiles_by(
     places = np.full(size, len(found))
     places[found] = np.arange(len(found))
     return Array(select(joined, (..., places, slice(None))))
-
-
-def _sets_of_like_size(sizes: Block, node: Node, across: int) -> Iterator[Block]:
-    """Yield the groups that have elements, in sets that need little padding. One that is too long to sort is alone."""
-    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    while len(order):
-        widest, count = int(sizes[order[0]]), 1
-        if are_short(widest * across, node) and not node.dtype.hasobject:
-            count = int(np.count_nonzero(widest * np.arange(1, len(order) + 1) <= _MOST_PADDED * sizes[order].cumsum()))
-        yield np.sort(order[:count])
-        order = order[count:]
 
 
 def _side_by_side(op: str, node: Node, axes: Sequence[int], places: Sequence[Block]) -> Node:

@@ -63,7 +63,7 @@ def reduce(original: Any, /, groupby: Any, func: Callable[..., Any], dim: Any = 
     if options.get("axis", 0) is None:
         del options["axis"]
     obj, reduced = groupby._original_obj, _reduced_dims(groupby, dim)
-    if group_scans.is_scan_by_lazy_labels(groupby, func, reduced, options):
+    if group_scans.takes(groupby, func, reduced, options):
         return group_scans.scan(groupby, func, **_without(options, "shortcut"))
     if name is None or reduced is None or not set(options) <= {*_OPTIONS[name], *_SHARED_OPTIONS}:
         return original(groupby, func, dim, **options)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lazyops_scheduler.program import Block
 
-_LEAST_SIDE = 8
+_LEAST_SIDE = 4
 """With a shorter side, converting the factors costs more than BLAS saves."""
 
 

@@ -15,8 +15,9 @@ from lazyops.ir.marks import Deferred
 from lazyops.ir.node import Facts, Node, Planner
 from lazyops.ir.rewrite import rewrite
 from lazyops.ir.walk import topological
+from lazyops_scheduler.kernels.words import word_count
 from lazyops_scheduler.operators.base import Operator
-from lazyops_scheduler.operators.ordering.distinct import ENTRY_BYTES, ROWS, DistinctCounts, Occurrences
+from lazyops_scheduler.operators.ordering.distinct import ENTRY_BYTES, DistinctCounts, Occurrences, table_rows
 from lazyops_scheduler.program import Block
 
 _MOST_VALUES = 2**17
@@ -26,7 +27,7 @@ _LEAST_REPEATS = 2
 
 @dataclass(frozen=True)
 class Room(dims.Atom):
-    """How many distinct values a task has room for. A run fills it in before anything else."""
+    """How many distinct values of one word a task has room for. A run fills it in before anything else."""
 
     def bounds(self) -> dims.Interval:
         return 1, _MOST_VALUES
@@ -40,7 +41,7 @@ class DistinctParams(NamedTuple):
 class Distinct(Node):
     """A table with a column for each distinct value in ascending order, and then zeros.
 
-    Its rows are the values' bits, their first positions in C order and their counts. It is all zeros if there are more
+    Its rows are the values' words, their first positions in C order and their counts. It is all zeros if there are more
     values than `most`, or if there is a NaN and not `equal_nan`.
     """
 
@@ -52,11 +53,13 @@ class Distinct(Node):
     @classmethod
     def of(cls, x: Node, equal_nan: bool) -> Node:
         """Return the widest table that the budget will allow and that could be quicker than a sort."""
-        most = dims.minimum(dims.from_atom(Room()), x.size // _LEAST_REPEATS + 1)
+        room = (dims.from_atom(Room()) - 1) // word_count(x.dtype) + 1
+        most = dims.minimum(room, x.size // _LEAST_REPEATS + 1)
         return cls.intern((x,), DistinctParams(most, equal_nan))
 
     def infer(self) -> Facts:
-        return Facts((ROWS, self.params.most), INDEX, (None, None), self.inputs[0].device)
+        (x,) = self.inputs
+        return Facts((table_rows(x.dtype), self.params.most), INDEX, (None, None), x.device)
 
     def of_nothing(self) -> Block | None:
         return np.zeros((), INDEX) if 0 in self.inputs[0].shape else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +21,13 @@ from lazyops.ir.node import CPU, Length, Node, Opaque
 from lazyops.ops.promotion import BOOL, SCALAR_TYPES
 from lazyops.ops.terms import Term, call
 from lazyops.primitives import build
+from lazyops.primitives.apply import pure
 from lazyops.primitives.contract import Contract, ContractParams
 from lazyops.primitives.distinct import Distinct, Fallback
 from lazyops.primitives.group_reduce import GroupParams, GroupReduce
-from lazyops.primitives.reinterpret import Reinterpret, ReinterpretParams
 from lazyops.primitives.scan import Scan, ScanParams
-from lazyops_scheduler.program import DType
+from lazyops_scheduler.kernels.words import from_words
+from lazyops_scheduler.program import Block, DType
 
 _LEAST_COUNTED = 2**17
 """Fewer elements are sorted in less time than it takes to plan a count."""
@@ -129,8 +130,8 @@ class _Counted:
 
     def __init__(self, op: str, x: Node, equal_nan: bool) -> None:
         self.op, self.x = op, x
-        self.table = Distinct.of(x, equal_nan)
-        counts = Term(build.index(self.table, (2,)))
+        self.table = Distinct.of(build.cast(x, np.dtype(np.float32)) if x.dtype == np.float16 else x, equal_nan)
+        counts = Term(build.index(self.table, (-1,)))
         self.found = dims.from_atom(Length((counts > 0).node))
         self.arguments = op, equal_nan, dims.from_atom(Length(build.span((counts < 1).node, 0, 0, 1)))
         self.runs = dims.from_atom(Length(self._by_sorting("begins", self.arguments[-1] * x.size, BOOL)))
@@ -144,21 +145,28 @@ class _Counted:
         return build.span(build.index(self.table, (row,)), 0, 0, self.found)
 
     def _values(self) -> Node:
-        bits = build.cast(self._row(0), np.dtype(f"i{self.x.dtype.itemsize}"))
-        return bits if bits.dtype == self.x.dtype else Reinterpret.intern((bits,), ReinterpretParams(self.x.dtype))
+        words = build.permute(build.span(build.slice_axis(self.table, 0, stop=-2), 1, 0, self.found), (1, 0))
+        dtype = self.table.inputs[0].dtype
+        return build.cast(build.apply(self.op, _reader_of(dtype), [words], [1], [((), dtype)])[0], self.x.dtype)
 
     def values(self) -> Node:
         return build.concat(self.op, [self._values(), self._by_sorting("values", self.runs, self.x.dtype)], 0)
 
     def indices(self) -> Node:
-        return build.concat(self.op, [self._row(1), self._by_sorting("indices", self.runs, INDEX)], 0)
+        return build.concat(self.op, [self._row(-2), self._by_sorting("indices", self.runs, INDEX)], 0)
 
     def counts(self) -> Node:
-        return build.concat(self.op, [self._row(2), self._by_sorting("counts", self.runs, INDEX)], 0)
+        return build.concat(self.op, [self._row(-1), self._by_sorting("counts", self.runs, INDEX)], 0)
 
     def inverse(self) -> Node:
         operands = [self.x, self._values(), self._by_sorting("inverse", self.arguments[-1] * self.x.size, INDEX)]
         return build.deferred(_either_inverse, operands, (self.op,), self.x.shape, INDEX)
+
+
+@functools.cache
+def _reader_of(dtype: DType) -> Callable[[Block], Block]:
+    """Return the function from words to values. It is the same for each call, so that a plan can be used again."""
+    return pure(lambda words: from_words(words, dtype))
 
 
 def _part_of_runs(x: Node, op: str, equal_nan: bool, is_wanted: int, part: str, dtype: DType) -> Node:
@@ -177,7 +185,7 @@ def _unique(op: str, x: Node, equal_nan: bool = False) -> _Runs | _Narrow | _Cou
     if x.device == CPU and x.dtype.isnative and not (isinstance(x.size, int) and x.size < _LEAST_COUNTED):
         if x.dtype.kind in "biu" and x.dtype.itemsize <= 2:
             return _Narrow(op, x)
-        if x.dtype.kind in "iufmM" and x.dtype.itemsize in (4, 8):
+        if (x.dtype.kind in "iufmM" and x.dtype.itemsize <= 8) or (x.dtype.kind in "SU" and x.dtype.itemsize):
             return _Counted(op, x, equal_nan)
     return _Runs(op, flatten(op, x), equal_nan)
 

@@ -8,6 +8,7 @@ import lazyops as xp
 import lazyops.da as da
 from lazyops.api.standard import sets
 from lazyops.plan.lowering import sorting
+from lazyops_scheduler.kernels import words
 
 SHAPE, CHUNKS = (150, 131), ((7, 90, 53), (100, 31))
 
@@ -45,7 +46,9 @@ def sorts(monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", ["interpreter", "llvm"])
-@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i2", "i4", "u4", "u8", "f4", "f8", "M8[s]"])
+@pytest.mark.parametrize(
+    "dtype", ["?", "i1", "u2", "i2", "i4", "u4", "u8", "f2", "f4", "f8", "M8[s]", "S5", "U5", "U21"]
+)
 def test_few_values_are_counted_and_not_sorted(dtype, kernel, sorts):
     a = _values(dtype, 3000)
     with dask.config.set({"lazyops.block-size": 40_000, "lazyops.kernel": kernel}):
@@ -56,13 +59,24 @@ def test_few_values_are_counted_and_not_sorted(dtype, kernel, sorts):
 @pytest.mark.parametrize("kernel", ["interpreter", "llvm"])
 @pytest.mark.parametrize(
     ("dtype", "kinds", "gaps", "memory"),
-    [("i8", 10**9, False, "1GB"), ("f8", 9, True, "1GB"), ("f4", 9000, False, "4MB")],
+    [("i8", 10**9, False, "1GB"), ("f8", 9, True, "1GB"), ("f4", 9000, False, "4MB"), ("U9", 10**8, False, "1GB")],
 )
 def test_what_the_count_cannot_hold_is_sorted(dtype, kinds, gaps, memory, kernel, sorts):
     a = _values(dtype, kinds, gaps)
     with dask.config.set({"lazyops.block-size": 40_000, "lazyops.kernel": kernel}):
         _assert_numpys(xp.unique_all(xp.asarray(a, chunks=CHUNKS)), a, equal_nan=False, memory=memory)
     assert a.size in sorts
+
+
+@pytest.mark.parametrize("dtype", ["S9", "U9"])
+@pytest.mark.parametrize("collides", [False, True])
+def test_strings_that_are_nearly_the_same_stay_apart(dtype, collides, monkeypatch):
+    if collides:
+        monkeypatch.setattr(words, "_hashes", lambda rows: rows[:, 0].astype(np.uint64) % np.uint64(2))
+    labels = np.array(["", " ", "a", "a\0b", "a\0\0b", "\0a", "station_1", "station_2", "station_"], dtype)
+    a = np.random.default_rng(0).choice(labels, SHAPE)
+    with dask.config.set({"lazyops.kernel": "llvm"}):
+        _assert_numpys(xp.unique_all(xp.asarray(a, chunks=CHUNKS)), a, equal_nan=False)
 
 
 @pytest.mark.parametrize("least", [-5, 3, 100])

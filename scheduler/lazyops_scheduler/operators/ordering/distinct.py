@@ -10,18 +10,22 @@ import numpy as np
 
 from lazyops_scheduler.devices import HOST
 from lazyops_scheduler.geometry.grids import Cuts, Extents, Region
+from lazyops_scheduler.kernels import words
 from lazyops_scheduler.kernels.llvm.ordering import distinct as compiled
 from lazyops_scheduler.kernels.reducers.base import INDEX
 from lazyops_scheduler.operators import array_api
 from lazyops_scheduler.operators.base import Operator
 from lazyops_scheduler.operators.context import Context
 from lazyops_scheduler.operators.reduction.folds import Fold
-from lazyops_scheduler.program import Block, Engine, State
+from lazyops_scheduler.program import Block, DType, Engine, State
 
-ROWS = 3
-"""Of the table that the fold makes: the bits of the values, where each first occurs, and how often."""
 ENTRY_BYTES = 256
-"""The most that a task holds for each value that it has room for: a hash table, two states and their merge."""
+"""The most that a task holds for each word of the values that it has room for: a hash table, two states and a merge."""
+
+
+def table_rows(dtype: DType) -> int:
+    """Return how many rows the fold's table has: the words of the values, where each first occurs, and how often."""
+    return words.word_count(dtype) + 2
 
 
 class DistinctCounts(Fold):
@@ -56,8 +60,8 @@ class DistinctCounts(Fold):
         return self.kept((values[places], firsts[places], counts[places]))
 
     def finish(self, state: State, axes: Sequence[int]) -> Block:
-        table = np.zeros((ROWS, self.room), INDEX)
-        table[:, : len(state[0])] = state[0].view(f"i{state[0].itemsize}"), *state[1:]
+        table = np.zeros((table_rows(state[0].dtype), self.room), INDEX)
+        table[:, : len(state[0])] = *words.to_words(state[0]).T, *state[1:]
         return table
 
 
@@ -68,19 +72,21 @@ class Occurrences(Operator):
     folds: Sequence[DistinctCounts]
 
     def __init__(self, operand: Operator, fold: DistinctCounts, engine: Engine) -> None:
-        rank = len(operand.shape)
+        rank, rows = len(operand.shape), table_rows(operand.dtype)
         self.axes, self.folds, self.engine = tuple(range(rank)), [fold], engine
-        self.cost = (4 if engine == "llvm" else 30) / (ROWS * fold.room)
-        grain = (*(None,) * rank, Cuts.whole(ROWS), Cuts.whole(fold.room))
-        super().__init__((*operand.shape, ROWS, fold.room), INDEX, [operand], [self.axes], grain)
+        self.cost = (4 if engine == "llvm" else 30) / (rows * fold.room)
+        grain = (*(None,) * rank, Cuts.whole(rows), Cuts.whole(fold.room))
+        super().__init__((*operand.shape, rows, fold.room), INDEX, [operand], [self.axes], grain)
 
     def bulk(self, block: Extents) -> int:
         return math.prod(block[:-2])
 
     def scratch(self, block: Extents) -> int:
-        itemsize = self.inputs[0].dtype.itemsize
-        each = itemsize if self.engine == "llvm" else 4 * itemsize + 34
-        return self.bulk(block) * each + self.shape[-1] * ENTRY_BYTES
+        dtype = self.inputs[0].dtype
+        count = words.word_count(dtype)
+        each = dtype.itemsize if self.engine == "llvm" else 4 * dtype.itemsize + 34
+        each = 40 * count + 50 if dtype.kind in "SU" else each
+        return self.bulk(block) * each + self.shape[-1] * count * ENTRY_BYTES
 
     def produce(self, region: Region, context: Context, into: Sequence[Any]) -> tuple[list[Block], list[State]]:
         (fold,), (operand,), notes = self.folds, self.inputs, context.notes(self)
@@ -91,9 +97,10 @@ class Occurrences(Operator):
             notes["too many"] = True
             return [], [nothing]
         vector = np.ascontiguousarray(context.pull(operand, region[:-2])).reshape(-1)
+        count = words.distinct_strings if vector.dtype.kind in "SU" else compiled.distinct
         if self.engine != "llvm" or len(vector) > compiled.LONGEST:
             _, firsts, counts = np.unique(vector, return_index=True, return_counts=True)
-        elif (found := compiled.distinct(vector, fold.room, len(total[0]) if total else 0)) is not None:
+        elif (found := count(vector, fold.room, len(total[0]) if total else 0)) is not None:
             order = np.argsort(vector[found[0]])
             firsts, counts = found[0][order], found[1][order]
         else:

@@ -65,6 +65,8 @@ def reduce(original: Any, /, groupby: Any, func: Callable[..., Any], dim: Any = 
     obj, reduced = groupby._original_obj, _reduced_dims(groupby, dim)
     if group_scans.takes(groupby, func, reduced, options):
         return group_scans.scan(groupby, func, **_without(options, "shortcut"))
+    if name and _leaves_lazy_groups_whole(groupby, dim):
+        return obj.reduce(func, dim, **_without(options, "shortcut", "fill_value"))
     if name is None or reduced is None or not set(options) <= {*_OPTIONS[name], *_SHARED_OPTIONS}:
         return original(groupby, func, dim, **options)
     reduction = _Reduction(groupby, func, name, reduced, options)
@@ -93,6 +95,12 @@ def _without(options: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in keys}
 
 
+def _missing_value(dtype: np.dtype[Any]) -> Any:
+    """Return NaN or NaT, in a dtype that also holds the values of this one."""
+    promoted, missing = dtypes.maybe_promote(np.dtype(float) if dtype.kind == "b" else dtype)
+    return np.array(missing, promoted)
+
+
 def _plain_node(variable: xr.Variable) -> Node | None:
     """Return a lazy variable's node, if another node can take its place in a finished reduction.
 
@@ -102,6 +110,13 @@ def _plain_node(variable: xr.Variable) -> Node | None:
     if not isinstance(data, da.Array) or data._kind is not None or data._held is not None:
         return None
     return data._node if type(data._node) in (Source, Elementwise) and not data._node.symbolic else None
+
+
+def _leaves_lazy_groups_whole(groupby: Any, dim: Any) -> bool:
+    """Return whether a call reduces only dimensions that its lazy labels lack, so that the groups do not matter."""
+    codes, obj = groupby.encoded.codes.variable, groupby._original_obj
+    named = set(dim) if isinstance(dim, (list, tuple, set)) else {dim}
+    return isinstance(codes._data, Array) and named <= set(obj.dims) - set(codes.dims)
 
 
 def _reduced_dims(groupby: Any, dim: Any) -> list[Hashable] | None:
@@ -147,7 +162,7 @@ class _Reduction(NamedTuple):
         if self.name in ("median", "quantile"):
             has_labels = set(self.codes.dims) <= set(self.dims) & set(variable.dims)
             is_lazy = has_lazy_labels or isinstance(variable._data, Array)
-            return has_labels and is_lazy and variable.dtype.kind in "iuf"
+            return has_labels and is_lazy and variable.dtype.kind in ("biufmM" if has_lazy_labels else "iuf")
         if has_lazy_labels:
             return True
         kinds = TAKES[self.name].replace("O", "")  # xarray also counts None as missing.
@@ -268,7 +283,7 @@ class _Reduction(NamedTuple):
         op = self.name if options.get("skipna") is False else f"nan{self.name}"
         reduced = [*codes.dims, *(dim for dim in variable.dims if dim in self.dims and dim not in codes.dims)]
         axes, fill_value = variable.get_axis_num(reduced), options.get("fill_value")
-        missing = np.array(np.nan, dtypes.maybe_promote(variable.dtype)[0]) if fill_value is None else fill_value
+        missing = _missing_value(variable.dtype) if fill_value is None else fill_value
         method = options.get("method", "linear")
         result = quantiles_by(op, variable.data, codes.values, len(self.groupby), axes, q, method, missing)
         result = result.reshape(*result.shape[:-2], *self.sizes.values(), *np.shape(q))
@@ -284,7 +299,4 @@ class _Reduction(NamedTuple):
         is_known = not isinstance(self.codes._data, Array) and set(self.codes.dims) <= set(self.dims)
         if is_known and self._occurring().all():
             return result
-        if fill_value is not None:
-            return reduction(fill_value=fill_value)
-        dtype, missing = dtypes.maybe_promote(np.dtype(float) if result.dtype == bool else result.dtype)
-        return reduction(fill_value=np.array(missing, dtype))
+        return reduction(fill_value=_missing_value(result.dtype) if fill_value is None else fill_value)

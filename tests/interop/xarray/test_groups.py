@@ -151,6 +151,29 @@ def test_order_statistics_by_lazy_labels(grouper, call):
             xr.testing.assert_allclose(got.compute(), call(whole.groupby(zone=grouper)))
 
 
+@pytest.mark.parametrize("dtype", ["?", "m8[s]", "M8[s]"])
+def test_medians_of_booleans_and_times_by_lazy_labels(dtype):
+    labels = np.repeat([0, 1, 3], [9, 8, 9])
+    values = (np.random.default_rng(0).integers(0, 2 if dtype == "?" else 50, (26, 6)) * 2).astype(dtype)
+    lazy = xr.DataArray(xp.from_array(values, 4), {"g": ("t", xp.from_array(labels, 7))}, ("t", "x"))
+    got = lazy.groupby(g=UniqueGrouper(labels=[0, 1, 2, 3])).median().compute()
+    assert got.sel(g=2).isnull().all()
+    for label in (0, 1, 3):
+        want = np.median(values[labels == label].astype(int), axis=0).astype(float if dtype == "?" else dtype)
+        np.testing.assert_array_equal(got.sel(g=label).values, want, strict=True)
+
+
+@pytest.mark.parametrize("name", ["mean", "max", "count", "median", "std", "any"])
+def test_reduction_of_dimensions_that_lazy_labels_lack(name):
+    t = field()
+    for wrap in (lambda t: t, lambda t: t.to_dataset(name="t")):
+        zones = Watched(ZONES)
+        lazy = wrap(lazily(t)).assign_coords(zone=(("y", "x"), xp.from_array(zones, 2)))
+        got = getattr(lazy.groupby(zone=UniqueGrouper(labels=np.unique(ZONES))), name)("time")
+        assert not zones.reads
+        xr.testing.assert_allclose(got.compute(), getattr(wrap(t), name)("time"), atol=1e-5)
+
+
 def test_keywords_of_flox():
     t = field()
     for call in (

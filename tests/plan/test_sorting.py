@@ -63,3 +63,16 @@ def test_a_search_shares_a_small_budget_between_the_values_and_the_table():
     plan = xp.explain(xp.sum(xp.isin(values, table)), memory="6MB", num_workers=1)
     (search,) = [stage for stage in plan.stages if "isin" in str(stage)]
     assert search.spill_bytes_read < 200 * table.nbytes  # Beside the longest pieces of the table, it is 700 times.
+
+
+@pytest.mark.parametrize("step", [1, 7, 5_000])
+@pytest.mark.parametrize("order", [xp.sort, xp.argsort])
+def test_a_merge_loads_about_what_its_plan_says(order, step):
+    x = xp.asarray(np.random.default_rng(0).random(1_000_000))
+    profile = xp.profile(xp.sum(order(x)[::step] * x[::step]), memory="8MB", num_workers=1)
+    assert 0.7 < profile.measured.spill_bytes_read / profile.spill_bytes_read < 1.3
+
+
+def test_a_sort_of_four_budgets_is_sized_for_every_thread():
+    x = xp.cumulative_sum(xp.sort(xp.random.default_rng(0).random(4 * 10**9)))
+    assert "Sized for" not in str(xp.explain(xp.sum(x), memory="8GB", num_workers=64))

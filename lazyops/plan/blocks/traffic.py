@@ -77,6 +77,7 @@ def pulls(
                 if inspects and gather and (named := gather.named_spans(part)) is not None:
                     numbers, each = spread_out(len(named), len(named) if exact and weight == 1 else pieces)
                     parts = [gather.around(part, named[number]) for number in numbers]
+            each *= operator.share_pulled(position, part)
             pending += [(operator.inputs[position], piece, weight * each) for piece in parts]
 
 

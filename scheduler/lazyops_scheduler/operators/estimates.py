@@ -135,6 +135,10 @@ class Estimates:
         """Return whether data decide how little of a demand on an input is pulled."""
         return False
 
+    def share_pulled(self, position: int, region: Region) -> float:
+        """Return about how much of what it `demands` of an input is pulled, where the data decide which part."""
+        return 1.0
+
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         """Yield inputs with the largest extents pulled from them at once, wherever a block of these extents lies."""
         return [(position, extents(region)) for position, region in self.demands(tuple(map(range, block)))]

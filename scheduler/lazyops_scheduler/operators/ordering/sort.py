@@ -211,6 +211,10 @@ class Merged(Operator):
         """Return how many neighbouring ranks to merge at once for a block. Each merge pays for the slack anew."""
         return max(length, min(self.level.block, self.slack // 4))
 
+    def _batch(self, ranks: range) -> int:
+        """Return how many ranks to make at once. Strided ones go a stretch at a time, so that the slices stay short."""
+        return max(1, self._stretch(len(ranks)) // ranks.step)
+
     def demands(self, region: Region) -> Iterable[tuple[int, Region]]:
         level, lines = self.level, region[:-1]
         runs = level.merged.covering(level.merged.locate(region[-1][0]), level.merged.locate(region[-1][-1]))
@@ -218,6 +222,14 @@ class Merged(Operator):
         samples = range(first * level.samples_per_block, runs.stop // level.gap)
         sums = (*lines, range(max(first - 1, 0), last), range(level.fan_in))
         return list(enumerate([(*lines, runs), (*lines, samples), sums, (*lines, runs)]))[: len(self.inputs)]
+
+    def share_pulled(self, position: int, region: Region) -> float:
+        if position in (1, 2):
+            return 1.0
+        ranks, runs = region[-1], dict(self.demands(region))[0][-1]
+        batch = min(self._batch(ranks), len(ranks))
+        window = min((batch - 1) * ranks.step + 1 + self.slack, len(runs))
+        return -(-len(ranks) // batch) * window / len(runs)
 
     def pulls(self, block: Extents) -> Iterable[tuple[int, Extents]]:
         level, line = self.level, (1,) * (len(block) - 1)
@@ -242,8 +254,7 @@ class Merged(Operator):
             for dtype, memory in zip(self.dtypes, offered, strict=False)
         ]
         ranks, merged = region[-1], self.level.merged
-        # Strided ranks are made a stretch at a time, so that the slices stay short.
-        batch = max(1, self._stretch(len(ranks)) // ranks.step)
+        batch = self._batch(ranks)
         within_runs = [overlap(ranks, merged.span(run)) for run in merged.touched(ranks)]
         stretches = [part[first : first + batch] for part in within_runs for first in range(0, len(part), batch)]
         for at in np.ndindex(extents(region[:-1])):

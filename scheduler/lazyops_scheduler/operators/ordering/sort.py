@@ -209,7 +209,7 @@ class Merged(Operator):
 
     def _stretch(self, length: int) -> int:
         """Return how many neighbouring ranks to merge at once for a block. Each merge pays for the slack anew."""
-        return max(length, min(self.level.block, self.slack // 4))
+        return max(length, min(self.level.block, self.slack))
 
     def _batch(self, ranks: range) -> int:
         """Return how many ranks to make at once. Strided ones go a stretch at a time, so that the slices stay short."""

@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import dask
 import numpy as np
@@ -109,3 +110,13 @@ def test_selection_from_another_array_decodes_it_about_once(tmp_path, memory, th
     np.testing.assert_array_equal(selected, values[1][values[0] > threshold])
     assert decoded.nbytes <= 3.5 * x.nbytes
     assert "spill" not in str(profile)
+
+
+def test_scans_of_slices_in_a_tight_budget_decode_no_more_than_planned(tmp_path):
+    values = np.random.default_rng(0).random((8760, 30, 40), "f4")
+    x = xp.from_zarr(zarr.create_array(tmp_path / "in.zarr", data=values, chunks=(720, 30, 40)))
+    months = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]) * 24
+    scans = [np.nancumsum(x[start:stop], axis=0) for start, stop in itertools.pairwise(months)]
+    with xp.profile() as profiles, decoding() as decoded:
+        xp.to_zarr(xp.concat(scans), tmp_path / "out.zarr", chunks=(720, 30, 40), memory="30MB", num_workers=2)
+    assert decoded.nbytes <= 1.2 * profiles.bytes_read

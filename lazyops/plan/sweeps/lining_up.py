@@ -16,7 +16,7 @@ from lazyops.plan.outline import Placements
 from lazyops.plan.settings import Settings
 from lazyops.plan.sweeps.tracks import Stored, Trace, Track, chunk_of
 from lazyops_scheduler.buffers import Buffer
-from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints
+from lazyops_scheduler.geometry.grids import Cuts, Extents, Grid, Hints, cell_count
 from lazyops_scheduler.operators.estimates import coarser
 from lazyops_scheduler.plan.pipelines import Link, Pipeline, Sink
 from lazyops_scheduler.program import BOXED
@@ -208,12 +208,14 @@ class Sweep:
             aim *= _SHRINKING
         return best
 
-    def _lacks_cache(self, pipeline: Pipeline) -> bool:
-        """Return whether blocks cut through the anchor's chunks, and have no room to keep them."""
+    def _cuts_through_chunks(self, blocks: Grid) -> bool:
         if not (isinstance(self.anchor, Reader) and self.anchor.grain and self.anchor.decodes):
             return False
-        cuts_through = math.prod(memory.block_of(pipeline.blocks)) < math.prod(self.anchor.grain)
-        return cuts_through and self.anchor not in pipeline.cached
+        return math.prod(memory.block_of(blocks)) < math.prod(self.anchor.grain)
+
+    def _lacks_cache(self, pipeline: Pipeline) -> bool:
+        """Return whether blocks cut through the anchor's chunks, and have no room to keep them."""
+        return self._cuts_through_chunks(pipeline.blocks) and self.anchor not in pipeline.cached
 
     def _in_blocks(
         self, links: Mapping[Member, Links], blocks: Grid, alignment: Hints, placements: Placements
@@ -222,6 +224,10 @@ class Sweep:
         for writer, reader, axis in self.handed:
             if blocks[axis].cells > 1 and not _agree(sinks[writer], sinks[reader], axis, blocks[axis]):
                 return None
+        # Reads and caches are sized from a few blocks, which tell nothing if most have no work.
+        are_mostly_empty = cell_count(blocks) > 2 * sum(cell_count(sink.grid) for sink in sinks.values())
+        if are_mostly_empty and self._cuts_through_chunks(blocks):
+            return None
         return partition(list(sinks.values()), blocks, alignment, placements, self.settings)
 
     def _space(

@@ -8,11 +8,14 @@ from lazyops_scheduler.program import Block
 
 _LEAST_SIDE = 4
 """With a shorter side, converting the factors costs more than BLAS saves."""
+_FIRST_TERMS = 128
 
 
 def multiply(left: Block, right: Block) -> Block:
     """Return what `numpy.matmul` does for two stacks of matrices of one dtype."""
     if left.size and min(*left.shape[-2:], right.shape[-1]) >= _LEAST_SIDE:
+        if left.dtype == bool:
+            return _any_in_common(left, right)
         largest_sum = _magnitude(left) * _magnitude(right) * left.shape[-1]
         for dtype in (np.float32, np.float64):
             if largest_sum <= 2 ** (np.finfo(dtype).nmant + 1):  # Then no partial sum is rounded, in whatever order.
@@ -22,6 +25,15 @@ def multiply(left: Block, right: Block) -> Block:
         left, right = np.ascontiguousarray(left), np.ascontiguousarray(right.swapaxes(-1, -2)).swapaxes(-1, -2)
     product: Block = np.matmul(left, right)
     return product
+
+
+def _any_in_common(left: Block, right: Block) -> Block:
+    """Return a product of booleans. The terms go in ever longer runs, since a few settle it for dense factors."""
+    start, stop, found = 0, _FIRST_TERMS, np.zeros((), bool)
+    while start < left.shape[-1] and not found.all():
+        counts = np.matmul(left[..., start:stop].astype(np.float32), right[..., start:stop, :].astype(np.float32))
+        start, stop, found = stop, 4 * stop, found | (counts > 0)
+    return found
 
 
 def workspace(rows: int, columns: int, inner: int) -> int:

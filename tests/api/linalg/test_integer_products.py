@@ -33,3 +33,10 @@ def test_sums_just_past_what_a_float_holds(bits, sign):
     left, right = np.full((8, 8), sign * 2 ** (bits - 3)), np.ones((8, 8), int)
     left[0, 0] += sign
     assert_same((xp.asarray(left) @ xp.asarray(right)).compute(), left @ right)
+
+
+@pytest.mark.parametrize("place", [0, 127, 128, 511, 512, 2_999])
+def test_one_common_term_is_found_wherever_it_is(place):
+    left = np.ones((6, 3_000), bool)
+    left[2], left[3] = np.arange(3_000) == place, np.arange(3_000) != place
+    assert_same((xp.asarray(left) @ xp.asarray(left).T).compute(), left @ left.T)

@@ -13,7 +13,7 @@ import lazyops as xp
 from lazyops.ir.walk import topological
 from tests.oracle import Watched
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("without_numbagg")]
 TIMES = xr.date_range("2001", periods=48, freq="10D").delete(range(10, 17))
 ZONES = np.array([[0, 0, 3], [1, 3, 3], [0, 1, 1], [7, 7, 0]])
 

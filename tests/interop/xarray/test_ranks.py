@@ -53,6 +53,7 @@ def test_weighted_quantiles(dtype, skipna):
 
 @pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])
 @pytest.mark.parametrize("center", [False, True])
+@pytest.mark.usefixtures("without_numbagg")
 def test_rolling_medians(dtype, center):
     pytest.importorskip("bottleneck")
     eager, lazy = _both(dtype)

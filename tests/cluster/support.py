@@ -1,6 +1,7 @@
 """Clusters on the loopback interface, and ways to watch them."""
 
 import contextlib
+import glob
 import os
 import signal
 import time
@@ -104,6 +105,11 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def paths_in(folder, pattern):
+    """Return what matches in a folder that workers are changing. `Path.glob` raises if a subfolder goes meanwhile."""
+    return glob.glob(pattern, root_dir=folder)
 
 
 def stored(path, values, chunks):

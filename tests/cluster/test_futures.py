@@ -19,7 +19,7 @@ from distributed.diagnostics.progressbar import TextProgressBar
 import lazyops as xp
 from lazyops import da
 from lazyops_scheduler.runtime import remote_graph
-from tests.cluster.support import IMPATIENT, Tally, in_process, keys_on, kill, recorded, stored, wait_until
+from tests.cluster.support import IMPATIENT, Tally, in_process, keys_on, kill, paths_in, recorded, stored, wait_until
 from tests.oracle import assert_same
 
 VALUES = np.arange(48.0).reshape(12, 4)
@@ -229,10 +229,10 @@ def test_client_that_dies_leaves_no_files_and_no_plugin(client, tmp_path, shared
     plugins = {*scheduler.plugins, *scheduler.worker_plugins}
     with subprocess.Popen([sys.executable, "-c", DOOMED, scheduler.address, str(tmp_path) * shared]) as doomed:
         try:
-            wait_until(lambda: any(path for folder in folders for path in folder.glob("lazyops-*/*/c*")))
+            wait_until(lambda: any(paths_in(folder, "lazyops-*/*/c*") for folder in folders))
         finally:
             doomed.kill()
-    wait_until(lambda: not keys_on(client) and not any(path for folder in folders for path in folder.glob("lazyops-*")))
+    wait_until(lambda: not keys_on(client) and not any(paths_in(folder, "lazyops-*") for folder in folders))
     wait_until(lambda: {*scheduler.plugins, *scheduler.worker_plugins} == plugins and not records_on(client))
 
 

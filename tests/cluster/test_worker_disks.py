@@ -19,7 +19,7 @@ import lazyops as xp
 from lazyops import da
 from lazyops_scheduler.runtime.cluster import probes
 from lazyops_scheduler.runtime.cluster.worker_disks import fetching, folders, task_files
-from tests.cluster.support import IMPATIENT, Tally, in_process, keys_on, kill, retire, stored, wait_until
+from tests.cluster.support import IMPATIENT, Tally, in_process, keys_on, kill, paths_in, retire, stored, wait_until
 from tests.oracle import assert_same
 
 VALUES = np.random.default_rng(0).permutation(2**20).reshape(1024, 1024)
@@ -47,7 +47,7 @@ def rows(tmp_path):
 
 def spilled(client):
     """Return how many spill files each worker has."""
-    return [len(list(Path(w.local_directory).glob("lazyops-*/*/*"))) for w in client.cluster.workers.values()]
+    return [len(paths_in(w.local_directory, "lazyops-*/*/*")) for w in client.cluster.workers.values()]
 
 
 @contextlib.contextmanager

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from xarray.core import dtypes, duck_array_ops
-from xarray.core.options import _get_keep_attrs
 
 from lazyops import da
 from lazyops.api.grouped.side_by_side import scan_by
@@ -52,8 +51,8 @@ def _scan_lines(lines: Block, codes: Block, func: Callable[..., Any], skipna: bo
 def scan(
     groupby: Any,
     func: Callable[..., Any],
+    keep_attrs: bool,
     skipna: bool | None = None,
-    keep_attrs: bool | None = None,
     numeric_only: bool = True,
 ) -> Any:
     """Scan each group.
@@ -62,7 +61,6 @@ def scan(
     """
     obj, codes = groupby._original_obj, groupby.encoded.codes.variable
     (dim,) = codes.dims
-    keep_attrs = bool(_get_keep_attrs(default=True) if keep_attrs is None else keep_attrs)
 
     def side_by_side(array: xr.DataArray) -> xr.DataArray:
         def scan_rows(rows: Array, axis: int) -> Any:

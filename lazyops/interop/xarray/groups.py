@@ -64,7 +64,7 @@ def reduce(original: Any, /, groupby: Any, func: Callable[..., Any], dim: Any = 
         del options["axis"]
     obj, reduced = groupby._original_obj, _reduced_dims(groupby, dim)
     if group_scans.takes(groupby, func, reduced, options):
-        return group_scans.scan(groupby, func, **_without(options, "shortcut"))
+        return group_scans.scan(groupby, func, _keeps_attrs(options), **_without(options, "shortcut", "keep_attrs"))
     if name and _leaves_lazy_groups_whole(groupby, dim):
         return obj.reduce(func, dim, **_without(options, "shortcut", "fill_value"))
     if name is None or reduced is None or not set(options) <= {*_OPTIONS[name], *_SHARED_OPTIONS}:
@@ -95,6 +95,15 @@ def _without(options: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in keys}
 
 
+def _keeps_attrs(options: dict[str, Any]) -> bool:
+    asked = options.get("keep_attrs")
+    return bool(_get_keep_attrs(default=True) if asked is None else asked)
+
+
+def _named_dims(dim: Any) -> list[Any]:
+    return list(dim) if isinstance(dim, (list, tuple, set)) else [dim]
+
+
 def _missing_value(dtype: np.dtype[Any]) -> Any:
     """Return NaN or NaT, in a dtype that also holds the values of this one."""
     promoted, missing = dtypes.maybe_promote(np.dtype(float) if dtype.kind == "b" else dtype)
@@ -115,8 +124,7 @@ def _plain_node(variable: xr.Variable) -> Node | None:
 def _leaves_lazy_groups_whole(groupby: Any, dim: Any) -> bool:
     """Return whether a call reduces only dimensions that its lazy labels lack, so that the groups do not matter."""
     codes, obj = groupby.encoded.codes.variable, groupby._original_obj
-    named = set(dim) if isinstance(dim, (list, tuple, set)) else {dim}
-    return isinstance(codes._data, Array) and named <= set(obj.dims) - set(codes.dims)
+    return isinstance(codes._data, Array) and set(_named_dims(dim)) <= set(obj.dims) - set(codes.dims)
 
 
 def _reduced_dims(groupby: Any, dim: Any) -> list[Hashable] | None:
@@ -125,8 +133,7 @@ def _reduced_dims(groupby: Any, dim: Any) -> list[Hashable] | None:
     if dim is ...:
         asked = list(present)
     else:
-        named = list(dim) if isinstance(dim, (list, tuple, set)) else [dim]
-        asked = [each for one in named for each in (own if one in (None, groupby._group_dim) else [one])]
+        asked = [each for one in _named_dims(dim) for each in (own if one in (None, groupby._group_dim) else [one])]
     kept = set(present) - set(asked)
     is_reduction = set(asked) & set(own) and {*asked, *own} <= set(present)
     return asked if is_reduction and not any(grouper.name in kept for grouper in groupby.groupers) else None
@@ -153,8 +160,7 @@ class _Reduction(NamedTuple):
 
     @property
     def keeps_attrs(self) -> bool:
-        asked = self.options.get("keep_attrs")
-        return bool(_get_keep_attrs(default=True) if asked is None else asked)
+        return _keeps_attrs(self.options)
 
     def takes(self, variable: xr.Variable) -> bool:
         """Return whether a variable is ours to reduce. With lazy labels, xarray has no way of its own."""

@@ -160,9 +160,9 @@ class ShortProducts(Placing):
     @np.errstate(all="ignore")
     def make(self, region: Region, context: Context, out: Block | None) -> Block:
         left, right = (context.pull(operand, self.followed(at, region)) for at, operand in enumerate(self.inputs))
-        if not self.is_compiled and self.dtype.kind in "iu":
-            return integer_products.multiply(left, right)
         if not self.is_compiled:
+            if self.dtype.kind in "iu":
+                return integer_products.multiply(left, right)
             usable = out if out is not None and _suits_blas(out) else None
             product: Block = np.matmul(for_blas(left), for_blas(right), out=usable)
             return product

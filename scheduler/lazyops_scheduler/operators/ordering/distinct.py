@@ -84,8 +84,10 @@ class Occurrences(Operator):
     def scratch(self, block: Extents) -> int:
         dtype = self.inputs[0].dtype
         count = words.word_count(dtype)
-        each = dtype.itemsize if self.engine == "llvm" else 4 * dtype.itemsize + 34
-        each = 40 * count + 50 if dtype.kind in "SU" else each
+        if dtype.kind in "SU":
+            each = 40 * count + 50
+        else:
+            each = dtype.itemsize if self.engine == "llvm" else 4 * dtype.itemsize + 34
         return self.bulk(block) * each + self.shape[-1] * count * ENTRY_BYTES
 
     def produce(self, region: Region, context: Context, into: Sequence[Any]) -> tuple[list[Block], list[State]]:
